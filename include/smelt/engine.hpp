@@ -1,0 +1,95 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "smelt/description.hpp"
+#include "smelt/error.hpp"
+#include "smelt/options.hpp"
+#include "smelt/tensor.hpp"
+
+namespace smelt {
+
+using Feeds = std::map<std::string, Value>;
+
+struct RunOptions {
+  /// A `CUstream` to order the run on; null is the legacy default stream. Unset takes the context's own.
+  std::optional<void*> stream;
+  /// Leaves outputs on the engine's device and returns without waiting. A fault on the device then surfaces at the
+  /// next run or at `synchronize`.
+  bool outputs_on_device = false;
+  /// Tensors to write outputs into, by name. Other outputs are allocated and belong to the caller.
+  std::map<std::string, Tensor> outputs;
+};
+
+/// The working memory of one run at a time. Use one for each thread. It keeps its engine alive.
+class Context {
+ public:
+  class Impl;
+  explicit Context(std::unique_ptr<Impl> impl);
+  Context(Context&&) noexcept;
+  Context& operator=(Context&&) noexcept;
+  Context(const Context&) = delete;
+  Context& operator=(const Context&) = delete;
+  ~Context();
+
+  /// Returns the outputs in the model's order. Feeds may be on the host or on the engine's device.
+  std::vector<Value> run(const Feeds& feeds, const RunOptions& options = {});
+  /// Waits for the runs so far, and throws the first fault among them.
+  void synchronize();
+  /// A copy on the engine's device, or the tensor itself if it is there already.
+  Tensor to_device(const Tensor& tensor);
+  /// A copy on the host, after the runs so far, or the tensor itself if it is there already.
+  Tensor to_host(const Tensor& tensor);
+  /// Calls `work` `count` times back to back and returns the milliseconds that the device spent on each call.
+  std::vector<double> time(int count, const std::function<void()>& work);
+  /// Runs once, kernel by kernel, and returns the time of each.
+  std::vector<KernelTime> profile(const Feeds& feeds);
+
+ private:
+  std::unique_ptr<Impl> impl_;
+};
+
+/// A compiled model. It is immutable, and copies and contexts share its weights.
+class Engine {
+ public:
+  class Impl;
+  explicit Engine(std::shared_ptr<const Impl> impl) : impl_(std::move(impl)) {}
+
+  const std::vector<Port>& inputs() const;
+  const std::vector<Port>& outputs() const;
+  const Metadata& metadata() const;
+  Device device() const;
+  Precision precision() const;
+  /// The input shapes that the engine was tuned for, where its builder named any.
+  const std::map<std::string, Dims>& tuned_shapes() const;
+  Description describe() const;
+
+  Context create_context() const;
+  /// Replaces `path` atomically.
+  void save(const std::filesystem::path& path) const;
+
+ private:
+  std::shared_ptr<const Impl> impl_;
+};
+
+Engine build(const std::filesystem::path& onnx_file, const BuildOptions& options = {});
+/// The engine keeps no reference to `onnx_bytes`.
+Engine build(std::span<const std::byte> onnx_bytes, const BuildOptions& options = {});
+Engine load(const std::filesystem::path& engine_file, const LoadOptions& options = {});
+/// Whether the file starts as an engine does.
+bool is_engine_file(const std::filesystem::path& path);
+
+/// The devices and libraries of this machine, and why one cannot be used.
+std::vector<Finding> diagnose();
+std::string_view version();
+
+}  // namespace smelt

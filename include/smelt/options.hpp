@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <string>
+#include <string_view>
+
+#include "smelt/tensor.hpp"
+
+namespace smelt {
+
+/// The arithmetic inside an engine. Inputs and outputs keep the model's types. Engine files store these numbers.
+enum class Precision : std::uint8_t { Fp32 = 0, Tf32 = 1, Fp16 = 2, Bf16 = 3, Int8 = 4, Fp8 = 5 };
+
+std::string_view name_of(Precision precision);
+/// Throws an error that lists the names if `name` is none of them.
+Precision precision_named(std::string_view name);
+
+struct Progress {
+  std::string_view stage;  ///< Such as "compiling kernels".
+  std::size_t done = 0;
+  std::size_t total = 0;  ///< 0 where the stage has no count.
+};
+
+struct LoadOptions {
+  /// "auto", "cpu", "cuda" or "cuda:N". "auto" takes the GPU, else the CPU with a notice; "cuda" never falls back.
+  std::string device = "auto";
+  /// CPU threads; 0 takes all that the process may use.
+  int threads = 0;
+  /// Whether compiled code is kept on disk for later builds.
+  bool cache = true;
+  /// Empty means `SMELT_CACHE_DIR`, else the XDG cache folder.
+  std::filesystem::path cache_dir;
+  /// Receives one-line notices. Unset, they go to standard error.
+  std::function<void(std::string_view)> on_notice;
+  /// Called by one thread at a time.
+  std::function<void(const Progress&)> on_progress;
+};
+
+struct BuildOptions : LoadOptions {
+  Precision precision = Precision::Tf32;
+  /// Such as "sm_87": builds for that GPU, which need not be present. Empty means the present GPU.
+  std::string arch;
+  /// Input shapes to tune for. Other shapes still run.
+  std::map<std::string, Dims> shapes;
+};
+
+}  // namespace smelt

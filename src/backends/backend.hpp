@@ -1,0 +1,98 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "ir/graph.hpp"
+#include "smelt/description.hpp"
+#include "smelt/options.hpp"
+
+namespace smelt::backends {
+
+/// Named blobs that a back end wants back when its engine is loaded: its target and its compiled kernels.
+using Artifacts = std::map<std::string, std::string>;
+
+struct Settings {
+  BuildOptions options;
+  /// A likely value for every symbol of the model, to tune for.
+  ir::Bindings hints;
+  /// Which of the hints come from the user's shapes; the rest are guesses.
+  std::vector<bool> hint_is_given;
+  /// From a saved engine. They may be stale or for another target, so each is used only if it fits.
+  Artifacts artifacts;
+};
+
+/// A compiled segment: a graph whose symbols are all bound before it starts. Immutable, and shared by sessions.
+class Program {
+ public:
+  virtual ~Program() = default;
+  virtual std::vector<KernelInfo> kernels() const = 0;
+  virtual std::size_t arena_bytes(const ir::Bindings& symbols) const = 0;
+};
+
+struct Arguments {
+  /// Dense tensors on the session's device, aligned to 16 bytes, in the order of the segment's inputs and outputs.
+  std::span<void* const> inputs;
+  std::span<void* const> outputs;
+  const ir::Bindings* symbols = nullptr;
+};
+
+/// One context's share of a device: its queue, its arena and its plans for each shape. One thread uses it at a time.
+/// Work is ordered, and may still be under way when a call returns, unless the call says otherwise.
+class Session {
+ public:
+  virtual ~Session() = default;
+  /// Orders what follows on a caller's stream, or on the session's own, and after all its earlier work.
+  virtual void use_stream(std::optional<void*> stream) = 0;
+  /// The memory may be dropped while work that uses it is queued, and may outlive the session.
+  virtual std::shared_ptr<void> allocate(std::size_t bytes) = 0;
+  /// `from` may be reused on return.
+  virtual void upload(void* to, const void* from, std::size_t bytes) = 0;
+  /// Waits for the copy.
+  virtual void download(void* to, const void* from, std::size_t bytes) = 0;
+  virtual void copy(void* to, const void* from, std::size_t bytes) = 0;
+  virtual void run(const Program& program, const Arguments& arguments) = 0;
+  /// As `run`, but kernel by kernel, and it waits.
+  virtual std::vector<KernelTime> profile(const Program& program, const Arguments& arguments) = 0;
+  /// Throws, once, a failed check of work that has ended. It does not wait.
+  virtual void raise_fault() = 0;
+  /// Waits, then raises any fault.
+  virtual void synchronize() = 0;
+  /// As `Context::time`.
+  virtual std::vector<double> time(int count, const std::function<void()>& work) = 0;
+};
+
+class Backend {
+ public:
+  virtual ~Backend() = default;
+  virtual Device device() const = 0;
+  /// Whether a segment may hold this node. The runtime asks only about nodes on ranked numeric tensors that define no
+  /// symbol, and never about Require or HostCall. It runs the rest itself.
+  virtual bool takes(const ir::Graph& graph, const ir::Node& node) const = 0;
+  /// The segment's outputs are distinct, and nodes produce them all. The program is usable after `finish`.
+  virtual std::shared_ptr<const Program> compile(ir::Graph segment) = 0;
+  /// Completes all the programs at once, so that their kernels compile side by side.
+  virtual void finish() = 0;
+  virtual Artifacts artifacts() const = 0;
+  /// Fills in the target, the family and the count of kernels compiled.
+  virtual void describe(Description& description) const = 0;
+  /// Safe from several threads. Throws if the target is not present. The back end must outlive the session.
+  virtual std::unique_ptr<Session> create_session() const = 0;
+};
+
+std::unique_ptr<Backend> make_cpu_backend(const Settings& settings);
+std::vector<Finding> diagnose_cpu();
+
+/// Needs no GPU if `settings.options.arch` names the target.
+std::unique_ptr<Backend> make_cuda_backend(const Settings& settings, int device_index);
+/// Why this GPU cannot be used, or nothing if it can. Without `needs_compiler`, the driver is enough.
+std::optional<std::string> cuda_obstacle(int device_index, bool needs_compiler);
+std::vector<Finding> diagnose_cuda();
+
+}  // namespace smelt::backends

@@ -1,0 +1,84 @@
+#include "smelt/tensor.hpp"
+
+#include <algorithm>
+#include <cstdlib>
+#include <cstring>
+
+#include "base/fail.hpp"
+
+namespace smelt {
+namespace {
+
+constexpr std::size_t kAlignment = 64;
+// Leaves room to multiply by any element size.
+constexpr std::int64_t kMostElements = std::int64_t{1} << 56;
+
+std::shared_ptr<void> allocate(DType dtype, const Dims& shape) {
+  const auto count = static_cast<std::size_t>(element_count(shape));
+  if (dtype == DType::String) {
+    auto strings = std::make_shared<std::vector<std::string>>(count);
+    return {strings, strings->data()};
+  }
+  const std::size_t bytes = count * size_of(dtype);
+  void* memory = std::aligned_alloc(kAlignment, (bytes / kAlignment + 1) * kAlignment);
+  if (memory == nullptr) {
+    fail(ErrorKind::Device, "out of host memory: a {} tensor of {} needs {} bytes", name_of(dtype), to_string(shape),
+         bytes);
+  }
+  return {memory, std::free};
+}
+
+}  // namespace
+
+Tensor::Tensor(DType dtype, Dims shape) : dtype_(dtype), shape_(std::move(shape)), data_(allocate(dtype, shape_)) {}
+
+Tensor::Tensor(DType dtype, Dims shape, std::shared_ptr<void> data, Device device)
+    : dtype_(dtype), shape_(std::move(shape)), data_(std::move(data)), device_(device) {}
+
+Tensor Tensor::borrow(DType dtype, Dims shape, void* data, Device device) {
+  return {dtype, std::move(shape), std::shared_ptr<void>(std::shared_ptr<void>(), data), device};
+}
+
+std::int64_t Tensor::element_count() const { return smelt::element_count(shape_); }
+
+Tensor Tensor::reshaped(Dims shape) const {
+  if (smelt::element_count(shape) != element_count()) {
+    fail(ErrorKind::Usage, "cannot reshape {} to {}: the element counts differ", to_string(shape_), to_string(shape));
+  }
+  return {dtype_, std::move(shape), data_, device_};
+}
+
+Tensor Tensor::clone() const {
+  if (!device_.is_cpu()) fail(ErrorKind::Usage, "cannot clone a tensor on {}: use Context::to_host", to_string(device_));
+  Tensor copy(dtype_, shape_);
+  if (dtype_ == DType::String) {
+    std::ranges::copy(elements<const std::string>(), copy.elements<std::string>().begin());
+  } else if (byte_count() > 0) {
+    std::memcpy(copy.data(), data(), byte_count());
+  }
+  return copy;
+}
+
+std::int64_t element_count(const Dims& shape) {
+  std::int64_t count = 1;
+  bool overflows = false;
+  bool empty = false;
+  for (const std::int64_t size : shape) {
+    if (size < 0) fail(ErrorKind::Input, "the shape {} has a negative dimension", to_string(shape));
+    empty |= size == 0;
+    overflows |= __builtin_mul_overflow(count, size, &count);
+  }
+  if (empty) return 0;
+  if (overflows || count > kMostElements) fail(ErrorKind::Input, "the shape {} is too large", to_string(shape));
+  return count;
+}
+
+std::string to_string(const Dims& shape) {
+  std::string text;
+  for (const std::int64_t size : shape) text += (text.empty() ? "" : "x") + std::to_string(size);
+  return shape.empty() ? "scalar" : text;
+}
+
+std::string to_string(Device device) { return device.is_cpu() ? "cpu" : fmt::format("cuda:{}", device.index); }
+
+}  // namespace smelt

@@ -1,0 +1,202 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "ir/body.hpp"
+#include "ir/shape.hpp"
+#include "smelt/description.hpp"
+#include "smelt/tensor.hpp"
+
+namespace smelt::ir {
+
+/// A position in `Graph::values`.
+using ValueId = int;
+
+struct Type {
+  /// Engine files store these numbers. Only ranked tensors reach a back end; the rest stay with the runtime.
+  enum class Kind : std::uint8_t { Tensor = 0, UnrankedTensor = 1, Sequence = 2, Optional = 3 };
+
+  DType dtype = DType::F32;
+  Shape shape{};
+  Kind kind = Kind::Tensor;
+
+  int rank() const { return static_cast<int>(shape.size()); }
+  bool operator==(const Type&) const = default;
+};
+
+struct ValueInfo {
+  Type type;
+  std::optional<Tensor> constant{};  ///< On the host, and never written to. No node produces a constant.
+};
+
+struct Node;
+
+/// A model's main graph, a branch or a loop body. It sees outer values only through its inputs, but shares the
+/// model's symbols. An output may be an input or a constant, and may repeat.
+struct Graph {
+  std::vector<ValueInfo> values;
+  std::vector<Node> nodes;  ///< Producers come before their users.
+  std::vector<ValueId> inputs;
+  std::vector<ValueId> outputs;
+  /// Symbols that take their value, on each entry, from an input dimension that is that symbol alone.
+  std::vector<int> defines;
+
+  const Type& type(ValueId id) const { return values[static_cast<std::size_t>(id)].type; }
+  const Shape& shape(ValueId id) const { return type(id).shape; }
+  DType dtype(ValueId id) const { return type(id).dtype; }
+  /// Null unless the value is a constant. Adding a value invalidates the pointer, as it does the references above.
+  const Tensor* constant(ValueId id) const;
+  ValueId add_value(Type type);
+  ValueId add_constant(Tensor tensor);
+};
+
+/// out[i...] = body(i...), cast to the output's type. Coordinates count through the output's axes, then `reduced`.
+/// Only reductions may turn what depends on reduced coordinates into a result. One may use another's result, so a
+/// softmax or a norm is one Map.
+struct Map {
+  /// What the body is known to be, for passes that match larger patterns. Engine files store these numbers.
+  enum class Role : std::uint8_t { Plain = 0, SoftmaxOfLastAxis = 1 };
+
+  Body body;
+  Shape reduced{};
+  Role role = Role::Plain;
+};
+
+/// Joins its inputs along `axis`. Layout assignment turns it into strided writes, so back ends never see it.
+struct Concat {
+  int axis = 0;
+};
+
+/// What MatMul and Conv share. Their inputs are the two factors, the bias if there is one, then the epilogue's.
+struct Anchor {
+  bool has_bias = false;  ///< A vector over the output's channels or columns.
+  Body epilogue{};        ///< Over the output's coordinates. Only a back end's own passes add one.
+
+  int own_input_count() const { return has_bias ? 3 : 2; }
+};
+
+/// [batch..., M, K] times [K, N] or [batch..., K, N]. The factors share the output's register type.
+struct MatMul : Anchor {};
+
+/// x is [N, C, spatial...] and the weights are as in ONNX. The output's shape implies the padding at the far ends.
+/// Input position = output position * stride + tap * dilation - pad; if transposed, input and output swap.
+struct Conv : Anchor {
+  Dims strides{};
+  Dims dilations{};
+  Shape pads{};  ///< At the near end of each spatial axis.
+  std::int64_t groups = 1;
+  bool transposed = false;
+};
+
+/// softmax(scale * q k^T + mask) v, with q [B, H, S, D], k [B, H, T, D], v [B, H, T, E] and the output [B, H, S, E].
+/// Only a back end's own passes make one.
+struct Attention {
+  /// From the Accumulator q k^T to the softmax's argument, over [B, H, S, T]. Its operands follow q, k and v.
+  Body score;
+  bool zero_masked_rows = false;  ///< A row of nothing but -inf gives 0, not NaN.
+};
+
+/// An inclusive running fold along the last axis.
+struct PrefixScan {
+  Op combiner = Op::Add;  ///< Add or Mul.
+};
+
+/// (data, positions, updates): a copy of data in which each update is written at, or combined into, its row-major
+/// position. Positions are I64 in the updates' shape; those outside the data are skipped. Of plain writes to one
+/// position, the last wins.
+struct Scatter {
+  std::optional<Op> combiner{};  ///< Add, Mul, Min or Max.
+};
+
+/// The I64 indices that sort the last axis, stably. NaN is the largest value.
+struct Sort {
+  bool descending = false;
+};
+
+/// Greedy suppression in G groups: (boxes F32 [G, N, 4] as low y, low x, high y, high x, best first; candidates I64
+/// [G], the number of leading boxes that take part; threshold F32 []; limit I64 []) gives kept, Bool [G, N]. A box is
+/// dropped if its intersection over union with a kept one exceeds the threshold, or once `limit` are kept.
+struct Nms {};
+
+/// (condition, captures...) with a one-element Bool condition. Both branches take the captures as their inputs.
+struct If {
+  Graph then_branch;
+  Graph else_branch;
+};
+
+/// (trip limit I64 [], condition Bool [], carried..., captures...) gives (carried..., stacked...).
+/// The body takes (iteration I64 [], condition, carried..., captures...) and gives (condition, carried..., scanned...).
+/// Each scanned value is stacked along a new first axis; with no iteration, its sizes that the node defines are 0.
+struct Loop {
+  Graph body;
+  int carried_count = 0;
+};
+
+/// Binds the node's `defines`, in order, to the elements of its one integer or Bool input. It has no output.
+struct ReadScalars {};
+
+/// Fails the run unless `condition >= 0`. In `message`, each `{}` stands for the next of `shown`.
+struct Require {
+  Expr condition;
+  std::string message;
+  std::vector<Expr> shown{};
+};
+
+using Attribute = std::variant<std::int64_t, double, std::string, Dims, std::vector<double>, std::vector<std::string>>;
+
+/// A named function that runs on the host, for strings, sequences and optionals.
+struct HostCall {
+  std::string function;
+  std::map<std::string, Attribute> attributes{};
+  std::vector<Expr> sizes{};  ///< Evaluated and passed to the function.
+};
+
+using Primitive = std::variant<Map, Concat, MatMul, Conv, Attention, PrefixScan, Scatter, Sort, Nms, If, Loop,
+                               ReadScalars, Require, HostCall>;
+
+struct Node {
+  Primitive primitive;
+  std::vector<ValueId> inputs{};
+  std::vector<ValueId> outputs{};
+  /// Symbols that get their value here: from an output dimension that is that symbol alone, or as ReadScalars says.
+  std::vector<int> defines{};
+  /// The ONNX nodes that it stands for, such as "Conv '/stem/Conv'".
+  std::vector<std::string> origins{};
+
+  template <class P>
+  const P* as() const {
+    return std::get_if<P>(&primitive);
+  }
+  template <class P>
+  P* as() {
+    return std::get_if<P>(&primitive);
+  }
+  /// Null unless it is a MatMul or a Conv.
+  const Anchor* anchor() const;
+  Anchor* anchor();
+  /// A Map's body, an anchor's epilogue or an attention's score; null for other primitives.
+  const Body* body() const;
+  Body* body();
+  /// The graphs of an If or a Loop.
+  std::vector<const Graph*> regions() const;
+  std::vector<Graph*> regions();
+};
+
+/// Such as "conv" or "map".
+std::string_view name_of(const Primitive& primitive);
+
+struct Model {
+  Graph graph;
+  std::vector<std::string> symbol_names;  ///< By id. Empty for a symbol that the ONNX model does not name.
+  std::vector<Port> inputs;               ///< One for each of `graph.inputs`.
+  std::vector<Port> outputs;
+  std::map<std::string, Tensor> defaults;  ///< For inputs that need not be fed.
+  Metadata metadata;
+};
+
+}  // namespace smelt::ir

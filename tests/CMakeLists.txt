@@ -1,0 +1,19 @@
+find_package(GTest REQUIRED)
+
+# Tests spend their time in the library, so optimising them only slows the build.
+add_compile_options(-O0)
+
+# One program for each folder of tests, made of its own sources and those in support/.
+add_library(smelt_test_support INTERFACE)
+target_include_directories(smelt_test_support INTERFACE ${PROJECT_SOURCE_DIR}/src ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(smelt_test_support INTERFACE smelt fmt::fmt GTest::gtest_main)
+
+foreach(folder base ir reference onnx passes backends runtime tools)
+  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*_test.cpp)
+  if(sources)
+    file(GLOB support CONFIGURE_DEPENDS support/*.cpp)
+    add_executable(${folder}_test ${sources} ${support})
+    target_link_libraries(${folder}_test PRIVATE smelt_test_support)
+    add_test(NAME ${folder} COMMAND ${folder}_test)
+  endif()
+endforeach()
