@@ -47,7 +47,7 @@ bool write_all(const Descriptor& file, std::span<const std::span<const std::byte
 
 SharedBytes map_file(const std::filesystem::path& path) {
   const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
-  struct stat status {};
+  struct stat status{};
   if (file.number() < 0 || fstat(file.number(), &status) != 0) fail_on("read", path, errno);
   if (S_ISDIR(status.st_mode)) fail_on("read", path, EISDIR);
   if (!S_ISREG(status.st_mode)) fail(ErrorKind::File, "cannot read '{}': it is not a regular file", path.string());

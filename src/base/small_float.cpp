@@ -73,7 +73,8 @@ std::uint16_t encode_small_float(DType dtype, double value) {
     const int least = 1 - format.bias;
     const int exponent = value == 0 ? least : std::max(std::ilogb(value), least);
     // A mantissa that rounds up carries into the exponent by itself.
-    const auto mantissa = static_cast<unsigned>(std::rint(std::ldexp(std::abs(value), format.mantissa_bits - exponent)));
+    const auto mantissa =
+        static_cast<unsigned>(std::rint(std::ldexp(std::abs(value), format.mantissa_bits - exponent)));
     magnitude = (static_cast<unsigned>(exponent - least) << format.mantissa_bits) + mantissa;
     if (magnitude > format.largest) magnitude = format.overflow;
   }

@@ -49,7 +49,8 @@ Tensor Tensor::reshaped(Dims shape) const {
 }
 
 Tensor Tensor::clone() const {
-  if (!device_.is_cpu()) fail(ErrorKind::Usage, "cannot clone a tensor on {}: use Context::to_host", to_string(device_));
+  if (!device_.is_cpu())
+    fail(ErrorKind::Usage, "cannot clone a tensor on {}: use Context::to_host", to_string(device_));
   Tensor copy(dtype_, shape_);
   if (dtype_ == DType::String) {
     std::ranges::copy(elements<const std::string>(), copy.elements<std::string>().begin());
