@@ -1,0 +1,23 @@
+#pragma once
+
+#include <cstdint>
+
+#include "ir/body_builder.hpp"
+#include "ir/graph.hpp"
+
+namespace smelt::passes {
+
+/// Which Maps move into the Maps that read them. Each level includes those before it.
+enum class Inlining : std::uint8_t {
+  Movement,     ///< Those that only move elements.
+  Elementwise,  ///< Those that a Map with no reduction reads in place.
+  All,          ///< Those whose work is not repeated much, reductions among them.
+};
+
+/// Returns whether anything changed.
+bool inline_maps(ir::Graph& graph, Inlining level);
+
+/// `value` as a tensor of `dtype` would hand it on, except that it keeps the extra precision of a 16-bit float.
+ir::Scalar as_if_stored(ir::Scalar value, DType dtype);
+
+}  // namespace smelt::passes
