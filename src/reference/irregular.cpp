@@ -1,7 +1,6 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
-#include <string>
 #include <vector>
 
 #include "base/fail.hpp"
@@ -11,10 +10,6 @@ namespace smelt::reference {
 namespace {
 
 bool sorts_before(const Tensor& keys, std::int64_t left, std::int64_t right) {
-  if (keys.dtype() == DType::String) {
-    const auto* strings = static_cast<const std::string*>(keys.data());
-    return strings[left] < strings[right];
-  }
   const Register a = element(keys, left);
   const Register b = element(keys, right);
   if (is_float(keys.dtype()) && std::isnan(b.as_float())) return !std::isnan(a.as_float());
@@ -49,7 +44,7 @@ Tensor evaluate_primitive(const Call& call, const ir::Scatter& scatter) {
   const std::span<const std::int64_t> positions = call.inputs[1].elements<const std::int64_t>();
   const Tensor& updates = call.inputs[2];
   ensure(updates.element_count() == std::ssize(positions), "a scatter has one position for each update");
-  const DType type = call.dtype == DType::String ? call.dtype : ir::register_type(call.dtype);
+  const DType type = ir::register_type(call.dtype);
   const std::int64_t count = output.element_count();
   for (std::size_t i = 0; i < positions.size(); ++i) {
     if (positions[i] < 0 || positions[i] >= count) continue;

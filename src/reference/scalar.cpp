@@ -45,6 +45,11 @@ Float as(Register value, DType from) {
   return from == DType::I64 ? static_cast<Float>(value.as_integer()) : static_cast<Float>(value.bits);
 }
 
+std::string_view text_of(Register value) {
+  const auto* text = std::bit_cast<const std::string*>(value);
+  return text == nullptr ? std::string_view() : *text;
+}
+
 std::uint64_t load_bits(std::size_t size, const void* data, std::int64_t position) {
   switch (size) {
     case 1: return static_cast<const std::uint8_t*>(data)[position];
@@ -172,8 +177,7 @@ void store(DType dtype, void* data, std::int64_t position, Register value, DType
   if (dtype == DType::F32) {
     static_cast<float*>(data)[position] = as<float>(value, from);
   } else if (dtype == DType::String) {
-    const auto* text = std::bit_cast<const std::string*>(value);
-    static_cast<std::string*>(data)[position] = text == nullptr ? std::string() : *text;
+    static_cast<std::string*>(data)[position] = text_of(value);
   } else if (is_small_float(dtype)) {
     store_bits(size_of(dtype), data, position, encode_small_float(dtype, as<double>(value, from)));
   } else {
@@ -217,6 +221,7 @@ Register apply(Op op, DType type, Register a, Register b) {
   }
   if (type == DType::I64)
     return is_comparison(op) ? compare(op, a.as_integer(), b.as_integer()) : apply_signed(op, a, b);
+  if (type == DType::String) return compare(op, text_of(a), text_of(b));
   if (is_comparison(op)) return compare(op, a.bits, b.bits);
   const Register result{apply_unsigned(op, a.bits, b.bits)};
   return type == DType::Bool ? Register::of_bool(result.as_bool()) : result;

@@ -1,0 +1,149 @@
+#include "ir/verifier.hpp"
+
+#include <algorithm>
+#include <optional>
+#include <set>
+
+#include "ir/signatures.hpp"
+
+namespace smelt::ir {
+namespace {
+
+void verify_value(const ValueInfo& value) {
+  const Type& type = value.type;
+  expect(is_valid(type.dtype) && type.kind <= Type::Kind::Optional, "a value has no known type");
+  expect(type.rank() < 64, "a value has too many axes");
+  if (!value.constant) return;
+  const Tensor& tensor = *value.constant;
+  expect(type.kind == Type::Kind::Tensor && tensor.dtype() == type.dtype && static_dims(type.shape) == tensor.shape(),
+         "a constant does not have its value's type");
+  expect(tensor.device().is_cpu() && (tensor.data() != nullptr || tensor.element_count() == 0),
+         "a constant is not on the host");
+}
+
+bool has_dimension(const Graph& graph, const std::vector<ValueId>& values, int symbol) {
+  const auto is_symbol = [&](const Expr& size) {
+    const Atom* atom = size.as_atom();
+    return atom != nullptr && atom->kind == AtomKind::Symbol && atom->id == symbol;
+  };
+  return std::ranges::any_of(values, [&](ValueId id) { return std::ranges::any_of(graph.shape(id), is_symbol); });
+}
+
+class Verifier {
+ public:
+  /// Without a count, any symbol may be bound from outside.
+  explicit Verifier(std::optional<std::size_t> symbol_count) : symbol_count_(symbol_count) {}
+
+  void verify_graph(const Graph& graph) {
+    std::vector<bool> available;
+    for (const ValueInfo& value : graph.values) {
+      verify_value(value);
+      available.push_back(value.constant.has_value());
+    }
+    define_values(graph.inputs, available);
+    define_symbols(graph, graph.inputs, graph.defines);
+    for (std::size_t position = 0; position < graph.nodes.size(); ++position) {
+      const Node& node = graph.nodes[position];
+      try {
+        verify_node(graph, node, available);
+      } catch (const Error& error) {
+        fail(ErrorKind::Internal, "node {} ({}{}): {}", position, name_of(node.primitive),
+             node.origins.empty() ? "" : " of " + node.origins.front(), error.what());
+      }
+    }
+    use_values(graph.outputs, available);
+    for (const int symbol : graph.defines) bound_.erase(symbol);
+    for (const Node& node : graph.nodes) {
+      for (const int symbol : node.defines) bound_.erase(symbol);
+    }
+  }
+
+ private:
+  static void define_values(const std::vector<ValueId>& values, std::vector<bool>& available) {
+    for (const ValueId value : values) {
+      const auto id = static_cast<std::size_t>(value);
+      if (id >= available.size() || available[id]) fail(ErrorKind::Internal, "v{} is unknown or defined twice", value);
+      available[id] = true;
+    }
+  }
+
+  static void use_values(const std::vector<ValueId>& values, const std::vector<bool>& available) {
+    for (const ValueId value : values) {
+      const auto id = static_cast<std::size_t>(value);
+      if (id >= available.size() || !available[id]) fail(ErrorKind::Internal, "v{} is used but not defined", value);
+    }
+  }
+
+  void define_symbols(const Graph& graph, const std::vector<ValueId>& values, const std::vector<int>& symbols,
+                      bool from_shapes = true) {
+    for (const int symbol : symbols) {
+      const bool known = symbol >= 0 && (!symbol_count_ || static_cast<std::size_t>(symbol) < *symbol_count_);
+      if (!known || !bound_.insert(symbol).second) fail(ErrorKind::Internal, "s{} is unknown or defined twice", symbol);
+      if (from_shapes && !has_dimension(graph, values, symbol)) {
+        fail(ErrorKind::Internal, "no dimension gives s{} its value", symbol);
+      }
+    }
+    for (const ValueId value : values) {
+      if (graph.type(value).kind == Type::Kind::Tensor) verify_shape(graph.shape(value));
+    }
+  }
+
+  void verify_symbols(const std::vector<Expr>& list, bool in_body = false) const {
+    for (const Expr& expr : list) {
+      for_each_leaf(expr, [&](const Atom& leaf) {
+        if (leaf.kind == AtomKind::Symbol) {
+          if (leaf.id >= 0 && (!symbol_count_ || bound_.contains(leaf.id))) return;
+          fail(ErrorKind::Internal, "s{} is used but not defined", leaf.id);
+        }
+        expect(in_body, "a size depends on a coordinate or an instruction");
+      });
+    }
+  }
+
+  void verify_shape(const Shape& shape) const {
+    verify_symbols(shape);
+    expect(std::ranges::none_of(shape, [](const Expr& size) { return size.is_constant() && size.constant() < 0; }),
+           "a size is negative");
+  }
+
+  void verify_node(const Graph& graph, const Node& node, std::vector<bool>& available) {
+    use_values(node.inputs, available);
+    define_values(node.outputs, available);
+    for (const Graph* region : node.regions()) verify_graph(*region);
+    verify_signature(graph, node);
+    if (const Body* body = node.body()) {
+      for (const Instruction& instruction : body->instructions) verify_symbols(instruction.index, /*in_body=*/true);
+    }
+    if (const auto* map = node.as<Map>()) verify_shape(map->reduced);
+    if (const auto* conv = node.as<Conv>()) verify_symbols(conv->pads);
+    if (const auto* call = node.as<HostCall>()) verify_symbols(call->sizes);
+    if (const auto* require = node.as<Require>()) {
+      verify_symbols({require->condition});
+      verify_symbols(require->shown);
+    }
+    define_symbols(graph, node.outputs, node.defines, node.as<ReadScalars>() == nullptr);
+  }
+
+  std::optional<std::size_t> symbol_count_;
+  std::set<int> bound_;
+};
+
+void verify_top(const Graph& graph, std::optional<std::size_t> symbol_count) {
+  try {
+    Verifier(symbol_count).verify_graph(graph);
+  } catch (const Error& error) {
+    fail(ErrorKind::Internal, "invalid graph: {}", error.what());
+  }
+}
+
+}  // namespace
+
+void verify(const Model& model) {
+  verify_top(model.graph, model.symbol_names.size());
+  expect(model.inputs.size() == model.graph.inputs.size() && model.outputs.size() == model.graph.outputs.size(),
+         "invalid graph: the model does not name each input and output");
+}
+
+void verify(const Graph& graph) { verify_top(graph, std::nullopt); }
+
+}  // namespace smelt::ir

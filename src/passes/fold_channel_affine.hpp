@@ -1,0 +1,11 @@
+#pragma once
+
+#include "ir/graph.hpp"
+
+namespace smelt::passes {
+
+/// Folds the Maps that scale and shift each channel of a Conv or MatMul by constants into its constant weights and its
+/// bias: batch norm, a bias Add, a scalar Mul.
+void fold_channel_affine(ir::Graph& graph);
+
+}  // namespace smelt::passes

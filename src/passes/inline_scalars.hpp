@@ -1,0 +1,10 @@
+#pragma once
+
+#include "ir/graph.hpp"
+
+namespace smelt::passes {
+
+/// Turns the loads of one-element constants in Maps into constants of the body.
+void inline_scalars(ir::Graph& graph);
+
+}  // namespace smelt::passes
