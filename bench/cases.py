@@ -1,0 +1,85 @@
+"""The suite's cases, the files that stand for them, and the rule that judges their results. Needs no PyTorch."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+SUITE = (
+    "resnet50:1", "resnet50:8", "resnet50:128",
+    "retinanet:1",
+    "yolov8n:1", "yolov8n:32",
+    "efficientnet:1", "efficientnet:64",
+    "bert:1", "bert:32",
+    "vit:1", "vit:64",
+)  # fmt: skip
+NETWORKS = tuple(dict.fromkeys(case.split(":")[0] for case in SUITE))
+HERE = Path(__file__).resolve().parent
+
+Array = NDArray[Any]
+
+
+def stem_of(case: str) -> str:
+    return case.replace(":", "_b")
+
+
+def default_folder() -> Path:
+    """Where exports are kept between runs. A change to the networks gives a new folder."""
+    root = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    return root / "smelt-dev" / "bench" / hashlib.sha256((HERE / "workloads.py").read_bytes()).hexdigest()[:12]
+
+
+def load_arrays(path: Path) -> dict[str, Array]:
+    with np.load(path) as archive:
+        return dict(archive)
+
+
+def judged_parts(case: str, outputs: Sequence[Array]) -> Sequence[Array]:
+    """Splits outputs for the accuracy rule: YOLO's boxes would drown any error in its scores."""
+    return (outputs[0][:, :4], outputs[0][:, 4:]) if case.startswith("yolo") else outputs
+
+
+def relative_errors(case: str, actual: Sequence[Array], expected: Sequence[Array]) -> list[float]:
+    """The relative L2 error of each judged part; infinite for a wrong shape or a NaN."""
+    errors = []
+    for got, wanted in zip(judged_parts(case, actual), judged_parts(case, expected), strict=True):
+        error = math.inf
+        if got.shape == wanted.shape:
+            exact = wanted.astype(np.float64)
+            error = math.sqrt(np.square(got - exact).sum() / np.square(exact).sum())
+        errors.append(error if math.isfinite(error) else math.inf)
+    return errors
+
+
+def error_limits(case: str, device: str, precision: str, parts: int, half_errors: Sequence[float]) -> list[float]:
+    """The largest error allowed for each part. TF32 rounds as FP16 does, so it shares FP16's rule."""
+    if device == "cpu":
+        return [1e-4, 1e-3] if case.startswith("yolo") else [1e-4] * parts
+    if precision == "fp32":
+        return [1e-3] * parts
+    if not all(map(math.isfinite, half_errors)):
+        raise ValueError("PyTorch's own FP16 result is not finite, so the accuracy rule sets no limit")
+    return [2 * error + 1e-3 for error in half_errors]
+
+
+@dataclass
+class Verdict:
+    errors: list[float]
+    limits: list[float]
+
+    @property
+    def passed(self) -> bool:
+        return all(error <= limit for error, limit in zip(self.errors, self.limits, strict=True))
+
+    def __str__(self) -> str:
+        """The part that comes closest to its limit."""
+        error, limit = max(zip(self.errors, self.limits, strict=True), key=lambda pair: pair[0] / pair[1])
+        return f"{error:.1e} {'<' if self.passed else '>'} {limit:.1e}"

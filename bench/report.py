@@ -1,0 +1,94 @@
+"""The suite's results as Markdown tables and JSON."""
+
+from __future__ import annotations
+
+import json
+import statistics
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+PEER_TITLES = {
+    "graph": "Eager",
+    "compile": "torch.compile",
+    "autotune": "max-autotune",
+    "cudnn": "cuDNN fused",
+    "onnxruntime": "ONNX Runtime",
+}
+
+
+def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    lines = [header, ["---"] * len(header), *rows]
+    return "".join("| " + " | ".join(cell.replace("|", "\\|") for cell in line) + " |\n" for line in lines)
+
+
+def number(value: float | None, digits: int) -> str:
+    return "" if value is None else f"{value:.{digits}f}"
+
+
+def ratio(row: dict[str, Any]) -> float | None:
+    """The best peer's time over Smelt's."""
+    return min(row["peers"].values()) / row["ms"] if row["peers"] and "ms" in row else None
+
+
+def summary(case: str, row: dict[str, Any]) -> str:
+    """One line for a case that has just finished."""
+    labels = {"ms": "{:.4f} ms", "wall_ms": "wall {:.4f} ms", "host_ms": "host {:.4f} ms", "build_s": "build {:.1f} s"}
+    labels |= {"accuracy": "error {}", "failure": "FAILED: {}"}
+    return f"{case:<16} " + ", ".join(label.format(row[key]) for key, label in labels.items() if key in row)
+
+
+def profile_table(case: str, kernels: Sequence[dict[str, Any]]) -> str:
+    total = sum(kernel["milliseconds"] for kernel in kernels)
+    rows = []
+    for i, kernel in enumerate(kernels):
+        nodes, ms = kernel["nodes"], kernel["milliseconds"]
+        covered = " ".join(nodes if len(nodes) <= 2 else (nodes[0], f"({len(nodes) - 2} more)", nodes[-1]))
+        rows.append([str(i), f"{1e3 * ms:.1f}", f"{ms / (total or 1):.1%}", kernel["name"], kernel["detail"], covered])
+    header = ["#", "µs", "Share", "Kernel", "Detail", "Nodes"]
+    return f"## {case}\n\n{len(kernels)} kernels, {total:.4f} ms when run one by one.\n\n{table(header, rows)}\n"
+
+
+@dataclass
+class Results:
+    command: str
+    device: str
+    precision: str
+    builds: str
+    hardware: str = "unknown hardware"
+    cases: dict[str, dict[str, Any]] = field(default_factory=dict)
+
+    def geometric_mean(self) -> tuple[float | None, int]:
+        ratios = [value for row in self.cases.values() if (value := ratio(row)) is not None]
+        return (statistics.geometric_mean(ratios) if ratios else None), len(ratios)
+
+    def markdown(self) -> str:
+        peers = [path for path in PEER_TITLES if any(path in row["peers"] for row in self.cases.values())]
+        on_gpu = self.device == "cuda"
+        header = ["Case", "Smelt", *["Wall clock"] * on_gpu, *(PEER_TITLES[path] for path in peers)]
+        header += [*["Ratio"] * bool(peers), "Error and limit", "Build, s"]
+        rows = []
+        for case, row in self.cases.items():
+            cells = [case, number(row.get("ms"), 3) or "failed", *[number(row.get("wall_ms"), 3)] * on_gpu]
+            cells += [number(row["peers"].get(path), 3) for path in peers] + [number(ratio(row), 2)] * bool(peers)
+            rows.append([*cells, row.get("accuracy", ""), number(row.get("build_s"), 1)])
+        text = f"{self.hardware}. Smelt in {self.precision}{', peers in fp16' * (on_gpu and bool(peers))}; "
+        text += f"milliseconds; builds {self.builds}.\n\n    {self.command}\n\n{table(header, rows)}"
+        mean, count = self.geometric_mean()
+        if mean is not None:
+            text += "\nA ratio is the best peer's time over Smelt's. "
+            text += f"Geometric mean: {mean:.2f}, over {count} of {len(self.cases)} cases.\n"
+        failures = [
+            f"- {case}: {row['failure'].splitlines()[0]}\n" for case, row in self.cases.items() if "failure" in row
+        ]
+        return text + "\n" * bool(failures) + "".join(failures)
+
+    def save(self, folder: Path) -> None:
+        facts = asdict(self) | {"geometric_mean": self.geometric_mean()[0]}
+        for row in facts["cases"].values():
+            row["ratio"] = ratio(row)
+        # JSON has no infinity, which is the error of a NaN.
+        strict = json.loads(json.dumps(facts), parse_constant=lambda _: None)
+        (folder / "results.json").write_text(json.dumps(strict, indent=1) + "\n")
+        (folder / "results.md").write_text(self.markdown(), encoding="utf-8")
