@@ -1,0 +1,18 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "backends/cpu/kernel.hpp"
+
+namespace smelt::backends::cpu {
+
+// What the passes ask about a MatMul or a Conv.
+bool runs_as_map(const ir::Graph& graph, const ir::Node& node);
+bool takes_epilogue(const ir::Graph& graph, const ir::Node& node);
+std::optional<passes::Demand> layout_demand(const ir::Graph& graph, const ir::Node& node, int slot);
+
+/// Picks the fastest routine that can compute a MatMul or a Conv at the site's shape.
+std::unique_ptr<Kernel> make_anchor_kernel(const Site& site, const ir::Node& node);
+
+}  // namespace smelt::backends::cpu

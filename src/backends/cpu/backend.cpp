@@ -1,0 +1,64 @@
+#include "backends/backend.hpp"
+
+#include <fmt/core.h>
+#include <sys/utsname.h>
+
+#include <utility>
+
+#include "backends/cpu/onednn/onednn.hpp"
+#include "backends/cpu/program.hpp"
+#include "backends/cpu/session.hpp"
+#include "backends/cpu/simd/simd.hpp"
+#include "backends/cpu/threads.hpp"
+
+namespace smelt::backends {
+namespace {
+
+std::string architecture() {
+  utsname system{};
+  if (uname(&system) != 0) return "cpu";
+  const std::string machine = &system.machine[0];
+  return machine == "x86_64" ? "x86-64" : machine;
+}
+
+class CpuBackend : public Backend {
+ public:
+  explicit CpuBackend(const Settings& settings)
+      : hints_(settings.hints),
+        threads_(settings.options.threads > 0 ? settings.options.threads : cpu::usable_threads()) {}
+
+  Device device() const override { return {}; }
+
+  bool takes(const ir::Graph& /*graph*/, const ir::Node& node) const override {
+    return node.regions().empty() && node.as<ir::ReadScalars>() == nullptr;
+  }
+
+  std::shared_ptr<const Program> compile(ir::Graph segment) override {
+    return std::make_shared<cpu::CpuProgram>(std::move(segment), hints_, threads_);
+  }
+
+  void finish() override {}
+  Artifacts artifacts() const override { return {}; }
+
+  void describe(Description& description) const override {
+    description.target = architecture();
+    description.family = cpu::simd().name;
+  }
+
+  std::unique_ptr<Session> create_session() const override { return cpu::make_session(threads_); }
+
+ private:
+  ir::Bindings hints_;
+  int threads_;
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> make_cpu_backend(const Settings& settings) { return std::make_unique<CpuBackend>(settings); }
+
+std::vector<Finding> diagnose_cpu() {
+  return {{"cpu", true, fmt::format("{}, {}, {} threads", architecture(), cpu::simd().name, cpu::usable_threads())},
+          cpu::diagnose_onednn()};
+}
+
+}  // namespace smelt::backends

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+
+#include "passes/layout.hpp"
+
+namespace smelt::backends::cpu {
+
+/// The memory of one run.
+struct Memory {
+  std::span<std::byte* const> buffers;  ///< By the schedule's buffer.
+  std::byte* scratch = nullptr;         ///< At least the kernel's `scratch_bytes`, aligned to 64.
+};
+
+/// One node at one shape. Immutable, so sessions may share it.
+class Kernel {
+ public:
+  virtual ~Kernel() = default;
+  virtual void run(const Memory& memory) const = 0;
+  virtual std::size_t scratch_bytes() const { return 0; }
+  /// How it computes, for `inspect` and `profile`.
+  virtual std::string tactic() const = 0;
+};
+
+/// A value's layout once the symbols are bound.
+struct View {
+  int buffer = -1;
+  DType dtype = DType::F32;
+  std::int64_t offset = 0;
+  Dims dims;
+  Dims strides;
+
+  template <class T>
+  T* data(const Memory& memory) const {
+    std::byte* const start = memory.buffers[static_cast<std::size_t>(buffer)];
+    return static_cast<T*>(static_cast<void*>(start + offset * static_cast<std::int64_t>(size_of(dtype))));
+  }
+};
+
+class PackedWeights;
+
+/// What kernels are made from.
+struct Site {
+  const passes::Schedule& schedule;
+  const ir::Bindings& symbols;
+  /// By buffer: the elements of a constant, else null.
+  std::span<std::byte* const> constants;
+  PackedWeights& packed_weights;
+  int threads = 1;
+
+  View view(ir::ValueId value) const {
+    const passes::Layout& layout = schedule.layout(value);
+    return {layout.buffer, schedule.graph.dtype(value), ir::evaluate(layout.offset, symbols),
+            ir::evaluate(schedule.graph.shape(value), symbols), ir::evaluate(layout.strides, symbols)};
+  }
+  bool is_constant(const View& view) const { return constants[static_cast<std::size_t>(view.buffer)] != nullptr; }
+};
+
+constexpr std::int64_t ceil_div(std::int64_t a, std::int64_t b) { return (a + b - 1) / b; }
+constexpr std::int64_t round_up(std::int64_t a, std::int64_t multiple) { return ceil_div(a, multiple) * multiple; }
+
+/// Uninitialised memory, aligned to 64 bytes.
+inline Tensor allocate_bytes(std::size_t bytes) { return {DType::U8, {static_cast<std::int64_t>(bytes)}}; }
+
+}  // namespace smelt::backends::cpu

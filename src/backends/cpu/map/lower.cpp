@@ -1,0 +1,299 @@
+#include <algorithm>
+#include <map>
+#include <utility>
+
+#include "backends/cpu/map/tile_program.hpp"
+#include "ir/body.hpp"
+
+namespace smelt::backends::cpu {
+namespace {
+
+using ir::Op;
+using Kind = Step::Kind;
+
+// Float sums of more steps than this accumulate in double.
+constexpr std::int64_t kLongestFloatSum = 64;
+
+std::uint64_t identity_lane(Op reduction, DType type) { return lane_of(reference::identity_of(reduction, type), type); }
+
+class Lowering {
+ public:
+  Lowering(LoopSpace space, const Tiling& tiling, std::span<const View> operands)
+      : space_(std::move(space)), tiling_(tiling), operands_(operands) {
+    if (tiling.folds_columns) {
+      ir::Index coords = space_.coords();
+      coords[tiling.reduced_columns.axis] = coords[tiling.columns.axis];
+      space_.substitute(coords);
+    }
+    masks_ = ir::coord_masks(space_.body, space_.rank);
+    program_.rows = tiling.rows;
+    add_nest(tiling.order, tiling.columns);
+  }
+
+  TileProgram finish(const View& output) {
+    int value = lower(space_.body.result());
+    if (registers_[value].type != ir::register_type(output.dtype)) value = cast(value, output.dtype);
+    Step store{.kind = Kind::Store, .span = span_of(space_.output_axes()), .type = registers_[value].type};
+    store.args[0] = widen(value, store.span);
+    store.storage = &storage_of(output.dtype);
+    store.operand = output.buffer;
+    store.affine = split(space_.store).affine;
+    std::vector<Step>& innermost = program_.nests[0].levels.back();
+    if (!innermost.empty() && innermost.back().result == store.args[0]) innermost.back().feeds_store = true;
+    innermost.push_back(std::move(store));
+    place_registers(program_);
+    return std::move(program_);
+  }
+
+ private:
+  struct Register {
+    DType type;
+    Span span;
+    Axes axes;
+  };
+  /// An expression as a linear part plus, if `rest` is a register, that.
+  struct Address {
+    Affine affine;
+    Axes axes = 0;
+    int rest = kNoRegister;
+  };
+
+  void add_nest(const std::vector<int>& axes, Lanes columns) {
+    Nest& nest = program_.nests.emplace_back(Nest{.columns = columns});
+    for (const int axis : axes) {
+      const std::int64_t step = axis == columns.axis        ? columns.count
+                                : axis == tiling_.rows.axis ? tiling_.rows.count
+                                                            : 1;
+      nest.loops.push_back({axis, space_.extent(axis), step});
+    }
+    nest.levels.resize(axes.size() + 1);
+  }
+
+  int column_axis() const { return program_.nests[nest_].columns.axis; }
+  Axes axes_of(int id) const { return id == kNoRegister ? 0 : registers_[id].axes; }
+
+  Span span_of(Axes axes) const {
+    if ((axes & bit_of(column_axis())) != 0) return Span::Tile;
+    return (axes & bit_of(tiling_.rows.axis)) != 0 ? Span::Rows : Span::One;
+  }
+
+  int new_register(DType type, Span span, Axes axes) {
+    registers_.push_back({type, span, axes});
+    return static_cast<int>(registers_.size()) - 1;
+  }
+
+  // The outermost level at which `axes` are all known. A tile that is shaped for a reduction stays inside that.
+  std::vector<Step>& level_for(Axes axes, Span span) {
+    const bool reshaped = span == Span::Tile && column_axis() != tiling_.columns.axis;
+    Nest& nest = program_.nests[reshaped || (axes & ~space_.output_axes()) != 0 ? nest_ : 0];
+    std::size_t level = nest.loops.size();
+    while (level > 0 && (axes & bit_of(nest.loops[level - 1].axis)) == 0) --level;
+    return nest.levels[level];
+  }
+
+  // Returns the register of an equal step, if there is one.
+  int emit(Step step, Axes axes) {
+    std::vector<Step>& level = level_for(axes, step.span);
+    for (const Step& earlier : level) {
+      step.result = earlier.result;
+      if (step == earlier) return step.result;
+    }
+    step.result = new_register(step.type, step.span, axes);
+    return level.emplace_back(std::move(step)).result;
+  }
+
+  int fill(DType type, std::uint64_t bits) { return emit({.kind = Kind::Fill, .type = type, .bits = bits}, 0); }
+
+  int widen(int id, Span span) {
+    if (id == kNoRegister || registers_[id].span >= span) return id;
+    const Register from = registers_[id];
+    Step step{.kind = Kind::Spread, .span = span, .source = from.span, .type = from.type};
+    step.args[0] = id;
+    step.operation = spread_operation(from.type);
+    return emit(std::move(step), from.axes);
+  }
+
+  int compute(Step step, const std::vector<int>& args) {
+    Axes axes = 0;
+    for (const int arg : args) {
+      axes |= axes_of(arg);
+      step.span = std::max(step.span, registers_[arg].span);
+    }
+    for (std::size_t i = 0; i < args.size(); ++i) step.args[i] = widen(args[i], step.span);
+    return emit(std::move(step), axes);
+  }
+
+  static Step step_for(const Signature& signature) {
+    return {.type = ir::register_type(signature.target), .operation = operation_for(signature), .signature = signature};
+  }
+
+  int cast(int id, DType dtype) { return compute(step_for({Op::Cast, registers_[id].type, dtype}), {id}); }
+
+  int combine(Op op, int a, int b) {
+    if (a == kNoRegister || b == kNoRegister) return std::max(a, b);
+    return compute(step_for({op, DType::I64, DType::I64}), {a, b});
+  }
+
+  int lower_atom(const ir::Atom& atom) {
+    if (atom.kind == ir::AtomKind::Ref) return lower(atom.id);
+    if (atom.kind == ir::AtomKind::Coord) return evaluate(split(ir::Expr::coord(atom.id, atom.a)));
+    const int a = evaluate(split(atom.a));
+    const int b = evaluate(split(atom.b));
+    if (atom.kind == ir::AtomKind::Div) return compute({.type = DType::I64, .operation = floor_divide}, {a, b});
+    return combine(atom.kind == ir::AtomKind::Min ? Op::Min : Op::Max, a, b);
+  }
+
+  Address split(const ir::Expr& expr) {
+    Address address{.affine = {.constant = expr.constant()}};
+    for (const ir::Term& term : expr.terms()) {
+      if (const int axis = linear_axis(term); axis != kNoAxis) {
+        address.affine.steps.emplace_back(axis, term.coefficient);
+        address.axes |= bit_of(axis);
+        if (axis == tiling_.rows.axis) address.affine.row_step = term.coefficient;
+        if (axis == column_axis()) address.affine.column_step = term.coefficient;
+        continue;
+      }
+      int product =
+          term.coefficient == 1 ? kNoRegister : fill(DType::I64, static_cast<std::uint64_t>(term.coefficient));
+      for (const ir::AtomPtr& atom : term.factors) product = combine(Op::Mul, product, lower_atom(*atom));
+      address.rest = combine(Op::Add, address.rest, product);
+    }
+    return address;
+  }
+
+  int emit_affine(Kind kind, DType type, const Address& address) {
+    return emit({.kind = kind, .span = span_of(address.axes), .type = type, .affine = address.affine}, address.axes);
+  }
+
+  int evaluate(const Address& address) {
+    if (address.rest != kNoRegister && address.affine == Affine{}) return address.rest;
+    return combine(Op::Add, emit_affine(Kind::Index, DType::I64, address), address.rest);
+  }
+
+  int lower_non_negative(const Address& address) {
+    if (address.rest == kNoRegister) return emit_affine(Kind::NonNegative, DType::Bool, address);
+    return compute(step_for({Op::LessEqual, DType::I64, DType::Bool}), {fill(DType::I64, 0), evaluate(address)});
+  }
+
+  int lower_load(const ir::Instruction& load) {
+    const View& source = operands_[load.operand];
+    const Address address = split(load.index[0]);
+    const int guard = load.args.empty() ? kNoRegister : lower(load.args[0]);
+    const Axes irregular = axes_of(address.rest) | axes_of(guard);
+    const Axes axes = address.axes | irregular;
+    Step step{.kind = Kind::Load, .span = span_of(axes), .type = load.type};
+    step.storage = &storage_of(source.dtype);
+    step.operand = source.buffer;
+    const bool is_plain = address.rest == kNoRegister && guard == kNoRegister;
+    if (is_plain || (step.span == Span::Tile && span_of(irregular) != Span::Tile)) {
+      const Span per_row = span_of(bit_of(tiling_.rows.axis));
+      step.affine = address.affine;
+      step.args = {widen(address.rest, per_row), widen(guard, per_row), kNoRegister};
+    } else {
+      step.kind = Kind::Gather;
+      step.args = {widen(evaluate(address), step.span), widen(guard, step.span), kNoRegister};
+    }
+    return emit(std::move(step), axes);
+  }
+
+  int lower_check(const ir::Instruction& check) {
+    const int holds = lower(check.args[1]);
+    compute({.kind = Kind::Check, .type = DType::Bool, .operand = check.operand}, {holds});
+    return lower(check.args[0]);
+  }
+
+  // One lane for each row. `axes` are those that the result depends on.
+  int fold_rows(const ir::Instruction& reduction, int terms, Axes axes) {
+    Step step = step_for({reduction.op, reduction.type, reduction.type});
+    step.span = Span::Tile;
+    step.args[0] = widen(terms, Span::Tile);
+    const int folded = emit(std::move(step), axes);
+    registers_[folded].span = span_of(bit_of(tiling_.rows.axis));
+    return folded;
+  }
+
+  int lower_reduction(const ir::Instruction& reduction, Axes axes) {
+    const Axes reduced = ~space_.output_axes();
+    if (space_.volume(reduced) == 0) return fill(reduction.type, identity_lane(reduction.op, reduction.type));
+    if (tiling_.folds_columns) {
+      return fold_rows(reduction, lower(reduction.args[0]), axes | bit_of(tiling_.columns.axis));
+    }
+    std::vector<int> order;
+    for (int axis = space_.rank; axis < space_.axis_count(); ++axis) {
+      if (space_.extent(axis) > 1) order.push_back(axis);
+    }
+    const Span span = span_of(axes);
+    const Lanes columns = span == Span::Tile ? tiling_.columns : tiling_.reduced_columns;
+    const bool folds = span != Span::Tile && columns.axis != kNoAxis;
+    std::ranges::stable_partition(order, [&](int axis) { return axis != columns.axis; });
+    const std::size_t inner = nest_ = program_.nests.size();
+    add_nest(order, columns);
+
+    int term = lower(reduction.args[0]);
+    if (folds) term = fold_rows(reduction, term, axes | reduced);
+    const std::int64_t step_count = space_.volume(reduced) / (folds ? columns.count : 1);
+    const bool widens = reduction.op == Op::ReduceSum && reduction.type == DType::F32 && step_count > kLongestFloatSum;
+    if (widens) term = cast(term, DType::F64);
+    term = widen(term, span);
+
+    const DType type = registers_[term].type;
+    const int total = new_register(type, span, axes);
+    Step add = step_for({ir::combiner_of(reduction.op), type, type});
+    add.span = span;
+    add.args = {total, term, kNoRegister};
+    add.result = total;
+    std::vector<std::vector<Step>>& levels = program_.nests[inner].levels;
+    levels.front().push_back(
+        {.kind = Kind::Fill, .span = span, .type = type, .bits = identity_lane(reduction.op, type), .result = total});
+    levels.back().push_back(std::move(add));
+    nest_ = 0;
+    level_for(axes, span).push_back({.kind = Kind::Reduce, .span = span, .operand = static_cast<int>(inner)});
+    return widens ? cast(total, DType::F32) : total;
+  }
+
+  int lower_anew(int id) {
+    const ir::Instruction& instruction = space_.body[id];
+    if (ir::is_reduction(instruction.op)) return lower_reduction(instruction, masks_[id]);
+    switch (instruction.op) {
+      case Op::Constant: return fill(instruction.type, lane_of({instruction.bits}, instruction.type));
+      case Op::Index: return evaluate(split(instruction.index[0]));
+      case Op::NonNegative: return lower_non_negative(split(instruction.index[0]));
+      case Op::Load: return lower_load(instruction);
+      case Op::Check: return lower_check(instruction);
+      default: break;
+    }
+    std::vector<int> args;
+    args.reserve(instruction.args.size());
+    for (const int arg : instruction.args) args.push_back(lower(arg));
+    const DType target = instruction.op == Op::Cast ? instruction.dtype : instruction.type;
+    return compute(step_for({instruction.op, registers_[args.back()].type, target}), args);
+  }
+
+  // What depends on reduced coordinates is lowered once for each reduction, and the rest once in all.
+  int lower(int id) {
+    const std::size_t outer = nest_;
+    if ((masks_[id] & ~space_.output_axes()) == 0) nest_ = 0;
+    const std::pair key(nest_, id);
+    auto found = lowered_.find(key);
+    if (found == lowered_.end()) found = lowered_.emplace(key, lower_anew(id)).first;
+    nest_ = outer;
+    return found->second;
+  }
+
+  LoopSpace space_;
+  const Tiling& tiling_;
+  std::span<const View> operands_;
+  std::vector<Axes> masks_;
+  TileProgram program_;
+  std::vector<Register> registers_;
+  std::map<std::pair<std::size_t, int>, int> lowered_;
+  std::size_t nest_ = 0;
+};
+
+}  // namespace
+
+TileProgram lower_to_tiles(LoopSpace space, const Tiling& tiling, std::span<const View> operands, const View& output) {
+  return Lowering(std::move(space), tiling, operands).finish(output);
+}
+
+}  // namespace smelt::backends::cpu

@@ -1,0 +1,87 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <utility>
+#include <vector>
+
+#include "backends/cpu/map/operation.hpp"
+#include "backends/cpu/map/storage.hpp"
+#include "backends/cpu/map/tiling.hpp"
+
+namespace smelt::backends::cpu {
+
+/// How many lanes a register has: one, one for each row of the tile, or one for each element.
+enum class Span : std::uint8_t { One, Rows, Tile };
+
+inline constexpr int kNoRegister = -1;
+
+/// A linear function of the coordinates.
+struct Affine {
+  std::int64_t constant = 0;
+  std::vector<std::pair<int, std::int64_t>> steps;  ///< Axes and their factors, the two below included.
+  std::int64_t row_step = 0;
+  std::int64_t column_step = 0;
+
+  bool operator==(const Affine&) const = default;
+};
+
+struct Step {
+  enum class Kind : std::uint8_t {
+    Fill,         ///< Every lane gets the low bytes of `bits`.
+    Index,        ///< `affine`
+    NonNegative,  ///< `affine >= 0`
+    Load,         ///< At `affine` plus, for each row, `args[0]`, where `args[1]` holds. Both are optional.
+    Gather,       ///< At the addresses `args[0]`, where the optional `args[1]` holds.
+    Compute,      ///< `operation`
+    Spread,       ///< `operation`, from the narrower span `source`.
+    Check,        ///< Fails with message `operand` unless `args[0]` holds.
+    Reduce,       ///< Runs nest `operand`.
+    Store,        ///< `args[0]` to the output at `affine`.
+  };
+  Kind kind = Kind::Compute;
+  Span span = Span::One;
+  Span source = Span::One;
+  DType type = DType::F32;
+  std::array<int, 3> args{kNoRegister, kNoRegister, kNoRegister};
+  Operation operation = nullptr;
+  Signature signature{};
+  const Storage* storage = nullptr;
+  int operand = 0;  ///< A buffer, a message or a nest.
+  std::uint64_t bits = 0;
+  Affine affine{};
+  int result = kNoRegister;
+  /// Only the Store reads the result, so it may go straight to the output.
+  bool feeds_store = false;
+
+  bool operator==(const Step&) const = default;
+};
+
+struct Loop {
+  int axis = 0;
+  std::int64_t extent = 1;
+  std::int64_t step = 1;
+};
+
+/// Nested loops. `levels[i]` runs inside the first i of them, before the next starts.
+struct Nest {
+  std::vector<Loop> loops;
+  std::vector<std::vector<Step>> levels;
+  Lanes columns;
+};
+
+/// A Map as steps on whole tiles, each in the outermost loop that can hold it.
+struct TileProgram {
+  std::vector<Nest> nests;  ///< The output's, then one for each reduction.
+  Lanes rows;
+  /// By register, in bytes from the start of a thread's scratch memory.
+  std::vector<std::int64_t> offsets;
+  std::int64_t register_bytes = 0;
+};
+
+/// `operands` are those of the space's loads.
+TileProgram lower_to_tiles(LoopSpace space, const Tiling& tiling, std::span<const View> operands, const View& output);
+/// Fills in `offsets` and `register_bytes`, reusing the memory of registers that are no longer read.
+void place_registers(TileProgram& program);
+
+}  // namespace smelt::backends::cpu

@@ -1,0 +1,165 @@
+#include "backends/cpu/map/tiling.hpp"
+
+#include <algorithm>
+#include <cstdlib>
+#include <limits>
+#include <utility>
+
+#include "backends/cpu/simd/simd.hpp"
+
+namespace smelt::backends::cpu {
+namespace {
+
+// A dozen registers of this many lanes stay in the first-level cache.
+constexpr std::int64_t kTileLanes = 512;
+constexpr std::int64_t kLongestRow = 1024;
+constexpr std::int64_t kLongestFoldedRow = 8192;
+// Operations on single elements that repay waking the other threads.
+constexpr double kParallelWork = 50'000;
+
+// Rough nanoseconds for each element, and for each row.
+constexpr double kContiguousCost = 0.15;
+constexpr double kStridedCost = 0.8;
+constexpr double kIndexCost = 1.5;
+constexpr double kGatherCost = 4;
+constexpr double kRowCost = 5;
+
+class Chooser {
+ public:
+  explicit Chooser(const LoopSpace& space) : space_(space), masks_(ir::coord_masks(space.body, space.rank)) {
+    for (int id = 0; id <= space.body.result(); ++id) {
+      if (ir::is_reduction(space.body[id].op)) reductions_.push_back(masks_[id]);
+    }
+  }
+
+  Tiling choose(int threads) const {
+    Tiling tiling;
+    choose_column_axes(tiling);
+    tiling.order = loop_order();
+    tiling.rows.axis = row_axis(tiling);
+    tiling.threads = work() < kParallelWork ? 1 : threads;
+    size_tiles(tiling);
+    if (tiling.rows.count == 1) tiling.rows.axis = kNoAxis;
+    return tiling;
+  }
+
+ private:
+  std::size_t reductions_along(int axis) const {
+    return std::ranges::count_if(reductions_, [&](Axes mask) { return (mask & bit_of(axis)) != 0; });
+  }
+
+  double work() const {
+    double total = 0;
+    for (const Axes mask : masks_) total += static_cast<double>(space_.volume(mask));
+    return total + static_cast<double>(space_.volume(space_.output_axes()));
+  }
+
+  double access_cost(const ir::Expr& address, int axis) const {
+    const std::optional<std::int64_t> step = step_along(address, axis, masks_);
+    const double element = !step ? kGatherCost : std::abs(*step) > 1 ? kStridedCost : kContiguousCost;
+    return element + kRowCost / static_cast<double>(space_.extent(axis));
+  }
+
+  double cost(int column_axis, int reduced_axis) const {
+    double total = access_cost(space_.store, column_axis) * static_cast<double>(space_.volume(space_.output_axes()));
+    for (int id = 0; id <= space_.body.result(); ++id) {
+      const ir::Instruction& instruction = space_.body[id];
+      if (instruction.index.empty()) continue;
+      Axes visited = masks_[id];
+      int axis = column_axis;
+      if ((visited & ~space_.output_axes()) != 0) {
+        for (const Axes mask : reductions_) visited |= mask;
+        visited |= ~space_.output_axes();
+        if (reductions_along(column_axis) == 0) axis = reduced_axis;
+      }
+      const auto points = static_cast<double>(space_.volume(visited));
+      if (instruction.op == ir::Op::Load) {
+        total += points * access_cost(instruction.index[0], axis);
+      } else if ((masks_[id] & bit_of(axis)) != 0) {
+        total += points * kIndexCost;
+      }
+    }
+    return total;
+  }
+
+  std::vector<int> candidates(int first, int last) const {
+    std::vector<int> axes;
+    for (int axis = last - 1; axis >= first; --axis) {
+      if (space_.extent(axis) > 1) axes.push_back(axis);
+    }
+    axes.push_back(kNoAxis);
+    return axes;
+  }
+
+  void choose_column_axes(Tiling& tiling) const {
+    const std::vector<int> reduced_axes = candidates(space_.rank, space_.axis_count());
+    double best = std::numeric_limits<double>::infinity();
+    for (const int column_axis : candidates(0, space_.rank)) {
+      for (const int reduced_axis : reduced_axes) {
+        const double estimate = cost(column_axis, reduced_axis);
+        if (estimate >= best) continue;
+        best = estimate;
+        tiling.columns.axis = column_axis;
+        tiling.reduced_columns.axis = reduced_axis;
+      }
+    }
+    const std::size_t along_columns = reductions_along(tiling.columns.axis);
+    if (along_columns == reductions_.size()) tiling.reduced_columns.axis = kNoAxis;
+    const std::int64_t length = space_.extent(tiling.reduced_columns.axis);
+    tiling.folds_columns = along_columns == 0 && length > 1 && length <= kLongestFoldedRow &&
+                           length == space_.extent(tiling.columns.axis) &&
+                           length == space_.volume(~space_.output_axes());
+  }
+
+  // Axes that reductions depend on go outside, so that each is computed once; otherwise the output is written in order.
+  std::vector<int> loop_order() const {
+    std::vector<int> order = candidates(0, space_.rank);
+    order.pop_back();
+    std::ranges::sort(order, std::greater(), [&](int axis) {
+      return std::pair(reductions_along(axis), std::abs(step_along(space_.store, axis).value_or(0)));
+    });
+    return order;
+  }
+
+  // The innermost axis that fills a fair part of a tile, else the longest.
+  int row_axis(const Tiling& tiling) const {
+    const std::int64_t width = std::max(space_.extent(tiling.columns.axis), space_.extent(tiling.reduced_columns.axis));
+    const std::int64_t enough = std::max<std::int64_t>(kTileLanes / 4 / width, 2);
+    int best = kNoAxis;
+    for (const int axis : tiling.order) {
+      if (axis == tiling.columns.axis || reductions_along(axis) < reductions_.size()) continue;
+      if (space_.extent(axis) >= std::min(enough, space_.extent(best))) best = axis;
+    }
+    return best;
+  }
+
+  std::int64_t row_length(int axis, std::int64_t least_tiles) const {
+    const std::int64_t extent = space_.extent(axis);
+    const std::int64_t tiles = std::max(least_tiles, extent <= kLongestRow ? 1 : ceil_div(extent, kTileLanes));
+    return std::min(extent, round_up(ceil_div(extent, tiles), kVectorLanes));
+  }
+
+  void size_tiles(Tiling& tiling) const {
+    const std::int64_t height = space_.extent(tiling.rows.axis);
+    const std::int64_t width = space_.extent(tiling.columns.axis);
+    const std::int64_t others = space_.volume(space_.output_axes()) / height / width;
+    const std::int64_t least_tiles = ceil_div(tiling.threads, others);
+    tiling.columns.count = tiling.folds_columns ? width : row_length(tiling.columns.axis, height > 1 ? 1 : least_tiles);
+    tiling.reduced_columns.count = row_length(tiling.reduced_columns.axis, 1);
+    if (tiling.columns.count < width || tiling.reduced_columns.count < space_.extent(tiling.reduced_columns.axis)) {
+      return;
+    }
+    const std::int64_t fitting = kTileLanes / std::max(width, tiling.reduced_columns.count);
+    tiling.rows.count = std::clamp<std::int64_t>(fitting, 1, ceil_div(height, least_tiles));
+  }
+
+  const LoopSpace& space_;
+  std::vector<Axes> masks_;
+  std::vector<Axes> reductions_;
+};
+
+}  // namespace
+
+Tiling choose_tiling(const LoopSpace& space, int threads) { return Chooser(space).choose(threads); }
+
+}  // namespace smelt::backends::cpu

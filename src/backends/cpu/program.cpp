@@ -1,0 +1,151 @@
+#include "backends/cpu/program.hpp"
+
+#include <algorithm>
+#include <cstring>
+#include <set>
+#include <utility>
+
+#include "backends/cpu/anchors.hpp"
+#include "backends/cpu/irregular.hpp"
+#include "backends/cpu/map/map_kernel.hpp"
+#include "backends/cpu/threads.hpp"
+#include "base/fail.hpp"
+#include "ir/analysis.hpp"
+#include "passes/expand_anchors.hpp"
+#include "passes/fuse.hpp"
+#include "reference/primitives.hpp"
+
+namespace smelt::backends::cpu {
+namespace {
+
+using passes::Buffer;
+
+passes::Schedule schedule_of(ir::Graph graph) {
+  passes::expand_anchors(graph, runs_as_map);
+  passes::fuse(graph, takes_epilogue);
+  return passes::assign_layouts(std::move(graph), layout_demand);
+}
+
+void add_symbols(const ir::Expr& expr, std::set<int>& symbols) {
+  ir::for_each_leaf(expr, [&](const ir::Atom& leaf) {
+    if (leaf.kind == ir::AtomKind::Symbol) symbols.insert(leaf.id);
+  });
+}
+
+std::set<int> symbols_of(const passes::Schedule& schedule, const ir::Node& node) {
+  std::set<int> symbols = ir::symbols_of(schedule.graph, node);
+  for (const auto* values : {&node.inputs, &node.outputs}) {
+    for (const ir::ValueId value : *values) {
+      add_symbols(schedule.layout(value).offset, symbols);
+      for (const ir::Expr& stride : schedule.layout(value).strides) add_symbols(stride, symbols);
+    }
+  }
+  return symbols;
+}
+
+Tensor rearranged(const Tensor& source, const Dims& strides, std::int64_t element_count) {
+  const Tensor result(source.dtype(), {element_count});
+  const std::size_t size = size_of(source.dtype());
+  Dims index(strides.size());
+  for (std::int64_t i = 0, count = source.element_count(); i < count; ++i) {
+    std::int64_t address = 0;
+    for (std::size_t axis = 0; axis < index.size(); ++axis) address += index[axis] * strides[axis];
+    std::memcpy(static_cast<std::byte*>(result.data()) + address * size,
+                static_cast<const std::byte*>(source.data()) + i * size, size);
+    reference::next_index(index, source.shape());
+  }
+  return result;
+}
+
+}  // namespace
+
+CpuProgram::CpuProgram(ir::Graph segment, ir::Bindings hints, int threads)
+    : schedule_(schedule_of(std::move(segment))), hints_(std::move(hints)), threads_(threads) {
+  place_constants();
+  const ThreadScope scope(threads_);
+  std::set<int> all;
+  for (const ir::Node& node : schedule_.graph.nodes) {
+    std::set<int> own = symbols_of(schedule_, node);
+    fixed_kernels_.push_back(own.empty() ? make_kernel(node, {}) : nullptr);
+    all.merge(own);
+  }
+  for (const Buffer& buffer : schedule_.buffers) add_symbols(buffer.element_count, all);
+  symbols_.assign(all.begin(), all.end());
+}
+
+void CpuProgram::place_constants() {
+  for (const Buffer& buffer : schedule_.buffers) {
+    std::byte*& start = constants_.emplace_back(nullptr);
+    if (buffer.kind != Buffer::Kind::Constant) continue;
+    const Tensor* tensor = schedule_.graph.constant(buffer.source);
+    const ir::Shape& strides = schedule_.layout(buffer.source).strides;
+    if (strides != ir::dense_strides(schedule_.graph.shape(buffer.source))) {
+      tensor = &rearranged_constants_.emplace_back(
+          rearranged(*tensor, ir::evaluate(strides, {}), ir::evaluate(buffer.element_count, {})));
+    }
+    start = static_cast<std::byte*>(tensor->data());
+  }
+}
+
+std::shared_ptr<const Kernel> CpuProgram::make_kernel(const ir::Node& node, const ir::Bindings& symbols) const {
+  const Site site{schedule_, symbols, constants_, packed_weights_, threads_};
+  const View output = site.view(node.outputs[0]);
+  if (element_count(output.dims) == 0) return nullptr;
+  if (const auto* map = node.as<ir::Map>()) return make_map_kernel(site, node, *map, node.inputs, output);
+  return node.anchor() != nullptr ? make_anchor_kernel(site, node) : make_irregular_kernel(site, node);
+}
+
+Dims CpuProgram::key(const ir::Bindings& symbols) const {
+  Dims values;
+  values.reserve(symbols_.size());
+  for (const int symbol : symbols_) values.push_back(symbols[symbol]);
+  return values;
+}
+
+Plan CpuProgram::plan(const ir::Bindings& symbols) const {
+  Plan plan{.kernels = fixed_kernels_, .memory = passes::plan_memory(schedule_, symbols)};
+  for (std::size_t i = 0; i < plan.kernels.size(); ++i) {
+    std::shared_ptr<const Kernel>& kernel = plan.kernels[i];
+    if (!kernel) kernel = make_kernel(schedule_.graph.nodes[i], symbols);
+    if (kernel) plan.scratch_bytes = std::max(plan.scratch_bytes, kernel->scratch_bytes());
+  }
+  return plan;
+}
+
+void CpuProgram::place_buffers(const Plan& plan, const Arguments& arguments, std::byte* arena,
+                               std::vector<std::byte*>& buffers) const {
+  buffers = constants_;
+  for (std::size_t i = 0; i < buffers.size(); ++i) {
+    const Buffer& buffer = schedule_.buffers[i];
+    switch (buffer.kind) {
+      case Buffer::Kind::Input: buffers[i] = static_cast<std::byte*>(arguments.inputs[buffer.source]); break;
+      case Buffer::Kind::Output: buffers[i] = static_cast<std::byte*>(arguments.outputs[buffer.source]); break;
+      case Buffer::Kind::Arena: buffers[i] = arena + plan.memory.offsets[i]; break;
+      case Buffer::Kind::Constant: break;
+    }
+  }
+}
+
+KernelInfo CpuProgram::describe(std::size_t node, const ir::Bindings& symbols, const Kernel* kernel) const {
+  const ir::Node& described = schedule_.graph.nodes[node];
+  const auto dims = [&](ir::ValueId value) { return to_string(ir::evaluate(schedule_.graph.shape(value), symbols)); };
+  std::string detail = dims(described.outputs[0]);
+  if (described.anchor() != nullptr) {
+    detail = fmt::format("{} by {} to {}", dims(described.inputs[0]), dims(described.inputs[1]), detail);
+  }
+  if (kernel != nullptr) detail += ", " + kernel->tactic();
+  return {std::string(ir::name_of(described.primitive)), "cpu", detail, described.origins};
+}
+
+std::vector<KernelInfo> CpuProgram::kernels() const {
+  std::vector<KernelInfo> all;
+  all.reserve(fixed_kernels_.size());
+  for (std::size_t i = 0; i < fixed_kernels_.size(); ++i) all.push_back(describe(i, hints_, fixed_kernels_[i].get()));
+  return all;
+}
+
+std::size_t CpuProgram::arena_bytes(const ir::Bindings& symbols) const {
+  return passes::plan_memory(schedule_, symbols).arena_bytes;
+}
+
+}  // namespace smelt::backends::cpu

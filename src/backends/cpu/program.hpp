@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "backends/backend.hpp"
+#include "backends/cpu/kernel.hpp"
+#include "backends/cpu/packed_weights.hpp"
+#include "passes/memory_plan.hpp"
+
+namespace smelt::backends::cpu {
+
+/// A program at one shape.
+struct Plan {
+  std::vector<std::shared_ptr<const Kernel>> kernels;  ///< By node. Null where the output is empty.
+  passes::MemoryPlan memory;
+  std::size_t scratch_bytes = 0;
+};
+
+class CpuProgram : public Program, public std::enable_shared_from_this<CpuProgram> {
+ public:
+  CpuProgram(ir::Graph segment, ir::Bindings hints, int threads);
+
+  std::vector<KernelInfo> kernels() const override;
+  std::size_t arena_bytes(const ir::Bindings& symbols) const override;
+
+  /// The values of the symbols that the program mentions. Equal keys have equal plans.
+  Dims key(const ir::Bindings& symbols) const;
+  /// Safe from several threads. The plan must not run once the program is gone.
+  Plan plan(const ir::Bindings& symbols) const;
+  /// Where each buffer lies in one run.
+  void place_buffers(const Plan& plan, const Arguments& arguments, std::byte* arena,
+                     std::vector<std::byte*>& buffers) const;
+  KernelInfo describe(std::size_t node, const ir::Bindings& symbols, const Kernel* kernel) const;
+
+ private:
+  void place_constants();
+  std::shared_ptr<const Kernel> make_kernel(const ir::Node& node, const ir::Bindings& symbols) const;
+
+  passes::Schedule schedule_;
+  ir::Bindings hints_;
+  int threads_;
+  std::vector<int> symbols_;
+  std::vector<Tensor> rearranged_constants_;
+  std::vector<std::byte*> constants_;
+  mutable PackedWeights packed_weights_;
+  /// By node: the kernel, if it depends on no symbol.
+  std::vector<std::shared_ptr<const Kernel>> fixed_kernels_;
+};
+
+}  // namespace smelt::backends::cpu

@@ -1,0 +1,111 @@
+#include "backends/cpu/session.hpp"
+
+#include <algorithm>
+#include <chrono>
+#include <cstring>
+#include <list>
+#include <map>
+#include <utility>
+
+#include "backends/cpu/program.hpp"
+#include "backends/cpu/threads.hpp"
+
+namespace smelt::backends::cpu {
+namespace {
+
+constexpr std::size_t kPlansForEachProgram = 32;
+
+double milliseconds_of(const std::function<void()>& work) {
+  const auto start = std::chrono::steady_clock::now();
+  work();
+  return std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count();
+}
+
+class CpuSession : public Session {
+ public:
+  explicit CpuSession(int threads) : threads_(threads) {}
+
+  void use_stream(std::optional<void*> /*stream*/) override {}
+  std::shared_ptr<void> allocate(std::size_t bytes) override { return allocate_bytes(bytes).storage(); }
+  void upload(void* to, const void* from, std::size_t bytes) override { copy(to, from, bytes); }
+  void download(void* to, const void* from, std::size_t bytes) override { copy(to, from, bytes); }
+  void copy(void* to, const void* from, std::size_t bytes) override {
+    if (bytes != 0) std::memmove(to, from, bytes);
+  }
+  void raise_fault() override {}
+  void synchronize() override {}
+
+  void run(const Program& program, const Arguments& arguments) override {
+    const ThreadScope scope(threads_);
+    const auto [plan, memory] = prepare(static_cast<const CpuProgram&>(program), arguments);
+    for (const auto& kernel : plan->kernels) {
+      if (kernel) kernel->run(memory);
+    }
+  }
+
+  std::vector<KernelTime> profile(const Program& program, const Arguments& arguments) override {
+    const ThreadScope scope(threads_);
+    const auto& cpu_program = static_cast<const CpuProgram&>(program);
+    const Prepared prepared = prepare(cpu_program, arguments);
+    std::vector<KernelTime> times;
+    for (const auto& kernel : prepared.plan->kernels) {
+      times.push_back({cpu_program.describe(times.size(), symbols_of(arguments), kernel.get())});
+      if (kernel) times.back().milliseconds = milliseconds_of([&] { kernel->run(prepared.memory); });
+    }
+    return times;
+  }
+
+  std::vector<double> time(int count, const std::function<void()>& work) override {
+    std::vector<double> times(static_cast<std::size_t>(std::max(count, 0)));
+    for (double& time : times) time = milliseconds_of(work);
+    return times;
+  }
+
+ private:
+  struct Prepared {
+    const Plan* plan;
+    Memory memory;
+  };
+
+  static const ir::Bindings& symbols_of(const Arguments& arguments) {
+    static const ir::Bindings none;
+    return arguments.symbols != nullptr ? *arguments.symbols : none;
+  }
+
+  const Plan& plan_for(const CpuProgram& program, const ir::Bindings& symbols) {
+    auto& recent = plans_[program.shared_from_this()];
+    Dims key = program.key(symbols);
+    const auto found = std::ranges::find(recent, key, &std::pair<Dims, Plan>::first);
+    if (found != recent.end()) {
+      recent.splice(recent.begin(), recent, found);
+    } else {
+      recent.emplace_front(std::move(key), program.plan(symbols));
+      if (recent.size() > kPlansForEachProgram) recent.pop_back();
+    }
+    return recent.front().second;
+  }
+
+  Prepared prepare(const CpuProgram& program, const Arguments& arguments) {
+    const Plan& plan = plan_for(program, symbols_of(arguments));
+    const auto arena_bytes = static_cast<std::size_t>(round_up(static_cast<std::int64_t>(plan.memory.arena_bytes), 64));
+    if (arena_.byte_count() < arena_bytes + plan.scratch_bytes) {
+      arena_ = {};
+      arena_ = allocate_bytes(arena_bytes + plan.scratch_bytes);
+    }
+    auto* arena = static_cast<std::byte*>(arena_.data());
+    program.place_buffers(plan, arguments, arena, buffers_);
+    return {&plan, {buffers_, arena + arena_bytes}};
+  }
+
+  int threads_;
+  /// Each list starts with the plan that was used last.
+  std::map<std::shared_ptr<const CpuProgram>, std::list<std::pair<Dims, Plan>>> plans_;
+  Tensor arena_;  ///< The arena buffers, then the kernels' scratch memory.
+  std::vector<std::byte*> buffers_;
+};
+
+}  // namespace
+
+std::unique_ptr<Session> make_session(int threads) { return std::make_unique<CpuSession>(threads); }
+
+}  // namespace smelt::backends::cpu

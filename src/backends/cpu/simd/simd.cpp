@@ -1,0 +1,169 @@
+#include "backends/cpu/simd/simd.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backends/cpu/simd/simd.cpp"
+#include <hwy/foreach_target.h>
+// The rest must follow that.
+#include <hwy/highway.h>
+
+#include "backends/cpu/simd/math-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace smelt::backends::cpu::HWY_NAMESPACE {
+namespace {
+
+using ir::Op;
+
+template <Op kOp>
+HWY_INLINE Floats apply(Floats a) {
+  if constexpr (kOp == Op::Neg) return hn::Neg(a);
+  if constexpr (kOp == Op::Abs) return hn::Abs(a);
+  if constexpr (kOp == Op::Floor) return hn::Floor(a);
+  if constexpr (kOp == Op::Ceil) return hn::Ceil(a);
+  if constexpr (kOp == Op::Round) return hn::Round(a);
+  if constexpr (kOp == Op::Sqrt) return hn::Sqrt(a);
+  if constexpr (kOp == Op::Exp) return exp(a);
+  if constexpr (kOp == Op::Log) return log(a);
+  if constexpr (kOp == Op::Tanh) return tanh(a);
+  if constexpr (kOp == Op::Erf) return erf(a);
+  if constexpr (kOp == Op::Sigmoid) return sigmoid(a);
+}
+
+template <Op kOp>
+HWY_INLINE Floats apply(Floats a, Floats b) {
+  if constexpr (kOp == Op::Add) return hn::Add(a, b);
+  if constexpr (kOp == Op::Sub) return hn::Sub(a, b);
+  if constexpr (kOp == Op::Mul) return hn::Mul(a, b);
+  if constexpr (kOp == Op::Div) return hn::Div(a, b);
+  if constexpr (kOp == Op::Min) return least(a, b);
+  if constexpr (kOp == Op::Max) return greatest(a, b);
+  if constexpr (kOp == Op::Equal) return hn::VecFromMask(kFloats, hn::Eq(a, b));
+  if constexpr (kOp == Op::Less) return hn::VecFromMask(kFloats, hn::Lt(a, b));
+  if constexpr (kOp == Op::LessEqual) return hn::VecFromMask(kFloats, hn::Le(a, b));
+}
+
+template <Op kOp>
+void unary(const Registers& r) {
+  const auto* a = r.in<float>(0);
+  auto* out = r.out<float>();
+  for (std::int64_t i = 0, count = r.lanes(); i < count; i += kLanes) store(apply<kOp>(load(a + i)), out + i);
+}
+
+template <Op kOp>
+void binary(const Registers& r) {
+  const auto* a = r.in<float>(0);
+  const auto* b = r.in<float>(1);
+  auto* out = r.out<float>();
+#pragma GCC unroll 2
+  for (std::int64_t i = 0, count = r.lanes(); i < count; i += kLanes) {
+    store(apply<kOp>(load(a + i), load(b + i)), out + i);
+  }
+}
+
+void select(const Registers& r) {
+  const auto* condition = r.in<float>(0);
+  const auto* a = r.in<float>(1);
+  const auto* b = r.in<float>(2);
+  auto* out = r.out<float>();
+  for (std::int64_t i = 0, count = r.lanes(); i < count; i += kLanes) {
+    const Floats mask = load(condition + i);
+    store(hn::Or(hn::And(mask, load(a + i)), hn::AndNot(mask, load(b + i))), out + i);
+  }
+}
+
+void spread(const Registers& r) {
+  const std::int64_t columns = r.columns;
+  for (std::int64_t row = 0; row < r.rows; ++row) {
+    const std::int32_t bits = r.in<std::int32_t>(0)[row];
+    std::int32_t* out = r.out<std::int32_t>() + row * columns;
+    if (columns < kLanes) {
+      for (std::int64_t i = 0; i < columns; ++i) out[i] = bits;
+      continue;
+    }
+    const Ints lanes = hn::Set(kInts, bits);
+#pragma GCC unroll 2
+    for (std::int64_t i = 0; i < columns - kLanes; i += kLanes) hn::StoreU(lanes, kInts, out + i);
+    hn::StoreU(lanes, kInts, out + columns - kLanes);
+  }
+}
+
+// Several partial results hide the latency, and keep the rounding error of a sum small.
+template <Op kCombiner>
+void fold(const Registers& r) {
+  const auto identity = static_cast<float>(reference::identity_of(r.signature.op, DType::F32).as_float());
+  const std::int64_t count = r.columns;
+  for (std::int64_t row = 0; row < r.rows; ++row) {
+    const float* terms = r.in<float>(0) + row * count;
+    Floats a = all(identity);
+    Floats b = a;
+    Floats c = a;
+    Floats d = a;
+    std::int64_t i = 0;
+    for (; i + 4 * kLanes <= count; i += 4 * kLanes) {
+      a = apply<kCombiner>(a, load(terms + i));
+      b = apply<kCombiner>(b, load(terms + i + kLanes));
+      c = apply<kCombiner>(c, load(terms + i + 2 * kLanes));
+      d = apply<kCombiner>(d, load(terms + i + 3 * kLanes));
+    }
+    for (; i + kLanes <= count; i += kLanes) a = apply<kCombiner>(a, load(terms + i));
+    for (; i < count; ++i)
+      b = apply<kCombiner>(b, hn::IfThenElse(hn::FirstN(kFloats, 1), all(terms[i]), all(identity)));
+    Floats total = apply<kCombiner>(apply<kCombiner>(a, b), apply<kCombiner>(c, d));
+    for (std::int32_t distance = kLanes / 2; distance > 0; distance /= 2) {
+      const Ints partners = hn::Xor(hn::Iota(kInts, 0), hn::Set(kInts, distance));
+      total = apply<kCombiner>(total, hn::TableLookupLanes(total, hn::IndicesFromVec(kFloats, partners)));
+    }
+    r.out<float>()[row] = hn::GetLane(total);
+  }
+}
+
+Operation float_operation(Op op) {
+  switch (op) {
+    case Op::Select: return select;
+    case Op::ReduceSum: return fold<Op::Add>;
+    case Op::ReduceProd: return fold<Op::Mul>;
+    case Op::ReduceMin: return fold<Op::Min>;
+    case Op::ReduceMax: return fold<Op::Max>;
+    case Op::Neg: return unary<Op::Neg>;
+    case Op::Abs: return unary<Op::Abs>;
+    case Op::Floor: return unary<Op::Floor>;
+    case Op::Ceil: return unary<Op::Ceil>;
+    case Op::Round: return unary<Op::Round>;
+    case Op::Sqrt: return unary<Op::Sqrt>;
+    case Op::Exp: return unary<Op::Exp>;
+    case Op::Log: return unary<Op::Log>;
+    case Op::Tanh: return unary<Op::Tanh>;
+    case Op::Erf: return unary<Op::Erf>;
+    case Op::Sigmoid: return unary<Op::Sigmoid>;
+    case Op::Add: return binary<Op::Add>;
+    case Op::Sub: return binary<Op::Sub>;
+    case Op::Mul: return binary<Op::Mul>;
+    case Op::Div: return binary<Op::Div>;
+    case Op::Min: return binary<Op::Min>;
+    case Op::Max: return binary<Op::Max>;
+    case Op::Equal: return binary<Op::Equal>;
+    case Op::Less: return binary<Op::Less>;
+    case Op::LessEqual: return binary<Op::LessEqual>;
+    default: return nullptr;
+  }
+}
+
+}  // namespace
+
+const Simd& target_simd() {
+  static const Simd kernels{hwy::TargetName(HWY_TARGET), float_operation, spread};
+  return kernels;
+}
+
+}  // namespace smelt::backends::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace smelt::backends::cpu {
+
+HWY_EXPORT(target_simd);
+
+const Simd& simd() { return HWY_DYNAMIC_DISPATCH(target_simd)(); }
+
+}  // namespace smelt::backends::cpu
+#endif

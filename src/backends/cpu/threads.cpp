@@ -1,0 +1,59 @@
+#include "backends/cpu/threads.hpp"
+
+#include <omp.h>
+#include <pthread.h>
+
+#include <algorithm>
+#include <fstream>
+#include <limits>
+
+#include "backends/cpu/kernel.hpp"
+
+namespace smelt::backends::cpu {
+namespace {
+
+// An unlimited quota reads "max" or -1.
+std::int64_t cpus_in_quota() {
+  std::int64_t quota = 0;
+  std::int64_t period = 0;
+  if (!(std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period)) {
+    std::ifstream("/sys/fs/cgroup/cpu/cpu.cfs_quota_us") >> quota;
+    std::ifstream("/sys/fs/cgroup/cpu/cpu.cfs_period_us") >> period;
+  }
+  return quota > 0 && period > 0 ? ceil_div(quota, period) : std::numeric_limits<int>::max();
+}
+
+// A forked child would wait for ever for its parent's OpenMP threads, so they are ended first and restart on demand.
+void end_threads_before_forks() {
+  [[maybe_unused]] static const int registered =
+      pthread_atfork([] { omp_pause_resource_all(omp_pause_soft); }, nullptr, nullptr);
+}
+
+}  // namespace
+
+int usable_threads() { return static_cast<int>(std::clamp<std::int64_t>(omp_get_num_procs(), 1, cpus_in_quota())); }
+
+ThreadScope::ThreadScope(int threads) : previous_(omp_get_max_threads()) {
+  if (threads > 1) end_threads_before_forks();
+  omp_set_num_threads(threads);
+}
+
+ThreadScope::~ThreadScope() { omp_set_num_threads(previous_); }
+
+void parallel_ranges(int threads, std::int64_t count,
+                     const std::function<void(int thread, std::int64_t begin, std::int64_t end)>& work) {
+  if (threads <= 1 || count <= 1) {
+    if (count > 0) work(0, 0, count);
+    return;
+  }
+#pragma omp parallel num_threads(threads)
+  {
+    const int thread = omp_get_thread_num();
+    const int team = omp_get_num_threads();
+    const std::int64_t begin = count * thread / team;
+    const std::int64_t end = count * (thread + 1) / team;
+    if (begin < end) work(thread, begin, end);
+  }
+}
+
+}  // namespace smelt::backends::cpu

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+
+namespace smelt::backends::cpu {
+
+/// The CPUs that the affinity mask and the container's quota let this process use.
+int usable_threads();
+
+/// While it lives, OpenMP code that this thread calls, oneDNN's included, uses `threads` threads.
+class ThreadScope {
+ public:
+  explicit ThreadScope(int threads);
+  ThreadScope(const ThreadScope&) = delete;
+  ThreadScope& operator=(const ThreadScope&) = delete;
+  ~ThreadScope();
+
+ private:
+  int previous_;
+};
+
+/// Gives each of at most `threads` threads one range of [0, count). `work` must not throw.
+void parallel_ranges(int threads, std::int64_t count,
+                     const std::function<void(int thread, std::int64_t begin, std::int64_t end)>& work);
+
+}  // namespace smelt::backends::cpu
