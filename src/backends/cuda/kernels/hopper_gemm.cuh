@@ -1,0 +1,290 @@
+#pragma once
+
+#include "hopper_tiles.cuh"
+
+namespace smelt {
+
+/// Matrix products and implicit-GEMM convolutions on Hopper's tensor cores.
+///
+/// Blocks are persistent. One thread feeds a ring of stages through the TMA, and one or two warpgroups multiply: either
+/// both on each tile, or on alternate tiles, so that one's epilogue hides behind the other's products. Each warp
+/// finishes its 16 rows alone. With a split, the blocks of a cluster share out the depth of a single tile.
+///
+/// `P` gives the tactic, the sizes, and hooks that load the factors and finish the results.
+template <class P, class Args>
+class HopperGemm {
+  static constexpr int kConsumerWarps = 4 * P::kGroups;
+  static constexpr int kTileWarps = P::kAlternate ? 4 : kConsumerWarps;
+  static constexpr int kTileRows = 16 * kTileWarps * P::kSlabs;
+  static constexpr int kSums = P::kColumns / 2;
+  static constexpr int kChunks = P::kColumns / P::kChunkColumns;
+  static constexpr u32 kChunkBytes = 16 * P::kChunkColumns * 2;
+  static constexpr u32 kLeftBytes = kTileRows * P::kRowBytes;
+  static constexpr u32 kRightBytes = P::kColumns * P::kRowBytes;
+  static constexpr int kOwners = P::kSplit < 4 ? P::kSplit : 4;
+  static constexpr u32 kPartialBytes = 32 * kSums * 4;
+
+  // Shared memory. The host's GemmTactic::shared_bytes adds up the same parts.
+  static constexpr u32 kRight = P::kStages * kLeftBytes;
+  static constexpr u32 kRightEnd = kRight + (P::kResidentSteps > 0 ? P::kResidentSteps : P::kStages) * kRightBytes;
+  static constexpr u32 kStaging = (kRightEnd + 1023) / 1024 * 1024;
+  static constexpr u32 kPartials = kStaging + kConsumerWarps * P::kSlots * kChunkBytes;
+  static constexpr u32 kFull = kPartials + (P::kSplit - 1) * (4 / kOwners) * kPartialBytes;
+  static constexpr u32 kEmpty = kFull + 8 * P::kStages;
+  static constexpr u32 kTurn = kEmpty + 8 * P::kStages;
+  static constexpr u32 kResidual = kTurn + 8 * 2;
+  static constexpr u32 kArrived = kResidual + 8 * kConsumerWarps;
+  static constexpr u32 kEnd = kArrived + 8 * 4;
+  static_assert(kEnd <= P::kSharedBytes, "the launch gives too little shared memory");
+  static_assert(P::kSplit == 1 || (P::kGroups == 1 && P::kSlabs == 1), "a split tile is one warpgroup's");
+
+  struct Tile {
+    int batch, row, column;
+  };
+
+ public:
+  SMELT_DEVICE explicit HopperGemm(const Args& args) : a(args) {}
+
+  SMELT_DEVICE void run() {
+    if (warp == kConsumerWarps) {
+      if (lane == 0) P::prefetch_maps(a);
+      for (u32 barrier = kFull + 8 * lane; barrier < kEnd; barrier += 8 * 32) {
+        barrier_init(shared + barrier, barrier >= kEmpty && barrier < kResidual ? kTileWarps : 1);
+      }
+      publish_barriers();
+    }
+    __syncthreads();
+    if constexpr (P::kSplit > 1) cluster_arrive();
+    release_next_kernel();
+    if (warp >= kConsumerWarps) {
+      if constexpr (P::kMovesRegisters) shrink_registers<40>();
+      if (warp == kConsumerWarps && elect_one()) produce();
+      if constexpr (P::kSplit > 1) __syncwarp(), cluster_wait();
+    } else {
+      if constexpr (P::kMovesRegisters) grow_registers<232>();
+      consume();
+    }
+  }
+
+ private:
+  // Columns vary fastest, so that blocks that run together share rows of the left factor in the L2 cache.
+  SMELT_DEVICE Tile tile_at(int index) const {
+    if constexpr (P::kBackwards) index = tile_count - 1 - index;
+    const u32 line = u32(index) / tiles_across;
+    return {int(line / tiles_down), int(line % tiles_down * kTileRows), int(u32(index) % tiles_across * P::kColumns)};
+  }
+
+  SMELT_DEVICE void produce() const {
+    Ring<P::kStages> ring;
+    // Weights do not depend on earlier kernels, so the first of them are on their way before those have ended.
+    int early = 0;
+    if constexpr (P::kRightIsConstant) {
+      const Tile tile = tile_at(first_tile);
+      early = P::kResidentSteps > 0 ? P::kResidentSteps : min(steps, P::kStages);
+      for (int i = 0; i < early; ++i) {
+        const u32 full = shared + kFull + (P::kResidentSteps > 0 ? 0 : 8 * i);
+        if (P::kResidentSteps == 0 || i == 0) barrier_expect(full, kLeftBytes + kRightBytes * max(P::kResidentSteps, 1));
+        P::load_right(a, shared + kRight + i * kRightBytes, full, tile.batch, tile.column, first_step + i);
+      }
+      if (P::kPrefetchRight && tile.row == 0) {
+        for (int i = early; i < steps; ++i) P::prefetch_right(a, tile.batch, tile.column, first_step + i);
+      }
+      if constexpr (P::kResidentSteps > 0) early = 1;
+    }
+    wait_for_earlier_kernels();
+    for (int index = first_tile; index < tile_count; index += tile_stride) {
+      const Tile tile = tile_at(index);
+#pragma unroll 1
+      for (int step = first_step; step < first_step + steps; ++step, ring.advance()) {
+        const u32 full = shared + kFull + 8 * ring.stage;
+        if (early > 0) {
+          --early;
+        } else {
+          barrier_wait(shared + kEmpty + 8 * ring.stage, ring.parity ^ 1);
+          barrier_expect(full, kLeftBytes + (P::kResidentSteps > 0 ? 0 : kRightBytes));
+          if constexpr (P::kResidentSteps == 0) {
+            P::load_right(a, shared + kRight + ring.stage * kRightBytes, full, tile.batch, tile.column, step);
+          }
+        }
+        P::load_left(a, shared + ring.stage * kLeftBytes, full, tile.batch, tile.row, step);
+      }
+    }
+  }
+
+  SMELT_DEVICE void consume() {
+    constexpr int kTurns = P::kAlternate ? 2 : 1;
+    const int turn = P::kAlternate ? warp / 4 : 0;
+    const bool owns_rows = P::kSplit == 1 || warp % kOwners == rank;
+    Ring<P::kStages> ring;
+    ring.advance(turn * steps);
+    u32 round = 0;
+    if constexpr (P::kSplit > 1) cluster_wait();
+    for (int index = first_tile + turn * tile_stride; index < tile_count; index += kTurns * tile_stride, ++round) {
+      Tile tile = tile_at(index);
+      tile.row += warp % kTileWarps / 4 * 64 * P::kSlabs + warp % 4 * 16;
+      float sums[P::kSlabs][kSums];
+      start_from_bias(sums, tile, owns_rows);
+      if (round == 0) wait_for_earlier_kernels();
+      if (P::kHasResidual && owns_rows) request_residual(tile);
+      if constexpr (P::kAlternate) barrier_wait(shared + kTurn + 8 * turn, (round & 1) ^ turn ^ 1);
+      multiply(sums, ring, turn);
+      if constexpr (P::kAlternate) ring.advance(steps);
+      if constexpr (P::kSplit > 1) join_partial_sums(sums[0], owns_rows);
+      if (!owns_rows) return;
+      if constexpr (P::kHasResidual) barrier_wait(shared + kResidual + 8 * warp, round & 1);
+      if constexpr (P::kSlots > 0) {
+        finish_through_staging(sums, tile);
+      } else {
+        finish_directly(sums, tile);
+      }
+    }
+    if (P::kSlots > 0 && elect_one()) await_store_reads<0>();
+  }
+
+  SMELT_DEVICE void start_from_bias(float (&sums)[P::kSlabs][kSums], const Tile& tile, bool wanted) const {
+#pragma unroll
+    for (int i = 0; i < kSums; i += 4) {
+      Array<float, 2> bias{};
+      if constexpr (P::kHasBias) bias = load<2>(P::bias(a, tile.batch) + tile.column + 2 * i + lane % 4 * 2, wanted);
+#pragma unroll
+      for (int j = 0; j < 4 * P::kSlabs; ++j) sums[j / 4][i + j % 4] = bias.at[j % 2];
+    }
+  }
+
+  SMELT_DEVICE u32 slot_address(u32 slot) const { return shared + kStaging + (warp * P::kSlots + slot) * kChunkBytes; }
+
+  // The residual lands in the slots from which the results will leave.
+  SMELT_DEVICE void request_residual(const Tile& tile) const {
+    if (elect_one()) {
+      await_store_reads<0>();
+      barrier_expect(shared + kResidual + 8 * warp, P::kSlots * kChunkBytes);
+#pragma unroll
+      for (int slot = 0; slot < P::kSlots; ++slot) {
+        P::load_residual(a, slot_address(slot), shared + kResidual + 8 * warp, tile.batch,
+                         tile.row + slot / kChunks * 64, tile.column + slot % kChunks * P::kChunkColumns);
+      }
+    }
+    __syncwarp();
+  }
+
+  SMELT_DEVICE void multiply(float (&sums)[P::kSlabs][kSums], Ring<P::kStages>& ring, int turn) const {
+    const u32 own_rows = warp % kTileWarps / 4 * 64 * P::kSlabs * P::kRowBytes;
+    u32 previous = 0;
+    pin(sums);
+#pragma unroll 1
+    for (int step = 0; step < steps; ++step, ring.advance()) {
+      const u64 left = describe_tile<P::kRowBytes>(shared + ring.stage * kLeftBytes + own_rows);
+      const u64 right =
+          describe_tile<P::kRowBytes>(shared + kRight + (P::kResidentSteps > 0 ? step : ring.stage) * kRightBytes);
+      barrier_wait(shared + kFull + 8 * ring.stage, ring.parity);
+      mma_begin();
+#pragma unroll
+      for (int k = 0; k < P::kRowBytes / 16; k += 2) {
+#pragma unroll
+        for (int slab = 0; slab < P::kSlabs; ++slab) P::multiply(sums[slab], left + slab * 4 * P::kRowBytes + k, right + k);
+      }
+      mma_commit();
+      mma_await<1>();
+      if (step > 0 && lane == 0) barrier_arrive(shared + kEmpty + 8 * previous);
+      previous = ring.stage;
+    }
+    if (P::kAlternate && lane == 0) barrier_arrive(shared + kTurn + 8 * (turn ^ 1));
+    mma_await<0>();
+    pin(sums);
+    if (steps > 0 && lane == 0) barrier_arrive(shared + kEmpty + 8 * previous);
+  }
+
+  // Each warp's rows belong to one block of the cluster, which adds the others' sums in a fixed order.
+  SMELT_DEVICE void join_partial_sums(float (&sums)[kSums], bool owns_rows) const {
+    const u32 inbox = shared + kPartials + warp / kOwners * (P::kSplit - 1) * kPartialBytes + 16 * lane;
+    const u32 arrived = shared + kArrived + 8 * warp;
+    if (!owns_rows) {
+      const int owner = warp % kOwners;
+      const u32 to = in_block(inbox + (rank < owner ? rank : rank - 1) * kPartialBytes, owner);
+#pragma unroll
+      for (int i = 0; i < kSums; i += 4) {
+        send_floats(to + 128 * i, in_block(arrived, owner), sums[i], sums[i + 1], sums[i + 2], sums[i + 3]);
+      }
+      return;
+    }
+    if (lane == 0) barrier_expect(arrived, (P::kSplit - 1) * kPartialBytes);
+    barrier_wait(arrived, 0);
+#pragma unroll
+    for (int other = 0; other < P::kSplit - 1; ++other) {
+#pragma unroll
+      for (int i = 0; i < kSums; i += 4) {
+        float part[4];
+        read_floats(inbox + other * kPartialBytes + 128 * i, part);
+#pragma unroll
+        for (int j = 0; j < 4; ++j) sums[i + j] += part[j];
+      }
+    }
+  }
+
+  SMELT_DEVICE void finish_through_staging(float (&sums)[P::kSlabs][kSums], const Tile& tile) {
+    using Element = typename P::Result;
+    constexpr int kPieces = P::kChunkColumns / 16;
+#pragma unroll
+    for (int chunk = 0; chunk < P::kSlabs * kChunks; ++chunk) {
+      const int row = tile.row + chunk / kChunks * 64;
+      const int column = tile.column + chunk % kChunks * P::kChunkColumns;
+      const u32 slot = slot_address(P::kHasResidual ? chunk : next_slot++ % P::kSlots);
+      u32 pairs[kPieces][4];
+#pragma unroll
+      for (int piece = 0; piece < kPieces; ++piece) {
+        u32 residual[4] = {};
+        if constexpr (P::kHasResidual) load_matrices(piece_address<2 * P::kChunkColumns>(slot, lane, piece), residual);
+#pragma unroll
+        for (int i = 0; i < 4; ++i) {
+          const float* sum = &sums[chunk / kChunks][(chunk % kChunks * kPieces + piece) * 8 + 2 * i];
+          // Lanes past the edge repeat the last row or column; the TMA drops what they make.
+          const auto result = P::finish(a, tile.batch, min(row + lane / 4 + i % 2 * 8, P::rows(a) - 1),
+                                        column / 2 + piece * 8 + i / 2 * 4 + lane % 4, sum[0], sum[1],
+                                        widen(Element{u16(residual[i])}), widen(Element{u16(residual[i] >> 16)}));
+          pairs[piece][i] = pack_pair(Element{}, result.at[0], result.at[1]);
+        }
+      }
+      if constexpr (!P::kHasResidual) {
+        if (elect_one()) await_store_reads<P::kSlots - 1>();
+        __syncwarp();
+      }
+#pragma unroll
+      for (int piece = 0; piece < kPieces; ++piece) {
+        store_matrices(piece_address<2 * P::kChunkColumns>(slot, lane, piece), pairs[piece]);
+      }
+      publish_shared();
+      __syncwarp();
+      if (elect_one()) P::store_chunk(a, slot, tile.batch, row, column);
+    }
+  }
+
+  SMELT_DEVICE void finish_directly(float (&sums)[P::kSlabs][kSums], const Tile& tile) const {
+#pragma unroll
+    for (int half = 0; half < 2 * P::kSlabs; ++half) {
+      const int row = tile.row + half / 2 * 64 + half % 2 * 8 + lane / 4;
+      if (row >= P::rows(a)) continue;
+#pragma unroll
+      for (int i = 0; i < kSums; i += 4) {
+        const int pair = tile.column / 2 + i + lane % 4;
+        const float* sum = &sums[half / 2][i + half % 2 * 2];
+        if (2 * pair < P::columns(a)) P::finish(a, tile.batch, row, pair, sum[0], sum[1], 0.0f, 0.0f);
+      }
+    }
+  }
+
+  const Args& a;
+  const u32 shared = shared_base();
+  const int warp = warp_index();
+  const int lane = threadIdx.x % 32;
+  const u32 tiles_across = (P::columns(a) + P::kColumns - 1) / P::kColumns;
+  const u32 tiles_down = (P::rows(a) + kTileRows - 1) / kTileRows;
+  const int tile_count = tiles_across * tiles_down * P::batches(a);
+  const int first_tile = blockIdx.x / P::kSplit;
+  const int tile_stride = gridDim.x / P::kSplit;
+  const int rank = blockIdx.x % P::kSplit;
+  const int first_step = P::steps(a) * rank / P::kSplit;
+  const int steps = P::steps(a) * (rank + 1) / P::kSplit - first_step;
+  u32 next_slot = 0;
+};
+
+}  // namespace smelt

@@ -1,0 +1,48 @@
+#pragma once
+
+#include "hopper_ptx.cuh"
+#include "scalar.cuh"
+
+// Tiles in shared memory, as the TMA swizzles them: rows of 32, 64 or 128 bytes.
+namespace smelt {
+
+/// Describes a tile to the tensor cores. Adding n moves its start by 16 n bytes.
+template <int kRowBytes>
+SMELT_DEVICE u64 describe_tile(u32 address) {
+  constexpr u64 kSwizzle = kRowBytes == 128 ? 1 : kRowBytes == 64 ? 2 : 3;
+  constexpr u64 kEightRows = 8 * kRowBytes / 16;
+  return (address & 0x3FFFF) / 16 | kEightRows << 16 | kEightRows << 32 | kSwizzle << 62;
+}
+
+/// The address that this lane gives `store_matrices` for 16 rows and the 16 columns from 16 * `piece` on.
+template <int kRowBytes>
+SMELT_DEVICE u32 piece_address(u32 tile, int lane, int piece) {
+  const u32 offset = lane % 16 * kRowBytes + lane / 16 * 16;
+  return tile + (offset ^ (offset >> 7 & (kRowBytes / 16 - 1)) << 4 ^ piece * 32);
+}
+
+/// The same in every thread, and known by the compiler to be so, which keeps it in a uniform register.
+SMELT_DEVICE int warp_index() { return __shfl_sync(0xFFFFFFFFu, int(threadIdx.x / 32), 0); }
+
+template <class T, int kCount>
+SMELT_DEVICE void pin(T (&values)[kCount]) {
+#pragma unroll
+  for (T& value : values) pin(value);
+}
+
+/// A place in a ring of stages, with the parity of the lap.
+template <int kStages>
+struct Ring {
+  u32 stage = 0;
+  u32 parity = 0;
+
+  SMELT_DEVICE void advance() {
+    if (++stage == kStages) stage = 0, parity ^= 1;
+  }
+  SMELT_DEVICE void advance(u32 steps) {
+    parity ^= (stage + steps) / kStages & 1;
+    stage = (stage + steps) % kStages;
+  }
+};
+
+}  // namespace smelt

@@ -1,0 +1,113 @@
+#pragma once
+
+#include "elements.cuh"
+
+// The scalar operations of generated code that are more than one C++ operator or library call.
+namespace smelt {
+
+/// Rounds down; 0 if `b` is 0.
+template <class T>
+SMELT_DEVICE T floor_div(T a, T b) {
+  if (b == 0) return 0;
+  const T quotient = a / b;
+  return quotient - (quotient * b != a && (a < 0) != (b < 0) ? 1 : 0);
+}
+
+// For operands that are not negative.
+SMELT_DEVICE i32 plain_div(i32 a, i32 b) { return b == 0 ? 0 : i32(u32(a) / u32(b)); }
+SMELT_DEVICE i64 plain_div(i64 a, i64 b) { return b == 0 ? 0 : i64(u64(a) / u64(b)); }
+
+template <class T>
+SMELT_DEVICE T max_of(T a, T b) {
+  return a > b || a != a ? a : b;
+}
+template <class T>
+SMELT_DEVICE T min_of(T a, T b) {
+  return a < b || a != a ? a : b;
+}
+
+SMELT_DEVICE i64 quotient_of(i64 a, i64 b) { return b == 0 ? 0 : b == -1 ? i64(0 - u64(a)) : a / b; }
+SMELT_DEVICE u64 quotient_of(u64 a, u64 b) { return b == 0 ? 0 : a / b; }
+SMELT_DEVICE i64 remainder_of(i64 a, i64 b) { return b == 0 || b == -1 ? 0 : a % b; }
+SMELT_DEVICE u64 remainder_of(u64 a, u64 b) { return b == 0 ? 0 : a % b; }
+
+SMELT_DEVICE u64 power_of(u64 base, u64 exponent) {
+  u64 result = 1;
+  for (; exponent != 0; exponent >>= 1, base *= base) result *= exponent & 1 ? base : 1;
+  return result;
+}
+SMELT_DEVICE i64 power_of(i64 base, i64 exponent) {
+  if (exponent >= 0) return i64(power_of(u64(base), u64(exponent)));
+  return base == 1 || base == -1 ? (exponent & 1 ? base : 1) : 0;
+}
+
+template <class T>
+SMELT_DEVICE T shift_left(T a, T count) {
+  return u64(count) > 63 ? 0 : T(u64(a) << count);
+}
+template <class T>
+SMELT_DEVICE T shift_right(T a, T count) {
+  return u64(count) > 63 ? a >> 63 >> 1 : a >> count;
+}
+
+template <class T>
+SMELT_DEVICE T sigmoid(T x) {
+  return T(1) / (T(1) + exp(-x));
+}
+
+// Quick forms, whose error is at or under that of rounding to FP16.
+constexpr float kLog2e = 1.4426950408889634f;
+SMELT_DEVICE float quick_exp(float x) { return quick_exp2(x * kLog2e); }
+SMELT_DEVICE float quick_sigmoid(float x) { return quick_reciprocal(1.0f + quick_exp2(x * -kLog2e)); }
+
+SMELT_DEVICE float quick_silu(float x) {
+  const float half = 0.5f * x;
+  return half * quick_tanh(half) + half;
+}
+
+SMELT_DEVICE float quick_erf(float x) {
+  // A minimax fit of atanh(erf(x)), within 4e-5. Past 4 the polynomial would turn back.
+  const float square = fminf(x * x, 16.0f);
+  return quick_tanh(x * (1.12814338f + square * (0.104081186f - square * 0.00178647453f)));
+}
+
+/// Notes a failed check where the host will find it.
+SMELT_DEVICE void report_fault(u32* fault, u32 code) { *static_cast<volatile u32*>(fault) = code; }
+
+template <class T>
+SMELT_DEVICE T exchange_lanes(T value, int mask) {
+  return T(__shfl_xor_sync(0xFFFFFFFFu, value, mask));
+}
+
+/// Folds each of `values` over a team of `kTeam` threads that stand `kStride` apart, and gives every member the
+/// result. All `kBlock` threads of the block must call it. The sizes are powers of two.
+template <int kTeam, int kStride, int kBlock, class T, int kCount, class Combine>
+SMELT_DEVICE void fold_team(Array<T, kCount>& values, Combine combine) {
+  constexpr int kSpan = kTeam * kStride;
+#pragma unroll
+  for (int mask = kStride; mask < kSpan && mask < 32; mask *= 2) {
+#pragma unroll
+    for (T& value : values.at) value = combine(value, exchange_lanes(value, mask));
+  }
+  if constexpr (kSpan > 32) {
+    static_assert(kStride <= 32, "each warp holds a member of each team of its span");
+    __shared__ T partial[kBlock / 32][kCount][kStride];
+    const int warp = threadIdx.x / 32;
+    const int column = threadIdx.x % kStride;
+    const int first_warp = warp / (kSpan / 32) * (kSpan / 32);
+    if (threadIdx.x % 32 < kStride) {
+#pragma unroll
+      for (int i = 0; i < kCount; ++i) partial[warp][i][column] = values.at[i];
+    }
+    __syncthreads();
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      values.at[i] = partial[first_warp][i][column];
+#pragma unroll 8
+      for (int w = 1; w < kSpan / 32; ++w) values.at[i] = combine(values.at[i], partial[first_warp + w][i][column]);
+    }
+    __syncthreads();
+  }
+}
+
+}  // namespace smelt
