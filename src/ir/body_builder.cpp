@@ -94,7 +94,9 @@ Scalar BodyBuilder::load(ValueId tensor, Index index, std::optional<Scalar> guar
   const Type& type = graph_->type(tensor);
   ensure(index.size() == type.shape.size(), "a load has its tensor's rank");
   Instruction instruction{.op = Op::Load, .type = register_type(type.dtype), .index = std::move(index)};
-  if (guard && known_truth(*guard) == false && type.dtype != DType::String) return constant(type.dtype, 0);
+  // A coordinate of extent 0 is the constant 0, so a load under an empty reduction would otherwise be hoisted and run.
+  const bool reads_nothing = (guard && known_truth(*guard) == false) || std::ranges::count(type.shape, Expr(0)) > 0;
+  if (reads_nothing && type.dtype != DType::String) return constant(type.dtype, 0);
   if (guard && known_truth(*guard) != true) instruction.args = {guard->id};
   instruction.operand = position_in(operands_, tensor);
   return add(std::move(instruction));

@@ -41,8 +41,10 @@ void inline_scalars(ir::Graph& graph) {
   for (ir::Node& node : graph.nodes) {
     for (ir::Graph* region : node.regions()) inline_scalars(*region);
     auto* map = node.as<ir::Map>();
-    const auto is_scalar = [&](ir::ValueId input) { return is_scalar_constant(graph, input); };
-    if (map != nullptr && std::ranges::any_of(node.inputs, is_scalar)) inline_into(graph, node, *map);
+    const auto needs_no_load = [&](ir::ValueId input) {
+      return is_scalar_constant(graph, input) || std::ranges::count(graph.shape(input), ir::Expr(0)) > 0;
+    };
+    if (map != nullptr && std::ranges::any_of(node.inputs, needs_no_load)) inline_into(graph, node, *map);
   }
 }
 

@@ -4,7 +4,7 @@
 
 namespace smelt::passes {
 
-/// Turns the loads of one-element constants in Maps into constants of the body.
+/// Turns the loads of one-element constants, and of empty tensors, in Maps into constants of the body.
 void inline_scalars(ir::Graph& graph);
 
 }  // namespace smelt::passes
