@@ -28,6 +28,11 @@ class Descriptor {
   int number_;
 };
 
+struct Unmap {
+  std::size_t size;
+  void operator()(void* start) const { munmap(start, size); }
+};
+
 [[noreturn]] void fail_on(const char* verb, const std::filesystem::path& path, int code) {
   fail(ErrorKind::File, "cannot {} '{}': {}", verb, path.string(), std::generic_category().message(code));
 }
@@ -55,8 +60,10 @@ SharedBytes map_file(const std::filesystem::path& path) {
   if (size == 0) return {};
   void* memory = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.number(), 0);
   if (memory == MAP_FAILED) fail_on("map", path, errno);
-  return {{memory, [size](void* start) { munmap(start, size); }}, {static_cast<const std::byte*>(memory), size}};
+  return {{memory, Unmap{size}}, {static_cast<const std::byte*>(memory), size}};
 }
+
+bool is_mapped(const std::shared_ptr<void>& memory) { return std::get_deleter<Unmap>(memory) != nullptr; }
 
 void write_file_atomically(const std::filesystem::path& path, std::span<const std::span<const std::byte>> parts) {
   std::error_code ignored;

@@ -15,6 +15,8 @@ struct SharedBytes {
 
 /// Maps a whole file. Throws an error that names the file and the cause.
 SharedBytes map_file(const std::filesystem::path& path);
+/// Whether `memory` is kept alive by a mapping, and so changes if the file is overwritten in place.
+bool is_mapped(const std::shared_ptr<void>& memory);
 
 /// Writes `parts` beside `path` and renames the result, so a reader sees the old file or the whole new one.
 void write_file_atomically(const std::filesystem::path& path, std::span<const std::span<const std::byte>> parts);
