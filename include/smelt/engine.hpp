@@ -28,6 +28,8 @@ struct RunOptions {
   bool outputs_on_device = false;
   /// Tensors to write outputs into, by name. Other outputs are allocated and belong to the caller.
   std::map<std::string, Tensor> outputs;
+  /// Allocates, on the engine's device, the other numeric outputs that are delivered there. Unset, Smelt does.
+  std::function<std::shared_ptr<void>(std::size_t bytes)> allocate_output;
 };
 
 /// The working memory of one run at a time. Use one for each thread. It keeps its engine alive.

@@ -1,0 +1,18 @@
+find_program(SMELT_FLATC flatc REQUIRED)
+find_path(SMELT_FLATBUFFERS_INCLUDE_DIR flatbuffers/flatbuffers.h REQUIRED)
+
+set(generated ${CMAKE_CURRENT_BINARY_DIR}/generated)
+add_custom_command(
+  OUTPUT ${generated}/engine_generated.h
+  COMMAND ${SMELT_FLATC} --cpp --scoped-enums -o ${generated} ${CMAKE_CURRENT_SOURCE_DIR}/file/engine.fbs
+  DEPENDS file/engine.fbs)
+add_custom_target(smelt_engine_schema DEPENDS ${generated}/engine_generated.h)
+add_dependencies(smelt smelt_engine_schema)
+
+smelt_add_sources(smelt *.cpp file/*.cpp)
+# Only these files get the extra flags, so that a new version number does not rebuild the whole library.
+set_source_files_properties(
+  file/read.cpp file/write.cpp TARGET_DIRECTORY smelt
+  PROPERTIES COMPILE_OPTIONS "-isystem${generated};-idirafter${SMELT_FLATBUFFERS_INCLUDE_DIR}")
+set_source_files_properties(
+  engine.cpp TARGET_DIRECTORY smelt PROPERTIES COMPILE_DEFINITIONS SMELT_VERSION="${PROJECT_VERSION}")

@@ -1,0 +1,87 @@
+#include "base/fail.hpp"
+#include "runtime/engine_impl.hpp"
+#include "runtime/executor.hpp"
+
+namespace smelt {
+
+class Context::Impl {
+ public:
+  explicit Impl(std::shared_ptr<const Engine::Impl> engine)
+      : engine_(std::move(engine)),
+        session_(engine_->backend->create_session()),
+        transfers_(*session_, engine_->backend->device()),
+        executor_(*session_, transfers_, engine_->model.symbol_names.size()) {}
+
+  backends::Session& session() { return *session_; }
+  Device device() const { return transfers_.device(); }
+
+  std::vector<Value> run(const Feeds& feeds, const RunOptions& options, runtime::Profile* profile) {
+    std::vector<Value> frame;
+    frame.reserve(engine_->plan.slots.size());
+    engine_->signature.bind_feeds(feeds, device(), frame, executor_.symbols());
+    runtime::Delivery delivery(engine_->model.outputs, feeds, options, transfers_);
+    session_->use_stream(options.stream);
+    try {
+      session_->raise_fault();
+      std::vector<Value> outputs = executor_.run(engine_->plan, std::move(frame), delivery, profile);
+      if (!options.outputs_on_device) session_->synchronize();
+      return outputs;
+    } catch (...) {
+      abandon_run();
+      throw;
+    }
+  }
+
+  Tensor move(const Tensor& tensor, Device place) {
+    if (!tensor.device().is_cpu() && tensor.device() != device()) {
+      fail(ErrorKind::Usage, "the tensor is on {}, but the engine runs on {}", to_string(tensor.device()),
+           to_string(device()));
+    }
+    if (tensor.device() == place || tensor.dtype() == DType::String) return tensor;
+    Tensor copy = transfers_.copy(tensor, place);
+    session_->synchronize();  // The copy may next be used on any stream.
+    return copy;
+  }
+
+ private:
+  /// Waits until nothing uses the caller's memory, and keeps this run's faults from being blamed on the next.
+  void abandon_run() {
+    try {
+      session_->synchronize();
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the first failure is already on its way
+    }
+  }
+
+  std::shared_ptr<const Engine::Impl> engine_;
+  std::unique_ptr<backends::Session> session_;
+  runtime::Transfers transfers_;
+  runtime::Executor executor_;
+};
+
+Context Engine::create_context() const { return Context(std::make_unique<Context::Impl>(impl_)); }
+
+Context::Context(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {}
+Context::Context(Context&&) noexcept = default;
+Context& Context::operator=(Context&&) noexcept = default;
+Context::~Context() = default;
+
+std::vector<Value> Context::run(const Feeds& feeds, const RunOptions& options) {
+  return impl_->run(feeds, options, nullptr);
+}
+
+void Context::synchronize() { impl_->session().synchronize(); }
+Tensor Context::to_device(const Tensor& tensor) { return impl_->move(tensor, impl_->device()); }
+Tensor Context::to_host(const Tensor& tensor) { return impl_->move(tensor, {}); }
+
+std::vector<double> Context::time(int count, const std::function<void()>& work) {
+  if (count < 0) fail(ErrorKind::Usage, "cannot time {} calls: the count must not be negative", count);
+  return impl_->session().time(count, work);
+}
+
+std::vector<KernelTime> Context::profile(const Feeds& feeds) {
+  runtime::Profile profile;
+  impl_->run(feeds, {}, &profile);
+  return profile.take();
+}
+
+}  // namespace smelt

@@ -1,0 +1,60 @@
+#include "runtime/describe.hpp"
+
+#include <algorithm>
+#include <map>
+
+namespace smelt::runtime {
+namespace {
+
+std::string reason_for(const Step& step) {
+  switch (step.kind) {
+    case Step::Kind::If: return "the host reads the condition and starts only the branch that is taken";
+    case Step::Kind::Loop: return "the host starts the body once for each iteration";
+    case Step::Kind::Steering: return "a few scalars that the host needs and can work out without a read-back";
+    default: break;
+  }
+  if (step.node->as<ir::ReadScalars>()) return "sizes that depend on data are read back";
+  if (step.node->as<ir::HostCall>())
+    return "strings, sequences, optionals and tensors of unknown rank live on the host";
+  return "the back end has no kernel for it, so the reference evaluator runs it";
+}
+
+void add_kernels(const Plan& plan, const ir::Bindings& hints, Description& description) {
+  for (const Step& step : plan.steps) {
+    if (step.kind == Step::Kind::Segment) {
+      std::ranges::move(step.program->kernels(), std::back_inserter(description.kernels));
+      description.arena_bytes = std::max(description.arena_bytes, step.program->arena_bytes(hints));
+    } else if (step.kind != Step::Kind::Require) {
+      description.kernels.push_back(describe_step(step));
+    }
+    for (const Plan& region : step.regions) add_kernels(region, hints, description);
+  }
+}
+
+void find_weights(const ir::Graph& graph, std::map<const void*, std::size_t>& sizes) {
+  for (const ir::ValueInfo& value : graph.values) {
+    if (value.constant) sizes[value.constant->data()] = value.constant->byte_count();
+  }
+  for (const ir::Node& node : graph.nodes) {
+    for (const ir::Graph* region : node.regions()) find_weights(*region, sizes);
+  }
+}
+
+}  // namespace
+
+KernelInfo describe_step(const Step& step) {
+  const auto* call = step.node->as<ir::HostCall>();
+  return {.name = call != nullptr ? call->function : std::string(ir::name_of(step.node->primitive)),
+          .place = "host",
+          .detail = reason_for(step),
+          .nodes = step.node->origins};
+}
+
+void describe_plan(const Plan& plan, const ir::Bindings& hints, Description& description) {
+  add_kernels(plan, hints, description);
+  std::map<const void*, std::size_t> weights;
+  find_weights(*plan.graph, weights);
+  for (const auto& weight : weights) description.weight_bytes += weight.second;
+}
+
+}  // namespace smelt::runtime

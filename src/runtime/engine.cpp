@@ -1,0 +1,54 @@
+#include "runtime/describe.hpp"
+#include "runtime/engine_impl.hpp"
+#include "runtime/file/engine_file.hpp"
+#include "runtime/hints.hpp"
+
+namespace smelt {
+
+Engine::Impl::Impl(ir::Model optimized, backends::Settings build_settings, Device device)
+    : model(std::move(optimized)),
+      signature(model),
+      requested_precision(build_settings.options.precision),
+      settings(std::move(build_settings)) {
+  runtime::choose_hints(model, settings);
+  if (device.is_cpu()) settings.options.precision = Precision::Fp32;
+  backend =
+      device.is_cpu() ? backends::make_cpu_backend(settings) : backends::make_cuda_backend(settings, device.index);
+  plan = runtime::make_plan(model.graph, *backend);
+  backend->finish();
+}
+
+const std::vector<Port>& Engine::inputs() const { return impl_->model.inputs; }
+const std::vector<Port>& Engine::outputs() const { return impl_->model.outputs; }
+const Metadata& Engine::metadata() const { return impl_->model.metadata; }
+Device Engine::device() const { return impl_->backend->device(); }
+Precision Engine::precision() const { return impl_->settings.options.precision; }
+const std::map<std::string, Dims>& Engine::tuned_shapes() const { return impl_->settings.options.shapes; }
+
+Description Engine::describe() const {
+  Description description;
+  impl_->backend->describe(description);
+  runtime::describe_plan(impl_->plan, impl_->settings.hints, description);
+  return description;
+}
+
+void Engine::save(const std::filesystem::path& path) const {
+  Description description;
+  impl_->backend->describe(description);
+  runtime::write_engine_file(path, impl_->model,
+                             {.device = device().kind,
+                              .target = description.target,
+                              .precision = impl_->requested_precision,
+                              .shapes = tuned_shapes(),
+                              .artifacts = impl_->backend->artifacts()});
+}
+
+std::vector<Finding> diagnose() {
+  std::vector<Finding> findings = backends::diagnose_cpu();
+  for (Finding& finding : backends::diagnose_cuda()) findings.push_back(std::move(finding));
+  return findings;
+}
+
+std::string_view version() { return SMELT_VERSION; }
+
+}  // namespace smelt

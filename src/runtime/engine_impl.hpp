@@ -1,0 +1,27 @@
+#pragma once
+
+#include <memory>
+
+#include "runtime/feeds.hpp"
+#include "runtime/plan.hpp"
+#include "smelt/engine.hpp"
+
+namespace smelt {
+
+class Engine::Impl {
+ public:
+  /// Compiles `optimized` for `device`.
+  Impl(ir::Model optimized, backends::Settings build_settings, Device device);
+  // The signature and the plan point into the model.
+  Impl(const Impl&) = delete;
+  Impl& operator=(const Impl&) = delete;
+
+  ir::Model model;
+  runtime::Signature signature;
+  Precision requested_precision;  ///< What a GPU would use; `settings` has what this device does.
+  backends::Settings settings;
+  std::unique_ptr<backends::Backend> backend;
+  runtime::Plan plan;
+};
+
+}  // namespace smelt

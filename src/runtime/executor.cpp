@@ -1,0 +1,148 @@
+#include "runtime/executor.hpp"
+
+#include <algorithm>
+#include <chrono>
+
+#include "reference/control_flow.hpp"
+#include "reference/evaluate.hpp"
+#include "runtime/describe.hpp"
+
+namespace smelt::runtime {
+
+void Profile::add(const Step& step, std::vector<KernelTime> times) {
+  std::vector<std::size_t>& rows = rows_[&step];
+  for (std::size_t i = 0; i < times.size(); ++i) {
+    if (i < rows.size() && times_[rows[i]].kernel.nodes == times[i].kernel.nodes) {
+      times_[rows[i]].milliseconds += times[i].milliseconds;
+      continue;
+    }
+    if (i == rows.size()) rows.push_back(times_.size());
+    times_.push_back(std::move(times[i]));
+  }
+}
+
+void* Uploads::address_of(const Tensor& tensor) {
+  if (tensor.device() == transfers_.device() && is_aligned(tensor.data())) return tensor.data();
+  const Key key(tensor.data(), tensor.byte_count());
+  const auto pinned = pinned_.find(key);
+  std::shared_ptr<void>& copy = pinned != pinned_.end()
+                                    ? pinned->second
+                                    : passing_.try_emplace(key, Copy{tensor.storage()}).first->second.on_device;
+  if (copy == nullptr) copy = transfers_.copy(tensor, transfers_.device()).storage();
+  return copy.get();
+}
+
+void Uploads::drop_unused() {
+  std::erase_if(passing_, [](const auto& entry) { return entry.second.source.use_count() == 1; });
+}
+
+/// Runs the regions of one If or Loop, with their values left where they are made.
+class Executor::Regions : public reference::RegionRunner {
+ public:
+  Regions(Executor& executor, const Step& step) : executor_(executor), step_(step) {}
+
+  std::vector<Value> run(const ir::Graph& region, std::span<const Value> inputs, ir::Bindings& /*symbols*/) override {
+    const Plan& plan = *std::ranges::find(step_.regions, &region, &Plan::graph);
+    std::vector<Value> frame;
+    frame.reserve(plan.slots.size());
+    frame.assign(inputs.begin(), inputs.end());
+    return executor_.run_plan(plan, std::move(frame), nullptr);
+  }
+
+  Tensor to_host(const Tensor& tensor) override { return std::get<Tensor>(executor_.transfers_.to_host(tensor)); }
+
+  Tensor stack(std::span<const Tensor> slices, DType dtype, const Dims& shape) override {
+    const Transfers& transfers = executor_.transfers_;
+    Tensor stacked = transfers.allocate(dtype, shape, transfers.home_of(dtype));
+    for (std::size_t i = 0; i < slices.size(); ++i) {
+      transfers.write(stacked, i * static_cast<std::size_t>(slices[i].element_count()), slices[i]);
+    }
+    return stacked;
+  }
+
+ private:
+  Executor& executor_;
+  const Step& step_;
+};
+
+std::vector<Value> Executor::run(const Plan& plan, std::vector<Value> inputs, Delivery& delivery, Profile* profile) {
+  profile_ = profile;
+  std::vector<Value> outputs;
+  try {
+    outputs = run_plan(plan, std::move(inputs), &delivery);
+  } catch (...) {
+    uploads_.end_run();
+    throw;
+  }
+  uploads_.end_run();
+  return delivery.deliver(std::move(outputs));
+}
+
+std::vector<Value> Executor::run_plan(const Plan& plan, std::vector<Value> frame, Delivery* delivery) {
+  reference::bind_inputs(*plan.graph, frame, symbols_);
+  frame.resize(plan.slots.size());
+  for (const auto& [slot, constant] : plan.constants) {
+    uploads_.pin(*constant);
+    frame[slot] = *constant;
+  }
+  const auto gather = [&](const std::vector<Slot>& slots) {
+    std::vector<Value> values;
+    values.reserve(slots.size());
+    for (const Slot slot : slots) values.push_back(frame[slot]);
+    return values;
+  };
+
+  for (const Step& step : plan.steps) {
+    if (step.kind == Step::Kind::Segment) {
+      run_segment(plan, step, frame, delivery);
+    } else if (step.kind == Step::Kind::Require) {
+      reference::require(*step.node, symbols_);
+    } else {
+      std::vector<Value> outputs = run_node(plan, step, gather(step.inputs));
+      for (std::size_t i = 0; i < outputs.size(); ++i) frame[step.outputs[i]] = std::move(outputs[i]);
+    }
+    for (const Slot slot : step.released) frame[slot] = {};
+    uploads_.drop_unused();
+  }
+  return gather(plan.outputs);
+}
+
+void Executor::run_segment(const Plan& plan, const Step& step, std::vector<Value>& frame, Delivery* delivery) {
+  addresses_.clear();
+  for (const Slot slot : step.inputs) addresses_.push_back(uploads_.address_of(std::get<Tensor>(frame[slot])));
+  for (const Slot slot : step.outputs) {
+    const Plan::SlotInfo& info = plan.slots[slot];
+    const ir::Type& type = plan.graph->type(info.value);
+    Dims shape = ir::evaluate(type.shape, symbols_);
+    const Tensor& result = frame[slot].emplace<Tensor>(
+        delivery != nullptr && info.output >= 0
+            ? delivery->allocate_result(static_cast<std::size_t>(info.output), type.dtype, std::move(shape))
+            : transfers_.allocate(type.dtype, std::move(shape), transfers_.device()));
+    addresses_.push_back(result.data());
+  }
+  const std::span<void* const> addresses = addresses_;
+  const backends::Arguments arguments{addresses.first(step.inputs.size()), addresses.last(step.outputs.size()),
+                                      &symbols_};
+  if (profile_ != nullptr) {
+    profile_->add(step, session_.profile(*step.program, arguments));
+  } else {
+    session_.run(*step.program, arguments);
+  }
+}
+
+std::vector<Value> Executor::run_node(const Plan& plan, const Step& step, std::vector<Value> inputs) {
+  if (!step.regions.empty()) {
+    Regions regions(*this, step);
+    return reference::run_control_flow(*plan.graph, *step.node, inputs, symbols_, regions);
+  }
+  const auto start = std::chrono::steady_clock::now();
+  for (Value& input : inputs) input = transfers_.to_host(std::move(input));
+  std::vector<Value> outputs = reference::evaluate_node(*plan.graph, *step.node, inputs, symbols_);
+  if (profile_ != nullptr) {
+    const std::chrono::duration<double, std::milli> elapsed = std::chrono::steady_clock::now() - start;
+    profile_->add(step, {{describe_step(step), elapsed.count()}});
+  }
+  return outputs;
+}
+
+}  // namespace smelt::runtime

@@ -1,0 +1,186 @@
+#include "runtime/feeds.hpp"
+
+#include <algorithm>
+
+#include "base/fail.hpp"
+
+namespace smelt::runtime {
+namespace {
+
+std::string describe_shape(const std::vector<PortDim>& shape) {
+  std::string text;
+  for (const PortDim& dim : shape) {
+    if (!text.empty()) text += ", ";
+    if (dim.size >= 0) {
+      text += std::to_string(dim.size);
+    } else {
+      text += dim.name.empty() ? "?" : dim.name;
+    }
+  }
+  return "[" + text + "]";
+}
+
+bool fits(const std::vector<PortDim>& declared, const Dims& shape) {
+  return std::ranges::equal(declared, shape,
+                            [](const PortDim& dim, std::int64_t size) { return dim.size < 0 || dim.size == size; });
+}
+
+std::string advice_on(const std::vector<PortDim>& declared, const Dims& shape) {
+  if (shape.size() == 4 && fits(declared, {shape[0], shape[3], shape[1], shape[2]})) {
+    return ". It looks like NHWC where the model wants NCHW: transpose it with the axes (0, 3, 1, 2)";
+  }
+  if (shape.size() == 4 && fits(declared, {shape[0], shape[2], shape[3], shape[1]})) {
+    return ". It looks like NCHW where the model wants NHWC: transpose it with the axes (0, 2, 3, 1)";
+  }
+  Dims batched = shape;
+  batched.insert(batched.begin(), 1);
+  if (fits(declared, batched)) return ". Add a batch axis of 1 in front";
+  if (shape.size() == 3 && fits(declared, {1, shape[2], shape[0], shape[1]})) {
+    return ". It looks like an HWC image where the model wants NCHW: transpose it with the axes (2, 0, 1) and add a "
+           "batch axis in front";
+  }
+  return "";
+}
+
+/// Returns the shape of a tensor, and null for other values.
+const Dims* check_value(const Port& port, const Value& value, Device device) {
+  if (const auto* tensor = std::get_if<Tensor>(&value)) {
+    if (port.is_sequence) fail(ErrorKind::Input, "input '{}' is a sequence, but was given a tensor", port.name);
+    check_type_and_place("input", port, *tensor, device);
+    return &tensor->shape();
+  }
+  if (const auto* sequence = std::get_if<Sequence>(&value)) {
+    if (!port.is_sequence) fail(ErrorKind::Input, "input '{}' is a tensor, but was given a sequence", port.name);
+    for (const Tensor& element : *sequence) check_type_and_place("input", port, element, device);
+  } else if (!port.is_optional) {
+    fail(ErrorKind::Input, "input '{}' is not optional, but was given no value", port.name);
+  }
+  return nullptr;
+}
+
+}  // namespace
+
+std::string list_names(const std::vector<Port>& ports) {
+  std::string text;
+  for (const Port& port : ports) text += fmt::format("{}'{}'", text.empty() ? "" : ", ", port.name);
+  return ports.empty() ? "none" : text;
+}
+
+void check_type_and_place(std::string_view role, const Port& port, const Tensor& tensor, Device device) {
+  if (tensor.dtype() != port.dtype) {
+    fail(ErrorKind::Input, "{} '{}' must be {}, but was given {}: convert it first", role, port.name,
+         name_of(port.dtype), name_of(tensor.dtype()));
+  }
+  if (!tensor.device().is_cpu() && (tensor.device() != device || tensor.dtype() == DType::String)) {
+    fail(ErrorKind::Input, "{} '{}' is on {}, but the engine runs on {}: move it, or build the engine for that device",
+         role, port.name, to_string(tensor.device()), to_string(device));
+  }
+  if (tensor.element_count() > 0 && tensor.data() == nullptr) {
+    fail(ErrorKind::Input, "{} '{}' has the shape {} but no memory", role, port.name, to_string(tensor.shape()));
+  }
+}
+
+Signature::Signature(const ir::Model& model) : model_(&model) {
+  for (const Port& port : model.inputs) {
+    std::optional<Value>& fallback = defaults_.emplace_back();
+    if (const auto found = model.defaults.find(port.name); found != model.defaults.end()) {
+      fallback.emplace(found->second);
+    } else if (port.is_optional) {
+      fallback.emplace();
+    }
+  }
+}
+
+std::size_t Signature::position_of(const std::string& name) const {
+  const auto port = std::ranges::find(model_->inputs, name, &Port::name);
+  if (port == model_->inputs.end()) {
+    fail(ErrorKind::Input, "the model has no input '{}'; its inputs are {}", name, list_names(model_->inputs));
+  }
+  return static_cast<std::size_t>(port - model_->inputs.begin());
+}
+
+const ir::Shape* Signature::shape_of(std::size_t position) const {
+  const ir::Type& type = model_->graph.type(model_->graph.inputs[position]);
+  return type.kind == ir::Type::Kind::Tensor ? &type.shape : nullptr;
+}
+
+void Signature::check_declared_shape(std::size_t position, const Dims& shape) const {
+  const Port& port = model_->inputs[position];
+  if (port.shape && !fits(*port.shape, shape)) {
+    const bool rank_differs = port.shape->size() != shape.size();
+    fail(ErrorKind::Input, "input '{}' must have {}the shape {}, but was given {}{}", port.name,
+         rank_differs ? fmt::format("rank {} and ", port.shape->size()) : "", describe_shape(*port.shape),
+         to_string(shape), advice_on(*port.shape, shape));
+  }
+  if (const ir::Shape* lowered = shape_of(position); lowered != nullptr && lowered->size() != shape.size()) {
+    fail(ErrorKind::Input, "input '{}' must have rank {}, but was given {}", port.name, lowered->size(),
+         to_string(shape));
+  }
+}
+
+void Signature::fail_on_size(std::span<const Dims* const> shapes, std::size_t position, std::size_t axis) const {
+  const std::string& name = model_->inputs[position].name;
+  const ir::Expr& wanted = (*shape_of(position))[axis];
+  const std::int64_t size = (*shapes[position])[axis];
+  for (std::size_t other = 0; other < shapes.size(); ++other) {
+    if (shapes[other] == nullptr || shape_of(other) == nullptr || wanted.as_atom() == nullptr) continue;
+    for (std::size_t k = 0; k < shapes[other]->size(); ++k) {
+      if (!((*shape_of(other))[k] == wanted) || (*shapes[other])[k] == size) continue;
+      fail(ErrorKind::Input,
+           "the model gives the dimension '{}' one size, but it is {} on axis {} of input '{}' and {} on axis {} of "
+           "input '{}'",
+           model_->symbol_names[static_cast<std::size_t>(wanted.as_atom()->id)], (*shapes[other])[k], k,
+           model_->inputs[other].name, size, axis, name);
+    }
+  }
+  fail(ErrorKind::Input, "input '{}' was given {}, but the model does not allow {} on axis {}", name,
+       to_string(*shapes[position]), size, axis);
+}
+
+void Signature::bind_shapes(std::span<const Dims* const> shapes, ir::Bindings& symbols) const {
+  const auto for_each_size = [&](const auto& visit) {
+    for (std::size_t i = 0; i < shapes.size(); ++i) {
+      const ir::Shape* lowered = shapes[i] != nullptr ? shape_of(i) : nullptr;
+      for (std::size_t axis = 0; lowered != nullptr && axis < lowered->size(); ++axis) {
+        visit(i, axis, (*lowered)[axis], (*shapes[i])[axis]);
+      }
+    }
+  };
+  for (std::size_t i = 0; i < shapes.size(); ++i) {
+    if (shapes[i] != nullptr) check_declared_shape(i, *shapes[i]);
+  }
+  for_each_size([&](std::size_t i, std::size_t axis, const ir::Expr& wanted, std::int64_t size) {
+    const ir::Atom* atom = wanted.as_atom();
+    if (atom == nullptr || atom->kind != ir::AtomKind::Symbol) return;
+    if (size < atom->bounds.low || size > atom->bounds.high) fail_on_size(shapes, i, axis);
+    symbols[static_cast<std::size_t>(atom->id)] = size;
+  });
+  for_each_size([&](std::size_t i, std::size_t axis, const ir::Expr& wanted, std::int64_t size) {
+    if (ir::evaluate(wanted, symbols) != size) fail_on_size(shapes, i, axis);
+  });
+}
+
+void Signature::bind_feeds(const Feeds& feeds, Device device, std::vector<Value>& values, ir::Bindings& symbols) const {
+  const std::vector<Port>& ports = model_->inputs;
+  const auto refuse_unknown_names = [&] {
+    for (const auto& feed : feeds) position_of(feed.first);
+  };
+  std::vector<const Dims*> shapes(ports.size());
+  std::size_t fed_count = 0;
+  for (std::size_t i = 0; i < ports.size(); ++i) {
+    const auto found = feeds.find(ports[i].name);
+    const std::optional<Value>& fallback = defaults_[i];
+    if (found == feeds.end() && !fallback) {
+      refuse_unknown_names();  // A misspelt name is the likelier cause.
+      fail(ErrorKind::Input, "input '{}' is missing; the model's inputs are {}", ports[i].name, list_names(ports));
+    }
+    fed_count += found != feeds.end() ? 1 : 0;
+    const Value& value = found != feeds.end() ? found->second : *fallback;
+    shapes[i] = check_value(ports[i], value, device);
+    values.push_back(value);
+  }
+  if (fed_count != feeds.size()) refuse_unknown_names();
+  bind_shapes(shapes, symbols);
+}
+
+}  // namespace smelt::runtime

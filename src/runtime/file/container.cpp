@@ -1,0 +1,136 @@
+#include "runtime/file/container.hpp"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cstring>
+#include <string_view>
+
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+#include "base/fail.hpp"
+#include "smelt/engine.hpp"
+
+namespace smelt::runtime {
+namespace {
+
+static_assert(std::endian::native == std::endian::little, "engine files are little-endian");
+
+constexpr std::array<char, 8> kMagic = {'\x89', 'S', 'M', 'E', 'L', 'T', '\r', '\n'};
+constexpr std::uint64_t kFormatVersion = 1;
+
+struct Header {
+  std::array<char, 8> magic = kMagic;
+  std::uint64_t version = kFormatVersion;
+  std::uint64_t checksum = 0;  // of the whole file, with this field zero
+  std::uint64_t file_size = 0;
+  std::uint64_t table_size = 0;  // the table follows the header
+  std::uint64_t weights_offset = 0;
+  std::array<std::uint64_t, 2> reserved{};
+};
+static_assert(sizeof(Header) == kWeightAlignment);
+
+Bytes bytes_of(const Header& header) { return std::as_bytes(std::span(&header, 1)); }
+
+Bytes padding_after(std::uint64_t size) {
+  static constexpr std::array<std::byte, kWeightAlignment> kZeros{};
+  return Bytes(kZeros).first((kWeightAlignment - size % kWeightAlignment) % kWeightAlignment);
+}
+
+std::uint64_t checksum_of(std::span<const Bytes> parts) {
+  XXH3_state_t state{};
+  XXH3_64bits_reset(&state);
+  for (const Bytes part : parts) XXH3_64bits_update(&state, part.data(), part.size());
+  return XXH3_64bits_digest(&state);
+}
+
+std::string_view text_of(Bytes bytes) { return {reinterpret_cast<const char*>(bytes.data()), bytes.size()}; }
+
+[[noreturn]] void fail_on_other_file(const std::filesystem::path& path, std::string_view content) {
+  const std::string name = path.string();
+  if (content.empty()) fail(ErrorKind::File, "'{}' is empty: build or copy the engine again", name);
+  if (content.starts_with("ptrt") || content.starts_with("ftrt")) {
+    fail(ErrorKind::File,
+         "'{}' is a TensorRT plan, which only TensorRT can run: build a Smelt engine from its ONNX model", name);
+  }
+  if (content.starts_with("version https://git-lfs")) {
+    fail(ErrorKind::File, "'{}' is a Git LFS pointer, not the engine itself: fetch it with 'git lfs pull'", name);
+  }
+  // An ONNX model starts with its field 1, a small number.
+  if (content.size() > 2 && content[0] == '\x08' && content[1] > 0 && content[1] < ' ') {
+    fail(ErrorKind::File, "'{}' is an ONNX model, not a Smelt engine: build it instead of loading it", name);
+  }
+  fail(ErrorKind::File, "'{}' is not a Smelt engine: make one from an ONNX model with 'smelt build'", name);
+}
+
+[[noreturn]] void fail_cut_short(const std::filesystem::path& path, std::size_t size, std::uint64_t needed) {
+  fail(ErrorKind::File, "the engine '{}' is cut short: it has {} bytes and needs {}. Copy or build it again",
+       path.string(), size, needed);
+}
+
+}  // namespace
+
+std::uint64_t WeightSection::add(Bytes bytes) {
+  if (bytes.empty()) return 0;
+  const auto [entry, is_new] = offsets_.try_emplace({bytes.data(), bytes.size()}, size_);
+  if (is_new) {
+    parts_.insert(parts_.end(), {bytes, padding_after(bytes.size())});
+    size_ += bytes.size() + parts_.back().size();
+  }
+  return entry->second;
+}
+
+bool starts_as_engine(Bytes bytes) {
+  const std::string_view start = text_of(bytes).substr(0, kMagic.size());
+  return !start.empty() && std::string_view(kMagic.data(), kMagic.size()).starts_with(start);
+}
+
+void fail_damaged(const std::filesystem::path& path, std::string_view cause) {
+  fail(ErrorKind::File, "the engine '{}' is damaged ({}). Copy or build it again", path.string(), cause);
+}
+
+void write_container(const std::filesystem::path& path, Bytes table, const WeightSection& weights) {
+  Header header;
+  std::vector<Bytes> parts = {bytes_of(header), table, padding_after(table.size())};
+  header.table_size = table.size();
+  header.weights_offset = sizeof(Header) + table.size() + parts.back().size();
+  header.file_size = header.weights_offset + weights.size();
+  parts.insert(parts.end(), weights.parts().begin(), weights.parts().end());
+  header.checksum = checksum_of(parts);
+  write_file_atomically(path, parts);
+}
+
+Container read_container(const std::filesystem::path& path) {
+  auto [mapping, bytes] = map_file(path);
+  if (!starts_as_engine(bytes)) fail_on_other_file(path, text_of(bytes));
+  if (bytes.size() < sizeof(Header)) fail_cut_short(path, bytes.size(), sizeof(Header));
+  Header header;
+  std::memcpy(&header, bytes.data(), sizeof(Header));
+  if (header.version > kFormatVersion) {
+    fail(ErrorKind::File,
+         "the engine '{}' has the newer format {}, and Smelt {} reads formats up to {}: upgrade Smelt, or build the "
+         "engine again",
+         path.string(), header.version, version(), kFormatVersion);
+  }
+  if (bytes.size() < header.file_size) fail_cut_short(path, bytes.size(), header.file_size);
+  const std::uint64_t expected = std::exchange(header.checksum, 0);
+  if (checksum_of(std::array{bytes_of(header), bytes.subspan(sizeof(Header))}) != expected) {
+    fail_damaged(path, "its checksum does not match");
+  }
+  if (header.weights_offset < sizeof(Header) || header.weights_offset > bytes.size() ||
+      header.weights_offset % kWeightAlignment != 0 || header.table_size > header.weights_offset - sizeof(Header)) {
+    fail_damaged(path, "its sections overlap or lie outside it");
+  }
+  return {std::move(mapping), bytes.subspan(sizeof(Header), header.table_size), bytes.subspan(header.weights_offset)};
+}
+
+}  // namespace smelt::runtime
+
+bool smelt::is_engine_file(const std::filesystem::path& path) {
+  try {
+    return runtime::starts_as_engine(map_file(path).bytes);
+  } catch (const Error&) {
+    return false;
+  }
+}

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <string>
+
+#include "backends/backend.hpp"
+
+namespace smelt::runtime {
+
+/// What an engine was built for, and what its back end made.
+struct BuildRecord {
+  Device::Kind device = Device::Kind::Cpu;
+  std::string target;
+  Precision precision = Precision::Fp32;
+  std::map<std::string, Dims> shapes;
+  backends::Artifacts artifacts;
+};
+
+struct EngineFile {
+  ir::Model model;
+  BuildRecord record;
+};
+
+void write_engine_file(const std::filesystem::path& path, const ir::Model& model, const BuildRecord& record);
+/// The model is verified. Its constants point into the mapped file, which they keep alive.
+EngineFile read_engine_file(const std::filesystem::path& path);
+
+}  // namespace smelt::runtime
