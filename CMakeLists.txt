@@ -34,6 +34,8 @@ foreach(folder base ir reference onnx passes backends/cpu backends/cuda runtime 
   endif()
 endforeach()
 
+add_subdirectory(python)
+
 if(SMELT_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)

@@ -1,0 +1,144 @@
+#include "runner.hpp"
+
+#include <algorithm>
+
+#include "dlpack.hpp"
+#include "numpy.hpp"
+
+namespace smelt::python {
+namespace {
+
+/// The feeds of one call, and the kind of outputs that they ask for.
+class Call {
+ public:
+  /// Whether all the feeds are ready.
+  bool read(nb::handle given) {
+    if (!nb::isinstance<nb::dict>(given)) return false;
+    for (const auto [key, object] : nb::borrow<nb::dict>(given)) {
+      std::string name;
+      if (!from_text(key, name) || !read_value(object, feeds_[std::move(name)])) return false;
+    }
+    return true;
+  }
+
+  const Feeds& feeds() const { return feeds_; }
+
+  RunOptions options(Device device, std::optional<std::uintptr_t> stream) const {
+    RunOptions result{.outputs_on_device = on_gpu_};
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): Python passes a stream's handle as a number
+    if (stream) result.stream = reinterpret_cast<void*>(*stream);
+    if (!framework_ || on_gpu_ == device.is_cpu()) return result;
+    if (on_gpu_ && !stream) result.stream = framework_->current_stream(device);
+    result.allocate_output = [framework = *framework_, device](std::size_t bytes) {
+      return framework.allocate(bytes, device);
+    };
+    return result;
+  }
+
+  nb::object to_python(Value value) const {
+    if (auto* tensor = std::get_if<Tensor>(&value)) return wrap(std::move(*tensor));
+    auto* sequence = std::get_if<Sequence>(&value);
+    if (sequence == nullptr) return nb::none();
+    nb::list list;
+    for (Tensor& element : *sequence) list.append(wrap(std::move(element)));
+    return list;
+  }
+
+ private:
+  bool read_value(nb::handle object, Value& value) {
+    if (object.is_none()) return true;
+    if (!nb::isinstance<nb::list>(object)) return read_tensor(object, value.emplace<Tensor>());
+    Sequence& sequence = value.emplace<Sequence>();
+    for (const nb::handle element : nb::borrow<nb::list>(object)) {
+      if (!read_tensor(element, sequence.emplace_back())) return false;
+    }
+    return true;
+  }
+
+  bool read_tensor(nb::handle object, Tensor& tensor) {
+    std::optional<Exchange> framework;
+    std::optional<Tensor> view;
+    if (is_array(object)) {
+      view = view_array(object);
+    } else {
+      framework = Exchange::of(object);
+      view = framework ? framework->view(object) : view_capsule(object);
+    }
+    if (!view) return false;
+    // The first tensor on a GPU decides, else the first of a framework.
+    const bool on_gpu = !view->device().is_cpu();
+    if (!on_gpu_ && (on_gpu || !framework_)) framework_ = framework;
+    on_gpu_ |= on_gpu;
+    tensor = std::move(*view);
+    lenders_.push_back(nb::borrow(object));
+    return true;
+  }
+
+  nb::object wrap(Tensor tensor) const {
+    if (framework_ && tensor.dtype() != DType::String) return framework_->wrap(tensor);
+    return tensor.device().is_cpu() ? make_array(std::move(tensor)) : nb::cast(Memory{std::move(tensor)});
+  }
+
+  Feeds feeds_;
+  std::vector<nb::object> lenders_;  // held, since another thread may change the dictionary during the run
+  std::optional<Exchange> framework_;
+  bool on_gpu_ = false;
+};
+
+}  // namespace
+
+Runner::Worker* Runner::worker_at(std::size_t position) {
+  const std::lock_guard lock(growing_);
+  return position < workers_.size() ? &workers_[position] : nullptr;
+}
+
+Runner::Lease Runner::lease() {
+  for (std::size_t i = 0; Worker* worker = worker_at(i); ++i) {
+    if (std::unique_lock lock(worker->busy, std::try_to_lock); lock) return {std::move(lock), worker->context};
+  }
+  Context context = engine_.create_context();
+  const std::lock_guard lock(growing_);
+  Worker& worker = workers_.emplace_back(std::move(context));
+  return {std::unique_lock(worker.busy), worker.context};
+}
+
+nb::object Runner::run(nb::handle feeds, std::optional<std::uintptr_t> stream) {
+  Call call;
+  if (!call.read(feeds)) return nb::none();
+  const RunOptions options = call.options(engine_.device(), stream);
+  std::vector<Value> values;
+  {
+    const nb::gil_scoped_release release;
+    values = lease().context.run(call.feeds(), options);
+  }
+  nb::dict outputs;
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    outputs[to_text(engine_.outputs()[i].name)] = call.to_python(std::move(values[i]));
+  }
+  return outputs;
+}
+
+nb::object Runner::profile(nb::handle feeds) {
+  Call call;
+  if (!call.read(feeds)) return nb::none();
+  const RunOptions options = call.options(engine_.device(), std::nullopt);
+  std::vector<KernelTime> times;
+  {
+    const nb::gil_scoped_release release;
+    const Lease leased = lease();
+    // A first run keeps the work for a new shape out of the times, and orders the context after the feeds' stream.
+    leased.context.run(call.feeds(), options);
+    times = leased.context.profile(call.feeds());
+  }
+  return to_python(times);
+}
+
+void Runner::synchronize() {
+  const nb::gil_scoped_release release;
+  for (std::size_t i = 0; Worker* worker = worker_at(i); ++i) {
+    const std::lock_guard lock(worker->busy);
+    worker->context.synchronize();
+  }
+}
+
+}  // namespace smelt::python

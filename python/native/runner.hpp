@@ -1,0 +1,45 @@
+#pragma once
+
+#include <deque>
+#include <mutex>
+#include <optional>
+
+#include "common.hpp"
+
+namespace smelt::python {
+
+/// Runs an engine on Python's values, from any number of threads.
+///
+/// A feed is ready if it is None, a dense NumPy array, a dense tensor of a framework with DLPack's C functions, a
+/// DLPack capsule, or a list of those. Given another, `run` and `profile` return None, and the Python side converts it.
+class Runner {
+ public:
+  explicit Runner(Engine engine) : engine_(std::move(engine)) {}
+
+  const Engine& engine() const { return engine_; }
+  /// Outputs are the feeds' framework's tensors. With only capsules on the GPU they are `Memory`; else NumPy arrays.
+  nb::object run(nb::handle feeds, std::optional<std::uintptr_t> stream);
+  nb::object profile(nb::handle feeds);
+  void synchronize();
+
+ private:
+  struct Worker {
+    explicit Worker(Context own) : context(std::move(own)) {}
+    std::mutex busy;
+    Context context;
+  };
+  struct Lease {
+    std::unique_lock<std::mutex> lock;
+    Context& context;
+  };
+
+  /// The first idle context, or a new one. A lone thread so always gets the same, and meets its earlier faults.
+  Lease lease();
+  Worker* worker_at(std::size_t position);
+
+  Engine engine_;
+  std::mutex growing_;
+  std::deque<Worker> workers_;
+};
+
+}  // namespace smelt::python

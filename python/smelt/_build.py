@@ -1,0 +1,120 @@
+"""Building and loading engines."""
+
+from __future__ import annotations
+
+import operator
+import os
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from . import _native
+from ._engine import Engine, encode_path
+from ._errors import ModelError, UnsupportedError, UsageError
+from ._progress import Reporter
+
+if TYPE_CHECKING:
+    import onnx
+
+
+def build(
+    model: str | os.PathLike[str] | bytes | onnx.ModelProto,
+    *,
+    device: str = "auto",
+    precision: str = "tf32",
+    arch: str | None = None,
+    threads: int | None = None,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    calibration: Iterable[Mapping[str, Any]] | None = None,
+    cache: bool | str | os.PathLike[str] = True,
+    on_notice: Callable[[str], object] | None = None,
+) -> Engine:
+    """Compiles an ONNX model.
+
+    Args:
+        model: A file, the bytes of one, or an `onnx.ModelProto`.
+        device: "auto", "cpu", "cuda" or "cuda:N". "auto" takes the GPU, else the CPU with a notice.
+        precision: "fp32", "tf32", "fp16" or "bf16". Inputs and outputs keep the model's types. A CPU runs FP32.
+        arch: Such as "sm_87": builds for that GPU, which need not be present.
+        threads: CPU threads. None takes all that the process may use.
+        shapes: Input shapes to tune for. Other shapes still run.
+        calibration: Feeds for choosing the scales of 8-bit precisions, which this release refuses.
+        cache: Whether compiled code is kept on disk for later builds, or the folder to keep it in.
+        on_notice: Receives one-line notices in place of standard error.
+    """
+    if calibration is not None:
+        raise UnsupportedError(
+            "calibration is for int8 and fp8, which Smelt does not have yet: leave it out and choose fp16, "
+            "or build a model that is already quantised"
+        )
+    with Reporter(on_notice) as reporter:
+        options = _load_options(device, threads, cache, reporter)
+        options |= {"precision": _text("precision", precision), "arch": _text("arch", arch or "")}
+        options["shapes"] = _shapes({} if shapes is None else shapes)
+        if isinstance(model, str | os.PathLike):
+            return Engine(_native.build_file(encode_path(model, "model"), options))
+        return Engine(_native.build_bytes(_model_bytes(model), options))
+
+
+def load(
+    path: str | os.PathLike[str],
+    *,
+    device: str = "auto",
+    threads: int | None = None,
+    cache: bool | str | os.PathLike[str] = True,
+    on_notice: Callable[[str], object] | None = None,
+) -> Engine:
+    """Opens a saved engine. The options are those of `build`.
+
+    "auto" takes the kind of device that the engine was built for, if that is present. On another target the engine is
+    compiled again from its stored graph, with a notice.
+    """
+    with Reporter(on_notice) as reporter:
+        options = _load_options(device, threads, cache, reporter)
+        return Engine(_native.load(encode_path(path, "the engine's file"), options))
+
+
+def _load_options(device: object, threads: Any, cache: object, reporter: Reporter) -> dict[str, object]:
+    if threads is not None and not (hasattr(threads, "__index__") and abs(threads) < 2**31):
+        raise UsageError(f"threads must be a count or None, not {threads!r}")
+    is_switch = cache is None or isinstance(cache, bool)
+    return {
+        # A torch.device prints as Smelt spells it.
+        "device": str(device),
+        "threads": operator.index(threads or 0),
+        "cache": bool(cache) or not is_switch,
+        "cache_dir": b"" if is_switch else encode_path(cache, "cache, unless it is True or False,"),
+        "on_notice": reporter.notice,
+        "on_progress": reporter.progress,
+    }
+
+
+def _text(name: str, value: object) -> str:
+    if not isinstance(value, str):
+        raise UsageError(f"{name} must be a string, not {value!r}")
+    return value
+
+
+def _shapes(shapes: Mapping[str, Sequence[int]]) -> dict[str, list[int]]:
+    try:
+        sizes = {name: [operator.index(size) for size in shape] for name, shape in shapes.items()}
+        if all(0 <= size <= sys.maxsize for shape in sizes.values() for size in shape):
+            return sizes
+    except (AttributeError, TypeError):
+        pass
+    raise UsageError(f"shapes must give sizes by input, such as {{'x': (8, 3, 224, 224)}}, not {shapes!r}")
+
+
+def _model_bytes(model: Any) -> bytes:
+    if isinstance(model, bytes | bytearray | memoryview):
+        return bytes(model)
+    if type(model).__name__ != "ModelProto":
+        raise UsageError(
+            f"model must be an ONNX file's path or bytes, or an onnx.ModelProto, not {type(model).__name__}"
+        )
+    try:
+        return bytes(model.SerializeToString())
+    except Exception as error:  # protobuf's class depends on its version
+        raise ModelError(
+            f"cannot serialise the model ({error}): if it is over 2 GB, save it with external data and pass the path"
+        ) from error

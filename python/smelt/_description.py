@@ -1,0 +1,68 @@
+"""What an engine says about itself."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or output of a model."""
+
+    name: str
+    dtype: np.dtype[Any]
+    shape: tuple[int | str | None, ...] | None
+    """A free dimension is its name, or None. The shape is None if even the rank is unknown."""
+    is_sequence: bool
+    is_optional: bool
+    has_default: bool
+    """An initializer stands in when the input is not fed."""
+
+
+@dataclass(frozen=True)
+class Metadata:
+    """What the ONNX model says about itself."""
+
+    producer_name: str
+    producer_version: str
+    graph_name: str
+    domain: str
+    description: str
+    model_version: int
+    opsets: dict[str, int]
+    properties: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """One unit of work in an engine."""
+
+    name: str
+    place: str
+    """One of "cuda", "cpu" and "host"."""
+    detail: str
+    """Shapes and tactic; for host work, why it is there."""
+    nodes: tuple[str, ...]
+    """The ONNX nodes that it covers."""
+
+
+@dataclass(frozen=True)
+class KernelTime(Kernel):
+    """A kernel with its time in one run."""
+
+    milliseconds: float
+
+
+@dataclass(frozen=True)
+class Description:
+    """What an engine was compiled to."""
+
+    target: str
+    family: str
+    weight_bytes: int
+    arena_bytes: int
+    """Activation memory at the tuned shapes."""
+    kernels_compiled: int
+    """GPU kernels that the build or load had to compile."""
+    kernels: tuple[Kernel, ...]

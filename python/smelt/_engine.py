@@ -1,0 +1,108 @@
+"""The engine, as Python sees it."""
+
+import contextlib
+import os
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from . import _dtypes, _feeds, _gpu, _native
+from ._description import Description, Kernel, KernelTime, Metadata, Port
+from ._errors import InternalError, UsageError
+
+
+def encode_path(path: Any, role: str) -> bytes:
+    if not isinstance(path, str | os.PathLike) or b"\0" in os.fsencode(path):
+        raise UsageError(f"{role} must be a path, not {path!r:.80}")
+    return os.fsencode(path)
+
+
+def _ports(fields: list[dict[str, Any]]) -> list[Port]:
+    return [Port(**{**port, "dtype": _dtypes.named(port["dtype"])}) for port in fields]
+
+
+class Engine:
+    """A compiled model. `smelt.build` and `smelt.load` make one. Any number of threads may share it."""
+
+    def __init__(self, runner: _native.Runner) -> None:
+        self._runner = runner
+        self._inputs = _ports(runner.inputs())
+
+    @property
+    def inputs(self) -> list[Port]:
+        return list(self._inputs)
+
+    @property
+    def outputs(self) -> list[Port]:
+        return _ports(self._runner.outputs())
+
+    @property
+    def metadata(self) -> Metadata:
+        return Metadata(**self._runner.metadata())
+
+    @property
+    def device(self) -> str:
+        """Where it runs: "cpu" or "cuda:N"."""
+        return self._runner.device()
+
+    @property
+    def precision(self) -> str:
+        """The arithmetic that it uses on its device."""
+        return self._runner.precision()
+
+    def run(self, feeds: Mapping[str, Any], *, stream: object = None) -> dict[str, Any]:
+        """Runs the model, and returns its outputs by name, in its order. They belong to the caller.
+
+        NumPy arrays in give NumPy arrays out. With a GPU tensor among the feeds, the outputs are GPU tensors of its
+        framework, and the call returns without waiting, ordered on `stream` or the framework's current stream. A fault
+        on the device then surfaces at the next run or at `synchronize`.
+        """
+        if stream is None and (outputs := self._runner.run(feeds, None)) is not None:
+            return outputs
+        with self._prepared(feeds, stream) as (prepared, handle, leader):
+            outputs = self._runner.run(prepared, handle)
+            if outputs is None:
+                raise InternalError("internal error: the converted feeds were refused")
+            return {name: self._adopt(value, leader, handle, prepared) for name, value in outputs.items()}
+
+    def profile(self, feeds: Mapping[str, Any]) -> list[KernelTime]:
+        """Warms up, runs once kernel by kernel, and returns the time of each kernel that ran."""
+        with self._prepared(feeds, None) as (prepared, _, _):
+            return [KernelTime(**fields) for fields in self._runner.profile(prepared) or []]
+
+    def synchronize(self) -> None:
+        """Waits for the runs so far, and raises the first fault among them."""
+        self._runner.synchronize()
+
+    def inspect(self) -> Description:
+        """The target, the memory needed, and what runs where."""
+        fields = self._runner.describe()
+        return Description(**{**fields, "kernels": tuple(Kernel(**kernel) for kernel in fields["kernels"])})
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the engine to `path`, which it replaces atomically."""
+        self._runner.save(encode_path(path, "the engine's file"))
+
+    def __repr__(self) -> str:
+        inputs, outputs = ([port.name for port in ports] for ports in (self.inputs, self.outputs))
+        return f"<smelt.Engine on {self.device} in {self.precision}: {inputs} -> {outputs}>"
+
+    @contextlib.contextmanager
+    def _prepared(self, feeds: Mapping[str, Any], stream: object) -> Iterator[tuple[dict[str, Any], int | None, Any]]:
+        """Yields the converted feeds, the run's stream, and the first GPU tensor or None."""
+        _feeds.check_mapping(feeds, self._inputs)
+        handle = None if stream is None else _gpu.stream_handle(stream)
+        leader = next(filter(_gpu.is_on_gpu, _feeds.tensors_in(feeds)), None)
+        with contextlib.ExitStack() as scope:
+            if leader is not None:
+                handle = scope.enter_context(_gpu.ordered_on(leader, handle))
+            yield _feeds.prepare(feeds, self._inputs, handle or 0), handle, leader
+
+    def _adopt(self, value: Any, leader: Any, handle: int | None, feeds: object) -> Any:
+        """Turns GPU memory that no framework owns yet into a tensor like `leader`."""
+        if isinstance(value, list):
+            return [self._adopt(element, leader, handle, feeds) for element in value]
+        if not isinstance(value, _native.Memory):
+            return value
+        array = _gpu.DeviceArray(value, self._runner, handle or 0, feeds)
+        framework = _gpu.framework_of(leader)
+        return array if framework is None else framework.from_dlpack(array)

@@ -1,0 +1,97 @@
+"""Streams, and GPU tensors of frameworks that lack DLPack's C functions."""
+
+import contextlib
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+from . import _dtypes, _native
+from ._errors import UsageError
+
+_GPU_DEVICE_TYPES = (2, 13)  # DLPack's numbers for CUDA's own and managed memory
+
+
+def framework_of(value: object) -> Any:
+    """The torch or cupy module, if `value` is its tensor. Neither is ever imported here."""
+    for name, tensor_type in (("torch", "Tensor"), ("cupy", "ndarray")):
+        module = sys.modules.get(name)
+        if module is not None and isinstance(value, getattr(module, tensor_type)):
+            return module
+    return None
+
+
+def is_on_gpu(value: Any) -> bool:
+    if hasattr(value, "is_cuda"):  # torch's __dlpack_device__ raises for devices that DLPack lacks
+        return bool(value.is_cuda)
+    return hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] in _GPU_DEVICE_TYPES
+
+
+def stream_handle(stream: Any) -> int:
+    """The `CUstream` of a number, a torch or CuPy stream, or an object with `__cuda_stream__`."""
+    if hasattr(stream, "__cuda_stream__"):
+        stream = stream.__cuda_stream__()[1]
+    handle = getattr(stream, "cuda_stream", getattr(stream, "ptr", stream))
+    if not isinstance(handle, int) or not 0 <= handle < 2**64:
+        raise UsageError(f"stream must be a CUDA stream or its handle as a number, not {stream!r}")
+    return handle
+
+
+def dlpack_stream(handle: int) -> int:
+    """DLPack calls the default stream 1."""
+    return handle or 1
+
+
+@contextlib.contextmanager
+def ordered_on(tensor: Any, handle: int | None) -> Iterator[int]:
+    """Makes `handle` the current stream of the tensor's framework, and yields it; None yields the current one.
+
+    The framework's copies and allocations for a run must be on the run's stream.
+    """
+    framework = framework_of(tensor)
+    if framework is None:
+        yield handle or 0
+    elif framework.__name__ == "cupy":
+        with tensor.device, contextlib.nullcontext() if handle is None else framework.cuda.ExternalStream(handle):
+            yield framework.cuda.get_current_stream().ptr
+    else:
+        cuda = framework.cuda
+        if handle is None:
+            stream = cuda.current_stream(tensor.device)
+        elif handle > 1:
+            stream = cuda.ExternalStream(handle, tensor.device)
+        else:
+            stream = cuda.default_stream(tensor.device)
+        with cuda.device(tensor.device), cuda.stream(stream):
+            yield stream.cuda_stream
+
+
+class DeviceArray:
+    """An output on the GPU, for a framework that Smelt does not know. Pass it to that framework's `from_dlpack`."""
+
+    def __init__(self, memory: _native.Memory, runner: _native.Runner, stream: int, feeds: object) -> None:
+        self.shape = tuple(memory.shape())
+        self.dtype = _dtypes.named(memory.dtype())
+        self._memory = memory
+        self._runner = runner
+        self._stream = stream
+        self._feeds = feeds  # Their owner may not know that queued work still reads them.
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self._memory.device()
+
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> object:
+        if copy or (dl_device is not None and tuple(dl_device) != self.__dlpack_device__()):
+            raise BufferError("a DeviceArray can only be shared on its own device: import it, then copy it")
+        if stream != -1 and dlpack_stream(stream or 0) != dlpack_stream(self._stream):
+            self._runner.synchronize()
+        return self._memory.capsule(max_version is not None and max_version[0] >= 1)
+
+    def __repr__(self) -> str:
+        return f"DeviceArray(shape={self.shape}, dtype={self.dtype}, device='cuda:{self.__dlpack_device__()[1]}')"
