@@ -14,6 +14,7 @@ import tempfile
 import time
 import traceback
 from collections.abc import Iterator
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -40,7 +41,7 @@ def host_outputs(engine: Any, feeds: dict[str, Any], on_gpu: bool) -> list[Array
 def profile(engine: Any, feeds: dict[str, Any]) -> list[dict[str, Any]]:
     """Each kernel with its least time over a few runs."""
     runs = [engine.profile(feeds) for _ in range(3)]
-    return [min(times, key=lambda kernel: kernel["milliseconds"]) for times in zip(*runs, strict=True)]
+    return [asdict(min(times, key=lambda kernel: kernel.milliseconds)) for times in zip(*runs, strict=True)]
 
 
 def steps(args: argparse.Namespace) -> Iterator[dict[str, Any]]:
