@@ -1,0 +1,199 @@
+#include "cli/arguments.hpp"
+
+#include <CLI/CLI.hpp>
+#include <charconv>
+#include <climits>
+
+#include "base/fail.hpp"
+#include "cli/verbs.hpp"
+
+namespace smelt::cli {
+namespace {
+
+using Text = const std::string&;
+using tools::ImageOptions;
+
+template <class T>
+T parse_number(std::string_view option, std::string_view text, T least, T most) {
+  T value{};
+  const char* const end = text.data() + text.size();
+  const auto [stop, error] = std::from_chars(text.data(), end, value);
+  if (error != std::errc{} || stop != end || !(value >= least && value <= most)) {
+    fail(ErrorKind::Usage, "{} takes a {}number from {} to {}, not '{}'", option, std::is_integral_v<T> ? "whole " : "",
+         least, most, text);
+  }
+  return value;
+}
+
+/// Declares the options of one verb.
+class VerbOptions {
+ public:
+  VerbOptions(CLI::App& app, Arguments& arguments, Text name, Verb verb, Text help)
+      : verb_(*app.add_subcommand(name, help)), to_(arguments) {
+    verb_.callback([&arguments, verb] { arguments.verb = verb; });
+  }
+
+  VerbOptions& model() {
+    verb_.add_option("MODEL", to_.model, "An ONNX file or a saved engine")->required()->type_name("");
+    group_ = "Engine";
+    text("--device", "DEVICE", to_.build.device, "auto (default: the GPU, else the CPU), cpu, cuda or cuda:N");
+    add("--precision", "NAME", "fp32, tf32 (default), fp16, bf16, int8 or fp8",
+        [&to = to_](Text name) { to.precision = precision_named(name); });
+    verb_
+        .add_option_function<std::vector<std::string>>(
+            "--shape",
+            [&to = to_](const auto& texts) { to.feeds.shapes = to.build.shapes = tools::parse_shapes(texts); },
+            "name:1x3x224x224, to tune for and to generate inputs at; repeatable")
+        ->allow_extra_args(false)
+        ->type_name("SHAPE")
+        ->group(group_);
+    text("--arch", "ARCH", to_.build.arch, "Build for this GPU, such as sm_87; it need not be present");
+    number("--threads", to_.build.threads, 0, 4096, "CPU threads (default 0: all that the process may use)");
+    verb_.add_flag_callback(
+             "--no-cache", [&to = to_] { to.build.cache = false; }, "Neither read nor write the cache")
+        ->group(group_);
+    return *this;
+  }
+
+  VerbOptions& inputs() {
+    group_ = "Inputs";
+    verb_
+        .add_option("-i,--input", to_.feeds.sources,
+                    "FILE.npz or [name=]FILE (.npy, raw, JSON, JPEG, PNG); repeatable (default: generated)")
+        ->allow_extra_args(false)
+        ->type_name("FILE")
+        ->group(group_);
+    number<std::uint64_t>("--seed", to_.feeds.seed, 0, UINT64_MAX, "For generated inputs (default 0)");
+
+    group_ = "Images, which become (pixel * scale - mean) / std with pixels from 0 to 1";
+    ImageOptions& image = to_.feeds.image;
+    choice("--resize", image.resize, {"stretch", "crop"}, "Stretch (default), or keep the aspect and crop the centre");
+    add("--crop-fraction", "NUMBER", "Crop, keeping this share of the tighter side, such as 0.875",
+        [&image](Text text) {
+          image.crop_fraction = parse_number("--crop-fraction", text, 0.01, 1.0);
+          image.resize = ImageOptions::Resize::Crop;
+        });
+    number("--scale", image.scale, 1e-6, 1e6, "Default: 1 for a float input, 255 for an integer one");
+    channels("--mean", image.mean, -1e6, "One number or one for each channel, such as 0.485,0.456,0.406");
+    channels("--std", image.deviation, 1e-6, "One number or one for each channel, such as 0.229,0.224,0.225");
+    choice("--layout", image.layout, {"auto", "nchw", "nhwc"}, "Default: as the input's shape suggests");
+    verb_.add_flag("--bgr", image.bgr, "Order the channels blue, green, red")->group(group_);
+    return *this;
+  }
+
+  VerbOptions& output(Text help, bool required) {
+    group_ = "Options";
+    text("-o,--output", "FILE", to_.output, help)->required(required);
+    return *this;
+  }
+
+  VerbOptions& classes() {
+    group_ = "Options";
+    number("--top", to_.top, 1, INT_MAX, "Print a classifier's best classes (default with --labels: 5)");
+    text("--labels", "FILE", to_.labels, "The classes' names, one on each line or as JSON");
+    return *this;
+  }
+
+  VerbOptions& runs(Text help) {
+    group_ = "Options";
+    number("--runs", to_.benchmark.runs, 1, 100'000'000, help);
+    return *this;
+  }
+
+  VerbOptions& durations() {
+    group_ = "Options";
+    number("--duration", to_.benchmark.seconds, 0.0, 1e6, "Seconds of timed runs (default 2)")->excludes("--runs");
+    number("--warmup", to_.benchmark.warmup_seconds, 0.0, 1e6, "Seconds of runs before those (default 0.2)");
+    return *this;
+  }
+
+  VerbOptions& json() {
+    verb_.add_flag("--json", to_.json, "Print JSON");
+    return *this;
+  }
+
+ private:
+  CLI::Option* add(Text name, Text kind, Text help, const std::function<void(Text)>& take) {
+    return verb_.add_option_function<std::string>(name, take, help)->type_name(kind)->group(group_);
+  }
+
+  CLI::Option* text(Text name, Text kind, std::string& target, Text help) {
+    return add(name, kind, help, [&target, name](Text value) {
+      if (value.empty()) fail(ErrorKind::Usage, "{} is empty; give it a value", name);
+      target = value;
+    });
+  }
+
+  template <class T, class Target>
+  CLI::Option* number(Text name, Target& target, T least, T most, Text help) {
+    return add(name, "NUMBER", help, [=, &target](Text text) { target = parse_number(name, text, least, most); });
+  }
+
+  void channels(Text name, std::vector<double>& target, double least, Text help) {
+    add(name, "NUMBERS", help, [=, &target](Text text) {
+      target.clear();
+      for (const std::string_view piece : tools::split(text, ","))
+        target.push_back(parse_number(name, piece, least, 1e6));
+    });
+  }
+
+  /// `words` are in the order of the enumeration.
+  template <class Enum>
+  void choice(Text name, Enum& target, const std::vector<std::string>& words, Text help) {
+    add(name, tools::join(words, "|"), help, [=, &target](Text word) {
+      const auto found = std::ranges::find(words, word);
+      if (found == words.end()) fail(ErrorKind::Usage, "{} takes {}, not '{}'", name, tools::join(words, " or "), word);
+      target = static_cast<Enum>(found - words.begin());
+    });
+  }
+
+  CLI::App& verb_;
+  Arguments& to_;
+  std::string group_;
+};
+
+}  // namespace
+
+Arguments parse_arguments(int argc, const char* const* argv) {
+  Arguments arguments;
+  CLI::App app("Smelt compiles ONNX models and runs them on NVIDIA GPUs and on CPUs.", "smelt");
+  app.set_version_flag("--version", "smelt " + std::string(version()));
+  app.require_subcommand(0, 1);
+  app.get_formatter()->label("SUBCOMMAND", "VERB");
+  const auto verb = [&](Text name, Verb function, Text help) {
+    return VerbOptions(app, arguments, name, function, help);
+  };
+  verb("build", build_verb, "Compile a model and save its engine").output("The engine file", true).model();
+  verb("run", run_verb, "Run once and summarise the outputs")
+      .output("Save the outputs under their names, as .npz", false)
+      .classes()
+      .model()
+      .inputs();
+  verb("bench", bench_verb, "Measure latency and throughput")
+      .runs("Time exactly this many runs")
+      .durations()
+      .json()
+      .model()
+      .inputs();
+  verb("profile", profile_verb, "Time each kernel")
+      .runs("Take the median of this many (default 5)")
+      .json()
+      .model()
+      .inputs();
+  verb("inspect", inspect_verb, "Show inputs, outputs, metadata, target, and what runs where").json().model();
+  verb("doctor", doctor_verb, "Show the devices and libraries found, and why one cannot be used").json();
+
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::Success& request) {
+    app.exit(request);
+    return {};
+  } catch (const CLI::ParseError& error) {
+    const std::vector<CLI::App*> chosen = app.get_subcommands();
+    fail(ErrorKind::Usage, "{}; see 'smelt {}--help'", error.what(), chosen.empty() ? "" : chosen[0]->get_name() + " ");
+  }
+  if (arguments.verb == nullptr) fail(ErrorKind::Usage, "name a verb\n\n{}", tools::trimmed(app.help()));
+  return arguments;
+}
+
+}  // namespace smelt::cli

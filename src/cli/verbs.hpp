@@ -1,0 +1,15 @@
+#pragma once
+
+#include "cli/arguments.hpp"
+
+namespace smelt::cli {
+
+// Each does all that can fail before it prints a result.
+void build_verb(const Arguments& arguments);
+void run_verb(const Arguments& arguments);
+void bench_verb(const Arguments& arguments);
+void profile_verb(const Arguments& arguments);
+void inspect_verb(const Arguments& arguments);
+void doctor_verb(const Arguments& arguments);
+
+}  // namespace smelt::cli

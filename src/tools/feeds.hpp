@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "smelt/engine.hpp"
+#include "tools/image_input.hpp"
+#include "tools/shapes.hpp"
+#include "tools/text.hpp"
+
+namespace smelt::tools {
+
+struct FeedOptions {
+  /// Each is "FILE" or "name=FILE". With none, inputs are generated.
+  std::vector<std::string> sources;
+  /// For inputs that bring no shape of their own: generated ones, raw files and images.
+  Shapes shapes;
+  ImageOptions image;
+  std::uint64_t seed = 0;
+};
+
+/// Host tensors for one run of `engine`.
+Feeds make_feeds(const Engine& engine, const FeedOptions& options, const Notify& notify);
+
+struct NamedTensor {
+  std::string name;
+  Tensor tensor;
+};
+
+/// The tensors of a value. A sequence's are named "name.0", "name.1" and so on; an empty optional has none.
+std::vector<NamedTensor> tensors_of(const std::string& name, const Value& value);
+
+/// Such as "x float32 1x3, mask bool 1".
+std::string describe_feeds(const Feeds& feeds);
+
+/// Writes an .npz file, or an .npy file of one tensor if `path` ends so.
+void save_tensors(const std::filesystem::path& path, const std::vector<NamedTensor>& tensors, const Notify& notify);
+
+}  // namespace smelt::tools

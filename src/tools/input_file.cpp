@@ -1,0 +1,101 @@
+#include "tools/input_file.hpp"
+
+#include <algorithm>
+#include <cctype>
+
+#include "base/fail.hpp"
+#include "base/file.hpp"
+#include "tools/npy.hpp"
+#include "tools/numbers.hpp"
+#include "tools/shapes.hpp"
+#include "tools/zip.hpp"
+
+namespace smelt::tools {
+namespace {
+
+enum class Format : std::uint8_t { Npy, Npz, Image, Json, Raw };
+
+/// Raw bytes can start with anything, so they are known by their suffix alone, and nothing else is misread as raw.
+Format format_of(const std::filesystem::path& path, std::string_view content) {
+  std::string suffix = path.extension().string();
+  for (char& letter : suffix) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  if (content.starts_with(kNpyMagic)) return Format::Npy;
+  if (suffix == ".raw" || suffix == ".bin" || suffix == ".dat") return Format::Raw;
+  if (content.empty()) fail(ErrorKind::File, "the file is empty");
+  if (content.starts_with("PK\x03\x04") || content.starts_with("PK\x05\x06")) return Format::Npz;
+  if (is_image(content)) return Format::Image;
+  if (suffix == ".json") return Format::Json;
+  if (suffix.empty()) return Format::Raw;
+  fail(ErrorKind::File,
+       "this is not an .npy, .npz, JPEG or PNG file; name JSON *.json, and raw elements *.raw or *.bin");
+}
+
+std::vector<InputArray> parse_npz(std::string_view content, const PortFinder& find_port) {
+  const std::vector<ZipEntry> entries = parse_zip(content);
+  std::vector<InputArray> arrays;
+  for (const auto& [file, npy] : entries) {
+    if (!file.ends_with(".npy")) {
+      fail(ErrorKind::File, "the archive holds '{}', which is not an array; save inputs with numpy.savez", file);
+    }
+    const Port& port = find_port(std::string_view(file).substr(0, file.size() - 4), entries.size());
+    arrays.push_back({&port, parse_npy(npy, port.dtype)});
+  }
+  return arrays;
+}
+
+Tensor parse_raw(std::string_view content, const Port& port) {
+  if (port.dtype == DType::String) fail(ErrorKind::Input, "input '{}' takes strings; give JSON or .npy", port.name);
+  const std::size_t size = size_of(port.dtype);
+  if (content.size() % size != 0) {
+    fail(ErrorKind::Input, "{} bytes are not a whole number of {} elements, which input '{}' takes", content.size(),
+         name_of(port.dtype), port.name);
+  }
+  Tensor tensor(port.dtype, shape_for_count(port, static_cast<std::int64_t>(content.size() / size)));
+  std::ranges::copy(content, static_cast<char*>(tensor.data()));
+  return tensor;
+}
+
+std::vector<InputArray> parse(Format format, std::string_view content, const PortFinder& find_port,
+                              const ImageOptions& image, const Notify& notify) {
+  if (format == Format::Npz) return parse_npz(content, find_port);
+  if (format == Format::Json) return parse_json_arrays(decode_text(content), find_port);
+  const Port& port = find_port("", 1);
+  if (format == Format::Npy) return {{&port, parse_npy(content, port.dtype)}};
+  if (format == Format::Raw) return {{&port, parse_raw(content, port)}};
+  return {{&port, image_to_input(decode_image(content), port, image, notify)}};
+}
+
+/// Only the width may differ: integers for a float input are more often pixels that were never normalised.
+Tensor in_type_of(const Port& port, const Tensor& tensor, const Notify& notify) {
+  const DType from = tensor.dtype();
+  if (from == port.dtype) return tensor;
+  if (!(is_float(from) && is_float(port.dtype)) && !(is_integer(from) && is_integer(port.dtype))) {
+    fail(ErrorKind::Input, "input '{0}' takes {1}, not {2}; save the array as {1}", port.name, name_of(port.dtype),
+         name_of(from));
+  }
+  notify(fmt::format("converting {} to {} for input '{}'", name_of(from), name_of(port.dtype), port.name));
+  return converted(tensor, port.dtype);
+}
+
+}  // namespace
+
+std::vector<InputArray> read_input_file(const std::filesystem::path& path, const PortFinder& find_port,
+                                        const ImageOptions& image, const Notify& notify) {
+  const SharedBytes file = map_file(path);
+  const std::string_view content = as_text(file.bytes);
+  const Notify about_file = [&](std::string_view text) { notify(fmt::format("{}: {}", path.string(), text)); };
+  try {
+    const Format format = format_of(path, content);
+    if (format != Format::Image && image != ImageOptions{}) about_file("not an image, so image options do not apply");
+    std::vector<InputArray> arrays = parse(format, content, find_port, image, about_file);
+    for (InputArray& array : arrays) {
+      check_shape(*array.port, array.tensor.shape());
+      array.tensor = in_type_of(*array.port, array.tensor, about_file);
+    }
+    return arrays;
+  } catch (const Error& error) {
+    fail(error.kind(), "{}: {}", path.string(), error.what());
+  }
+}
+
+}  // namespace smelt::tools

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "smelt/tensor.hpp"
+
+namespace smelt::tools {
+
+inline constexpr std::string_view kNpyMagic = "\x93NUMPY";
+
+/// Reads either byte order and either axis order. NumPy saves the types of ml_dtypes as nameless bytes: these are
+/// taken as `expected` if its size agrees.
+Tensor parse_npy(std::string_view content, DType expected);
+
+/// The narrowest type of NumPy's own that holds every value of `dtype`.
+DType numpy_type_for(DType dtype);
+
+/// The content of an .npy file, in `numpy_type_for` the tensor's type.
+std::string encode_npy(const Tensor& tensor);
+
+}  // namespace smelt::tools

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "smelt/description.hpp"
+#include "smelt/tensor.hpp"
+
+namespace smelt::tools {
+
+/// Shapes by input name.
+using Shapes = std::map<std::string, Dims>;
+
+/// Parses texts such as "x:1x3x8x8", "x:1X3X8X8" and "x:1,3,8,8".
+Shapes parse_shapes(const std::vector<std::string>& texts);
+
+/// Such as "[batch]x3x224x224".
+std::string declared_shape(const Port& port);
+
+/// Throws an error that lists the inputs if none has this name.
+const Port& input_named(const std::vector<Port>& inputs, std::string_view name);
+
+/// Throws unless `port` takes `shape`.
+void check_shape(const Port& port, const Dims& shape);
+
+/// The inputs, with the dimensions that `shapes` decides made fixed, also where other inputs share their names.
+std::vector<Port> with_shapes(std::vector<Port> inputs, const Shapes& shapes);
+
+/// The shape of `count` elements that came without one. The count may decide one free dimension.
+Dims shape_for_count(const Port& port, std::int64_t count);
+
+}  // namespace smelt::tools

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace smelt::tools {
+
+/// Receives one-line notices.
+using Notify = std::function<void(std::string_view)>;
+
+inline std::string_view as_text(std::span<const std::byte> bytes) {
+  return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
+}
+
+/// `text` with escapes in place of whatever a terminal would obey, and of bytes that are not UTF-8.
+std::string printable(std::string_view text);
+
+/// A text file's content as UTF-8 with no byte-order mark. It may be UTF-8, marked UTF-16, or else Latin-1.
+std::string decode_text(std::string_view content);
+
+/// The code points of UTF-8 text. A stray byte stands for itself.
+std::u32string code_points(std::string_view text);
+void append_utf8(std::string& text, char32_t code_point);
+
+std::string_view trimmed(std::string_view text);
+/// The trimmed pieces between any of `separators`, empty ones included.
+std::vector<std::string_view> split(std::string_view text, std::string_view separators);
+std::string join(const std::vector<std::string>& parts, std::string_view separator);
+
+}  // namespace smelt::tools
