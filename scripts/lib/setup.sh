@@ -1,0 +1,78 @@
+# Shared by the scripts: installs what is missing on Debian or Ubuntu, and builds Smelt.
+#
+# SMELT_PYTHON=/path/to/python uses that interpreter as it is, and then no Python package is installed.
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
+# Outside the checkout, so that a fresh clone starts warm.
+dev_cache=${XDG_CACHE_HOME:-$HOME/.cache}/smelt-dev
+export CCACHE_BASEDIR=$root CCACHE_NOHASHDIR=1
+
+say() { printf '== %s\n' "$*" >&2; }
+die() {
+  printf '%s: %s\n' "${0##*/}" "$*" >&2
+  exit 1
+}
+
+# install_debian PACKAGE...
+install_debian() {
+  if ! command -v apt-get >/dev/null; then
+    say "This is not Debian or Ubuntu; assuming that it has the equivalents of: $*"
+    return
+  fi
+  local package missing=() as_root=()
+  for package in "$@"; do
+    [[ $(dpkg-query -W -f '${db:Status-Status} ' "$package" 2>/dev/null) == installed* ]] || missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+  if ((EUID != 0)); then
+    command -v sudo >/dev/null || die "as root, run: apt-get install ${missing[*]}"
+    as_root=(sudo)
+  fi
+  say "Installing ${missing[*]}"
+  # One unreachable source among many must not stop the install.
+  "${as_root[@]}" apt-get update -qq || true
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2
+}
+
+install_build_packages() {
+  install_debian ca-certificates ccache cmake flatbuffers-compiler g++ git libcli11-dev libdnnl-dev \
+    libflatbuffers-dev libfmt-dev libgtest-dev libhwy-dev libprotozero-dev libstb-dev libxxhash-dev ninja-build \
+    nlohmann-json3-dev python3-dev python3-venv zlib1g-dev
+}
+
+# use_python SET...: sets $python to an interpreter that has scripts/requirements/SET.txt.
+use_python() {
+  if [[ -n ${SMELT_PYTHON:-} ]]; then
+    python=$(command -v "$SMELT_PYTHON") || die "cannot find SMELT_PYTHON, '$SMELT_PYTHON'"
+    return
+  fi
+  local environment=$dev_cache/venv name
+  python=$environment/bin/python
+  if ! "$python" -c 'import pip' 2>/dev/null; then
+    say "Creating a Python environment in $environment"
+    python3 -m venv --clear "$environment"
+  fi
+  for name in "$@"; do
+    local wanted=$root/scripts/requirements/$name.txt installed=$environment/installed-$name.txt
+    cmp -s "$wanted" "$installed" && continue
+    say "Installing the Python packages for: $name"
+    "$python" -m pip install --quiet --disable-pip-version-check --requirement "$wanted" >&2
+    cp "$wanted" "$installed"
+  done
+}
+
+# build_smelt [TARGET...]: needs use_python first.
+build_smelt() {
+  say "Building Smelt"
+  (cd "$root" && cmake --preset default --log-level=WARNING -DPython_EXECUTABLE="$python" >/dev/null)
+  cmake --build "$root/build" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" --target "${@:-all}" >&2
+  use_build
+}
+
+# Lets the built command and package find each other and the environment's NVRTC.
+use_build() {
+  export PYTHONPATH=$root/build/python${PYTHONPATH:+:$PYTHONPATH}
+  local nvrtc
+  nvrtc=$("$python" -c 'import sysconfig; print(sysconfig.get_path("platlib"))')/nvidia/cu13/lib/libnvrtc.so.13
+  if [[ -z ${SMELT_NVRTC:-} && -e $nvrtc ]]; then export SMELT_NVRTC=$nvrtc; fi
+}
