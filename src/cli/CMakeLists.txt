@@ -8,8 +8,4 @@ set_target_properties(smelt_cli PROPERTIES OUTPUT_NAME smelt RUNTIME_OUTPUT_DIRE
 # The fronts spend no time of their own, and optimising their template libraries triples their compile time.
 target_compile_options(smelt_cli PRIVATE -O0)
 
-if(SKBUILD)
-  install(TARGETS smelt_cli RUNTIME DESTINATION ${SKBUILD_SCRIPTS_DIR})
-else()
-  install(TARGETS smelt_cli)
-endif()
+install(TARGETS smelt_cli)
