@@ -13,6 +13,14 @@ die() {
   exit 1
 }
 
+failed=()
+# check NAME COMMAND...: carries on after a failure, so that one run shows every finding.
+check() {
+  say "$1"
+  "${@:2}" || failed+=("$1")
+}
+report_failures() { ((${#failed[@]} == 0)) || die "failed: ${failed[*]}"; }
+
 # install_debian PACKAGE...
 install_debian() {
   if ! command -v apt-get >/dev/null; then

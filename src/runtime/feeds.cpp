@@ -7,19 +7,6 @@
 namespace smelt::runtime {
 namespace {
 
-std::string describe_shape(const std::vector<PortDim>& shape) {
-  std::string text;
-  for (const PortDim& dim : shape) {
-    if (!text.empty()) text += ", ";
-    if (dim.size >= 0) {
-      text += std::to_string(dim.size);
-    } else {
-      text += dim.name.empty() ? "?" : dim.name;
-    }
-  }
-  return "[" + text + "]";
-}
-
 bool fits(const std::vector<PortDim>& declared, const Dims& shape) {
   return std::ranges::equal(declared, shape,
                             [](const PortDim& dim, std::int64_t size) { return dim.size < 0 || dim.size == size; });
@@ -66,6 +53,36 @@ std::string list_names(const std::vector<Port>& ports) {
   return ports.empty() ? "none" : text;
 }
 
+std::string describe_shape(const std::vector<PortDim>& shape) {
+  std::string text;
+  for (const PortDim& dim : shape) {
+    if (!text.empty()) text += ", ";
+    if (dim.size >= 0) {
+      text += std::to_string(dim.size);
+    } else {
+      text += dim.name.empty() ? "?" : dim.name;
+    }
+  }
+  return "[" + text + "]";
+}
+
+const Port& input_named(const std::vector<Port>& inputs, std::string_view name) {
+  const auto port = std::ranges::find(inputs, name, &Port::name);
+  if (port == inputs.end()) {
+    fail(ErrorKind::Input, "the model has no input '{}'; its inputs are {}", name, list_names(inputs));
+  }
+  return *port;
+}
+
+void check_shape(const Port& port, const Dims& shape) {
+  if (port.shape && !fits(*port.shape, shape)) {
+    const bool rank_differs = port.shape->size() != shape.size();
+    fail(ErrorKind::Input, "input '{}' must have {}the shape {}, but was given {}{}", port.name,
+         rank_differs ? fmt::format("rank {} and ", port.shape->size()) : "", describe_shape(*port.shape),
+         to_string(shape), advice_on(*port.shape, shape));
+  }
+}
+
 void check_type_and_place(std::string_view role, const Port& port, const Tensor& tensor, Device device) {
   if (tensor.dtype() != port.dtype) {
     fail(ErrorKind::Input, "{} '{}' must be {}, but was given {}: convert it first", role, port.name,
@@ -92,11 +109,7 @@ Signature::Signature(const ir::Model& model) : model_(&model) {
 }
 
 std::size_t Signature::position_of(const std::string& name) const {
-  const auto port = std::ranges::find(model_->inputs, name, &Port::name);
-  if (port == model_->inputs.end()) {
-    fail(ErrorKind::Input, "the model has no input '{}'; its inputs are {}", name, list_names(model_->inputs));
-  }
-  return static_cast<std::size_t>(port - model_->inputs.begin());
+  return static_cast<std::size_t>(&input_named(model_->inputs, name) - model_->inputs.data());
 }
 
 const ir::Shape* Signature::shape_of(std::size_t position) const {
@@ -106,12 +119,7 @@ const ir::Shape* Signature::shape_of(std::size_t position) const {
 
 void Signature::check_declared_shape(std::size_t position, const Dims& shape) const {
   const Port& port = model_->inputs[position];
-  if (port.shape && !fits(*port.shape, shape)) {
-    const bool rank_differs = port.shape->size() != shape.size();
-    fail(ErrorKind::Input, "input '{}' must have {}the shape {}, but was given {}{}", port.name,
-         rank_differs ? fmt::format("rank {} and ", port.shape->size()) : "", describe_shape(*port.shape),
-         to_string(shape), advice_on(*port.shape, shape));
-  }
+  check_shape(port, shape);
   if (const ir::Shape* lowered = shape_of(position); lowered != nullptr && lowered->size() != shape.size()) {
     fail(ErrorKind::Input, "input '{}' must have rank {}, but was given {}", port.name, lowered->size(),
          to_string(shape));

@@ -4,6 +4,7 @@
 
 #include "base/fail.hpp"
 #include "base/file.hpp"
+#include "runtime/feeds.hpp"
 #include "tools/generate.hpp"
 #include "tools/input_file.hpp"
 #include "tools/npy.hpp"
@@ -26,7 +27,7 @@ Source parse_source(const std::string& text, const std::vector<Port>& inputs) {
   std::error_code unreadable;
   const std::size_t equals = text.find('=');
   if (equals == std::string::npos || std::filesystem::exists(text, unreadable)) return {nullptr, text};
-  return {&input_named(inputs, text.substr(0, equals)), text.substr(equals + 1)};
+  return {&runtime::input_named(inputs, text.substr(0, equals)), text.substr(equals + 1)};
 }
 
 bool is_required(const Port& port) { return !port.has_default && !port.is_optional; }
@@ -48,7 +49,7 @@ const Port& port_for(const std::vector<Port>& inputs, const Source& source, std:
   if (const Port* port = namesake(inputs, name)) return *port;
   if (count == 1 && inputs.size() == 1) return inputs.front();
   if (count == 1 && std::ranges::count_if(inputs, is_required) == 1) return *std::ranges::find_if(inputs, is_required);
-  if (!name.empty()) return input_named(inputs, name);
+  if (!name.empty()) return runtime::input_named(inputs, name);
   if (inputs.empty()) fail(ErrorKind::Usage, "the model takes no inputs; leave out --input");
   fail(ErrorKind::Usage, "the model has {} inputs; say which this is, as in --input {}={}", inputs.size(),
        inputs.front().name, source.path.string());
@@ -90,7 +91,7 @@ Feeds make_feeds(const Engine& engine, const FeedOptions& options, const Notify&
   std::vector<Port> inputs = with_shapes(engine.inputs(), options.shapes);
   Shapes tuned = engine.tuned_shapes();
   for (auto& [name, shape] : tuned) {
-    const Port& port = input_named(inputs, name);
+    const Port& port = runtime::input_named(inputs, name);
     if (!port.shape) continue;
     shape.resize(port.shape->size(), 1);
     for (std::size_t axis = 0; axis < shape.size(); ++axis) {

@@ -15,7 +15,7 @@ std::int64_t common_size(const std::vector<PortDim>& dims, std::size_t axis) {
     if (dims[3].size < 0) return axis == 1 ? 3 : 224;       // an NCHW image
     if (dims[1].size < 0 && dims[3].size <= 4) return 224;  // an NHWC image
   }
-  return 32;
+  return 128;
 }
 
 Dims choose_shape(const Port& port, std::map<std::string, std::int64_t>& named_sizes) {

@@ -5,6 +5,7 @@
 
 #include "base/fail.hpp"
 #include "base/file.hpp"
+#include "runtime/feeds.hpp"
 #include "tools/npy.hpp"
 #include "tools/numbers.hpp"
 #include "tools/shapes.hpp"
@@ -89,7 +90,7 @@ std::vector<InputArray> read_input_file(const std::filesystem::path& path, const
     if (format != Format::Image && image != ImageOptions{}) about_file("not an image, so image options do not apply");
     std::vector<InputArray> arrays = parse(format, content, find_port, image, about_file);
     for (InputArray& array : arrays) {
-      check_shape(*array.port, array.tensor.shape());
+      runtime::check_shape(*array.port, array.tensor.shape());
       array.tensor = in_type_of(*array.port, array.tensor, about_file);
     }
     return arrays;

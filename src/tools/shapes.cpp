@@ -4,6 +4,7 @@
 #include <charconv>
 
 #include "base/fail.hpp"
+#include "runtime/feeds.hpp"
 #include "tools/text.hpp"
 
 namespace smelt::tools {
@@ -23,24 +24,6 @@ Dims parse_sizes(std::string_view sizes, std::string_view whole) {
   return shape;
 }
 
-bool takes(const Port& port, const Dims& shape) {
-  return !port.shape || std::ranges::equal(*port.shape, shape, [](const PortDim& declared, std::int64_t size) {
-    return declared.size < 0 || declared.size == size;
-  });
-}
-
-std::string_view remedy(const Port& port, const Dims& shape) {
-  if (shape.size() == 4 && takes(port, {shape[0], shape[3], shape[1], shape[2]})) {
-    return "; that looks like NHWC where the model takes NCHW, so transpose it by (0, 3, 1, 2)";
-  }
-  if (shape.size() == 4 && takes(port, {shape[0], shape[2], shape[3], shape[1]})) {
-    return "; that looks like NCHW where the model takes NHWC, so transpose it by (0, 2, 3, 1)";
-  }
-  Dims batched{1};
-  for (const std::int64_t size : shape) batched.push_back(size);
-  return takes(port, batched) ? "; add a batch dimension of 1 in front" : "";
-}
-
 }  // namespace
 
 Shapes parse_shapes(const std::vector<std::string>& texts) {
@@ -58,33 +41,10 @@ Shapes parse_shapes(const std::vector<std::string>& texts) {
   return shapes;
 }
 
-std::string declared_shape(const Port& port) {
-  if (!port.shape) return "any shape";
-  std::vector<std::string> sizes;
-  for (const PortDim& dim : *port.shape) {
-    sizes.push_back(dim.size >= 0 ? std::to_string(dim.size) : "[" + (dim.name.empty() ? "?" : dim.name) + "]");
-  }
-  return sizes.empty() ? "scalar" : join(sizes, "x");
-}
-
-const Port& input_named(const std::vector<Port>& inputs, std::string_view name) {
-  const auto found = std::ranges::find(inputs, name, &Port::name);
-  if (found != inputs.end()) return *found;
-  std::vector<std::string> names;
-  for (const Port& port : inputs) {
-    if (!port.has_default) names.push_back("'" + port.name + "'");
-  }
-  fail(ErrorKind::Input, "the model has no input '{}'; it takes {}", name, names.empty() ? "none" : join(names, ", "));
-}
-
-void check_shape(const Port& port, const Dims& shape) {
-  if (takes(port, shape)) return;
-  fail(ErrorKind::Input, "input '{}' takes {}, not {}{}", port.name, declared_shape(port), to_string(shape),
-       remedy(port, shape));
-}
+std::string declared_shape(const Port& port) { return port.shape ? runtime::describe_shape(*port.shape) : "any shape"; }
 
 std::vector<Port> with_shapes(std::vector<Port> inputs, const Shapes& shapes) {
-  for (const auto& [name, shape] : shapes) check_shape(input_named(inputs, name), shape);
+  for (const auto& [name, shape] : shapes) runtime::check_shape(runtime::input_named(inputs, name), shape);
   std::map<std::string, std::int64_t> named_sizes;
   for (Port& port : inputs) {
     const auto given = shapes.find(port.name);

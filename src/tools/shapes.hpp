@@ -2,7 +2,6 @@
 
 #include <map>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "smelt/description.hpp"
@@ -16,14 +15,8 @@ using Shapes = std::map<std::string, Dims>;
 /// Parses texts such as "x:1x3x8x8", "x:1X3X8X8" and "x:1,3,8,8".
 Shapes parse_shapes(const std::vector<std::string>& texts);
 
-/// Such as "[batch]x3x224x224".
+/// Such as "[batch, 3, 224, 224]".
 std::string declared_shape(const Port& port);
-
-/// Throws an error that lists the inputs if none has this name.
-const Port& input_named(const std::vector<Port>& inputs, std::string_view name);
-
-/// Throws unless `port` takes `shape`.
-void check_shape(const Port& port, const Dims& shape);
 
 /// The inputs, with the dimensions that `shapes` decides made fixed, also where other inputs share their names.
 std::vector<Port> with_shapes(std::vector<Port> inputs, const Shapes& shapes);

@@ -54,3 +54,9 @@ def no_gpu():
     """For tests of what happens without a GPU."""
     if gpu_obstacle() is None:
         pytest.skip("this machine has a GPU")
+
+
+@pytest.fixture
+def in_tmp_path(tmp_path, monkeypatch):
+    """Runs the test in an empty folder of its own."""
+    monkeypatch.chdir(tmp_path)
