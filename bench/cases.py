@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -35,6 +35,10 @@ def default_folder() -> Path:
     """Where exports are kept between runs. A change to the networks gives a new folder."""
     root = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     return root / "smelt-dev" / "bench" / hashlib.sha256((HERE / "workloads.py").read_bytes()).hexdigest()[:12]
+
+
+def save_arrays(path: Path, names: Iterable[str], arrays: Iterable[Array]) -> None:
+    np.savez(path, **dict[str, Any](zip(names, arrays, strict=True)))
 
 
 def load_arrays(path: Path) -> dict[str, Array]:

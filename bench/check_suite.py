@@ -22,8 +22,7 @@ from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-from cases import HERE, NETWORKS, Verdict, default_folder, error_limits, load_arrays, relative_errors
+from cases import HERE, NETWORKS, Verdict, default_folder, error_limits, load_arrays, relative_errors, save_arrays
 
 EXPORTERS = ("torchscript", "dynamo")
 BATCHES = {"fixed": (1,), "dynamic": (1, 3)}
@@ -62,9 +61,8 @@ def export(variant: Variant, device: str, folder: Path) -> None:
         part = tuple(x[:batch] for x in inputs)
         feeds = {port.name: x.numpy() for port, x in zip(session.get_inputs(), part, strict=True)}
         expected = session.run(None, feeds)
-        np.savez(folder / f"inputs{batch}.npz", **feeds)
-        names = [port.name for port in session.get_outputs()]
-        np.savez(folder / f"outputs{batch}.npz", **dict(zip(names, expected, strict=True)))
+        save_arrays(folder / f"inputs{batch}.npz", feeds.keys(), feeds.values())
+        save_arrays(folder / f"outputs{batch}.npz", (port.name for port in session.get_outputs()), expected)
         half_errors[batch] = prepare.half_errors(case, model, part, expected) if device == "cuda" else []
     (folder / "half_errors.json").write_text(json.dumps(half_errors))  # last, since it marks the variant as ready
 

@@ -11,11 +11,10 @@ import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
 import onnx
 import torch
 import workloads
-from cases import Array, relative_errors, stem_of
+from cases import Array, relative_errors, save_arrays, stem_of
 from torch import Tensor, nn
 
 
@@ -38,8 +37,8 @@ def prepare(case: str, device: str, folder: Path) -> None:
     workloads.export(model, inputs, stem.with_suffix(".onnx"))
     graph = onnx.load(stem.with_suffix(".onnx")).graph
     expected = torch_outputs(case, model, inputs, device, half=False)
-    np.savez(f"{stem}.inputs.npz", **{port.name: x.numpy() for port, x in zip(graph.input, inputs, strict=True)})
-    np.savez(f"{stem}.outputs.npz", **{port.name: y for port, y in zip(graph.output, expected, strict=True)})
+    save_arrays(Path(f"{stem}.inputs.npz"), (port.name for port in graph.input), (x.numpy() for x in inputs))
+    save_arrays(Path(f"{stem}.outputs.npz"), (port.name for port in graph.output), expected)
     facts = {"half_errors": half_errors(case, model, inputs, expected) if device == "cuda" else []}
     stem.with_suffix(".json").write_text(json.dumps(facts))  # last, since it marks the case as ready
 

@@ -85,7 +85,7 @@ class Results:
         return text + "\n" * bool(failures) + "".join(failures)
 
     def save(self, folder: Path) -> None:
-        facts = asdict(self) | {"geometric_mean": self.geometric_mean()[0]}
+        facts: dict[str, Any] = {**asdict(self), "geometric_mean": self.geometric_mean()[0]}
         for row in facts["cases"].values():
             row["ratio"] = ratio(row)
         # JSON has no infinity, which is the error of a NaN.

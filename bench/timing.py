@@ -17,7 +17,7 @@ def event_ms(call: Callable[[], object]) -> float:
         call()
         end.record()
     torch.cuda.synchronize()
-    return statistics.median(start.elapsed_time(end) for start, end in events[30:])
+    return statistics.median(float(start.elapsed_time(end)) for start, end in events[30:])
 
 
 def queued_ms(call: Callable[[], object], count: int = 100) -> tuple[float, float]:

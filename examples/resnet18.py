@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -22,7 +23,7 @@ def random_weights(seed: int = 0) -> Weights:
 
     def draw(name: str, shape: tuple[int, ...]) -> NDArray[Any]:
         if len(shape) > 1:
-            return random.standard_normal(shape) / np.sqrt(np.prod(shape[1:]))
+            return random.standard_normal(shape) / math.sqrt(math.prod(shape[1:]))
         return np.full(shape, 1.0 if name.endswith(("weight", "running_var")) else 0.0)
 
     return draw
