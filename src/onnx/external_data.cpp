@@ -1,0 +1,71 @@
+#include "onnx/external_data.hpp"
+
+#include <algorithm>
+#include <charconv>
+#include <optional>
+
+#include "base/fail.hpp"
+
+namespace smelt::onnx {
+namespace {
+
+namespace fs = std::filesystem;
+
+bool is_inside(const fs::path& path, const fs::path& folder) {
+  return std::mismatch(folder.begin(), folder.end(), path.begin(), path.end()).first == folder.end();
+}
+
+std::optional<std::size_t> number_at(const std::map<std::string, std::string>& entries, const std::string& key) {
+  const auto entry = entries.find(key);
+  if (entry == entries.end()) return std::nullopt;
+  const std::string& text = entry->second;
+  std::size_t number = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+  if (error != std::errc() || end != text.data() + text.size()) {
+    fail(ErrorKind::Model, "its external data has the {} '{}', which is not a byte count", key, text);
+  }
+  return number;
+}
+
+}  // namespace
+
+fs::path ExternalData::resolve(const std::string& location) const {
+  if (model_path_.empty()) {
+    fail(ErrorKind::File, "its data is in the file '{}', which a model given as bytes cannot reach: give its path",
+         location);
+  }
+  const fs::path relative = fs::path(location).lexically_normal();
+  const fs::path folder = fs::absolute(model_path_).parent_path();
+  if (relative.empty() || relative.is_absolute() || *relative.begin() == "..") {
+    fail(ErrorKind::Model, "its external data '{}' is outside the model's folder: move it there", location);
+  }
+  std::error_code error;
+  fs::path real = fs::canonical(folder / relative, error);
+  if (error) {
+    fail(ErrorKind::File, "cannot read its external data '{}': {}. Keep that file beside the model",
+         (folder / relative).string(), error.message());
+  }
+  // In a Hugging Face cache the model and its data are both links into one folder of blobs.
+  if (!is_inside(real, fs::canonical(folder)) && !is_inside(real, fs::canonical(model_path_).parent_path())) {
+    fail(ErrorKind::Model, "its external data '{}' links to a file outside the model's folder: copy it there",
+         location);
+  }
+  return real;
+}
+
+SharedBytes ExternalData::read(const std::map<std::string, std::string>& entries, std::size_t wanted) {
+  const auto location = entries.find("location");
+  if (location == entries.end()) fail(ErrorKind::Model, "its external data has no location");
+  auto file = files_.find(location->second);
+  if (file == files_.end()) file = files_.emplace(location->second, map_file(resolve(location->second))).first;
+  const auto& [owner, bytes] = file->second;
+  const std::size_t offset = number_at(entries, "offset").value_or(0);
+  const std::size_t length = number_at(entries, "length").value_or(wanted);
+  if (offset > bytes.size() || length > bytes.size() - offset) {
+    fail(ErrorKind::File, "'{}' is cut short: it has {} bytes, but {} are needed from offset {}. Fetch it again",
+         location->second, bytes.size(), length, offset);
+  }
+  return {owner, bytes.subspan(offset, length)};
+}
+
+}  // namespace smelt::onnx
