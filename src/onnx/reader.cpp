@@ -255,7 +255,8 @@ ModelProto read_model(const SharedBytes& source, const std::filesystem::path& pa
   try {
     auto model = Reader({source.owner, ExternalData(path)}).read_model(Message(bytes.data(), bytes.size()));
     if (model && !model->metadata.opsets.empty()) return std::move(*model);
-    if (model) fail(ErrorKind::File, "it names no opset, so it is cut short or incomplete: export or download it again");
+    if (model)
+      fail(ErrorKind::File, "it names no opset, so it is cut short or incomplete: export or download it again");
   } catch (const protozero::end_of_buffer_exception&) {
     if (starts_as_onnx) fail(ErrorKind::File, "it is cut short at {} bytes: export or download it again", bytes.size());
   } catch (const protozero::exception&) {

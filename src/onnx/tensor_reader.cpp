@@ -143,7 +143,8 @@ TensorReader::Named TensorReader::read(wire::Message message) {
       const SharedBytes bytes = external_.read(fields.external, stored_bytes(dtype, fields.dims));
       return {fields.name, from_bytes(dtype, fields.dims, bytes)};
     }
-    return {fields.name, fields.raw ? from_bytes(dtype, fields.dims, {owner_, *fields.raw}) : from_lists(dtype, fields)};
+    return {fields.name,
+            fields.raw ? from_bytes(dtype, fields.dims, {owner_, *fields.raw}) : from_lists(dtype, fields)};
   } catch (const Error& error) {
     fail_in_tensor(fields.name, error);
   }

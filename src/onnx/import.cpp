@@ -1,0 +1,126 @@
+#include "onnx/import.hpp"
+
+#include <algorithm>
+
+#include "onnx/lower.hpp"
+#include "onnx/reader.hpp"
+#include "onnx/regions.hpp"
+#include "onnx/scope.hpp"
+
+namespace smelt::onnx {
+namespace {
+
+using Kind = ir::Type::Kind;
+
+// Before this version of the format, every initializer had to be listed as an input.
+constexpr std::int64_t kFirstVersionWithDefaults = 4;
+
+// Converters write these for any free dimension, so they do not say that two are equal.
+bool is_placeholder(const std::string& name) {
+  return name.empty() || name == "?" || name == "*" || name == "None" || name == "-1";
+}
+
+Expr symbol_named(ImportState& state, const std::string& name) {
+  if (is_placeholder(name)) return state.new_symbol();
+  const auto known = std::ranges::find(state.symbol_names, name);
+  if (known == state.symbol_names.end()) return state.new_symbol(ir::kDimensionBounds, name);
+  return Expr::symbol(static_cast<int>(known - state.symbol_names.begin()));
+}
+
+ir::Type input_type(ImportState& state, const ValueInfoProto& info) {
+  const Port& port = info.port;
+  if (!info.unsupported_type.empty()) {
+    fail(ErrorKind::Unsupported, "the input '{}' is {}, which is not supported", port.name, info.unsupported_type);
+  }
+  if (!info.has_type) fail(ErrorKind::Model, "the input '{}' has no element type", port.name);
+  const bool is_container = port.is_sequence || port.is_optional;
+  const Kind container = port.is_sequence ? Kind::Sequence : Kind::Optional;
+  if (!port.shape) {
+    return is_container ? ir::Type{port.dtype, {kAnyRank}, container} : ir::Type{port.dtype, {}, Kind::UnrankedTensor};
+  }
+  Shape shape;
+  for (const PortDim& dim : *port.shape) {
+    if (dim.size > ir::kDimensionBounds.high) fail(ErrorKind::Model, "the input '{}' is too large", port.name);
+    shape.push_back(dim.size >= 0 ? Expr(dim.size) : is_container ? Expr(kAnySize) : symbol_named(state, dim.name));
+  }
+  return {port.dtype, shape, is_container ? container : Kind::Tensor};
+}
+
+// The declaration of an output is often missing, vague or stale, so what the graph computes comes first.
+Port output_port(const ImportState& state, const Port& declared, const ir::Type& type) {
+  Port port = declared;
+  port.dtype = type.dtype;
+  port.is_sequence = type.kind == Kind::Sequence;
+  port.is_optional |= type.kind == Kind::Optional;
+  if (type.kind == Kind::UnrankedTensor) port.shape.reset();
+  if (type.kind != Kind::Tensor) return port;
+  if (!port.shape || port.shape->size() != type.shape.size()) port.shape.emplace(type.shape.size());
+  for (std::size_t i = 0; i < type.shape.size(); ++i) {
+    PortDim& dim = (*port.shape)[i];
+    const ir::Atom* atom = type.shape[i].as_atom();
+    if (type.shape[i].is_constant()) {
+      dim = {type.shape[i].constant(), ""};
+    } else if (dim.size < 0 && dim.name.empty() && atom != nullptr && atom->kind == ir::AtomKind::Symbol) {
+      dim.name = nth(state.symbol_names, atom->id);
+    }
+  }
+  return port;
+}
+
+ir::Model lower_model(const ModelProto& proto) {
+  check_operators(proto);
+  ImportState state{&proto};
+  Region region(state, nullptr);
+  Scope scope{&region, nullptr, &proto.metadata.opsets};
+  ir::Model model;
+  const std::map<std::string, Tensor> initializers(proto.graph.initializers.begin(), proto.graph.initializers.end());
+  for (const ValueInfoProto& input : proto.graph.inputs) {
+    const std::string& name = input.port.name;
+    const auto initializer = initializers.find(name);
+    const bool has_default = initializer != initializers.end();
+    if (has_default && proto.ir_version < kFirstVersionWithDefaults) continue;
+    if (scope.names.contains(name)) fail(ErrorKind::Model, "two inputs are named '{}'", name);
+    ValueInfoProto info = input;
+    if (has_default && !info.port.shape) {
+      info.port.shape.emplace(initializer->second.shape().size());
+    }
+    if (has_default) model.defaults.insert(*initializer);
+    info.port.has_default = has_default;
+    model.inputs.push_back(info.port);
+    scope.names[name] = ir::Builder(region.graph).input(input_type(state, info));
+  }
+  for (int id = 0; id < std::ssize(state.symbol_names); ++id) region.graph.defines.push_back(id);
+
+  region.graph.outputs = lower_graph(scope, proto.graph);
+  region.facts.update();
+
+  for (std::size_t i = 0; i < model.inputs.size(); ++i) {
+    const auto limit = state.index_limits.find(region.graph.inputs[i]);
+    if (limit != state.index_limits.end()) model.inputs[i].index_limit = limit->second;
+  }
+  for (std::size_t i = 0; i < region.graph.outputs.size(); ++i) {
+    model.outputs.push_back(
+        output_port(state, proto.graph.outputs[i].port, region.graph.type(region.graph.outputs[i])));
+  }
+  model.graph = std::move(region.graph);
+  model.symbol_names = std::move(state.symbol_names);
+  model.metadata = proto.metadata;
+  return model;
+}
+
+ir::Model import_from(const SharedBytes& source, const std::filesystem::path& path) {
+  try {
+    return lower_model(read_model(source, path));
+  } catch (const Error& error) {
+    const std::string subject = path.empty() ? "the model" : fmt::format("'{}'", path.string());
+    fail(error.kind(), "cannot import {}: {}", subject, error.what());
+  }
+}
+
+}  // namespace
+
+ir::Model import_file(const std::filesystem::path& path) { return import_from(map_file(path), path); }
+
+ir::Model import_bytes(std::span<const std::byte> bytes) { return import_from({nullptr, bytes}, {}); }
+
+}  // namespace smelt::onnx

@@ -1,0 +1,230 @@
+#include "onnx/lower.hpp"
+
+#include <algorithm>
+#include <set>
+
+#include "onnx/registry.hpp"
+#include "onnx/scope.hpp"
+
+namespace smelt::onnx {
+namespace {
+
+constexpr int kDeepestNesting = 100;
+constexpr std::int64_t kOldestOpset = 1;
+constexpr std::int64_t kNewestOpset = 28;
+
+// Smelt's own lowering wins, because it gives fewer and better primitives than a function that spells the operator out.
+const FunctionProto* function_for(const ModelProto& model, const NodeProto& node) {
+  if (operators().contains(node) && (node.domain.empty() || node.domain == "com.microsoft")) return nullptr;
+  const auto found = std::ranges::find_if(model.functions, [&](const FunctionProto& function) {
+    return function.name == node.op_type && function.domain == node.domain && function.overload == node.overload;
+  });
+  return found == model.functions.end() ? nullptr : &*found;
+}
+
+class OperatorSurvey {
+ public:
+  explicit OperatorSurvey(const ModelProto& model) : model_(model) { visit(model.graph); }
+
+  std::string missing() const {
+    std::string listed;
+    for (const auto& [name, nodes] : missing_) {
+      const std::string others = nodes.size() > 1 ? fmt::format(" and {} more", nodes.size() - 1) : "";
+      listed += fmt::format("\n  {}, at {}{}", name, label_of(*nodes.front()), others);
+    }
+    return listed;
+  }
+
+ private:
+  void visit(const GraphProto& graph) {
+    for (const NodeProto& node : graph.nodes) {
+      for (const AttributeProto& attribute : node.attributes) {
+        if (attribute.graph) visit(*attribute.graph);
+      }
+      if (const FunctionProto* function = function_for(model_, node)) {
+        if (visited_.insert(function).second) visit(function->body);
+      } else if (!operators().contains(node)) {
+        missing_[Registry::qualified_name(node)].push_back(&node);
+      }
+    }
+  }
+
+  const ModelProto& model_;
+  std::set<const FunctionProto*> visited_;
+  std::map<std::string, std::vector<const NodeProto*>> missing_;
+};
+
+Values inline_function(Context& c, const FunctionProto& function) {
+  std::map<std::string, const AttributeProto*> arguments;
+  for (const AttributeProto& attribute : function.defaults) arguments[attribute.name] = &attribute;
+  for (const AttributeProto& attribute : c.node().attributes) {
+    if (const AttributeProto* given = c.scope().resolve(attribute)) arguments[attribute.name] = given;
+  }
+  Opsets opsets = function.opsets;
+  opsets.insert(c.scope().opsets->begin(), c.scope().opsets->end());
+  Scope scope{c.scope().region, nullptr, &opsets, &arguments};
+  int position = 0;
+  for (const ValueInfoProto& input : function.body.inputs) {
+    scope.names[input.port.name] = c.has_input(position) ? c.any_input(position) : Scope::kAbsent;
+    ++position;
+  }
+  return lower_graph(scope, function.body);
+}
+
+Values lower_operator(Context& c) {
+  if (const FunctionProto* function = function_for(*c.scope().region->state.model, c.node())) {
+    return inline_function(c, *function);
+  }
+  try {
+    return operators().lower(c);
+  } catch (const AxesAreData& axes) {
+    return lower_for_each_axes(c, axes, lower_operator);
+  }
+}
+
+void lower_node(Scope& scope, const NodeProto& node) {
+  try {
+    Context context(scope, node);
+    const Values outputs = lower_operator(context);
+    scope.region->facts.update();
+    for (int i = 0; i < context.output_count(); ++i) {
+      if (!context.wants_output(i)) continue;
+      if (i >= std::ssize(outputs))
+        context.reject("it names {} outputs, but has {}", node.outputs.size(), outputs.size());
+      scope.names[nth(node.outputs, i)] = nth(outputs, i);
+    }
+  } catch (const Error& error) {
+    fail(error.kind() == ErrorKind::Input ? ErrorKind::Model : error.kind(), "{}: {}", label_of(node), error.what());
+  } catch (const std::out_of_range&) {
+    fail(ErrorKind::Model, "{}: an input has too few dimensions, or an attribute too few entries", label_of(node));
+  }
+}
+
+void collect_reads(const NodeProto& node, std::set<std::string>& names) {
+  names.insert(node.inputs.begin(), node.inputs.end());
+  for (const AttributeProto& attribute : node.attributes) {
+    if (!attribute.graph) continue;
+    for (const NodeProto& inner : attribute.graph->nodes) collect_reads(inner, names);
+    for (const ValueInfoProto& output : attribute.graph->outputs) names.insert(output.port.name);
+  }
+}
+
+// ONNX asks for producers before users, but graph editors often leave them in any order.
+std::vector<const NodeProto*> in_dependency_order(const GraphProto& graph) {
+  std::multimap<std::string_view, const NodeProto*> pending;
+  std::vector<const NodeProto*> waiting;
+  for (const NodeProto& node : graph.nodes) {
+    waiting.push_back(&node);
+    for (const std::string& name : node.outputs) {
+      if (!name.empty()) pending.emplace(name, &node);
+    }
+  }
+  std::vector<const NodeProto*> ordered;
+  while (!waiting.empty()) {
+    std::vector<const NodeProto*> blocked;
+    for (const NodeProto* node : waiting) {
+      std::set<std::string> reads;
+      collect_reads(*node, reads);
+      const bool is_blocked =
+          std::ranges::any_of(reads, [&](const std::string& name) { return pending.contains(name); });
+      (is_blocked ? blocked : ordered).push_back(node);
+      for (const std::string& name : node->outputs) {
+        if (!is_blocked) pending.erase(name);
+      }
+    }
+    // What is left is a cycle, or a name that a subgraph also defines. Lowering tells the two apart.
+    if (blocked.size() == waiting.size()) {
+      ordered.push_back(blocked.front());
+      for (const std::string& name : blocked.front()->outputs) pending.erase(name);
+      blocked.erase(blocked.begin());
+    }
+    waiting = std::move(blocked);
+  }
+  return ordered;
+}
+
+bool gives_unranked(const Scope& scope, const NodeProto& node) {
+  return node.op_type == "If" && node.domain.empty() && std::ranges::any_of(node.outputs, [&](const std::string& name) {
+           return !name.empty() && scope.region->graph.type(scope.look_up(name)).kind == ir::Type::Kind::UnrankedTensor;
+         });
+}
+
+// An If whose branches also hold all that follows it, so that this is compiled once for each rank.
+NodeProto with_continuation(const Scope& scope, NodeProto choice, std::span<const NodeProto* const> rest,
+                            const GraphProto& graph) {
+  for (AttributeProto& attribute : choice.attributes) {
+    const AttributeProto* given = scope.resolve(attribute);
+    if (given == nullptr || !given->graph) continue;
+    auto branch = std::make_shared<GraphProto>(*given->graph);
+    for (std::size_t i = 0; i < choice.outputs.size(); ++i) {
+      const std::string& result = branch->outputs.at(i).port.name;
+      if (result == choice.outputs[i]) continue;
+      branch->nodes.push_back({.op_type = "Identity", .inputs = {result}, .outputs = {choice.outputs[i]}});
+    }
+    for (const NodeProto* node : rest) branch->nodes.push_back(*node);
+    branch->outputs = graph.outputs;
+    attribute = {.name = attribute.name, .graph = branch};
+  }
+  choice.outputs.clear();
+  for (const ValueInfoProto& output : graph.outputs) choice.outputs.push_back(output.port.name);
+  return choice;
+}
+
+class Nesting {
+ public:
+  explicit Nesting(int& depth) : depth_(depth) {
+    if (depth_ >= kDeepestNesting) fail(ErrorKind::Unsupported, "functions or graphs nest too deeply, or recurse");
+    ++depth_;
+  }
+  Nesting(const Nesting&) = delete;
+  Nesting& operator=(const Nesting&) = delete;
+  ~Nesting() { --depth_; }
+
+ private:
+  int& depth_;
+};
+
+}  // namespace
+
+void check_operators(const ModelProto& model) {
+  const std::string missing = OperatorSurvey(model).missing();
+  if (!missing.empty()) {
+    fail(ErrorKind::Unsupported,
+         "these operators are not supported (docs/operators.md lists those that are); export the model without them, "
+         "or define them as ONNX functions:{}",
+         missing);
+  }
+  const auto version = model.metadata.opsets.find("");
+  if (version != model.metadata.opsets.end() && (version->second < kOldestOpset || version->second > kNewestOpset)) {
+    fail(ErrorKind::Unsupported, "it uses opset {}, but Smelt reads {} to {}: convert it with onnx.version_converter",
+         version->second, kOldestOpset, kNewestOpset);
+  }
+}
+
+Values lower_graph(Scope& scope, const GraphProto& graph) {
+  Region& region = *scope.region;
+  const Nesting nesting(region.state.depth);
+  for (const auto& [name, tensor] : graph.initializers) {
+    if (!scope.names.contains(name)) scope.names[name] = region.graph.add_constant(tensor);
+  }
+  const std::vector<const NodeProto*> nodes = in_dependency_order(graph);
+  for (auto node = nodes.begin(); node != nodes.end(); ++node) {
+    const std::size_t node_count = region.graph.nodes.size();
+    lower_node(scope, **node);
+    if (node + 1 == nodes.end() || !gives_unranked(scope, **node)) continue;
+    if (region.graph.nodes.size() > node_count && region.graph.nodes.back().as<ir::If>() != nullptr) {
+      region.graph.nodes.pop_back();
+      region.facts.update();
+    }
+    lower_node(scope, with_continuation(scope, **node, {node + 1, nodes.end()}, graph));
+    break;
+  }
+  Values outputs;
+  for (const ValueInfoProto& output : graph.outputs) {
+    outputs.push_back(scope.look_up(output.port.name));
+    if (outputs.back() == Scope::kAbsent) fail(ErrorKind::Model, "the output '{}' has no value", output.port.name);
+  }
+  return outputs;
+}
+
+}  // namespace smelt::onnx

@@ -1,0 +1,43 @@
+#pragma once
+
+// Each file of this folder lowers one family of operators. Only the registry includes this list, so that a new family
+// recompiles nothing else.
+namespace smelt::onnx {
+
+class Registry;
+
+void add_activation_ops(Registry& ops);
+void add_arithmetic_ops(Registry& ops);
+void add_cast_ops(Registry& ops);
+void add_control_flow_ops(Registry& ops);
+void add_conv_ops(Registry& ops);
+void add_einsum_ops(Registry& ops);
+void add_gather_ops(Registry& ops);
+void add_generator_ops(Registry& ops);
+void add_matmul_ops(Registry& ops);
+void add_norm_ops(Registry& ops);
+void add_pooling_ops(Registry& ops);
+void add_reduction_ops(Registry& ops);
+void add_reshape_ops(Registry& ops);
+void add_resize_ops(Registry& ops);
+void add_slicing_ops(Registry& ops);
+
+inline void add_all_families(Registry& ops) {
+  add_activation_ops(ops);
+  add_arithmetic_ops(ops);
+  add_cast_ops(ops);
+  add_control_flow_ops(ops);
+  add_conv_ops(ops);
+  add_einsum_ops(ops);
+  add_gather_ops(ops);
+  add_generator_ops(ops);
+  add_matmul_ops(ops);
+  add_norm_ops(ops);
+  add_pooling_ops(ops);
+  add_reduction_ops(ops);
+  add_reshape_ops(ops);
+  add_resize_ops(ops);
+  add_slicing_ops(ops);
+}
+
+}  // namespace smelt::onnx

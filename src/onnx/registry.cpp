@@ -1,0 +1,40 @@
+#include "onnx/registry.hpp"
+
+#include "onnx/ops/families.hpp"
+
+namespace smelt::onnx {
+
+void Registry::add(const std::string& name, Lowering lowering) {
+  ensure(lowerings_.emplace(name, std::move(lowering)).second, "an operator is registered once");
+}
+
+void Registry::add(const std::string& name, std::function<ValueId(Context&)> lowering) {
+  add(name, Lowering([single = std::move(lowering)](Context& context) { return Values{single(context)}; }));
+}
+
+void Registry::add_special_case(const std::string& name, Condition applies, Lowering lowering) {
+  special_cases_.emplace(name, std::pair(std::move(applies), std::move(lowering)));
+}
+
+Values Registry::lower(Context& context) const {
+  const std::string name = qualified_name(context.node());
+  for (auto [special, end] = special_cases_.equal_range(name); special != end; ++special) {
+    if (special->second.first(context)) return special->second.second(context);
+  }
+  return lowerings_.at(name)(context);
+}
+
+std::string Registry::qualified_name(const NodeProto& node) {
+  return node.domain.empty() ? node.op_type : node.domain + "." + node.op_type;
+}
+
+const Registry& operators() {
+  static const Registry registry = [] {
+    Registry all;
+    add_all_families(all);
+    return all;
+  }();
+  return registry;
+}
+
+}  // namespace smelt::onnx

@@ -1,0 +1,73 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <unordered_map>
+#include <unordered_set>
+#include <vector>
+
+#include "onnx/facts.hpp"
+#include "onnx/proto.hpp"
+
+namespace smelt::onnx {
+
+/// What all the graphs of one model share while it is imported.
+struct ImportState {
+  const ModelProto* model = nullptr;
+  std::vector<std::string> symbol_names;
+  /// For a size that came of broadcasting symbolic sizes: those sizes, each once.
+  std::vector<std::pair<ir::Expr, std::vector<ir::Expr>>> broadcasts;
+  /// For an input of the main graph that indexes tables: the shortest table's length.
+  std::map<ir::ValueId, std::int64_t> index_limits;
+  int random_node_count = 0;
+  int depth = 0;
+
+  ir::Expr new_symbol(ir::Interval bounds = ir::kDimensionBounds, std::string name = {});
+};
+
+/// The id of a symbol made by `new_symbol`.
+inline int id_of(const ir::Expr& symbol) { return symbol.as_atom()->id; }
+
+/// One graph of primitives while it is built: the main graph, a branch or a loop body.
+struct Region {
+  Region(ImportState& shared, Region* outer) : state(shared), parent(outer) {}
+  Region(const Region&) = delete;
+  Region& operator=(const Region&) = delete;
+  ~Region() = default;
+
+  /// This region's name for a value of `owner`, which is this region or one around it. Constants and tensors of sizes
+  /// are copied, and anything else becomes a capture.
+  ir::ValueId capture(Region& owner, ir::ValueId value);
+  /// An integer or Bool tensor with these elements.
+  ir::ValueId from_integers(DType dtype, const Dims& shape, const std::vector<ir::Expr>& integers);
+
+  ImportState& state;
+  Region* parent;
+  ir::Graph graph;
+  Facts facts{graph};
+  /// The parent's values that this region reads, and its names for them. They are not yet among the graph's inputs.
+  std::map<ir::ValueId, ir::ValueId> captures;
+  std::map<ir::ValueId, ir::ValueId> copies;
+  std::unordered_set<ir::Expr, ir::ExprHash> required;
+};
+
+/// The names of one ONNX graph or function body. A branch that is always taken has a scope but no region of its own.
+struct Scope {
+  /// Stands for an optional input that a function's caller left out.
+  static constexpr ir::ValueId kAbsent = -1;
+
+  Region* region = nullptr;
+  const Scope* parent = nullptr;
+  const Opsets* opsets = nullptr;
+  /// Inside a function: the attributes of the call.
+  const std::map<std::string, const AttributeProto*>* arguments = nullptr;
+  std::unordered_map<std::string, ir::ValueId> names{};
+
+  Scope child(Region& inner) const { return {&inner, this, opsets, arguments}; }
+  /// Fails if no scope defines the name.
+  ir::ValueId look_up(const std::string& name) const;
+  /// The attribute, or what it refers to; null if the call left that out.
+  const AttributeProto* resolve(const AttributeProto& attribute) const;
+};
+
+}  // namespace smelt::onnx
