@@ -1,11 +1,11 @@
-option(SMELT_ONEDNN "Use oneDNN for convolution and matmul on the CPU" ON)
+option(SMELT_ONEDNN "Use oneDNN for grouped and transposed convolutions on the CPU" ON)
 
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 find_package(hwy REQUIRED)
 
 # A target of its own keeps OpenMP's and Highway's flags from the rest of the library.
 add_library(smelt_cpu OBJECT)
-smelt_add_sources(smelt_cpu *.cpp map/*.cpp simd/*.cpp)
+smelt_add_sources(smelt_cpu *.cpp gemm/*.cpp map/*.cpp simd/*.cpp)
 target_include_directories(smelt_cpu PRIVATE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
 # Each Highway target is one more pass of the compiler, and the kernels need vectors of a fixed size, which SVE lacks.
 target_compile_definitions(smelt_cpu PRIVATE "HWY_DISABLED_TARGETS=(~(HWY_AVX3|HWY_AVX2|HWY_NEON|HWY_EMU128|HWY_SCALAR))")

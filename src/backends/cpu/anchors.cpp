@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "backends/cpu/anchor_problem.hpp"
+#include "backends/cpu/gemm/gemm.hpp"
 #include "backends/cpu/map/map_kernel.hpp"
 #include "backends/cpu/onednn/onednn.hpp"
 #include "base/fail.hpp"
@@ -56,6 +57,29 @@ AnchorProblem problem_of(const Site& site, const ir::Node& node) {
   return problem;
 }
 
+// Our own kernels finish each tile as it is made and take slices of wider tensors. oneDNN has the other geometries.
+bool uses_panels(const ir::Node& node) {
+  const auto* conv = node.as<ir::Conv>();
+  return conv == nullptr || (conv->groups == 1 && !conv->transposed);
+}
+
+std::unique_ptr<Kernel> make_panel_kernel(const Site& site, const AnchorProblem& problem, const PostOps& ops) {
+  std::unique_ptr<Kernel> kernel = make_winograd_kernel(site, problem, ops);
+  return kernel ? std::move(kernel) : make_gemm_kernel(site, problem, ops);
+}
+
+// Channels last, perhaps as a slice of a wider image.
+bool has_even_pixels(const passes::Layout& layout, const ir::Shape& shape) {
+  ir::Index at = ir::coords_of(shape);
+  const ir::Expr address = ir::dot(at, layout.strides) - at[1];
+  ir::Shape pixels = shape;
+  at.erase(at.begin() + 1);
+  pixels.erase(pixels.begin() + 1);
+  return address == ir::flatten(at, pixels) * layout.strides.back();
+}
+
+bool has_dense_rows(const passes::Layout& layout, const ir::Shape& /*shape*/) { return layout.strides.back() == 1; }
+
 }  // namespace
 
 bool runs_as_map(const ir::Graph& graph, const ir::Node& node) {
@@ -66,25 +90,22 @@ bool runs_as_map(const ir::Graph& graph, const ir::Node& node) {
 bool takes_epilogue(const ir::Graph& graph, const ir::Node& node) { return graph.dtype(node.outputs[0]) == DType::F32; }
 
 std::optional<passes::Demand> layout_demand(const ir::Graph& graph, const ir::Node& node, int slot) {
-  if (slot >= node.anchor()->own_input_count()) return std::nullopt;
-  const ir::ValueId value = slot == passes::kResultSlot ? node.outputs[0] : node.inputs[slot];
-  const int rank = graph.type(value).rank();
+  // The weights are packed from any layout, and the epilogue is a Map if it must be.
+  if (slot == 1 || slot >= node.anchor()->own_input_count()) return std::nullopt;
+  const int rank = graph.type(slot == passes::kResultSlot ? node.outputs[0] : node.inputs[slot]).rank();
   if (slot == 2) return passes::Demand{passes::row_major(rank)};
-  if (node.as<ir::Conv>() != nullptr) {
-    if (slot == 1) return std::nullopt;
-    return passes::Demand{passes::channels_last(rank)};
-  }
-  const auto has_dense_lines = [slot](const passes::Layout& layout, const ir::Shape& /*shape*/) {
-    return layout.strides.back() == 1 || (slot != passes::kResultSlot && layout.strides.end()[-2] == 1);
-  };
-  return passes::Demand{.order = passes::row_major(rank), .also_accepts = has_dense_lines};
+  if (node.as<ir::MatMul>() != nullptr) return passes::Demand{passes::row_major(rank), 1, has_dense_rows};
+  return passes::Demand{passes::channels_last(rank), 1, uses_panels(node) ? has_even_pixels : nullptr};
 }
 
 std::unique_ptr<Kernel> make_anchor_kernel(const Site& site, const ir::Node& node) {
   const AnchorProblem problem = problem_of(site, node);
   std::unique_ptr<Kernel> kernel;
   if (element_count(problem.input.dims) != 0 && element_count(problem.weights.dims) != 0) {
-    kernel = make_onednn_kernel(site, problem);
+    if (const std::optional<PostOps> ops = uses_panels(node) ? recognise_post_ops(site, node) : std::nullopt) {
+      if (auto fused = make_panel_kernel(site, problem, *ops)) return fused;
+    }
+    kernel = uses_panels(node) ? make_panel_kernel(site, problem, {}) : make_onednn_kernel(site, problem);
   }
   if (!kernel) kernel = make_expanded_kernel(site, node);
   const ir::Body& epilogue = node.anchor()->epilogue;

@@ -101,20 +101,6 @@ dnnl::primitive_desc describe_conv(AnchorProblem& problem, const dnnl::primitive
                          : make.operator()<dnnl::convolution_forward>(dnnl::algorithm::convolution_direct);
 }
 
-dnnl::primitive_desc describe_matmul(AnchorProblem& problem, bool packs_weights,
-                                     const dnnl::primitive_attr& attributes) {
-  const std::size_t rank = problem.output.dims.size();
-  for (View* view : {&problem.input, &problem.weights, &problem.output, problem.bias ? &*problem.bias : nullptr}) {
-    if (view == nullptr) continue;
-    view->strides.insert(view->strides.begin(), rank - view->dims.size(), 0);
-    view->dims.insert(view->dims.begin(), rank - view->dims.size(), 1);
-    tidy_unit_strides(*view, passes::row_major(static_cast<int>(rank)));
-  }
-  return describe<dnnl::matmul>(attributes, strided(problem.input),
-                                packs_weights ? any_format(problem.weights) : strided(problem.weights),
-                                problem.bias ? strided(*problem.bias) : Desc(), strided(problem.output));
-}
-
 class OnednnKernel : public Kernel {
  public:
   OnednnKernel(const Site& site, AnchorProblem problem, dnnl::primitive_desc description)
@@ -193,9 +179,7 @@ std::unique_ptr<Kernel> make_onednn_kernel(const Site& site, const AnchorProblem
     dnnl::primitive_attr attributes;
     attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
     AnchorProblem adapted = problem;
-    dnnl::primitive_desc description = problem.conv != nullptr
-                                           ? describe_conv(adapted, attributes)
-                                           : describe_matmul(adapted, site.is_constant(problem.weights), attributes);
+    dnnl::primitive_desc description = describe_conv(adapted, attributes);
     if (!description || std::string_view(description.impl_info_str()).find("ref") != std::string_view::npos) {
       return nullptr;
     }

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <memory>
+
+#include "backends/cpu/anchor_problem.hpp"
+#include "backends/cpu/post_ops.hpp"
+
+namespace smelt::backends::cpu {
+
+/// A MatMul, or a Conv of one group that is not transposed, as a product with packed panels. Null if the operands of
+/// `ops` do not have dense rows. Unless `keeps_panels`, even constant weights are packed anew in each run.
+std::unique_ptr<Kernel> make_gemm_kernel(const Site& site, const AnchorProblem& problem, const PostOps& ops,
+                                         bool keeps_panels = true);
+
+/// Likewise by Winograd's method. Null unless it is a 3x3 convolution that gains by that.
+std::unique_ptr<Kernel> make_winograd_kernel(const Site& site, const AnchorProblem& problem, const PostOps& ops);
+
+}  // namespace smelt::backends::cpu

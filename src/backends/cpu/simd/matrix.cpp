@@ -1,0 +1,282 @@
+#include "backends/cpu/simd/matrix.hpp"
+
+#include <algorithm>
+#include <numbers>
+#include <utility>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backends/cpu/simd/matrix.cpp"
+#include <hwy/foreach_target.h>
+// The rest must follow that.
+#include <hwy/highway.h>
+
+#include "backends/cpu/simd/math-inl.hpp"
+
+#define SMELT_UNROLL _Pragma("GCC unroll 6")
+
+HWY_BEFORE_NAMESPACE();
+namespace smelt::backends::cpu::HWY_NAMESPACE {
+namespace {
+
+using Kind = Activation::Kind;
+
+// A tile's sums fill three quarters of the vector registers, of which AVX-512 and NEON have twice as many.
+constexpr int kTileVectors = HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_NEON ? 4 : 2;
+constexpr std::int64_t kPanelColumns = kTileVectors * kLanes;
+constexpr std::int64_t kLineFloats = 16;
+
+template <Kind kKind>
+HWY_INLINE Floats activate(Floats x, [[maybe_unused]] const Activation& activation) {
+  if constexpr (kKind == Kind::None) return x;
+  if constexpr (kKind == Kind::Clamp) return clamp(x, all(activation.low), all(activation.high));
+  if constexpr (kKind == Kind::Sigmoid) return sigmoid(x);
+  if constexpr (kKind == Kind::Silu) return hn::Div(x, one_plus_exp(hn::Neg(x)));
+  if constexpr (kKind == Kind::Gelu) {
+    return hn::Mul(hn::Mul(x, all(0.5F)), hn::Add(erf(hn::Mul(x, all(1 / std::numbers::sqrt2_v<float>))), all(1)));
+  }
+}
+
+template <Kind kKind>
+HWY_NOINLINE void finish_vectors(Rows<const float> sums, std::int64_t rows, std::int64_t columns, const Finish& given) {
+  const Finish f = given;  // The stores below might change the original, for all that the compiler knows.
+  for (std::int64_t row = 0; row < rows; ++row) {
+    for (std::int64_t i = 0; i < columns; i += kLanes) {
+      Floats x = load(sums.at(row, i));
+      if (f.bias.data != nullptr) x = hn::Add(x, load(f.bias.data + i));
+      x = hn::Mul(x, all(f.scale));
+      if (f.before.data != nullptr) x = hn::Add(x, load(f.before.at(row, i)));
+      x = activate<kKind>(x, f.activation);
+      if (f.after.data != nullptr) x = hn::Add(x, load(f.after.at(row, i)));
+      store(x, f.out.at(row, i));
+    }
+  }
+}
+
+void finish_whole(Rows<const float> sums, std::int64_t rows, std::int64_t columns, const Finish& f) {
+  switch (f.activation.kind) {
+    case Kind::None: finish_vectors<Kind::None>(sums, rows, columns, f); break;
+    case Kind::Clamp: finish_vectors<Kind::Clamp>(sums, rows, columns, f); break;
+    case Kind::Sigmoid: finish_vectors<Kind::Sigmoid>(sums, rows, columns, f); break;
+    case Kind::Silu: finish_vectors<Kind::Silu>(sums, rows, columns, f); break;
+    case Kind::Gelu: finish_vectors<Kind::Gelu>(sums, rows, columns, f); break;
+  }
+}
+
+// Less than a vector of one row, by way of padded copies.
+HWY_NOINLINE void finish_tail(const float* sums, std::int64_t columns, Finish f) {
+  std::array<float, 4 * kLanes> copies{};
+  float* next = copies.data();
+  for (Rows<const float>* operand : {&f.bias, &f.before, &f.after}) {
+    if (operand->data == nullptr) continue;
+    std::copy_n(operand->data, columns, next);
+    operand->data = next;
+    next += kLanes;
+  }
+  float* out = std::exchange(f.out.data, next);
+  finish_whole({sums}, 1, kLanes, f);
+  std::copy_n(next, columns, out);
+}
+
+HWY_NOINLINE void finish(Rows<const float> sums, std::int64_t rows, std::int64_t columns, const Finish& f) {
+  const std::int64_t whole = columns / kLanes * kLanes;
+  finish_whole(sums, rows, whole, f);
+  for (std::int64_t row = 0; whole < columns && row < rows; ++row) {
+    finish_tail(sums.at(row, whole), columns - whole, f.from(row, whole));
+  }
+}
+
+/// One panel's product.
+struct Strip {
+  PanelProduct product;
+  Finish finish;
+  bool finishes_in_registers;
+  /// Weights come from main memory, so each tile fetches its share of the next panel.
+  const char* ahead;
+  std::int64_t ahead_step;
+};
+
+template <int kRows, int kVectors, class Visit>
+HWY_INLINE void for_each_sum(Floats (&sums)[kRows][kVectors], Visit visit) {
+  SMELT_UNROLL for (int r = 0; r < kRows; ++r) {
+    SMELT_UNROLL for (int v = 0; v < kVectors; ++v) visit(sums[r][v], r, v * kLanes);
+  }
+}
+
+template <int kRows, int kVectors, class T>
+HWY_INLINE void prefetch_tile(Rows<T> tile) {
+  SMELT_UNROLL for (int r = 0; r < kRows; ++r) {
+    SMELT_UNROLL for (int i = 0; i < kVectors * kLanes; i += kLineFloats) __builtin_prefetch(tile.at(r, i));
+  }
+}
+
+template <int kRows, int kVectors>
+HWY_INLINE void finish_tile(Floats (&sums)[kRows][kVectors], const Strip& strip, std::int64_t row) {
+  const Finish& f = strip.finish;
+  HWY_ALIGN float spilled[kRows][kVectors * kLanes];
+  Rows<float> out{&spilled[0][0], kVectors * kLanes};
+  if (strip.finishes_in_registers) {
+    out = f.out.from(row, 0);
+    for (const Rows<const float>& addend : {f.bias, f.before.from(row, 0)}) {
+      if (addend.data == nullptr) continue;
+      for_each_sum(sums, [&](Floats& sum, int r, int i) HWY_ATTR { sum = hn::Add(sum, load(addend.at(r, i))); });
+    }
+    if (f.activation.kind == Kind::Clamp) {
+      for_each_sum(sums, [&](Floats& sum, int, int) HWY_ATTR { sum = activate<Kind::Clamp>(sum, f.activation); });
+    }
+  }
+  for_each_sum(sums, [&](Floats& sum, int r, int i) HWY_ATTR { store(sum, out.at(r, i)); });
+  if (!strip.finishes_in_registers) finish({out.data, out.step}, kRows, strip.product.columns, f.from(row, 0));
+}
+
+template <int kRows, int kVectors>
+HWY_NOINLINE void multiply_tile(Strip& strip, std::int64_t row) {
+  const Finish& f = strip.finish;
+  prefetch_tile<kRows, kVectors>(f.out.from(row, 0));
+  if (f.before.data != nullptr) prefetch_tile<kRows, kVectors>(f.before.from(row, 0));
+  if (f.after.data != nullptr) prefetch_tile<kRows, kVectors>(f.after.from(row, 0));
+
+  Floats sums[kRows][kVectors];
+  for_each_sum(sums, [](Floats& sum, int, int) HWY_ATTR { sum = hn::Zero(kFloats); });
+  const Rows<const float> left = strip.product.left.from(row, 0);
+  const float* panel = strip.product.panels;
+  const char* ahead = strip.ahead;
+  const std::int64_t ahead_step = strip.ahead_step;
+#pragma GCC unroll 2
+  for (std::int64_t k = 0, depth = strip.product.depth; k < depth; ++k, panel += kVectors * kLanes) {
+    __builtin_prefetch(ahead += ahead_step, 0, 2);
+    Floats weights[kVectors];
+    SMELT_UNROLL for (int v = 0; v < kVectors; ++v) weights[v] = load(panel + v * kLanes);
+    SMELT_UNROLL for (int r = 0; r < kRows; ++r) {
+      const Floats factor = all(*left.at(r, k));
+      SMELT_UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] = hn::MulAdd(factor, weights[v], sums[r][v]);
+    }
+  }
+  strip.ahead = ahead;
+  finish_tile(sums, strip, row);
+}
+
+template <int kVectors>
+void multiply_strip(Strip& strip) {
+  if constexpr (kVectors > 1) {
+    if (strip.product.columns <= (kVectors - 1) * kLanes) return multiply_strip<kVectors - 1>(strip);
+  }
+  const std::int64_t rows = strip.product.rows;
+  std::int64_t row = 0;
+  // A tile of few rows cannot hide the latency of its sums, so the last two are evened out.
+  for (; rows - row >= kTileRows + 4 || rows - row == kTileRows; row += kTileRows)
+    multiply_tile<6, kVectors>(strip, row);
+  while (rows - row > 5 || rows - row == 4) multiply_tile<4, kVectors>(strip, std::exchange(row, row + 4));
+  if (rows - row == 5) multiply_tile<5, kVectors>(strip, row);
+  if (rows - row == 3) multiply_tile<3, kVectors>(strip, row);
+  if (rows - row == 2) multiply_tile<2, kVectors>(strip, row);
+  if (rows - row == 1) multiply_tile<1, kVectors>(strip, row);
+}
+
+void multiply(const PanelProduct& product, const Finish& f) {
+  const bool is_simple = f.activation.kind <= Kind::Clamp && f.scale == 1 && f.after.data == nullptr;
+  const std::int64_t ahead_step = std::min<std::int64_t>(
+      ceil_div(kPanelColumns * sizeof(float), ceil_div(product.rows, kTileRows)), kLineFloats * sizeof(float));
+  for (std::int64_t column = 0; column < product.columns; column += kPanelColumns) {
+    const std::int64_t columns = std::min(kPanelColumns, product.columns - column);
+    const float* panel = product.panels + column * product.depth;
+    const void* next = panel + round_up(columns, kLanes) * product.depth;
+    Strip strip{{product.left, panel, product.rows, product.depth, columns},
+                f.from(0, column),
+                is_simple && columns % kLanes == 0,
+                static_cast<const char*>(next),
+                ahead_step};
+    multiply_strip<kTileVectors>(strip);
+  }
+}
+
+constexpr float kNear2 = kWinogradNear * kWinogradNear;
+constexpr float kFar2 = kWinogradFar * kWinogradFar;
+
+HWY_INLINE Floats plus_times(Floats a, float factor, Floats b) { return hn::MulAdd(b, all(factor), a); }
+
+// Six samples to their values at the points 0, near, -near, far, -far and infinity.
+template <class Read, class Write>
+HWY_INLINE void to_points(Read read, Write write) {
+  const Floats d1 = read(1);
+  const Floats d2 = read(2);
+  const Floats d3 = read(3);
+  const Floats d4 = read(4);
+  write(0, plus_times(plus_times(d4, -kNear2 - kFar2, d2), kNear2 * kFar2, read(0)));
+  const Floats near_even = plus_times(d4, -kFar2, d2);
+  const Floats near_odd = plus_times(d3, -kFar2, d1);
+  write(1, plus_times(near_even, kWinogradNear, near_odd));
+  write(2, hn::NegMulAdd(near_odd, all(kWinogradNear), near_even));
+  const Floats far_even = plus_times(d4, -kNear2, d2);
+  const Floats far_odd = plus_times(d3, -kNear2, d1);
+  write(3, plus_times(far_even, kWinogradFar, far_odd));
+  write(4, hn::NegMulAdd(far_odd, all(kWinogradFar), far_even));
+  write(5, plus_times(plus_times(read(5), -kNear2 - kFar2, d3), kNear2 * kFar2, d1));
+}
+
+template <class Read, class Write>
+HWY_INLINE void from_points(Read read, Write write) {
+  const Floats near_even = hn::Add(read(1), read(2));
+  const Floats near_odd = hn::Sub(read(1), read(2));
+  const Floats far_even = hn::Add(read(3), read(4));
+  const Floats far_odd = hn::Sub(read(3), read(4));
+  write(0, hn::Add(hn::Add(read(0), near_even), far_even));
+  write(1, plus_times(hn::Mul(near_odd, all(kWinogradNear)), kWinogradFar, far_odd));
+  write(2, plus_times(hn::Mul(near_even, all(kNear2)), kFar2, far_even));
+  write(3, plus_times(plus_times(read(5), kNear2 * kWinogradNear, near_odd), kFar2 * kWinogradFar, far_odd));
+}
+
+void winograd_input(const std::array<const float*, kWinogradPoints>& pixels, std::int64_t channels,
+                    Rows<float> points) {
+  for (std::int64_t c = 0; c < channels; c += kLanes) {
+    Floats half[6][6];
+    for (int y = 0; y < 6; ++y) {
+      to_points([&](int x) HWY_ATTR { return load(pixels[y * 6 + x] + c); },
+                [&](int x, Floats value) HWY_ATTR { half[y][x] = value; });
+    }
+    for (int x = 0; x < 6; ++x) {
+      to_points([&](int y) HWY_ATTR { return half[y][x]; },
+                [&](int y, Floats value) HWY_ATTR { store(value, points.at(y * 6 + x, c)); });
+    }
+  }
+}
+
+bool winograd_output(Rows<const float> points, std::int64_t channels, Rows<float> pixels) {
+  Floats total = hn::Zero(kFloats);
+  for (std::int64_t c = 0; c < channels; c += kLanes) {
+    Floats half[6][4];
+    for (int y = 0; y < 6; ++y) {
+      from_points([&](int x) HWY_ATTR { return load(points.at(y * 6 + x, c)); },
+                  [&](int x, Floats value) HWY_ATTR { half[y][x] = value; });
+    }
+    for (int x = 0; x < 4; ++x) {
+      Floats column = hn::Zero(kFloats);
+      from_points([&](int y) HWY_ATTR { return half[y][x]; },
+                  [&](int y, Floats value) HWY_ATTR {
+                    store(value, pixels.at(y * 4 + x, c));
+                    column = hn::Add(column, value);
+                  });
+      total = hn::Add(total, column);
+    }
+  }
+  return hn::AllTrue(kFloats, hn::Lt(hn::Abs(total), all(std::numeric_limits<float>::infinity())));
+}
+
+}  // namespace
+
+const MatrixKernels& target_matrix_kernels() {
+  static constexpr MatrixKernels kKernels{kLanes, kPanelColumns, multiply, finish, winograd_input, winograd_output};
+  return kKernels;
+}
+
+}  // namespace smelt::backends::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace smelt::backends::cpu {
+
+HWY_EXPORT(target_matrix_kernels);
+
+const MatrixKernels& matrix_kernels() { return HWY_DYNAMIC_DISPATCH(target_matrix_kernels)(); }
+
+}  // namespace smelt::backends::cpu
+#endif

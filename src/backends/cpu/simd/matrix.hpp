@@ -1,0 +1,70 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+#include "backends/cpu/post_ops.hpp"
+
+namespace smelt::backends::cpu {
+
+/// A matrix whose rows are dense. Without data it stands for zeros.
+template <class T>
+struct Rows {
+  T* data = nullptr;
+  std::int64_t step = 0;
+
+  T* at(std::int64_t row, std::int64_t column) const { return data + row * step + column; }
+  Rows from(std::int64_t row, std::int64_t column) const { return {data == nullptr ? data : at(row, column), step}; }
+};
+
+/// Where sums go: `out = activation((sum + bias) * scale + before) + after`.
+struct Finish {
+  Rows<float> out;
+  Rows<const float> bias{};
+  float scale = 1;
+  Rows<const float> before{};
+  Activation activation{};
+  Rows<const float> after{};
+
+  Finish from(std::int64_t row, std::int64_t column) const {
+    return {out.from(row, column),    bias.from(0, column), scale,
+            before.from(row, column), activation,           after.from(row, column)};
+  }
+};
+
+/// `left` times a matrix that is cut into panels of `panel_columns`, each of them row-major. The last panel is padded
+/// to whole vectors.
+struct PanelProduct {
+  Rows<const float> left;
+  const float* panels = nullptr;
+  std::int64_t rows = 0;
+  std::int64_t depth = 0;
+  std::int64_t columns = 0;
+};
+
+/// The rows that `multiply` computes at once.
+inline constexpr std::int64_t kTileRows = 6;
+
+/// Winograd's F(4x4, 3x3) interpolates at 0, at infinity, and at plus and minus these, which round far better than
+/// the usual 1 and 2.
+inline constexpr float kWinogradNear = 0.625F;
+inline constexpr float kWinogradFar = 1.5F;
+inline constexpr std::int64_t kWinogradPoints = 36;
+
+/// The matrix kernels for the instruction set of this processor.
+struct MatrixKernels {
+  std::int64_t lanes;
+  std::int64_t panel_columns;
+  void (*multiply)(const PanelProduct& product, const Finish& finish);
+  /// The rows of `sums` must be padded to whole vectors.
+  void (*finish)(Rows<const float> sums, std::int64_t rows, std::int64_t columns, const Finish& finish);
+  /// From 6x6 pixels to one row for each point. `channels` is a multiple of `lanes`, here and below.
+  void (*winograd_input)(const std::array<const float*, kWinogradPoints>& pixels, std::int64_t channels,
+                         Rows<float> points);
+  /// From one row for each point to one for each of 4x4 pixels. Returns whether all of those are finite.
+  bool (*winograd_output)(Rows<const float> points, std::int64_t channels, Rows<float> pixels);
+};
+
+const MatrixKernels& matrix_kernels();
+
+}  // namespace smelt::backends::cpu
