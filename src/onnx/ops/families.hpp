@@ -11,15 +11,22 @@ void add_arithmetic_ops(Registry& ops);
 void add_cast_ops(Registry& ops);
 void add_control_flow_ops(Registry& ops);
 void add_conv_ops(Registry& ops);
+void add_determinant_ops(Registry& ops);
 void add_einsum_ops(Registry& ops);
 void add_gather_ops(Registry& ops);
 void add_generator_ops(Registry& ops);
+void add_loss_ops(Registry& ops);
 void add_matmul_ops(Registry& ops);
 void add_norm_ops(Registry& ops);
 void add_pooling_ops(Registry& ops);
+void add_random_ops(Registry& ops);
 void add_reduction_ops(Registry& ops);
+void add_region_of_interest_ops(Registry& ops);
 void add_reshape_ops(Registry& ops);
 void add_resize_ops(Registry& ops);
+void add_sampling_ops(Registry& ops);
+void add_selection_ops(Registry& ops);
+void add_signal_ops(Registry& ops);
 void add_slicing_ops(Registry& ops);
 
 inline void add_all_families(Registry& ops) {
@@ -28,15 +35,22 @@ inline void add_all_families(Registry& ops) {
   add_cast_ops(ops);
   add_control_flow_ops(ops);
   add_conv_ops(ops);
+  add_determinant_ops(ops);
   add_einsum_ops(ops);
   add_gather_ops(ops);
   add_generator_ops(ops);
+  add_loss_ops(ops);
   add_matmul_ops(ops);
   add_norm_ops(ops);
   add_pooling_ops(ops);
+  add_random_ops(ops);
   add_reduction_ops(ops);
+  add_region_of_interest_ops(ops);
   add_reshape_ops(ops);
   add_resize_ops(ops);
+  add_sampling_ops(ops);
+  add_selection_ops(ops);
+  add_signal_ops(ops);
   add_slicing_ops(ops);
 }
 

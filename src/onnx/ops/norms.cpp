@@ -183,6 +183,15 @@ ValueId Norm::inverse_deviation(Context& c, DType dtype) const {
                       [&](const Moments& moments, const Index&) { return 1.0 / sqrt(moments.variance + epsilon); });
 }
 
+ValueId log_softmax(Context& c, ValueId x, int axis) {
+  const Shape shape = c.shape(x);
+  return c.reduce(c.dtype(x), shape, {nth(shape, axis)}, [&](BodyBuilder& b, const Index& at, const Index& reduced) {
+    const Scalar other = b.load(x, with(at, axis, reduced[0]));
+    const Scalar peak = apply(Op::ReduceMax, other);
+    return b.load(x, at) - peak - log(sum(exp(other - peak)));
+  });
+}
+
 void add_norm_ops(Registry& ops) {
   ops.add("BatchNormalization", batch_norm);
   ops.add("GroupNormalization", group_norm);

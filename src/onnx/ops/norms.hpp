@@ -26,4 +26,6 @@ struct Norm {
   ValueId inverse_deviation(Context& c, DType dtype) const;
 };
 
+ValueId log_softmax(Context& c, ValueId x, int axis);
+
 }  // namespace smelt::onnx

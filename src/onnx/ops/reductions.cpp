@@ -1,5 +1,6 @@
 // Reductions, running folds and softmax.
 #include "onnx/ops/axes.hpp"
+#include "onnx/ops/norms.hpp"
 #include "onnx/ops/scalars.hpp"
 #include "onnx/registry.hpp"
 
@@ -51,15 +52,6 @@ Scalar log_sum_exp(Scalar element, const Fold& fold) {
   return log(fold.sum(exp(x - shift))) + shift;
 }
 
-// The first or last position along the reduced axis of the extreme value. NaN counts as extreme.
-Scalar position_of(Op extreme, Scalar x, const Expr& position, bool last) {
-  BodyBuilder& b = *x.builder;
-  const Scalar value = x.type() == DType::Bool ? cast(x, DType::I64) : x;
-  const Scalar is_hit = equal(value, apply(extreme, value)) | is_nan(value);
-  return apply(last ? Op::ReduceMax : Op::ReduceMin,
-               select(is_hit, b.index(position), b.integer(last ? 0 : INT64_MAX)));
-}
-
 ValueId arg_extreme(Context& c, Op extreme) {
   const ValueId x = c.input(0);
   const int axis = c.axis(c.int_attribute("axis", 0), c.rank(x));
@@ -71,35 +63,23 @@ ValueId arg_extreme(Context& c, Op extreme) {
 }
 
 // Before opset 13 the softmax family treats all the axes from `axis` on as one.
-ValueId along_softmax_axis(Context& c, const std::function<ValueId(ValueId x, int axis)>& lower) {
+ValueId along_softmax_axis(Context& c, ValueId (*lower)(Context& c, ValueId x, int axis)) {
   const ValueId x = c.float_input(0);
   const Shape shape = c.shape(x);
   const int axis = c.axis(c.int_attribute("axis", c.opset() < 13 ? std::min(1, c.rank(x) - 1) : -1), c.rank(x));
-  if (c.opset() >= 13) return lower(x, axis);
-  return c.reshape(lower(c.reshape(x, joined(part(shape, 0, axis), {product(part(shape, axis))})), axis), shape);
+  if (c.opset() >= 13) return lower(c, x, axis);
+  return c.reshape(lower(c, c.reshape(x, joined(part(shape, 0, axis), {product(part(shape, axis))})), axis), shape);
 }
 
-std::function<ValueId(Context&)> row_function(Scalar (*formula)(Scalar own, Scalar other, const Expr& at,
-                                                                const Expr& reduced)) {
-  return [=](Context& c) {
-    return along_softmax_axis(c, [&](ValueId x, int axis) {
-      const Shape shape = c.shape(x);
-      return c.reduce(c.dtype(x), shape, {nth(shape, axis)},
-                      [&](BodyBuilder& b, const Index& at, const Index& reduced) {
-                        return formula(b.load(x, at), b.load(x, with(at, axis, reduced[0])), nth(at, axis), reduced[0]);
-                      });
-    });
-  };
+ValueId hardmax(Context& c, ValueId x, int axis) {
+  const Shape shape = c.shape(x);
+  return c.reduce(c.dtype(x), shape, {nth(shape, axis)}, [&](BodyBuilder& b, const Index& at, const Index& reduced) {
+    const Scalar first = position_of(Op::ReduceMax, b.load(x, with(at, axis, reduced[0])), reduced[0], false);
+    return cast(equal(first, b.index(nth(at, axis))), c.dtype(x));
+  });
 }
 
-Scalar log_softmax(Scalar own, Scalar other, const Expr& /*at*/, const Expr& /*reduced*/) {
-  const Scalar peak = apply(Op::ReduceMax, other);
-  return own - peak - log(sum(exp(other - peak)));
-}
-
-Scalar hardmax(Scalar own, Scalar other, const Expr& at, const Expr& reduced) {
-  return cast(equal(position_of(Op::ReduceMax, other, reduced, false), own.builder->index(at)), own.type());
-}
+ValueId softmax(Context& c, ValueId x, int axis) { return c.softmax(x, axis); }
 
 ValueId running_fold(Context& c, Op combiner) {
   ValueId x = c.input(0);
@@ -128,8 +108,8 @@ void add_reduction_ops(Registry& ops) {
   ops.add("ArgMin", [](Context& c) { return arg_extreme(c, Op::ReduceMin); });
   ops.add("CumProd", [](Context& c) { return running_fold(c, Op::Mul); });
   ops.add("CumSum", [](Context& c) { return running_fold(c, Op::Add); });
-  ops.add("Hardmax", row_function(hardmax));
-  ops.add("LogSoftmax", row_function(log_softmax));
+  ops.add("Hardmax", [](Context& c) { return along_softmax_axis(c, hardmax); });
+  ops.add("LogSoftmax", [](Context& c) { return along_softmax_axis(c, log_softmax); });
   ops.add("ReduceL1", reduction([](Scalar x, F fold) { return fold.sum(abs(x)); }));
   ops.add("ReduceL2", reduction([](Scalar x, F fold) { return sqrt(fold.sum(as_float(x) * as_float(x))); }));
   ops.add("ReduceLogSum", reduction([](Scalar x, F fold) { return log(as_float(fold.sum(x))); }));
@@ -141,8 +121,7 @@ void add_reduction_ops(Registry& ops) {
   ops.add("ReduceProd", reduction([](Scalar x, F fold) { return fold(Op::ReduceProd, x); }));
   ops.add("ReduceSum", reduction([](Scalar x, F fold) { return fold.sum(x); }));
   ops.add("ReduceSumSquare", reduction([](Scalar x, F fold) { return fold.sum(x * x); }));
-  ops.add("Softmax",
-          [](Context& c) { return along_softmax_axis(c, [&](ValueId x, int axis) { return c.softmax(x, axis); }); });
+  ops.add("Softmax", [](Context& c) { return along_softmax_axis(c, softmax); });
 }
 
 }  // namespace smelt::onnx

@@ -5,6 +5,7 @@
 #include "onnx/ops/axes.hpp"
 #include "onnx/ops/interpolation.hpp"
 #include "onnx/registry.hpp"
+#include "onnx/scope.hpp"
 #include "onnx/tensors.hpp"
 
 namespace smelt::onnx {
@@ -38,7 +39,7 @@ class Resizer {
     }
     entry_count_ = std::ssize(axes_);
     if (crops()) roi_ = c.conform(c.float_input(1), {2 * entry_count_}, "roi");
-    if (c.has_input(3) && product(c.shape(c.input(3))) != 0) {
+    if (has_sizes()) {
       read_sizes();
     } else {
       read_scales();
@@ -57,7 +58,14 @@ class Resizer {
   }
 
  private:
+  bool has_sizes() const { return c_.has_input(3) && product(c_.shape(c_.input(3))) != 0; }
   bool crops() const { return transform_ == "tf_crop_and_resize"; }
+
+  // Where a scale gives a fractional length, ONNX's reference aligns the corners to that. Opsets before 19 know no such
+  // length, and PyTorch means the whole one in any opset.
+  bool aligns_fractional_length() const {
+    return !has_sizes() && c_.opset() >= 19 && c_.scope().region->state.model->metadata.producer_name != "pytorch";
+  }
 
   ValueId single(DType dtype, const std::function<Scalar(BodyBuilder&)>& value) {
     return c_.map(dtype, {1}, [&](BodyBuilder& b, const Index&) { return cast(value(b), dtype); });
@@ -121,14 +129,15 @@ class Resizer {
     if (transform_ == "half_pixel_symmetric") return from * 0.5 * (1.0 - to / (from * scale)) + centred;
     if (transform_ == "asymmetric") return x / scale;
     if (transform_ == "tf_half_pixel_for_nn") return (x + 0.5) / scale;
-    if (transform_ == "align_corners") return select(is_long, x * (from - 1.0) / (to - 1.0), like(x, 0));
+    if (transform_ == "align_corners") {
+      const Scalar length = aligns_fractional_length() ? from * scale : to;
+      return select(is_long, x * (from - 1.0) / (length - 1.0), like(x, 0));
+    }
     const Scalar start = cast(b.load(roi_, {a.entry}), DType::F32);
     const Scalar end = cast(b.load(roi_, {a.entry + entry_count_}), DType::F32);
     return select(is_long, start * (from - 1.0) + x * (end - start) * (from - 1.0) / (to - 1.0),
                   (start + end) * 0.5 * (from - 1.0));
   }
-
-  static Expr inside(const Axis& a, const Expr& position) { return max(min(position, a.from - 1), 0); }
 
   // With a whole scale the origin is the fraction twice / (2 * scale), so no float is needed.
   std::optional<Expr> nearest_by_integers(const Axis& a, const Expr& position, std::string_view rounding) const {
@@ -143,7 +152,7 @@ class Resizer {
                               : rounding == "ceil"              ? 2 * factor - 1
                               : rounding == "round_prefer_ceil" ? factor
                                                                 : factor - 1;
-    return inside(a, (twice + lift) / (2 * factor));
+    return clamped((twice + lift) / (2 * factor), a.from);
   }
 
   Expr nearest_position(BodyBuilder& b, const Axis& a, const Expr& position) const {
@@ -153,10 +162,11 @@ class Resizer {
     if (const auto exact = nearest_by_integers(a, position, rounding)) return *exact;
     const Scalar x = origin(b, a, position);
     if (is_old_)
-      return inside(a, to_index(select(c_.load_single(b, a.scale) < like(x, 1), apply(Op::Ceil, x), floor(x))));
+      return clamped(to_index(select(c_.load_single(b, a.scale) < like(x, 1), apply(Op::Ceil, x), floor(x))), a.from);
     const Scalar shifted = rounding == "round_prefer_floor" ? x - 0.5 : rounding == "round_prefer_ceil" ? x + 0.5 : x;
-    return inside(
-        a, to_index(apply(rounding == "floor" || rounding == "round_prefer_ceil" ? Op::Floor : Op::Ceil, shifted)));
+    return clamped(
+        to_index(apply(rounding == "floor" || rounding == "round_prefer_ceil" ? Op::Floor : Op::Ceil, shifted)),
+        a.from);
   }
 
   ValueId nearest() {
@@ -168,13 +178,9 @@ class Resizer {
 
   ValueId linear() {
     return c_.map(c_.dtype(x_), shape_, [&](BodyBuilder& b, const Index& at) {
-      std::vector<Between> positions;
-      for (const Axis& a : axes_) {
-        const Scalar x = min(max(origin(b, a, nth(at, a.axis)), b.constant(DType::F32, 0)), as_f32(b, a.from - 1));
-        const Expr low = to_index(floor(x));
-        positions.push_back({a.axis, inside(a, low), inside(a, low + 1), x - floor(x)});
-      }
-      const Scalar y = interpolate(at, positions, [&](const Index& source) { return as_float(b.load(x_, source)); });
+      std::vector<Taps> taps;
+      for (const Axis& a : axes_) taps.push_back(clamped_linear_taps(a.axis, origin(b, a, nth(at, a.axis)), a.from));
+      const Scalar y = interpolate(at, taps, [&](const Index& source) { return as_float(b.load(x_, source)); });
       return cast(y, ir::register_type(c_.dtype(x_)));
     });
   }
@@ -197,7 +203,7 @@ class Resizer {
       Scalar weight = mode_ == "cubic" ? cubic_weight(distance, c_.float_attribute("cubic_coeff_a", -0.75))
                                        : max(1.0 - abs(distance), like(distance, 0));
       if (c_.flag("exclude_outside")) weight = select(b.in_range(position, a.from), weight, like(weight, 0));
-      const Scalar sample = b.load(x, with(at, a.axis, inside(a, position)));
+      const Scalar sample = b.load(x, with(at, a.axis, clamped(position, a.from)));
       return sum(sample * cast(weight, sample.type())) / cast(sum(weight), sample.type());
     };
     return c_.reduce(c_.dtype(x), with(c_.shape(x), a.axis, a.to), {2 * reach}, element);

@@ -33,6 +33,14 @@ Scalar gelu_by_tanh(Scalar x) {
   return x * 0.5 * (apply(Op::Tanh, inner) + 1.0);
 }
 
+Scalar position_of(Op extreme, Scalar x, const Expr& position, bool last) {
+  BodyBuilder& b = *x.builder;
+  const Scalar value = x.type() == DType::Bool ? cast(x, DType::I64) : x;
+  const Scalar is_hit = equal(value, apply(extreme, value)) | is_nan(value);
+  return apply(last ? Op::ReduceMax : Op::ReduceMin,
+               select(is_hit, b.index(position), b.integer(last ? 0 : INT64_MAX)));
+}
+
 double highest_of(DType dtype) {
   switch (dtype) {
     case DType::F8E4M3FN: return 448;

@@ -29,6 +29,9 @@ Scalar softplus(Scalar x);
 Scalar gelu(Scalar x);
 Scalar gelu_by_tanh(Scalar x);
 
+/// The first or last `position` along the reduced axis at which `x` is extreme, by ReduceMax or ReduceMin. NaN wins.
+Scalar position_of(Op extreme, Scalar x, const Expr& position, bool last);
+
 /// The largest finite value of an 8-bit or 4-bit float type, or of an integer type.
 double highest_of(DType dtype);
 double lowest_of(DType dtype);

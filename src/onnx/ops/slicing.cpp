@@ -2,7 +2,7 @@
 #include <algorithm>
 
 #include "onnx/ops/axes.hpp"
-#include "onnx/ops/scalars.hpp"
+#include "onnx/ops/interpolation.hpp"
 #include "onnx/registry.hpp"
 
 namespace smelt::onnx {
@@ -114,11 +114,12 @@ ValueId concat(Context& c) {
 
 // Where a position outside an axis of `size` takes its element from. `reach` bounds how far outside it lies.
 Expr folded_back(const Expr& position, const Expr& size, const Expr& reach, std::string_view mode) {
-  if (mode == "edge") return max(min(position, size - 1), 0);
+  if (mode == "edge") return clamped(position, size);
   if (mode == "wrap") return position % size;
-  const Expr period = max(2 * size - 2, 1);
-  const Expr phase = provably_non_negative(size - 1 - reach) ? max(position, -position) : position % period;
-  return min(phase, 2 * size - 2 - phase);
+  if (!provably_non_negative(size - 1 - reach)) return reflected(position, size);
+  // One bounce needs no division.
+  const Expr distance = max(position, -position);
+  return min(distance, 2 * size - 2 - distance);
 }
 
 ValueId pad_with(Context& c, ValueId x, const Shape& before, const Shape& after, std::string_view mode) {
