@@ -105,6 +105,16 @@ TEST_P(Anchors, MatMulsAtManyShapes) {
   check({{5, 7, 9}, {1, 1, 1}, {1, 300, 50}, {3, 0, 4}, {0, 3, 4}, {67, 33, 1}, {50, 64, 48}, {13, 1100, 17}});
 }
 
+TEST_P(Anchors, SmallFloatsAreSummedAsFloats) {
+  // Sums that differ in their last bits may round to neighbouring small floats.
+  for (const auto& [dtype, last_place] : {std::pair(DType::F16, 0x1p-10), std::pair(DType::BF16, 0x1p-7)}) {
+    const std::vector inputs{random({1, 16, 6, 7}, dtype), weights({24, 16, 3, 3}, dtype), weights({24}, dtype)};
+    expect("conv", each(convolve(build, inputs, {.pad = 1}), relu), {last_place, 1e-4});
+    expect("matmul", build.matmul(random({9, 200}, dtype), random({200, 16}, dtype)), {last_place, 1e-4});
+  }
+  check();
+}
+
 TEST_P(Anchors, Attention) {
   const auto heads = [&](const std::vector<int>& order) {
     const ValueId projected = build.matmul(random({2, 19, 8}), weights({8, 48}));

@@ -139,6 +139,16 @@ TEST_P(Operations, LoadsAndStoresEachType) {
   check();
 }
 
+TEST_P(Operations, SmallFloatsRoundToEven) {
+  std::vector<double> values;
+  for (int exponent = -38; exponent < 6; ++exponent) {
+    for (int i = 4096 - 40; i < 4096 + 40; ++i) values.push_back(std::ldexp(i % 3 == 0 ? -i : i, exponent));
+  }
+  const ValueId x = given(tensor_of(DType::F32, {std::ssize(values)}, values));
+  for (const DType dtype : {DType::F16, DType::BF16}) expect(std::string(name_of(dtype)), build.cast(x, dtype));
+  check();
+}
+
 TEST_P(Operations, BitcastsBackToFloats) {
   for (const DType type : {DType::F32, DType::F64}) {
     expect(std::string(name_of(type)), each(given(edge_values(type)), [&](Scalar x) {

@@ -9,6 +9,7 @@
 #include "backends/cpu/irregular.hpp"
 #include "backends/cpu/map/map_kernel.hpp"
 #include "backends/cpu/threads.hpp"
+#include "backends/cpu/widen_anchors.hpp"
 #include "base/fail.hpp"
 #include "ir/analysis.hpp"
 #include "passes/expand_anchors.hpp"
@@ -21,6 +22,7 @@ namespace {
 using passes::Buffer;
 
 passes::Schedule schedule_of(ir::Graph graph) {
+  widen_anchors(graph);
   passes::expand_anchors(graph, runs_as_map);
   passes::fuse(graph, takes_epilogue);
   return passes::assign_layouts(std::move(graph), layout_demand);

@@ -48,15 +48,18 @@ class RightMatrix {
     const std::size_t inner = rows_.dims.size() - 2;
     for (std::int64_t run = 0; run < depth_ / rows_.dims[inner]; ++run) {
       const float* from = matrix + offset_of(rows_, inner, run);
-      for (std::int64_t k = 0; k < rows_.dims[inner]; ++k, from += rows_.strides[inner], to += width) {
-        if (column_step_ == 1) {
-          std::copy_n(from, columns, to);
-        } else {
-#pragma GCC unroll 4
-          for (std::int64_t i = 0; i < columns; ++i) to[i] = from[i * column_step_];
+      const std::int64_t length = rows_.dims[inner];
+      const std::int64_t step = rows_.strides[inner];
+      if (columns < width) std::fill_n(to, length * width, 0.F);
+      if (column_step_ == 1) {
+        simd().copy_rows({to, width}, {from, step}, length, columns);
+      } else {
+        for (std::int64_t k = 0; k < length; ++k) {
+#pragma GCC unroll 8
+          for (std::int64_t i = 0; i < columns; ++i) to[k * width + i] = from[k * step + i * column_step_];
         }
-        std::fill(to + columns, to + width, 0.F);
       }
+      to += length * width;
     }
   }
 
@@ -72,7 +75,7 @@ class RightMatrix {
 // rows for each time that they are fetched.
 std::int64_t block_rows(std::int64_t depth, std::int64_t columns, bool is_packed) {
   if (!is_packed) return 256;
-  return depth * columns <= kCachedFloats ? 24 : std::clamp<std::int64_t>(kCachedFloats / depth, 60, 240);
+  return depth * columns <= kCachedFloats ? 48 : std::clamp<std::int64_t>(kCachedFloats / depth, 60, 240);
 }
 
 class GemmKernel : public Kernel {

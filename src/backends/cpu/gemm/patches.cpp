@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
 namespace smelt::backends::cpu {
 
@@ -19,36 +20,55 @@ Patches::Patches(const AnchorProblem& problem) : image_(problem.input), axes_(pr
   }
 }
 
-void Patches::copy_window(std::size_t axis, const std::int64_t* position, const float* from, float* to) const {
+void Patches::copy_taps(std::int64_t start, std::int64_t taps, std::int64_t count, const float* from,
+                        Rows<float> to) const {
+  const Axis& a = axes_.back();
+  const auto pixels_before = [&](std::int64_t limit) {
+    return std::min(count, ceil_div(std::max<std::int64_t>(limit - start, 0), a.stride));
+  };
+  const std::int64_t first = pixels_before(0);
+  const std::int64_t last = std::max(first, pixels_before(a.input_size - taps + 1));
+  if (first < last) {
+    simd_.copy_rows(to.from(first, 0), {from + (start + first * a.stride) * a.input_step, a.stride * a.input_step},
+                    last - first, taps * a.floats_per_tap);
+  }
+  for (const auto& [begin, end] : {std::pair<std::int64_t, std::int64_t>(0, first), {last, count}}) {
+    if (begin == end) continue;
+    if (taps == 1) simd_.copy_rows(to.from(begin, 0), {}, end - begin, a.floats_per_tap);
+    for (std::int64_t tap = 0; taps > 1 && tap < taps; ++tap) {
+      copy_taps(start + begin * a.stride + tap, 1, end - begin, from, to.from(begin, tap * a.floats_per_tap));
+    }
+  }
+}
+
+void Patches::copy_windows(std::size_t axis, const std::int64_t* position, std::int64_t count, const float* from,
+                           Rows<float> to) const {
   const Axis& a = axes_[axis];
   const std::int64_t start = position[axis] * a.stride - a.pad;
   const bool is_last = axis + 1 == axes_.size();
-  if (is_last && a.input_step * a.dilation == a.floats_per_tap && start >= 0 &&
-      start + (a.taps - 1) * a.dilation < a.input_size) {
-    std::copy_n(from + start * a.input_step, a.taps * a.floats_per_tap, to);
-    return;
-  }
-  for (std::int64_t tap = 0, at = start; tap < a.taps; ++tap, at += a.dilation, to += a.floats_per_tap) {
-    if (at < 0 || at >= a.input_size) {
-      std::fill_n(to, a.floats_per_tap, 0.F);
-    } else if (is_last) {
-      std::copy_n(from + at * a.input_step, a.floats_per_tap, to);
+  const std::int64_t together = is_last && a.dilation == 1 && a.input_step == a.floats_per_tap ? a.taps : 1;
+  for (std::int64_t tap = 0; tap < a.taps; tap += together) {
+    const std::int64_t at = start + tap * a.dilation;
+    const Rows<float> part = to.from(0, tap * a.floats_per_tap);
+    if (is_last) {
+      copy_taps(at, together, count, from, part);
+    } else if (at < 0 || at >= a.input_size) {
+      simd_.copy_rows(part, {}, count, a.floats_per_tap);
     } else {
-      copy_window(axis + 1, position, from + at * a.input_step, to);
+      copy_windows(axis + 1, position, count, from + at * a.input_step, part);
     }
   }
 }
 
 void Patches::copy(const Memory& memory, std::int64_t first, std::int64_t count, Rows<float> to) const {
   std::array<std::int64_t, 64> position{};
-  std::int64_t image = first;
-  for (std::size_t i = axes_.size(); i-- > 0; image /= axes_[i].output_size) position[i] = image % axes_[i].output_size;
-  const auto* images = image_.data<const float>(memory);
-  for (std::int64_t row = 0; row < count; ++row) {
-    copy_window(0, position.data(), images + image * image_.strides[0], to.at(row, 0));
-    std::size_t i = axes_.size();
-    while (i > 0 && ++position[i - 1] == axes_[i - 1].output_size) position[--i] = 0;
-    if (i == 0) ++image;
+  for (std::int64_t row = 0; row < count;) {
+    std::int64_t image = first + row;
+    for (std::size_t i = axes_.size(); i-- > 0; image /= axes_[i].output_size)
+      position[i] = image % axes_[i].output_size;
+    const std::int64_t run = std::min(count - row, axes_.back().output_size - position[axes_.size() - 1]);
+    copy_windows(0, position.data(), run, image_.data<float>(memory) + image * image_.strides[0], to.from(row, 0));
+    row += run;
   }
 }
 

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "backends/cpu/anchor_problem.hpp"
-#include "backends/cpu/simd/matrix.hpp"
+#include "backends/cpu/simd/simd.hpp"
 
 namespace smelt::backends::cpu {
 
@@ -29,8 +29,13 @@ class Patches {
     std::int64_t floats_per_tap;
   };
 
-  void copy_window(std::size_t axis, const std::int64_t* position, const float* from, float* to) const;
+  /// `count` neighbouring pixels along the last axis, from `position` on.
+  void copy_windows(std::size_t axis, const std::int64_t* position, std::int64_t count, const float* from,
+                    Rows<float> to) const;
+  /// One part of each of those pixels' windows: `taps` adjacent ones, the first at `start` for the first pixel.
+  void copy_taps(std::int64_t start, std::int64_t taps, std::int64_t count, const float* from, Rows<float> to) const;
 
+  const Simd& simd_ = simd();
   View image_;
   std::vector<Axis> axes_;
 };

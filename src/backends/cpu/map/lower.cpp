@@ -149,8 +149,6 @@ class Lowering {
       if (const int axis = linear_axis(term); axis != kNoAxis) {
         address.affine.steps.emplace_back(axis, term.coefficient);
         address.axes |= bit_of(axis);
-        if (axis == tiling_.rows.axis) address.affine.row_step = term.coefficient;
-        if (axis == column_axis()) address.affine.column_step = term.coefficient;
         continue;
       }
       int product =
@@ -158,6 +156,8 @@ class Lowering {
       for (const ir::AtomPtr& atom : term.factors) product = combine(Op::Mul, product, lower_atom(*atom));
       address.rest = combine(Op::Add, address.rest, product);
     }
+    address.affine.row_step = address.affine.step_along(tiling_.rows.axis);
+    address.affine.column_step = address.affine.step_along(column_axis());
     return address;
   }
 
@@ -212,6 +212,25 @@ class Lowering {
     return folded;
   }
 
+  // Summing the rows of a tensor, as a global pool does, would take a turn of the interpreter for each short row.
+  int sum_loads(const ir::Instruction& reduction, Axes axes) {
+    const ir::Instruction& load = space_.body[reduction.args[0]];
+    std::vector<Loop>& loops = program_.nests[nest_].loops;
+    if (reduction.op != Op::ReduceSum || load.op != Op::Load || !load.args.empty() || loops.empty()) return kNoRegister;
+    const View& source = operands_[load.operand];
+    const bool is_linear =
+        std::ranges::all_of(load.index[0].terms(), [](const auto& term) { return linear_axis(term) != kNoAxis; });
+    if (source.dtype != DType::F32 || !is_linear || step_along(load.index[0], column_axis()) != 1) return kNoRegister;
+    loops.back().step = kLongestFloatSum;
+    return emit({.kind = Kind::SumLoads,
+                 .span = Span::Tile,
+                 .storage = &storage_of(DType::F32),
+                 .operand = source.buffer,
+                 .affine = split(load.index[0]).affine,
+                 .summed = loops.back()},
+                axes | ~space_.output_axes());
+  }
+
   int lower_reduction(const ir::Instruction& reduction, Axes axes) {
     const Axes reduced = ~space_.output_axes();
     if (space_.volume(reduced) == 0) return fill(reduction.type, identity_lane(reduction.op, reduction.type));
@@ -229,7 +248,8 @@ class Lowering {
     const std::size_t inner = nest_ = program_.nests.size();
     add_nest(order, columns);
 
-    int term = lower(reduction.args[0]);
+    int term = span == Span::Tile ? sum_loads(reduction, axes) : kNoRegister;
+    if (term == kNoRegister) term = lower(reduction.args[0]);
     if (folds) term = fold_rows(reduction, term, axes | reduced);
     const std::int64_t step_count = space_.volume(reduced) / (folds ? columns.count : 1);
     const bool widens = reduction.op == Op::ReduceSum && reduction.type == DType::F32 && step_count > kLongestFloatSum;

@@ -102,6 +102,10 @@ class Interpreter {
     return buffers_[access.operand] + address * access.storage->element_bytes;
   }
 
+  float* floats(const Step& access, std::int64_t address) const {
+    return static_cast<float*>(static_cast<void*>(element(access, address)));
+  }
+
   /// A tile's elements as runs with one step: a single run if its rows follow on, else one for each row.
   struct Runs {
     std::int64_t count;
@@ -115,6 +119,10 @@ class Interpreter {
     if (width == 1) return {1, height, affine.row_step};
     if (height == 1 || affine.row_step == width * affine.column_step) return {1, height * width, affine.column_step};
     return {height, width, affine.column_step};
+  }
+
+  static bool is_float_rows(const Step& access, const Runs& runs) {
+    return access.storage->is_register && access.type == DType::F32 && runs.step == 1;
   }
 
   // Whether the tensor's own memory can serve as the register.
@@ -154,6 +162,7 @@ class Interpreter {
   void load(const Step& step) {
     const auto* offsets = arg<std::int64_t>(step, 0);
     const auto* guard = arg<Truth>(step, 1);
+    if (guard != nullptr && std::find(guard, guard + rows_, 0) == guard + rows_) guard = nullptr;
     const std::int64_t start = origin(step.affine);
     const bool is_plain = offsets == nullptr && guard == nullptr;
     if (is_plain && is_in_place(step)) {
@@ -161,6 +170,11 @@ class Interpreter {
       return;
     }
     const Runs runs = is_plain ? runs_of(step) : Runs{rows_, columns_, step.affine.column_step};
+    if (is_plain && is_float_rows(step, runs)) {
+      simd_.copy_rows({define<float>(step), runs.length}, {floats(step, start), step.affine.row_step}, runs.count,
+                      runs.length);
+      return;
+    }
     const std::int64_t run_bytes = runs.length * lane_bytes(step.type);
     auto* out = define<std::byte>(step);
     for (std::int64_t run = 0; run < runs.count; ++run, out += run_bytes) {
@@ -173,11 +187,26 @@ class Interpreter {
     }
   }
 
+  void sum_loads(const Step& step) {
+    const Loop& loop = step.summed;
+    auto* out = define<float>(step);
+    for (std::int64_t row = 0; row < rows_; ++row) {
+      const float* first = floats(step, origin(step.affine) + row * step.affine.row_step);
+      simd_.sum_rows(out + row * columns_, {first, step.affine.step_along(loop.axis)},
+                     std::min(loop.step, loop.extent - coords_[loop.axis]), columns_);
+    }
+  }
+
   void store(const Step& step) {
     const std::int64_t start = origin(step.affine);
     const auto* in = arg<std::byte>(step, 0);
     if (in == element(step, start) && is_in_place(step)) return;
     const Runs runs = runs_of(step);
+    if (is_float_rows(step, runs)) {
+      simd_.copy_rows({floats(step, start), step.affine.row_step}, {arg<float>(step, 0), runs.length}, runs.count,
+                      runs.length);
+      return;
+    }
     for (std::int64_t run = 0; run < runs.count; ++run, in += runs.length * lane_bytes(step.type)) {
       step.storage->write(element(step, start + run * step.affine.row_step), runs.step, in, runs.length);
     }
@@ -209,6 +238,7 @@ class Interpreter {
           step.storage->gather(define(step), element(step, 0), arg<std::int64_t>(step, 0), arg<Truth>(step, 1),
                                lanes(step.span));
           break;
+        case Kind::SumLoads: sum_loads(step); break;
         case Kind::Compute: compute(step); break;
         case Kind::Spread: spread(step); break;
         case Kind::Check: check(step); break;

@@ -6,6 +6,7 @@
 #include <functional>
 #include <type_traits>
 
+#include "backends/cpu/map/storage.hpp"
 #include "backends/cpu/simd/simd.hpp"
 
 // Floats take the vector kernels, the common operations on other types take the loops here, and the rest are computed
@@ -159,7 +160,21 @@ struct Truncate {
   }
 };
 
+// Through memory of the target's type, whose registers have the operand's encoding.
+void narrow(const Registers& r) {
+  constexpr std::int64_t kChunk = 64;
+  const Storage& storage = storage_of(r.signature.target);
+  const std::int64_t size = lane_bytes(r.signature.operand);
+  alignas(8) std::array<std::byte, kChunk * 8> stored{};
+  for (std::int64_t i = 0; i < r.lanes(); i += kChunk) {
+    const std::int64_t count = std::min(kChunk, r.lanes() - i);
+    storage.write(stored.data(), 1, r.in<std::byte>(0) + i * size, count);
+    storage.read(r.out<std::byte>() + i * size, stored.data(), 1, count);
+  }
+}
+
 Operation conversion(DType from, DType to) {
+  if (from == ir::register_type(to) || (is_integer(from) && is_integer(to))) return narrow;
   if (from == DType::F32 && to == DType::F64) return convert<float, double>;
   if (from == DType::F32 && to == DType::I64) return unary<float, Truncate>;
   if (from == DType::F32 && to == DType::Bool) return convert<float, bool>;

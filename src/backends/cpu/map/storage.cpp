@@ -1,5 +1,7 @@
 #include "backends/cpu/map/storage.hpp"
 
+#include <bit>
+#include <cmath>
 #include <cstring>
 #include <type_traits>
 #include <vector>
@@ -50,6 +52,30 @@ struct SmallFloat {
     return table[stored];
   }
   static Stored encode(Lane lane) { return static_cast<Stored>(encode_small_float(kType, lane)); }
+};
+
+constexpr std::uint32_t shift_to_even(std::uint32_t bits, unsigned count) {
+  return (bits + (1U << (count - 1)) - 1 + (bits >> count & 1U)) >> count;
+}
+
+// The two common small floats round by integer arithmetic on the float's bits.
+struct Half : SmallFloat<DType::F16, std::uint16_t> {
+  static Stored encode(float lane) {
+    const std::uint32_t sign = std::bit_cast<std::uint32_t>(lane) >> 16U & 0x8000U;
+    const float size = std::abs(lane);
+    if (!(size < 65520.F)) return SmallFloat::encode(lane);
+    // Beside 0.5, a float's last place is that of a denormal half.
+    if (size < 0x1p-14F) return static_cast<Stored>(sign | (std::bit_cast<std::uint32_t>(size + 0.5F) & 0x7FFU));
+    return static_cast<Stored>(sign | shift_to_even(std::bit_cast<std::uint32_t>(size) - ((127U - 15U) << 23U), 13));
+  }
+};
+
+struct BrainFloat : SmallFloat<DType::BF16, std::uint16_t> {
+  static Lane decode(Stored stored) { return std::bit_cast<float>(std::uint32_t{stored} << 16U); }
+  static Stored encode(float lane) {
+    if (std::isnan(lane)) return SmallFloat::encode(lane);
+    return static_cast<Stored>(shift_to_even(std::bit_cast<std::uint32_t>(lane), 16));
+  }
 };
 
 template <class Codec>
@@ -112,8 +138,8 @@ const Storage& storage_of(DType dtype) {
     case DType::I2: return Access<SubByte<2, true>>::kStorage;
     case DType::U2: return Access<SubByte<2, false>>::kStorage;
     case DType::Bool: return Access<Boolean>::kStorage;
-    case DType::F16: return Access<SmallFloat<DType::F16, std::uint16_t>>::kStorage;
-    case DType::BF16: return Access<SmallFloat<DType::BF16, std::uint16_t>>::kStorage;
+    case DType::F16: return Access<Half>::kStorage;
+    case DType::BF16: return Access<BrainFloat>::kStorage;
     case DType::F8E4M3FN: return Access<SmallFloat<DType::F8E4M3FN>>::kStorage;
     case DType::F8E4M3FNUZ: return Access<SmallFloat<DType::F8E4M3FNUZ>>::kStorage;
     case DType::F8E5M2: return Access<SmallFloat<DType::F8E5M2>>::kStorage;

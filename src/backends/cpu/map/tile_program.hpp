@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <utility>
@@ -23,7 +24,19 @@ struct Affine {
   std::int64_t row_step = 0;
   std::int64_t column_step = 0;
 
+  std::int64_t step_along(int axis) const {
+    const auto found = std::ranges::find(steps, axis, &std::pair<int, std::int64_t>::first);
+    return found == steps.end() ? 0 : found->second;
+  }
   bool operator==(const Affine&) const = default;
+};
+
+struct Loop {
+  int axis = 0;
+  std::int64_t extent = 1;
+  std::int64_t step = 1;
+
+  bool operator==(const Loop&) const = default;
 };
 
 struct Step {
@@ -33,6 +46,7 @@ struct Step {
     NonNegative,  ///< `affine >= 0`
     Load,         ///< At `affine` plus, for each row, `args[0]`, where `args[1]` holds. Both are optional.
     Gather,       ///< At the addresses `args[0]`, where the optional `args[1]` holds.
+    SumLoads,     ///< The sum of the floats at `affine` over one step of the loop `summed`.
     Compute,      ///< `operation`
     Spread,       ///< `operation`, from the narrower span `source`.
     Check,        ///< Fails with message `operand` unless `args[0]` holds.
@@ -50,17 +64,12 @@ struct Step {
   int operand = 0;  ///< A buffer, a message or a nest.
   std::uint64_t bits = 0;
   Affine affine{};
+  Loop summed{};
   int result = kNoRegister;
   /// Only the Store reads the result, so it may go straight to the output.
   bool feeds_store = false;
 
   bool operator==(const Step&) const = default;
-};
-
-struct Loop {
-  int axis = 0;
-  std::int64_t extent = 1;
-  std::int64_t step = 1;
 };
 
 /// Nested loops. `levels[i]` runs inside the first i of them, before the next starts.

@@ -89,6 +89,7 @@ HWY_NOINLINE void finish(Rows<const float> sums, std::int64_t rows, std::int64_t
 struct Strip {
   PanelProduct product;
   Finish finish;
+  /// Otherwise the sums are stored as they are: in the output if they are whole vectors, else in a padded copy.
   bool finishes_in_registers;
   /// Weights come from main memory, so each tile fetches its share of the next panel.
   const char* ahead;
@@ -110,22 +111,23 @@ HWY_INLINE void prefetch_tile(Rows<T> tile) {
 }
 
 template <int kRows, int kVectors>
-HWY_INLINE void finish_tile(Floats (&sums)[kRows][kVectors], const Strip& strip, std::int64_t row) {
+HWY_INLINE void store_tile(Floats (&sums)[kRows][kVectors], const Strip& strip, std::int64_t row) {
   const Finish& f = strip.finish;
-  HWY_ALIGN float spilled[kRows][kVectors * kLanes];
-  Rows<float> out{&spilled[0][0], kVectors * kLanes};
+  const auto add = [&](Rows<const float> addend) HWY_ATTR {
+    for_each_sum(sums, [&](Floats& sum, int r, int i) HWY_ATTR { sum = hn::Add(sum, load(addend.at(r, i))); });
+  };
   if (strip.finishes_in_registers) {
-    out = f.out.from(row, 0);
-    for (const Rows<const float>& addend : {f.bias, f.before.from(row, 0)}) {
-      if (addend.data == nullptr) continue;
-      for_each_sum(sums, [&](Floats& sum, int r, int i) HWY_ATTR { sum = hn::Add(sum, load(addend.at(r, i))); });
-    }
+    if (f.bias.data != nullptr) add({f.bias.data, 0});
+    if (f.before.data != nullptr) add(f.before.from(row, 0));
     if (f.activation.kind == Kind::Clamp) {
       for_each_sum(sums, [&](Floats& sum, int, int) HWY_ATTR { sum = activate<Kind::Clamp>(sum, f.activation); });
     }
   }
+  HWY_ALIGN float padded[kRows][kVectors * kLanes];
+  const bool is_whole = strip.product.columns == kVectors * kLanes;
+  const Rows<float> out = is_whole ? f.out.from(row, 0) : Rows<float>{&padded[0][0], kVectors * kLanes};
   for_each_sum(sums, [&](Floats& sum, int r, int i) HWY_ATTR { store(sum, out.at(r, i)); });
-  if (!strip.finishes_in_registers) finish({out.data, out.step}, kRows, strip.product.columns, f.from(row, 0));
+  if (!is_whole) finish({out.data, out.step}, kRows, strip.product.columns, f.from(row, 0));
 }
 
 template <int kRows, int kVectors>
@@ -152,7 +154,7 @@ HWY_NOINLINE void multiply_tile(Strip& strip, std::int64_t row) {
     }
   }
   strip.ahead = ahead;
-  finish_tile(sums, strip, row);
+  store_tile(sums, strip, row);
 }
 
 template <int kVectors>
@@ -186,6 +188,9 @@ void multiply(const PanelProduct& product, const Finish& f) {
                 static_cast<const char*>(next),
                 ahead_step};
     multiply_strip<kTileVectors>(strip);
+    if (!is_simple && columns % kLanes == 0) {
+      finish_whole({strip.finish.out.data, f.out.step}, product.rows, columns, strip.finish);
+    }
   }
 }
 

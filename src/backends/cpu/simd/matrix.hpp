@@ -4,18 +4,9 @@
 #include <cstdint>
 
 #include "backends/cpu/post_ops.hpp"
+#include "backends/cpu/simd/rows.hpp"
 
 namespace smelt::backends::cpu {
-
-/// A matrix whose rows are dense. Without data it stands for zeros.
-template <class T>
-struct Rows {
-  T* data = nullptr;
-  std::int64_t step = 0;
-
-  T* at(std::int64_t row, std::int64_t column) const { return data + row * step + column; }
-  Rows from(std::int64_t row, std::int64_t column) const { return {data == nullptr ? data : at(row, column), step}; }
-};
 
 /// Where sums go: `out = activation((sum + bias) * scale + before) + after`.
 struct Finish {

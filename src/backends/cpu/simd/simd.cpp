@@ -1,5 +1,10 @@
 #include "backends/cpu/simd/simd.hpp"
 
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <limits>
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/simd/simd.cpp"
 #include <hwy/foreach_target.h>
@@ -13,6 +18,9 @@ namespace smelt::backends::cpu::HWY_NAMESPACE {
 namespace {
 
 using ir::Op;
+
+// Longer rows repay a call to the C library.
+constexpr std::int64_t kLongestInlineCopy = 64;
 
 template <Op kOp>
 HWY_INLINE Floats apply(Floats a) {
@@ -87,28 +95,68 @@ void spread(const Registers& r) {
   }
 }
 
-// Several partial results hide the latency, and keep the rounding error of a sum small.
+void copy_rows(Rows<float> to, Rows<const float> from, std::int64_t rows, std::int64_t columns) {
+  for (std::int64_t row = 0; row < rows; ++row) {
+    float* out = to.at(row, 0);
+    if (from.data == nullptr) {
+      std::memset(out, 0, columns * sizeof(float));
+      continue;
+    }
+    const float* in = from.at(row, 0);
+    if (columns < kLanes || columns > kLongestInlineCopy) {
+      std::memcpy(out, in, columns * sizeof(float));
+      continue;
+    }
+    for (std::int64_t i = 0; i < columns - kLanes; i += kLanes) store(load(in + i), out + i);
+    store(load(in + columns - kLanes), out + columns - kLanes);
+  }
+}
+
+void sum_rows(float* totals, Rows<const float> terms, std::int64_t rows, std::int64_t columns) {
+  std::fill_n(totals, columns, 0.F);
+  const std::int64_t whole = columns / kLanes * kLanes;
+  for (std::int64_t row = 0; row < rows; ++row) {
+    const float* in = terms.at(row, 0);
+    for (std::int64_t i = 0; i < whole; i += kLanes) store(hn::Add(load(totals + i), load(in + i)), totals + i);
+    for (std::int64_t i = whole; i < columns; ++i) totals[i] += in[i];
+  }
+}
+
+template <Op kCombiner>
+constexpr float identity() {
+  constexpr float kInfinity = std::numeric_limits<float>::infinity();
+  if (kCombiner == Op::Add || kCombiner == Op::Mul) return kCombiner == Op::Add ? 0 : 1;
+  return kCombiner == Op::Min ? kInfinity : -kInfinity;
+}
+
+// The terms from `first` on, which are fewer than a vector, with identities in the other lanes.
+template <Op kCombiner>
+HWY_INLINE Floats last_terms(const float* terms, std::int64_t first, std::int64_t count) {
+  if (first > 0) {
+    const auto seen = hn::FirstN(kFloats, kLanes - (count - first));
+    return hn::IfThenElse(seen, all(identity<kCombiner>()), load(terms + count - kLanes));
+  }
+  std::array<float, kLanes> padded{};
+  for (std::int64_t i = 0; i < kLanes; ++i) padded[i] = i < count ? terms[i] : identity<kCombiner>();
+  return load(padded.data());
+}
+
+// Pairing the terms hides the latency, and keeps the rounding error of a sum small.
 template <Op kCombiner>
 void fold(const Registers& r) {
-  const auto identity = static_cast<float>(reference::identity_of(r.signature.op, DType::F32).as_float());
   const std::int64_t count = r.columns;
   for (std::int64_t row = 0; row < r.rows; ++row) {
     const float* terms = r.in<float>(0) + row * count;
-    Floats a = all(identity);
-    Floats b = a;
-    Floats c = a;
-    Floats d = a;
+    Floats total = all(identity<kCombiner>());
     std::int64_t i = 0;
     for (; i + 4 * kLanes <= count; i += 4 * kLanes) {
-      a = apply<kCombiner>(a, load(terms + i));
-      b = apply<kCombiner>(b, load(terms + i + kLanes));
-      c = apply<kCombiner>(c, load(terms + i + 2 * kLanes));
-      d = apply<kCombiner>(d, load(terms + i + 3 * kLanes));
+      const Floats low = apply<kCombiner>(load(terms + i), load(terms + i + kLanes));
+      const Floats high = apply<kCombiner>(load(terms + i + 2 * kLanes), load(terms + i + 3 * kLanes));
+      total = apply<kCombiner>(total, apply<kCombiner>(low, high));
     }
-    for (; i + kLanes <= count; i += kLanes) a = apply<kCombiner>(a, load(terms + i));
-    for (; i < count; ++i)
-      b = apply<kCombiner>(b, hn::IfThenElse(hn::FirstN(kFloats, 1), all(terms[i]), all(identity)));
-    Floats total = apply<kCombiner>(apply<kCombiner>(a, b), apply<kCombiner>(c, d));
+    for (; i + kLanes <= count; i += kLanes) total = apply<kCombiner>(total, load(terms + i));
+    if (i < count) total = apply<kCombiner>(total, last_terms<kCombiner>(terms, i, count));
+#pragma GCC unroll 4
     for (std::int32_t distance = kLanes / 2; distance > 0; distance /= 2) {
       const Ints partners = hn::Xor(hn::Iota(kInts, 0), hn::Set(kInts, distance));
       total = apply<kCombiner>(total, hn::TableLookupLanes(total, hn::IndicesFromVec(kFloats, partners)));
@@ -151,7 +199,7 @@ Operation float_operation(Op op) {
 }  // namespace
 
 const Simd& target_simd() {
-  static const Simd kernels{hwy::TargetName(HWY_TARGET), float_operation, spread};
+  static const Simd kernels{hwy::TargetName(HWY_TARGET), float_operation, spread, copy_rows, sum_rows};
   return kernels;
 }
 

@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include "backends/cpu/map/operation.hpp"
+#include "backends/cpu/simd/rows.hpp"
 
 namespace smelt::backends::cpu {
 
@@ -16,6 +17,10 @@ struct Simd {
   Operation (*float_operation)(ir::Op op);
   /// As `spread_operation`, for lanes of 32 bits.
   Operation spread;
+  /// Copies a matrix of 32-bit lanes. Without data in `from`, it writes zeros.
+  void (*copy_rows)(Rows<float> to, Rows<const float> from, std::int64_t rows, std::int64_t columns);
+  /// `totals[i]` is the sum of column i.
+  void (*sum_rows)(float* totals, Rows<const float> terms, std::int64_t rows, std::int64_t columns);
 };
 
 const Simd& simd();
