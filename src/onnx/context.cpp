@@ -40,7 +40,7 @@ ValueId Context::any_input(int position) const {
   return scope_->look_up(nth(node_->inputs, position));
 }
 
-ValueId Context::input(int position) const {
+ValueId Context::data_input(int position) const {
   const ValueId value = any_input(position);
   const std::string& name = nth(node_->inputs, position);
   const ir::Type::Kind kind = graph().type(value).kind;
@@ -48,7 +48,13 @@ ValueId Context::input(int position) const {
     unsupported("the rank of '{}' is unknown: declare its shape, with names for the free dimensions", name);
   }
   if (kind != ir::Type::Kind::Tensor) reject("'{}' must be a tensor, not a sequence or an optional", name);
-  if (dtype(value) == DType::String) unsupported("'{}' holds strings, which this operator does not take", name);
+  return value;
+}
+
+ValueId Context::input(int position) const {
+  const ValueId value = data_input(position);
+  if (dtype(value) == DType::String)
+    unsupported("'{}' holds strings, which this operator does not take", nth(node_->inputs, position));
   return value;
 }
 

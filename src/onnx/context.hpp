@@ -45,7 +45,9 @@ class Context : public ir::Builder {
   Values inputs(int first = 0) const;
   ValueId float_input(int position) const;
   ValueId integer_input(int position) const;
-  /// Also strings, sequences, optionals and tensors of unknown rank.
+  /// Also strings, for an operator that only moves or compares elements.
+  ValueId data_input(int position) const;
+  /// Also sequences, optionals and tensors of unknown rank.
   ValueId any_input(int position) const;
   int output_count() const { return static_cast<int>(node_->outputs.size()); }
   bool wants_output(int position) const;

@@ -113,6 +113,7 @@ Scalar Context::load_single(BodyBuilder& b, ValueId value) const {
     const Scalar element = b.load(value, origin, b.non_negative(count - 1));
     return b.check(element, b.in_range(count - 1, 1), "it takes one number, but is given none or several");
   }
+  if (type == DType::String) return b.load(value, origin);
   if (is_float(type)) {
     if (const auto number = known_number(value)) return b.constant(type, *number);
   } else if (const auto known = known_integers(value)) {

@@ -23,7 +23,7 @@ std::string filled_in(std::string message, const std::vector<Expr>& shown) {
 std::optional<Tensor> Context::known_tensor(ValueId value) const { return scope_->region->facts.constant(value); }
 
 std::optional<double> Context::known_number(ValueId value) const {
-  if (product(shape(value)) != 1) return std::nullopt;
+  if (product(shape(value)) != 1 || dtype(value) == DType::String) return std::nullopt;
   const auto tensor = known_tensor(value);
   return tensor ? std::optional(numbers_of(*tensor).front()) : std::nullopt;
 }

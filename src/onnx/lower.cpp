@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "onnx/rank_choice.hpp"
 #include "onnx/registry.hpp"
 #include "onnx/scope.hpp"
 
@@ -82,22 +83,29 @@ Values lower_operator(Context& c) {
   }
 }
 
-void lower_node(Scope& scope, const NodeProto& node) {
+// Runs `work`, and puts the node's name before any error.
+template <class Work>
+auto on_behalf_of(const NodeProto& node, Work work) {
   try {
-    Context context(scope, node);
-    const Values outputs = lower_operator(context);
-    scope.region->facts.update();
-    for (int i = 0; i < context.output_count(); ++i) {
-      if (!context.wants_output(i)) continue;
-      if (i >= std::ssize(outputs))
-        context.reject("it names {} outputs, but has {}", node.outputs.size(), outputs.size());
-      scope.names[nth(node.outputs, i)] = nth(outputs, i);
-    }
+    return work();
   } catch (const Error& error) {
     fail(error.kind() == ErrorKind::Input ? ErrorKind::Model : error.kind(), "{}: {}", label_of(node), error.what());
   } catch (const std::out_of_range&) {
     fail(ErrorKind::Model, "{}: an input has too few dimensions, or an attribute too few entries", label_of(node));
   }
+}
+
+void lower_node(Scope& scope, const NodeProto& node) {
+  on_behalf_of(node, [&] {
+    Context c(scope, node);
+    const Values outputs = lower_operator(c);
+    scope.region->facts.update();
+    for (int i = 0; i < c.output_count(); ++i) {
+      if (!c.wants_output(i)) continue;
+      if (i >= std::ssize(outputs)) c.reject("it names {} outputs, but has {}", node.outputs.size(), outputs.size());
+      scope.names[nth(node.outputs, i)] = nth(outputs, i);
+    }
+  });
 }
 
 void collect_reads(const NodeProto& node, std::set<std::string>& names) {
@@ -143,33 +151,6 @@ std::vector<const NodeProto*> in_dependency_order(const GraphProto& graph) {
   return ordered;
 }
 
-bool gives_unranked(const Scope& scope, const NodeProto& node) {
-  return node.op_type == "If" && node.domain.empty() && std::ranges::any_of(node.outputs, [&](const std::string& name) {
-           return !name.empty() && scope.region->graph.type(scope.look_up(name)).kind == ir::Type::Kind::UnrankedTensor;
-         });
-}
-
-// An If whose branches also hold all that follows it, so that this is compiled once for each rank.
-NodeProto with_continuation(const Scope& scope, NodeProto choice, std::span<const NodeProto* const> rest,
-                            const GraphProto& graph) {
-  for (AttributeProto& attribute : choice.attributes) {
-    const AttributeProto* given = scope.resolve(attribute);
-    if (given == nullptr || !given->graph) continue;
-    auto branch = std::make_shared<GraphProto>(*given->graph);
-    for (std::size_t i = 0; i < choice.outputs.size(); ++i) {
-      const std::string& result = branch->outputs.at(i).port.name;
-      if (result == choice.outputs[i]) continue;
-      branch->nodes.push_back({.op_type = "Identity", .inputs = {result}, .outputs = {choice.outputs[i]}});
-    }
-    for (const NodeProto* node : rest) branch->nodes.push_back(*node);
-    branch->outputs = graph.outputs;
-    attribute = {.name = attribute.name, .graph = branch};
-  }
-  choice.outputs.clear();
-  for (const ValueInfoProto& output : graph.outputs) choice.outputs.push_back(output.port.name);
-  return choice;
-}
-
 class Nesting {
  public:
   explicit Nesting(int& depth) : depth_(depth) {
@@ -208,15 +189,18 @@ Values lower_graph(Scope& scope, const GraphProto& graph) {
     if (!scope.names.contains(name)) scope.names[name] = region.graph.add_constant(tensor);
   }
   const std::vector<const NodeProto*> nodes = in_dependency_order(graph);
-  for (auto node = nodes.begin(); node != nodes.end(); ++node) {
+  for (auto next = nodes.begin(); next != nodes.end();) {
+    const NodeProto& given = **next++;
+    const auto choice = on_behalf_of(given, [&] { return squeeze_as_choice(scope, given); });
+    const NodeProto& node = choice ? *choice : given;
     const std::size_t node_count = region.graph.nodes.size();
-    lower_node(scope, **node);
-    if (node + 1 == nodes.end() || !gives_unranked(scope, **node)) continue;
+    lower_node(scope, node);
+    if (next == nodes.end() || !leaves_rank_open(scope, node)) continue;
     if (region.graph.nodes.size() > node_count && region.graph.nodes.back().as<ir::If>() != nullptr) {
       region.graph.nodes.pop_back();
       region.facts.update();
     }
-    lower_node(scope, with_continuation(scope, **node, {node + 1, nodes.end()}, graph));
+    lower_node(scope, with_continuation(scope, node, {next, nodes.end()}, graph));
     break;
   }
   Values outputs;

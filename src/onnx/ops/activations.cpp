@@ -57,8 +57,12 @@ ValueId relu(Context& c) {
 }
 
 ValueId parametric_relu(Context& c) {
-  const Values values = {c.input(0), c.input(1)};
+  Values values = {c.input(0), c.input(1)};
   c.expect_same_dtype(values);
+  // Before opset 7 a vector of slopes ran along the channels.
+  if (c.opset() < 7 && c.rank(values[1]) == 1 && c.rank(values[0]) > 2) {
+    values[1] = c.reshape(values[1], joined(c.shape(values[1]), Shape(c.shape(values[0]).size() - 2, 1)));
+  }
   return c.elementwise(c.dtype(values[0]), values,
                        [](const Scalars& x) { return if_negative(x[0], x[0] * x[1], x[0]); });
 }

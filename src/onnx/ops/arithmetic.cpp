@@ -12,7 +12,10 @@ enum class Gives : std::uint8_t { Same, Bool };
 
 // All the inputs, which must share a type that the operator takes.
 Values operands(Context& c, Takes takes, int count) {
-  Values values = c.inputs();
+  Values values;
+  for (int position = 0; position < c.input_count(); ++position) {
+    values.push_back(takes == Takes::Anything ? c.data_input(position) : c.input(position));
+  }
   if (std::ssize(values) != count) c.reject("it takes {} inputs, but is given {}", count, values.size());
   c.expect_same_dtype(values);
   const DType dtype = c.dtype(values.front());
@@ -105,7 +108,7 @@ ValueId is_infinite(Context& c) {
 }
 
 ValueId where(Context& c) {
-  const Values values = {c.input(0), c.input(1), c.input(2)};
+  const Values values = {c.input(0), c.data_input(1), c.data_input(2)};
   c.expect_same_dtype({values[1], values[2]});
   return c.elementwise(c.dtype(values[1]), values,
                        [](const Scalars& x) { return select(cast(x[0], DType::Bool), x[1], x[2]); });

@@ -25,9 +25,18 @@ Scalar to_power_of_two(const Context& c, Scalar x) {
   return select(is_beyond, like(magnitude, std::numeric_limits<double>::quiet_NaN()), b.bitcast(bits, DType::F32));
 }
 
+// ONNX leaves a float that is out of range undefined, and its reference gives 0.
+Scalar to_tiny_integer(Scalar x, DType dtype) {
+  const Scalar fits = (x > like(x, lowest_of(dtype) - 1)) & (x < like(x, highest_of(dtype) + 1));
+  return cast(select(fits, x, like(x, 0)), dtype);
+}
+
 ValueId convert(Context& c, DType dtype) {
   const ValueId input = c.input(0);
   if (dtype == DType::String) c.unsupported("it cannot make strings");
+  if (is_integer(dtype) && bits_of(dtype) < 8 && is_float(c.dtype(input))) {
+    return c.elementwise(dtype, {input}, [&](const Scalars& x) { return to_tiny_integer(x[0], dtype); });
+  }
   if (!is_float(dtype) || bits_of(dtype) != 8 || dtype == c.dtype(input)) return c.cast(input, dtype);
   return c.elementwise(dtype, {input}, [&](const Scalars& x) {
     if (dtype == DType::F8E8M0) return cast(to_power_of_two(c, x[0]), dtype);

@@ -25,7 +25,7 @@ void note_index_limit(Context& c, ValueId indices, const Expr& length) {
 }
 
 ValueId gather(Context& c) {
-  const ValueId data = c.input(0);
+  const ValueId data = c.data_input(0);
   const ValueId indices = c.integer_input(1);
   const Shape from = c.shape(data);
   const int axis = c.axis(c.int_attribute("axis", 0), c.rank(data));
@@ -63,7 +63,7 @@ int elements_axis(Context& c, ValueId data, ValueId indices) {
 }
 
 ValueId gather_elements(Context& c) {
-  const ValueId data = c.input(0);
+  const ValueId data = c.data_input(0);
   const ValueId indices = c.integer_input(1);
   const int axis = elements_axis(c, data, indices);
   const Expr size = nth(c.shape(data), axis);
@@ -112,7 +112,7 @@ class Tuples {
 };
 
 ValueId gather_nd(Context& c) {
-  const ValueId data = c.input(0);
+  const ValueId data = c.data_input(0);
   const Tuples tuples(c, data, c.integer_input(1), c.int_attribute("batch_dims", 0));
   return c.map(c.dtype(data), tuples.shape(), [&](BodyBuilder& b, const Index& at) {
     return b.load(data, tuples.source(b, at), b.non_negative(tuples.choices() - 1));
@@ -131,23 +131,24 @@ ValueId scatter(Context& c, ValueId data, ValueId updates,
   for (const Op op : {Op::Add, Op::Mul, Op::Min, Op::Max}) {
     if (name_of(op) == name) primitive.combiner = op;
   }
+  if (primitive.combiner && c.dtype(data) == DType::String) c.reject("strings cannot be combined");
   return c.add(primitive, {data, positions, updates}, {c.dtype(data), shape});
 }
 
 ValueId scatter_elements(Context& c) {
-  const ValueId data = c.input(0);
+  const ValueId data = c.data_input(0);
   const ValueId indices = c.integer_input(1);
   const int axis = elements_axis(c, data, indices);
-  return scatter(c, data, c.conform(c.input(2), c.shape(indices), "the tensor of updates"),
+  return scatter(c, data, c.conform(c.data_input(2), c.shape(indices), "the tensor of updates"),
                  [&](BodyBuilder& b, const Index& at) {
                    return with(at, axis, checked_index(b.load(indices, at), nth(c.shape(data), axis)));
                  });
 }
 
 ValueId scatter_nd(Context& c) {
-  const ValueId data = c.input(0);
+  const ValueId data = c.data_input(0);
   const Tuples tuples(c, data, c.integer_input(1), 0);
-  return scatter(c, data, c.conform(c.input(2), tuples.shape(), "the tensor of updates"),
+  return scatter(c, data, c.conform(c.data_input(2), tuples.shape(), "the tensor of updates"),
                  [&](BodyBuilder& b, const Index& at) { return tuples.source(b, at); });
 }
 
@@ -177,7 +178,7 @@ ValueId tensor_scatter(Context& c) {
 ValueId one_hot(Context& c) {
   const ValueId indices = c.input(0);
   const Expr depth = c.as_size(c.integer(c.cast(c.input(1), DType::I64)), "its depth");
-  const ValueId values = c.conform(c.input(2), {2}, "the tensor of values");
+  const ValueId values = c.conform(c.data_input(2), {2}, "the tensor of values");
   const AxisSplit split(Shape(c.shape(indices).size() + 1), {c.axis(c.int_attribute("axis", -1), c.rank(indices) + 1)});
   note_index_limit(c, indices, depth);
   return c.map(c.dtype(values), split.join(c.shape(indices), {depth}), [&](BodyBuilder& b, const Index& at) {
@@ -189,7 +190,7 @@ ValueId one_hot(Context& c) {
 }
 
 ValueId reverse_sequence(Context& c) {
-  const ValueId x = c.input(0);
+  const ValueId x = c.data_input(0);
   const Shape shape = c.shape(x);
   const std::vector<int> axes = c.axes({c.int_attribute("batch_axis", 1), c.int_attribute("time_axis", 0)}, c.rank(x));
   const ValueId lengths = c.conform(c.integer_input(1), {nth(shape, axes[0])}, "sequence_lens");

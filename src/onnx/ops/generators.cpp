@@ -77,8 +77,7 @@ ValueId eye_like(Context& c) {
 }
 
 ValueId shape_of(Context& c) {
-  const ValueId x = c.any_input(0);
-  const Shape shape = c.shape(c.graph().type(x).kind == ir::Type::Kind::Tensor ? x : c.input(0));
+  const Shape shape = c.shape(c.data_input(0));
   const auto rank = std::ssize(shape);
   const auto place = [&](std::int64_t axis) {
     return static_cast<int>(std::clamp<std::int64_t>(axis < 0 ? axis + rank : axis, 0, rank));
@@ -86,11 +85,6 @@ ValueId shape_of(Context& c) {
   const int start = place(c.int_attribute("start", 0));
   const int end = std::max(start, place(c.int_attribute("end", rank)));
   return c.from_integers(part(shape, start, end), {end - start});
-}
-
-ValueId size(Context& c) {
-  const ValueId x = c.any_input(0);
-  return c.scalar(product(c.shape(c.graph().type(x).kind == ir::Type::Kind::Tensor ? x : c.input(0))));
 }
 
 }  // namespace
@@ -101,7 +95,7 @@ void add_generator_ops(Registry& ops) {
   ops.add("EyeLike", eye_like);
   ops.add("Range", range);
   ops.add("Shape", shape_of);
-  ops.add("Size", size);
+  ops.add("Size", [](Context& c) { return c.scalar(product(c.shape(c.data_input(0)))); });
 }
 
 }  // namespace smelt::onnx

@@ -3,7 +3,6 @@
 #include <numeric>
 
 #include "onnx/ops/axes.hpp"
-#include "onnx/regions.hpp"
 #include "onnx/registry.hpp"
 
 namespace smelt::onnx {
@@ -65,7 +64,7 @@ Shape resolved(Context& c, const Shape& from, Shape to, bool copies_zeros) {
 }
 
 ValueId reshape(Context& c) {
-  const ValueId x = c.input(0);
+  const ValueId x = c.data_input(0);
   const Shape from = c.shape(x);
   const bool copies_zeros = !c.flag("allowzero");
   const auto known = c.opset() < 5 ? ir::to_shape(c.ints_attribute("shape")) : c.known_integers(c.integer_input(1));
@@ -84,38 +83,29 @@ ValueId reshape(Context& c) {
 }
 
 ValueId flatten(Context& c) {
-  const ValueId x = c.input(0);
+  const ValueId x = c.data_input(0);
   const Shape shape = c.shape(x);
   const std::int64_t given = c.int_attribute("axis", 1);
   const int axis = given == c.rank(x) ? c.rank(x) : c.axis(given, c.rank(x));
   return c.reshape(x, {product(part(shape, 0, axis)), product(part(shape, axis))});
 }
 
-// Drops the sizes from `axis` on that are 1. Each symbolic one makes the rank a choice for the run.
-Values squeeze_all(Context& c, int axis, const Shape& kept) {
-  const Shape shape = c.shape(c.input(0));
-  if (axis == std::ssize(shape)) {
-    const ValueId x = c.input(0);
-    return {c.move(x, kept, [&](const Index& at) { return unflatten(ir::flatten(at, kept), shape); })};
-  }
-  const Expr& size = nth(shape, axis);
-  return add_if(
-      c, c.scalar(is_equal(size, 1), DType::Bool), [&](Context& inner) { return squeeze_all(inner, axis + 1, kept); },
-      [&](Context& inner) { return squeeze_all(inner, axis + 1, joined(kept, {size})); });
-}
-
 ValueId squeeze(Context& c) {
-  const ValueId x = c.input(0);
+  const ValueId x = c.data_input(0);
   const Shape shape = c.shape(x);
-  const std::vector<int> axes = given_axes(c, 1, c.rank(x));
-  if (axes.empty()) return squeeze_all(c, 0, {}).front();
+  std::vector<int> axes = given_axes(c, 1, c.rank(x));
+  if (axes.empty()) {
+    // The importer has made a choice of any Squeeze with a symbolic size that may be 1.
+    axes = axis_range(0, c.rank(x));
+    std::erase_if(axes, [&](int axis) { return nth(shape, axis) != 1; });
+  }
   for (const int axis : axes) c.require_equal(nth(shape, axis), 1, fmt::format("dimension {} of the input", axis));
   const AxisSplit split(shape, axes);
   return c.move(x, split.kept(), [&](const Index& at) { return split.join(at, Index(axes.size(), 0)); });
 }
 
 ValueId unsqueeze(Context& c) {
-  const ValueId x = c.input(0);
+  const ValueId x = c.data_input(0);
   const auto added = c.has_input(1) ? product(c.shape(c.input(1))).as_constant() : std::ssize(c.ints_attribute("axes"));
   if (!added) c.unsupported("the number of its axes must be fixed");
   const int rank = c.rank(x) + static_cast<int>(*added);
@@ -125,7 +115,7 @@ ValueId unsqueeze(Context& c) {
 }
 
 ValueId transpose(Context& c) {
-  const ValueId x = c.input(0);
+  const ValueId x = c.data_input(0);
   std::vector<int> permutation(c.shape(x).size());
   std::iota(permutation.rbegin(), permutation.rend(), 0);
   if (c.has_attribute("perm")) permutation = c.axes(c.ints_attribute("perm"), c.rank(x));
@@ -134,14 +124,14 @@ ValueId transpose(Context& c) {
 }
 
 ValueId expand(Context& c) {
-  const ValueId x = c.input(0);
+  const ValueId x = c.data_input(0);
   const Shape shape = c.broadcast_shapes(c.shape(x), c.sizes(c.integer_input(1)));
   if (shape == c.shape(x)) return x;
   return c.map(c.dtype(x), shape, [&](BodyBuilder& b, const Index& at) { return c.load_broadcast(b, x, at, shape); });
 }
 
 ValueId tile(Context& c) {
-  const ValueId x = c.input(0);
+  const ValueId x = c.data_input(0);
   const Shape from = c.shape(x);
   Shape to = c.sizes(c.integer_input(1));
   c.expect_rank(x, static_cast<int>(to.size()), "the input");
@@ -154,7 +144,7 @@ ValueId tile(Context& c) {
 
 struct Blocks {
   explicit Blocks(Context& c)
-      : x(c.input(0)), size(c.int_attribute("blocksize")), depth_first(c.choice("mode", {"DCR", "CRD"}) == "DCR") {
+      : x(c.data_input(0)), size(c.int_attribute("blocksize")), depth_first(c.choice("mode", {"DCR", "CRD"}) == "DCR") {
     c.expect_rank(x, 4, "the input");
     if (size < 1) c.reject("its blocksize must be positive");
     shape = c.shape(x);

@@ -37,14 +37,13 @@ ValueId non_zero(Context& c) {
 }
 
 // The input and axis of an operator that flattens its input if it is given no axis.
-std::pair<ValueId, int> along_axis_or_flat(Context& c) {
-  const ValueId x = c.input(0);
+std::pair<ValueId, int> along_axis_or_flat(Context& c, ValueId x) {
   if (!c.has_attribute("axis")) return {flattened(c, x), 0};
   return {x, c.axis(c.int_attribute("axis"), c.rank(x))};
 }
 
 ValueId compress(Context& c) {
-  const auto [x, axis] = along_axis_or_flat(c);
+  const auto [x, axis] = along_axis_or_flat(c, c.data_input(0));
   const ValueId mask = c.cast(c.input(1), DType::Bool);
   c.expect_rank(mask, 1, "the condition");
   return take(c, x, axis, positions_of_true(c, c.slice(mask, 0, 0, min(c.shape(mask)[0], nth(c.shape(x), axis)))));
@@ -79,7 +78,7 @@ ValueId row_order(Context& c, ValueId rows) {
 }
 
 Values unique(Context& c) {
-  const auto [x, axis] = along_axis_or_flat(c);
+  const auto [x, axis] = along_axis_or_flat(c, c.input(0));
   const AxisSplit split(c.shape(x), {axis});
   const Expr length = split.chosen().front();
   const ValueId rows = c.reshape(move_axis(c, x, axis, 0), {length, product(split.kept())});

@@ -42,7 +42,7 @@ Run slice_run(Context& c, const Expr& size, const Expr& given_start, const Expr&
 }
 
 ValueId slice(Context& c) {
-  const ValueId x = c.input(0);
+  const ValueId x = c.data_input(0);
   std::vector<int> axes = given_axes(c, 3, c.rank(x), true);
   const auto list = [&](int position, std::string_view name) {
     return c.opset() < 10 ? ir::to_shape(c.ints_attribute(name)) : c.integers(c.integer_input(position));
@@ -69,7 +69,7 @@ ValueId slice(Context& c) {
 }
 
 Values split(Context& c) {
-  const ValueId x = c.input(0);
+  const ValueId x = c.data_input(0);
   const int axis = c.axis(c.int_attribute("axis", 0), c.rank(x));
   const Expr total = nth(c.shape(x), axis);
   Shape sizes = c.has_input(1) ? c.sizes(c.integer_input(1)) : ir::to_shape(c.ints_attribute("split"));
@@ -92,8 +92,9 @@ Values split(Context& c) {
 }
 
 ValueId concat(Context& c) {
-  Values pieces = c.inputs();
-  const ValueId first = c.input(0);
+  const ValueId first = c.data_input(0);
+  Values pieces;
+  for (int position = 0; position < c.input_count(); ++position) pieces.push_back(c.data_input(position));
   c.expect_same_dtype(pieces);
   // PyTorch starts a growing tensor as an empty vector, whatever its later rank.
   std::erase_if(pieces, [&](ValueId piece) { return c.shape(piece) == Shape{0}; });
