@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 #include <sys/utsname.h>
 
+#include <algorithm>
 #include <utility>
 
 #include "backends/cpu/onednn/onednn.hpp"
@@ -13,6 +14,9 @@
 
 namespace smelt::backends {
 namespace {
+
+// OpenMP ends the process if it cannot start a thread.
+constexpr int kMostThreads = 1024;
 
 std::string architecture() {
   utsname system{};
@@ -25,7 +29,8 @@ class CpuBackend : public Backend {
  public:
   explicit CpuBackend(const Settings& settings)
       : hints_(settings.hints),
-        threads_(settings.options.threads > 0 ? settings.options.threads : cpu::usable_threads()) {}
+        threads_(settings.options.threads > 0 ? std::min(settings.options.threads, kMostThreads)
+                                              : cpu::usable_threads()) {}
 
   Device device() const override { return {}; }
 

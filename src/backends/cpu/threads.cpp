@@ -4,6 +4,7 @@
 #include <pthread.h>
 
 #include <algorithm>
+#include <exception>
 #include <fstream>
 #include <limits>
 
@@ -46,14 +47,21 @@ void parallel_ranges(int threads, std::int64_t count,
     if (count > 0) work(0, 0, count);
     return;
   }
+  std::exception_ptr failure;
 #pragma omp parallel num_threads(threads)
   {
     const int thread = omp_get_thread_num();
     const int team = omp_get_num_threads();
     const std::int64_t begin = count * thread / team;
     const std::int64_t end = count * (thread + 1) / team;
-    if (begin < end) work(thread, begin, end);
+    try {
+      if (begin < end) work(thread, begin, end);
+    } catch (...) {
+#pragma omp critical(smelt_failure)
+      failure = std::current_exception();
+    }
   }
+  if (failure) std::rethrow_exception(failure);
 }
 
 }  // namespace smelt::backends::cpu

@@ -20,7 +20,7 @@ class ThreadScope {
   int previous_;
 };
 
-/// Gives each of at most `threads` threads one range of [0, count). `work` must not throw.
+/// Gives each of at most `threads` threads one range of [0, count). If any throws, so does this, once all end.
 void parallel_ranges(int threads, std::int64_t count,
                      const std::function<void(int thread, std::int64_t begin, std::int64_t end)>& work);
 

@@ -53,6 +53,8 @@ class RightMatrix {
       if (columns < width) std::fill_n(to, length * width, 0.F);
       if (column_step_ == 1) {
         simd().copy_rows({to, width}, {from, step}, length, columns);
+      } else if (step == 1) {
+        simd().transpose({to, width}, {from, column_step_}, columns, length);
       } else {
         for (std::int64_t k = 0; k < length; ++k) {
 #pragma GCC unroll 8
@@ -89,7 +91,9 @@ class GemmKernel : public Kernel {
         blocks_(destination_.batches(), destination_.rows(), destination_.columns(), right_.depth(),
                 block_rows(right_.depth(), destination_.columns(), is_packed_), site.threads) {
     if (!left_) patches_.emplace(problem);
-    if (is_packed_) panels_ = site.packed_weights.get(right_.view(), "panels", [&] { return pack_all(site); });
+    if (!is_packed_) return;
+    const char* format = problem.conv != nullptr ? "filter panels" : "matrix panels";
+    panels_ = site.packed_weights.get(right_.view(), format, [&] { return pack_all(site); });
   }
 
   void run(const Memory& memory) const override {

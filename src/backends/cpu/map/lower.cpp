@@ -161,29 +161,41 @@ class Lowering {
     return address;
   }
 
-  int emit_affine(Kind kind, DType type, const Address& address) {
-    return emit({.kind = kind, .span = span_of(address.axes), .type = type, .affine = address.affine}, address.axes);
-  }
-
   int evaluate(const Address& address) {
     if (address.rest != kNoRegister && address.affine == Affine{}) return address.rest;
-    return combine(Op::Add, emit_affine(Kind::Index, DType::I64, address), address.rest);
+    const Step index{.kind = Kind::Index, .span = span_of(address.axes), .type = DType::I64, .affine = address.affine};
+    return combine(Op::Add, emit(index, address.axes), address.rest);
   }
 
-  int lower_non_negative(const Address& address) {
-    if (address.rest == kNoRegister) return emit_affine(Kind::NonNegative, DType::Bool, address);
-    return compute(step_for({Op::LessEqual, DType::I64, DType::Bool}), {fill(DType::I64, 0), evaluate(address)});
+  static bool is_linear(const ir::Expr& expr) {
+    return std::ranges::all_of(expr.terms(), [](const ir::Term& term) { return linear_axis(term) != kNoAxis; });
   }
 
-  int lower_load(const ir::Instruction& load) {
+  // A conjunction of linear inequalities holds on one interval of each row, so no lane need be tested.
+  bool is_bounds(int id) const {
+    const ir::Instruction& test = space_.body[id];
+    if (test.op == Op::NonNegative) return is_linear(test.index[0]);
+    return test.op == Op::And && is_bounds(test.args[0]) && is_bounds(test.args[1]);
+  }
+
+  std::vector<Affine> bounds_of(int id, std::vector<Affine> bounds = {}) {
+    const ir::Instruction& test = space_.body[id];
+    if (test.op == Op::And) return bounds_of(test.args[1], bounds_of(test.args[0], std::move(bounds)));
+    bounds.push_back(split(test.index[0]).affine);
+    return bounds;
+  }
+
+  int lower_load(const ir::Instruction& load, Axes load_axes) {
     const View& source = operands_[load.operand];
     const Address address = split(load.index[0]);
-    const int guard = load.args.empty() ? kNoRegister : lower(load.args[0]);
+    Step step{.kind = Kind::Load, .type = load.type, .storage = &storage_of(source.dtype), .operand = source.buffer};
+    const bool has_bounds = !load.args.empty() && is_bounds(load.args[0]) && span_of(load_axes) == Span::Tile &&
+                            span_of(axes_of(address.rest)) != Span::Tile;
+    if (has_bounds) step.bounds = bounds_of(load.args[0]);
+    const int guard = load.args.empty() || has_bounds ? kNoRegister : lower(load.args[0]);
     const Axes irregular = axes_of(address.rest) | axes_of(guard);
-    const Axes axes = address.axes | irregular;
-    Step step{.kind = Kind::Load, .span = span_of(axes), .type = load.type};
-    step.storage = &storage_of(source.dtype);
-    step.operand = source.buffer;
+    const Axes axes = load_axes | irregular;
+    step.span = span_of(axes);
     const bool is_plain = address.rest == kNoRegister && guard == kNoRegister;
     if (is_plain || (step.span == Span::Tile && span_of(irregular) != Span::Tile)) {
       const Span per_row = span_of(bit_of(tiling_.rows.axis));
@@ -218,9 +230,9 @@ class Lowering {
     std::vector<Loop>& loops = program_.nests[nest_].loops;
     if (reduction.op != Op::ReduceSum || load.op != Op::Load || !load.args.empty() || loops.empty()) return kNoRegister;
     const View& source = operands_[load.operand];
-    const bool is_linear =
-        std::ranges::all_of(load.index[0].terms(), [](const auto& term) { return linear_axis(term) != kNoAxis; });
-    if (source.dtype != DType::F32 || !is_linear || step_along(load.index[0], column_axis()) != 1) return kNoRegister;
+    if (source.dtype != DType::F32 || !is_linear(load.index[0]) || step_along(load.index[0], column_axis()) != 1) {
+      return kNoRegister;
+    }
     loops.back().step = kLongestFloatSum;
     return emit({.kind = Kind::SumLoads,
                  .span = Span::Tile,
@@ -274,11 +286,17 @@ class Lowering {
   int lower_anew(int id) {
     const ir::Instruction& instruction = space_.body[id];
     if (ir::is_reduction(instruction.op)) return lower_reduction(instruction, masks_[id]);
+    if (is_bounds(id)) {
+      return emit({.kind = Kind::InBounds, .span = span_of(masks_[id]), .type = DType::Bool, .bounds = bounds_of(id)},
+                  masks_[id]);
+    }
     switch (instruction.op) {
       case Op::Constant: return fill(instruction.type, lane_of({instruction.bits}, instruction.type));
       case Op::Index: return evaluate(split(instruction.index[0]));
-      case Op::NonNegative: return lower_non_negative(split(instruction.index[0]));
-      case Op::Load: return lower_load(instruction);
+      case Op::NonNegative:
+        return compute(step_for({Op::LessEqual, DType::I64, DType::Bool}),
+                       {fill(DType::I64, 0), evaluate(split(instruction.index[0]))});
+      case Op::Load: return lower_load(instruction, masks_[id]);
       case Op::Check: return lower_check(instruction);
       default: break;
     }

@@ -41,17 +41,17 @@ struct Loop {
 
 struct Step {
   enum class Kind : std::uint8_t {
-    Fill,         ///< Every lane gets the low bytes of `bits`.
-    Index,        ///< `affine`
-    NonNegative,  ///< `affine >= 0`
-    Load,         ///< At `affine` plus, for each row, `args[0]`, where `args[1]` holds. Both are optional.
-    Gather,       ///< At the addresses `args[0]`, where the optional `args[1]` holds.
-    SumLoads,     ///< The sum of the floats at `affine` over one step of the loop `summed`.
-    Compute,      ///< `operation`
-    Spread,       ///< `operation`, from the narrower span `source`.
-    Check,        ///< Fails with message `operand` unless `args[0]` holds.
-    Reduce,       ///< Runs nest `operand`.
-    Store,        ///< `args[0]` to the output at `affine`.
+    Fill,      ///< Every lane gets the low bytes of `bits`.
+    Index,     ///< `affine`
+    InBounds,  ///< Whether `bounds` hold.
+    Load,      ///< At `affine` plus, for each row, `args[0]`, where `args[1]` and `bounds` hold. All are optional.
+    Gather,    ///< At the addresses `args[0]`, where the optional `args[1]` holds.
+    SumLoads,  ///< The sum of the floats at `affine` over one step of the loop `summed`.
+    Compute,   ///< `operation`
+    Spread,    ///< `operation`, from the narrower span `source`.
+    Check,     ///< Fails with message `operand` unless `args[0]` holds.
+    Reduce,    ///< Runs nest `operand`.
+    Store,     ///< `args[0]` to the output at `affine`.
   };
   Kind kind = Kind::Compute;
   Span span = Span::One;
@@ -64,6 +64,7 @@ struct Step {
   int operand = 0;  ///< A buffer, a message or a nest.
   std::uint64_t bits = 0;
   Affine affine{};
+  std::vector<Affine> bounds{};  ///< They hold where none is negative.
   Loop summed{};
   int result = kNoRegister;
   /// Only the Store reads the result, so it may go straight to the output.

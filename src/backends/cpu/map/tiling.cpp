@@ -13,6 +13,7 @@ namespace {
 // A dozen registers of this many lanes stay in the first-level cache.
 constexpr std::int64_t kTileLanes = 512;
 constexpr std::int64_t kLongestRow = 1024;
+constexpr std::int64_t kLineElements = 16;
 constexpr std::int64_t kLongestFoldedRow = 8192;
 // Operations on single elements that repay waking the other threads.
 constexpr double kParallelWork = 50'000;
@@ -38,7 +39,7 @@ class Chooser {
     tiling.order = loop_order();
     tiling.rows.axis = row_axis(tiling);
     tiling.threads = work() < kParallelWork ? 1 : threads;
-    size_tiles(tiling);
+    if (!tile_transposition(tiling)) size_tiles(tiling);
     if (tiling.rows.count == 1) tiling.rows.axis = kNoAxis;
     return tiling;
   }
@@ -137,6 +138,29 @@ class Chooser {
     const std::int64_t extent = space_.extent(axis);
     const std::int64_t tiles = std::max(least_tiles, extent <= kLongestRow ? 1 : ceil_div(extent, kTileLanes));
     return std::min(extent, round_up(ceil_div(extent, tiles), kVectorLanes));
+  }
+
+  // The axis along which an access is dense, if each of its columns lies in another cache line.
+  int dense_cross_axis(const ir::Expr& address, const Tiling& tiling) const {
+    if (std::abs(step_along(address, tiling.columns.axis, masks_).value_or(0)) < kLineElements) return kNoAxis;
+    const auto found =
+        std::ranges::find_if(tiling.order, [&](int axis) { return step_along(address, axis, masks_) == 1; });
+    return found == tiling.order.end() ? kNoAxis : *found;
+  }
+
+  // A transposition takes squarish tiles, so that it uses whole cache lines on both sides.
+  bool tile_transposition(Tiling& tiling) const {
+    int cross = dense_cross_axis(space_.store, tiling);
+    for (const ir::Instruction& load : space_.body.instructions) {
+      if (cross == kNoAxis && load.op == ir::Op::Load) cross = dense_cross_axis(load.index[0], tiling);
+    }
+    if (cross == kNoAxis || !reductions_.empty()) return false;
+    tiling.rows = {cross, std::min(space_.extent(cross), kLineElements)};
+    tiling.columns.count =
+        std::min(space_.extent(tiling.columns.axis), round_up(2 * kTileLanes / tiling.rows.count, kVectorLanes));
+    std::erase(tiling.order, cross);
+    tiling.order.push_back(cross);
+    return true;
   }
 
   void size_tiles(Tiling& tiling) const {

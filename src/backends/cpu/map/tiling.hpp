@@ -13,8 +13,8 @@ struct Lanes {
   std::int64_t count = 1;
 };
 
-/// How a loop space is cut into tiles of rows by columns. Vectors run along the columns. A tile has several rows only
-/// if each is whole, so that a partial tile is a prefix of a full one.
+/// How a loop space is cut into tiles of rows by columns. Vectors run along the columns. If a tile has several rows,
+/// they are whole or their loop is inside that of the columns, so that a register's rows never change length under it.
 struct Tiling {
   Lanes rows;             ///< An output axis on which every reduction depends.
   Lanes columns;          ///< An output axis.

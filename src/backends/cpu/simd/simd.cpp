@@ -112,6 +112,42 @@ void copy_rows(Rows<float> to, Rows<const float> from, std::int64_t rows, std::i
   }
 }
 
+HWY_INLINE void transpose_4x4(Rows<float> to, Rows<const float> from) {
+#if HWY_TARGET == HWY_SCALAR
+  for (int i = 0; i < 16; ++i) *to.at(i % 4, i / 4) = *from.at(i / 4, i % 4);
+#else
+  const hn::Full128<float> four;
+  const auto zip = [&](int row) HWY_ATTR {
+    const auto a = hn::LoadU(four, from.at(row, 0));
+    const auto b = hn::LoadU(four, from.at(row + 2, 0));
+    return std::array{hn::InterleaveLower(four, a, b), hn::InterleaveUpper(four, a, b)};
+  };
+  const auto even = zip(0);
+  const auto odd = zip(1);
+  hn::StoreU(hn::InterleaveLower(four, even[0], odd[0]), four, to.at(0, 0));
+  hn::StoreU(hn::InterleaveUpper(four, even[0], odd[0]), four, to.at(1, 0));
+  hn::StoreU(hn::InterleaveLower(four, even[1], odd[1]), four, to.at(2, 0));
+  hn::StoreU(hn::InterleaveUpper(four, even[1], odd[1]), four, to.at(3, 0));
+#endif
+}
+
+void transpose(Rows<float> to, Rows<const float> from, std::int64_t rows, std::int64_t columns) {
+  if (rows < 4 || columns < 4) {
+    for (std::int64_t row = 0; row < rows; ++row) {
+      for (std::int64_t i = 0; i < columns; ++i) *to.at(i, row) = *from.at(row, i);
+    }
+    return;
+  }
+  // The last squares overlap their neighbours.
+  for (std::int64_t top = 0; top < rows; top += 4) {
+    for (std::int64_t left = 0; left < columns; left += 4) {
+      const std::int64_t row = std::min(top, rows - 4);
+      const std::int64_t column = std::min(left, columns - 4);
+      transpose_4x4({to.at(column, row), to.step}, {from.at(row, column), from.step});
+    }
+  }
+}
+
 void sum_rows(float* totals, Rows<const float> terms, std::int64_t rows, std::int64_t columns) {
   std::fill_n(totals, columns, 0.F);
   const std::int64_t whole = columns / kLanes * kLanes;
@@ -199,7 +235,7 @@ Operation float_operation(Op op) {
 }  // namespace
 
 const Simd& target_simd() {
-  static const Simd kernels{hwy::TargetName(HWY_TARGET), float_operation, spread, copy_rows, sum_rows};
+  static const Simd kernels{hwy::TargetName(HWY_TARGET), float_operation, spread, copy_rows, transpose, sum_rows};
   return kernels;
 }
 

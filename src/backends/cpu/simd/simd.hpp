@@ -19,6 +19,8 @@ struct Simd {
   Operation spread;
   /// Copies a matrix of 32-bit lanes. Without data in `from`, it writes zeros.
   void (*copy_rows)(Rows<float> to, Rows<const float> from, std::int64_t rows, std::int64_t columns);
+  /// `rows` and `columns` are those of `from`.
+  void (*transpose)(Rows<float> to, Rows<const float> from, std::int64_t rows, std::int64_t columns);
   /// `totals[i]` is the sum of column i.
   void (*sum_rows)(float* totals, Rows<const float> terms, std::int64_t rows, std::int64_t columns);
 };
