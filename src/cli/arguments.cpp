@@ -30,7 +30,7 @@ class VerbOptions {
  public:
   VerbOptions(CLI::App& app, Arguments& arguments, Text name, Verb verb, Text help)
       : verb_(*app.add_subcommand(name, help)), to_(arguments) {
-    verb_.callback([&arguments, verb] { arguments.verb = verb; });
+    verb_.group("Verbs")->callback([&arguments, verb] { arguments.verb = verb; });
   }
 
   VerbOptions& model() {

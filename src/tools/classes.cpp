@@ -39,7 +39,7 @@ std::vector<RankedClass> rank(const std::vector<double>& scores, std::int64_t co
 
 std::vector<std::string> read_labels(const std::filesystem::path& path) {
   const std::string text = decode_text(as_text(map_file(path).bytes));
-  if (path.extension() == ".json") {
+  if (suffix_of(path) == ".json") {
     try {
       return parse_json_labels(text);
     } catch (const Error& error) {

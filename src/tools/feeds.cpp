@@ -132,7 +132,7 @@ void save_tensors(const std::filesystem::path& path, const std::vector<NamedTens
     }
     entries.push_back({name + ".npy", encode_npy(tensor)});
   }
-  if (path.extension() != ".npy") {
+  if (suffix_of(path) != ".npy") {
     write_zip(path, entries);
     return;
   }

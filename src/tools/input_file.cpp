@@ -1,7 +1,6 @@
 #include "tools/input_file.hpp"
 
 #include <algorithm>
-#include <cctype>
 
 #include "base/fail.hpp"
 #include "base/file.hpp"
@@ -18,8 +17,7 @@ enum class Format : std::uint8_t { Npy, Npz, Image, Json, Raw };
 
 /// Raw bytes can start with anything, so they are known by their suffix alone, and nothing else is misread as raw.
 Format format_of(const std::filesystem::path& path, std::string_view content) {
-  std::string suffix = path.extension().string();
-  for (char& letter : suffix) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  const std::string suffix = suffix_of(path);
   if (content.starts_with(kNpyMagic)) return Format::Npy;
   if (suffix == ".raw" || suffix == ".bin" || suffix == ".dat") return Format::Raw;
   if (content.empty()) fail(ErrorKind::File, "the file is empty");

@@ -44,7 +44,11 @@ Shapes parse_shapes(const std::vector<std::string>& texts) {
 std::string declared_shape(const Port& port) { return port.shape ? runtime::describe_shape(*port.shape) : "any shape"; }
 
 std::vector<Port> with_shapes(std::vector<Port> inputs, const Shapes& shapes) {
-  for (const auto& [name, shape] : shapes) runtime::check_shape(runtime::input_named(inputs, name), shape);
+  try {
+    for (const auto& [name, shape] : shapes) runtime::check_shape(runtime::input_named(inputs, name), shape);
+  } catch (const Error& error) {
+    fail(ErrorKind::Usage, "cannot use --shape: {}", error.what());
+  }
   std::map<std::string, std::int64_t> named_sizes;
   for (Port& port : inputs) {
     const auto given = shapes.find(port.name);

@@ -3,7 +3,9 @@
 #include <fmt/core.h>
 
 #include <array>
+#include <cctype>
 #include <cstdint>
+#include <filesystem>
 
 namespace smelt::tools {
 namespace {
@@ -98,6 +100,12 @@ void append_utf8(std::string& text, char32_t code_point) {
   const int trailing = code_point < 0x800 ? 1 : code_point < 0x10000 ? 2 : 3;
   text += static_cast<char>(0xff80U >> trailing | code_point >> (6 * trailing));
   for (int i = trailing - 1; i >= 0; --i) text += static_cast<char>(0x80 | (code_point >> (6 * i) & 0x3f));
+}
+
+std::string suffix_of(const std::string& path) {
+  std::string suffix = std::filesystem::path(path).extension().string();
+  for (char& letter : suffix) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  return suffix;
 }
 
 std::string_view trimmed(std::string_view text) {

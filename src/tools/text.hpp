@@ -26,6 +26,9 @@ std::string decode_text(std::string_view content);
 std::u32string code_points(std::string_view text);
 void append_utf8(std::string& text, char32_t code_point);
 
+/// Such as ".npy", in lower case; empty if the file has none.
+std::string suffix_of(const std::string& path);
+
 std::string_view trimmed(std::string_view text);
 /// The trimmed pieces between any of `separators`, empty ones included.
 std::vector<std::string_view> split(std::string_view text, std::string_view separators);

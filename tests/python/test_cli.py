@@ -85,6 +85,7 @@ def test_a_build_option_on_a_saved_engine_is_not_silently_dropped(model):
     call("build", model, "-o", "m.smelt", *CPU)
     assert "no effect" in call("run", "m.smelt", *CPU, "--precision", "fp16").stderr
     assert "already built" in refusal("run", "m.smelt", "--arch", "sm_87", status=2)
+    assert "[N, 4]" in refusal("run", "m.smelt", *CPU, "--shape", "x:1x5", status=2)
 
 
 @pytest.mark.parametrize(
@@ -188,7 +189,7 @@ def test_top_classes_apply_softmax_only_to_logits():
         ("labels.txt", "cat\r\n\r\ndog, hound \r\némeu".encode("utf-8-sig")),
         ("labels.txt", "cat\r\ndog, hound\r\némeu\r\n".encode("utf-16")),
         ("labels.txt", "cat\rdog, hound\rémeu".encode("latin-1")),
-        ("labels.json", '["cat", "dog, hound", "émeu"]'.encode("utf-8-sig")),
+        ("LABELS.JSON", '["cat", "dog, hound", "émeu"]'.encode("utf-8-sig")),
         ("labels.json", '{"id2label": {"2": "émeu", "0": "cat", "1": "dog, hound"}}'.encode()),
         ("labels.json", '{"0": ["n1", "cat"], "1": ["n2", "dog, hound"], "2": ["n3", "émeu"]}'.encode()),
     ],
