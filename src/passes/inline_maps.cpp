@@ -147,6 +147,9 @@ class Inliner {
     ir::Shape kept_loop = has_reduction(body) ? reduced : ir::Shape{};
     Node fused{Map{std::move(body), std::move(kept_loop)}, std::move(operands), consumer.outputs, consumer.defines,
                producer.origins};
+    if (ir::movement_of(graph_, producer) != nullptr && has_reduction(*fused.body())) {
+      fused.as<Map>()->role = consumer.as<Map>()->role;
+    }
     if (brings_loop && !keeps_rows(producer, fused)) return;
     add_origins(fused, consumer);
     for (const ValueId input : consumer.inputs) users(input).erase(position);

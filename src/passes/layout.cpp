@@ -7,6 +7,7 @@
 #include "ir/analysis.hpp"
 #include "ir/body_builder.hpp"
 #include "passes/estimate.hpp"
+#include "passes/invert.hpp"
 
 namespace smelt::passes {
 namespace {
@@ -52,6 +53,7 @@ class Assigner {
     // Last to first, so that a Concat that is itself a piece has its place before its own pieces need one.
     for (auto node = nodes_.rbegin(); node != nodes_.rend(); ++node) {
       if (node->as<ir::Concat>() != nullptr) place_pieces(*node);
+      if (ir::movement_of(graph(), *node) != nullptr) place_source(*node);
     }
     for (Node& node : nodes_) emit(std::move(node));
     return std::move(schedule_);
@@ -62,6 +64,7 @@ class Assigner {
     std::optional<Demand> of_producer;
     std::vector<Demand> of_users;
     Demand chosen;
+    bool written_by_source = false;
     Layout expected;  // the layout that it is likely to get, for its users to follow
   };
 
@@ -193,6 +196,23 @@ class Assigner {
     });
   }
 
+  // Where a reordering cannot be a view of its source, the source's producer may still write it in the new order.
+  void place_source(const Node& movement) {
+    const ValueId source = movement.inputs.front();
+    const ValueId result = movement.outputs.front();
+    if (uses_.producer(source) < 0 || uses_.sole_user(source) < 0 || is_placed(source)) return;
+    if (!is_placed(result) && acceptable_view(movement, [&](ValueId) { return facts(source).expected; })) return;
+    const auto inverse = invert((*movement.body())[0].index, graph().shape(result), graph().shape(source));
+    if (!inverse) return;
+    auto view = view_of(is_placed(result) ? layout(result) : facts(result).expected, *inverse, graph().shape(source));
+    const auto& own = facts(source).of_producer;
+    if (!view || (own && !satisfies(*view, graph().shape(source), *own))) return;
+    if (!is_placed(result)) layout(result) = new_buffer(result, facts(result).chosen);
+    view->buffer = layout(result).buffer;
+    layout(source) = *view;
+    facts(result).written_by_source = true;
+  }
+
   ValueId add_value(ir::ValueInfo info) {
     graph().values.push_back(std::move(info));
     schedule_.layouts.emplace_back();
@@ -232,6 +252,7 @@ class Assigner {
   }
 
   void emit(Node node) {
+    if (!node.outputs.empty() && facts(node.outputs.front()).written_by_source) return;
     meet_input_demands(node);
     if (node.as<ir::Concat>() != nullptr) {
       for_each_piece(node, [&](ValueId piece, const Layout& slot) {

@@ -1,14 +1,130 @@
-// Temporary: it reports that there is no GPU, until the CUDA back end replaces it.
+#include <algorithm>
+#include <mutex>
+
 #include "backends/backend.hpp"
+#include "backends/cuda/cubin_store.hpp"
+#include "backends/cuda/device/discovery.hpp"
+#include "backends/cuda/device/session.hpp"
+#include "backends/cuda/program.hpp"
 #include "base/fail.hpp"
 
 namespace smelt::backends {
+namespace cuda {
 namespace {
-constexpr const char* kObstacle = "this build has no CUDA back end";
+
+constexpr const char* kTargetArtifact = "target";
+
+// Code is always for the GPU that will run it, if that is known; an older --arch then chooses only the family.
+Target choose_target(const Settings& settings, const std::optional<Target>& present) {
+  const auto artifact = settings.artifacts.find(kTargetArtifact);
+  const auto saved = artifact != settings.artifacts.end() ? deserialize_target(artifact->second) : std::nullopt;
+  if (saved && (!present || present->capability == saved->capability)) return *saved;
+  if (present && (saved || settings.options.arch.empty())) return *present;
+  if (settings.options.arch.empty())
+    fail(ErrorKind::Device, "cannot use a GPU: {}", cuda_obstacle(0, false).value_or(""));
+  const Target named = target_named(settings.options.arch);
+  return present && present->capability == named.capability ? *present : named;
 }
 
-std::unique_ptr<Backend> make_cuda_backend(const Settings&, int) { fail(ErrorKind::Device, "{}", kObstacle); }
-std::optional<std::string> cuda_obstacle(int, bool) { return kObstacle; }
-std::vector<Finding> diagnose_cuda() { return {{"CUDA", false, kObstacle}}; }
+// Where the user gave no shape, sizes from small to large each get their say in the choice of tiles.
+std::vector<ir::Bindings> spread_hints(const Settings& settings) {
+  std::vector<ir::Bindings> hints{settings.hints};
+  for (const std::int64_t scale : {8, 64}) {
+    ir::Bindings larger = settings.hints;
+    for (std::size_t symbol = 0; symbol < larger.size(); ++symbol) {
+      const bool is_guess = symbol >= settings.hint_is_given.size() || !settings.hint_is_given[symbol];
+      if (is_guess) larger[symbol] = std::max(larger[symbol], scale);
+    }
+    if (larger != hints.back()) hints.push_back(std::move(larger));
+  }
+  return hints;
+}
+
+class CudaBackend final : public Backend {
+ public:
+  CudaBackend(Settings settings, int device_index)
+      : settings_(std::move(settings)),
+        device_index_(device_index),
+        present_(present_target(device_index)),
+        compilation_{choose_target(settings_, present_), settings_.options.precision, spread_hints(settings_)},
+        cubins_(compilation_.target, settings_) {}
+
+  Device device() const override { return {Device::Kind::Cuda, device_index_}; }
+  bool takes(const ir::Graph&, const ir::Node& node) const override { return node.regions().empty(); }
+
+  std::shared_ptr<const Program> compile(ir::Graph segment) override {
+    return programs_.emplace_back(std::make_shared<CudaProgram>(compilation_, std::move(segment)));
+  }
+
+  void finish() override {
+    for_each_kernel([&](Kernel& kernel) { kernel.key = cubins_.request(std::move(kernel.source)); });
+    if (!std::ranges::all_of(compilation_.weights.entries(), &Weight::is_verbatim)) {
+      packer_key_ = cubins_.request(weight_packer_source());
+    }
+    cubins_.complete();
+    settings_.artifacts.clear();
+  }
+
+  Artifacts artifacts() const override {
+    Artifacts saved{{kTargetArtifact, serialize(compilation_.target)}};
+    const auto save = [&](const std::string& key) {
+      saved.emplace(CubinStore::artifact_name(key), cubins_.cubin(key));
+    };
+    for_each_kernel([&](const Kernel& kernel) { save(kernel.key); });
+    if (!packer_key_.empty()) save(packer_key_);
+    return saved;
+  }
+
+  void describe(Description& description) const override {
+    description.target = compilation_.target.name();
+    description.family = compilation_.target.family_name();
+    description.kernels_compiled = cubins_.compiled_count();
+  }
+
+  std::unique_ptr<Session> create_session() const override {
+    if (!present_ || present_->capability != compilation_.target.capability) {
+      fail(ErrorKind::Device, "this engine was built for {}, but {}. Save it, and load it where it is to run",
+           compilation_.target.name(),
+           present_ ? "the GPU is " + present_->name() : cuda_obstacle(device_index_, false).value_or(""));
+    }
+    const std::scoped_lock lock(mutex_);
+    if (!residents_) residents_ = move_in();
+    return make_session(compilation_, *residents_, device_index_);
+  }
+
+ private:
+  template <class Visit>
+  void for_each_kernel(Visit visit) const {
+    for (const auto& program : programs_) {
+      for (Step& step : program->steps()) std::ranges::for_each(step.alternatives, visit);
+    }
+  }
+
+  // Left until the first session, so that building and inspecting an engine take no GPU memory.
+  std::unique_ptr<Residents> move_in() const {
+    const ContextScope scope(primary_context(device_index_));
+    auto residents = std::make_unique<Residents>();
+    for_each_kernel([&](const Kernel& kernel) { residents->load(kernel, cubins_); });
+    residents->upload(compilation_.weights, packer_key_.empty() ? "" : cubins_.cubin(packer_key_));
+    return residents;
+  }
+
+  Settings settings_;
+  int device_index_;
+  std::optional<Target> present_;
+  Compilation compilation_;
+  CubinStore cubins_;
+  std::vector<std::shared_ptr<CudaProgram>> programs_;
+  std::string packer_key_;
+  mutable std::mutex mutex_;
+  mutable std::unique_ptr<Residents> residents_;
+};
+
+}  // namespace
+}  // namespace cuda
+
+std::unique_ptr<Backend> make_cuda_backend(const Settings& settings, int device_index) {
+  return std::make_unique<cuda::CudaBackend>(settings, device_index);
+}
 
 }  // namespace smelt::backends

@@ -83,7 +83,8 @@ class HopperGemm {
       early = P::kResidentSteps > 0 ? P::kResidentSteps : min(steps, P::kStages);
       for (int i = 0; i < early; ++i) {
         const u32 full = shared + kFull + (P::kResidentSteps > 0 ? 0 : 8 * i);
-        if (P::kResidentSteps == 0 || i == 0) barrier_expect(full, kLeftBytes + kRightBytes * max(P::kResidentSteps, 1));
+        if (P::kResidentSteps == 0 || i == 0)
+          barrier_expect(full, kLeftBytes + kRightBytes * max(P::kResidentSteps, 1));
         P::load_right(a, shared + kRight + i * kRightBytes, full, tile.batch, tile.column, first_step + i);
       }
       if (P::kPrefetchRight && tile.row == 0) {
@@ -181,7 +182,8 @@ class HopperGemm {
 #pragma unroll
       for (int k = 0; k < P::kRowBytes / 16; k += 2) {
 #pragma unroll
-        for (int slab = 0; slab < P::kSlabs; ++slab) P::multiply(sums[slab], left + slab * 4 * P::kRowBytes + k, right + k);
+        for (int slab = 0; slab < P::kSlabs; ++slab)
+          P::multiply(sums[slab], left + slab * 4 * P::kRowBytes + k, right + k);
       }
       mma_commit();
       mma_await<1>();

@@ -65,9 +65,10 @@ SMELT_DEVICE u32 in_block(u32 address, u32 rank) {
 }
 /// Writes 16 bytes to another block, and counts them on its barrier.
 SMELT_DEVICE void send_floats(u32 to, u32 barrier, float x, float y, float z, float w) {
-  asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%2, %3, %4, %5}, [%1];" ::"r"(to),
-               "r"(barrier), "f"(x), "f"(y), "f"(z), "f"(w)
-               : "memory");
+  asm volatile(
+      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%2, %3, %4, %5}, [%1];" ::"r"(to),
+      "r"(barrier), "f"(x), "f"(y), "f"(z), "f"(w)
+      : "memory");
 }
 SMELT_DEVICE void read_floats(u32 from, float (&x)[4]) {
   asm volatile("ld.shared.v4.f32 {%0, %1, %2, %3}, [%4];"
@@ -78,20 +79,22 @@ SMELT_DEVICE void read_floats(u32 from, float (&x)[4]) {
 
 // The tensor memory accelerator. Coordinates go innermost first.
 
-SMELT_DEVICE void prefetch_map(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory"); }
+SMELT_DEVICE void prefetch_map(const TensorMap& map) {
+  asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
+}
 
 SMELT_DEVICE void tma_load(u32 to, u32 barrier, const TensorMap& map, int c0, int c1, int c2, int c3) {
   asm volatile(
-      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%2, {%3, %4, %5, %6}], [%1];" ::
-          "r"(to),
+      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%2, {%3, %4, %5, %6}], "
+      "[%1];" ::"r"(to),
       "r"(barrier), "l"(&map), "r"(c0), "r"(c1), "r"(c2), "r"(c3)
       : "memory");
 }
 
 /// Brings a box into the L2 cache.
 SMELT_DEVICE void tma_prefetch(const TensorMap& map, int c0, int c1, int c2, int c3) {
-  asm volatile("cp.async.bulk.prefetch.tensor.4d.L2.global [%0, {%1, %2, %3, %4}];" ::"l"(&map), "r"(c0), "r"(c1), "r"(c2),
-               "r"(c3)
+  asm volatile("cp.async.bulk.prefetch.tensor.4d.L2.global [%0, {%1, %2, %3, %4}];" ::"l"(&map), "r"(c0), "r"(c1),
+               "r"(c2), "r"(c3)
                : "memory");
 }
 
@@ -151,21 +154,21 @@ SMELT_DEVICE void pin(u32& x) { asm volatile("" : "+r"(x)::"memory"); }
 // of the operands that follow them, and the constraints ("+f"(sum[0]), ...). `type` is "f16", "bf16" or "tf32".
 
 /// sum[64 x n] += a[64 x 32 bytes] * b[n x 32 bytes]^T, with both in shared memory.
-#define SMELT_DEFINE_MMA(name, n, k, type, tail, registers, operands, ...)                                        \
-  SMELT_DEVICE void name(float(&sum)[n / 2], u64 a, u64 b) {                                                      \
+#define SMELT_DEFINE_MMA(name, n, k, type, tail, registers, operands, ...)                                         \
+  SMELT_DEVICE void name(float(&sum)[n / 2], u64 a, u64 b) {                                                       \
     asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k" #k ".f32." type "." type " {" registers "}, " operands \
-                 ", 1, 1, 1" tail ";"                                                                             \
-                 : __VA_ARGS__                                                                                    \
-                 : "l"(a), "l"(b));                                                                               \
+                 ", 1, 1, 1" tail ";"                                                                              \
+                 : __VA_ARGS__                                                                                     \
+                 : "l"(a), "l"(b));                                                                                \
   }
 
 /// sum[64 x n] += a[64 x 16] * b[16 x n], with a in registers and the rows of b along n in shared memory.
-#define SMELT_DEFINE_REGISTER_MMA(name, n, k, type, tail, registers, operands, ...)                               \
-  SMELT_DEVICE void name(float(&sum)[n / 2], const u32(&a)[4], u64 b) {                                           \
+#define SMELT_DEFINE_REGISTER_MMA(name, n, k, type, tail, registers, operands, ...)                                \
+  SMELT_DEVICE void name(float(&sum)[n / 2], const u32(&a)[4], u64 b) {                                            \
     asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k" #k ".f32." type "." type " {" registers "}, " operands \
-                 ", 1, 1, 1" tail ";"                                                                             \
-                 : __VA_ARGS__                                                                                    \
-                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b));                                           \
+                 ", 1, 1, 1" tail ";"                                                                              \
+                 : __VA_ARGS__                                                                                     \
+                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b));                                            \
   }
 
 }  // namespace smelt

@@ -144,7 +144,8 @@ SMELT_DEVICE void suppress(const float* boxes, const i64* candidates, float thre
     if (kept[best].bits == 0) continue;
     ++taken;
     for (i64 i = best + 1 + threadIdx.x; i < count; i += blockDim.x) {
-      if (kept[i].bits != 0 && (taken == limit || overlaps(boxes + 4 * best, boxes + 4 * i, threshold))) kept[i].bits = 0;
+      if (kept[i].bits != 0 && (taken == limit || overlaps(boxes + 4 * best, boxes + 4 * i, threshold)))
+        kept[i].bits = 0;
     }
     __syncthreads();
   }

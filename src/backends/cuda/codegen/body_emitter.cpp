@@ -1,0 +1,185 @@
+#include "backends/cuda/codegen/body_emitter.hpp"
+
+#include <algorithm>
+
+#include "backends/cuda/codegen/operations.hpp"
+#include "base/fail.hpp"
+
+namespace smelt::backends::cuda {
+namespace {
+
+using ir::Expr;
+using ir::Op;
+
+constexpr std::int64_t kVectorBytes = 16;
+
+// Accesses to one tensor under one guard, at constant distances from each other.
+struct Cluster {
+  Expr base;
+  std::string guard;
+  std::map<std::int64_t, std::vector<std::size_t>> points_at;
+};
+
+std::vector<Cluster> cluster(std::span<const Expr> addresses, std::span<const std::string> guards) {
+  std::vector<Cluster> clusters;
+  for (std::size_t point = 0; point < addresses.size(); ++point) {
+    const Expr base = addresses[point] - addresses[point].constant();
+    auto found =
+        std::ranges::find_if(clusters, [&](const Cluster& c) { return c.guard == guards[point] && c.base == base; });
+    if (found == clusters.end()) found = clusters.insert(found, {base, guards[point], {}});
+    found->points_at[addresses[point].constant()].push_back(point);
+  }
+  return clusters;
+}
+
+// Calls visit(pointer, first offset, width) for the widest aligned runs that make up a cluster.
+template <class Visit>
+void for_each_run(Code& code, const Operand& tensor, const Cluster& accesses, Visit visit) {
+  const auto size = static_cast<std::int64_t>(size_of(tensor.dtype));
+  std::int64_t widest = kVectorBytes / size;
+  while (widest > 1 &&
+         !(ir::is_multiple(accesses.base, widest) && ir::is_multiple(tensor.base.byte_offset, widest * size))) {
+    widest /= 2;
+  }
+  const std::string start = code.let("auto", code.writer().pointer(tensor) + " + " + code.index(accesses.base));
+  for (auto it = accesses.points_at.begin(); it != accesses.points_at.end();) {
+    const std::int64_t first = it->first;
+    const auto is_whole = [&](std::int64_t width) {
+      return first % width == 0 && std::distance(it, accesses.points_at.lower_bound(first + width)) == width;
+    };
+    std::int64_t width = widest;
+    while (!is_whole(width)) width /= 2;
+    visit(fmt::format("{} + {}", start, first), first, width);
+    std::advance(it, width);
+  }
+}
+
+}  // namespace
+
+BodyEmitter::BodyEmitter(Code& code)
+    : BodyEmitter(code, *code.writer().lowering().node.body(),
+                  [&writer = code.writer()](int slot) { return writer.operand(writer.lowering().input(slot)); }) {}
+
+bool BodyEmitter::quick() const {
+  const Lowering& lowering = code_.writer().lowering();
+  return lowering.compilation.allows_quick_math() && size_of(lowering.graph().dtype(lowering.result())) <= 4;
+}
+
+Expr BodyEmitter::at(const Expr& expr, const Point& point) {
+  return ir::substitute(expr, [&](const ir::Atom& atom) -> std::optional<Expr> {
+    if (atom.kind == ir::AtomKind::Coord) return point.coords[static_cast<std::size_t>(atom.id)];
+    if (atom.kind == ir::AtomKind::Ref) return code_.reference(point.values.at(atom.id));
+    return std::nullopt;
+  });
+}
+
+std::vector<std::string> BodyEmitter::load(const ir::Instruction& instruction, std::span<Point> points) {
+  const Operand tensor = operand_(instruction.operand);
+  const Expr address = ir::dot(instruction.index, tensor.strides);
+  std::vector<Expr> addresses;
+  std::vector<std::string> guards;
+  for (const Point& point : points) {
+    addresses.push_back(at(address, point));
+    guards.push_back(instruction.args.empty() ? "true" : point.values.at(instruction.args.front()));
+  }
+  std::vector<std::string> values(points.size(), fmt::format("{}(0)", register_name(tensor.dtype)));
+  for (const Cluster& accesses : cluster(addresses, guards)) {
+    if (accesses.guard == "false") continue;
+    for_each_run(code_, tensor, accesses, [&](const std::string& pointer, std::int64_t first, std::int64_t width) {
+      const std::string run = code_.let("auto", fmt::format("load<{}>({}, {})", width, pointer, accesses.guard));
+      for (std::int64_t lane = 0; lane < width; ++lane) {
+        for (const std::size_t point : accesses.points_at.at(first + lane)) {
+          values[point] = fmt::format("{}.at[{}]", run, lane);
+        }
+      }
+    });
+  }
+  return values;
+}
+
+// x, if the instruction is x * sigmoid(x), which has a quick form of its own; else -1.
+int BodyEmitter::silu_argument(const ir::Instruction& instruction) const {
+  if (instruction.op != Op::Mul || instruction.type != DType::F32 || !quick()) return -1;
+  for (std::size_t side = 0; side < 2; ++side) {
+    const ir::Instruction& gate = body_[instruction.args[side]];
+    if (gate.op == Op::Sigmoid && gate.args.front() == instruction.args[1 - side]) return gate.args.front();
+  }
+  return -1;
+}
+
+std::string BodyEmitter::compute(const ir::Instruction& instruction, const Point& point) {
+  const std::string_view type = register_name(instruction.type);
+  if (const int x = silu_argument(instruction); x >= 0)
+    return code_.let(type, "quick_silu(" + point.values.at(x) + ")");
+  std::vector<std::string> args;
+  args.reserve(instruction.args.size());
+  for (const int arg : instruction.args) args.push_back(point.values.at(arg));
+  switch (instruction.op) {
+    case Op::Constant: return spell(instruction, instruction.type, {}, false);
+    case Op::NonNegative: return code_.non_negative(at(instruction.index.front(), point));
+    case Op::Index: return code_.let(type, code_.index(at(instruction.index.front(), point), true));
+    case Op::Check: {
+      const std::string& message = body_.messages[static_cast<std::size_t>(instruction.operand)];
+      code_.line(fmt::format("if (!{}) {}", args[1], code_.writer().fault(message)));
+      return args[0];
+    }
+    case Op::And:
+      // Guards must fold, for loads under one guard to be seen as such.
+      if (args[0] == "false" || args[1] == "true") return args[0];
+      if (args[1] == "false" || args[0] == "true") return args[1];
+      break;
+    case Op::Div:
+      // With a constant divisor the compiler folds the reciprocal, and with a row's it computes it once.
+      if (quick() && instruction.type == DType::F32 &&
+          size_of(code_.writer().lowering().graph().dtype(code_.writer().lowering().result())) == 2) {
+        return code_.let(type, args[0] + " * " + code_.let(type, "1.0f / " + args[1]));
+      }
+      break;
+    default: ensure(!args.empty() && !ir::is_reduction(instruction.op), "reductions and accumulators are given");
+  }
+  return code_.let(type, spell(instruction, body_[instruction.args.front()].type, args, quick()));
+}
+
+std::vector<std::string> BodyEmitter::evaluate(int id, std::span<Point> points) {
+  const ir::Instruction& instruction = body_[id];
+  std::vector<std::string> values;
+  if (points.front().values.contains(id)) {
+    for (const Point& point : points) values.push_back(point.values.at(id));
+    return values;
+  }
+  const int silu = silu_argument(instruction);
+  for (const int source : silu >= 0 ? std::vector{silu} : ir::dependencies_of(instruction)) evaluate(source, points);
+  if (instruction.op == Op::Load) {
+    values = load(instruction, points);
+  } else {
+    for (const Point& point : points) values.push_back(compute(instruction, point));
+  }
+  for (std::size_t i = 0; i < points.size(); ++i) points[i].values[id] = values[i];
+  return values;
+}
+
+void emit_stores(Code& code, const Operand& to, std::span<const ir::Index> indices,
+                 std::span<const std::string> values) {
+  std::vector<Expr> addresses;
+  for (const ir::Index& index : indices) addresses.push_back(ir::dot(index, to.strides));
+  for (const Cluster& accesses : cluster(addresses, std::vector<std::string>(indices.size()))) {
+    for_each_run(code, to, accesses, [&](const std::string& pointer, std::int64_t first, std::int64_t width) {
+      std::string list;
+      for (std::int64_t lane = 0; lane < width; ++lane)
+        list += ", " + values[accesses.points_at.at(first + lane).front()];
+      code.line(fmt::format("store({}{});", pointer, list));
+    });
+  }
+}
+
+std::vector<std::string> emit_epilogue(Code& code, std::span<Point> points, std::span<const std::string> accumulators) {
+  const ir::Body& body = *code.writer().lowering().node.body();
+  if (body.empty()) return {accumulators.begin(), accumulators.end()};
+  for (int id = 0; id <= body.result(); ++id) {
+    if (body[id].op != Op::Accumulator) continue;
+    for (std::size_t i = 0; i < points.size(); ++i) points[i].values[id] = accumulators[i];
+  }
+  return BodyEmitter(code).evaluate(body.result(), points);
+}
+
+}  // namespace smelt::backends::cuda

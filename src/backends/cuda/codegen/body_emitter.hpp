@@ -1,0 +1,51 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "backends/cuda/codegen/code.hpp"
+
+namespace smelt::backends::cuda {
+
+/// One place at which a body is evaluated.
+struct Point {
+  ir::Index coords;
+  /// The text of each instruction's value so far. The caller fills in reductions and the Accumulator.
+  std::map<int, std::string> values{};
+};
+
+/// Evaluates a body at several points at once, so that neighbouring loads become vectors.
+class BodyEmitter {
+ public:
+  /// `operand` gives the tensor of each of the body's operands.
+  BodyEmitter(Code& code, const ir::Body& body, std::function<Operand(int)> operand)
+      : code_(code), body_(body), operand_(std::move(operand)) {}
+  /// For the body of the node that is being lowered, with each operand as the schedule has it.
+  explicit BodyEmitter(Code& code);
+
+  /// The text of instruction `id` at each point.
+  std::vector<std::string> evaluate(int id, std::span<Point> points);
+
+ private:
+  ir::Expr at(const ir::Expr& expr, const Point& point);
+  std::vector<std::string> load(const ir::Instruction& instruction, std::span<Point> points);
+  std::string compute(const ir::Instruction& instruction, const Point& point);
+  int silu_argument(const ir::Instruction& instruction) const;
+  bool quick() const;
+
+  Code& code_;
+  const ir::Body& body_;
+  std::function<Operand(int)> operand_;
+};
+
+/// Writes each value at its index, with vectors where it can.
+void emit_stores(Code& code, const Operand& to, std::span<const ir::Index> indices,
+                 std::span<const std::string> values);
+
+/// The results of the node's epilogue or score at `points`, given the text of the Accumulator at each.
+std::vector<std::string> emit_epilogue(Code& code, std::span<Point> points, std::span<const std::string> accumulators);
+
+}  // namespace smelt::backends::cuda

@@ -1,0 +1,115 @@
+#include "backends/cuda/codegen/code.hpp"
+
+#include <algorithm>
+#include <numeric>
+
+#include "base/fail.hpp"
+#include "ir/polynomial.hpp"
+
+namespace smelt::backends::cuda {
+namespace {
+
+using ir::Expr;
+
+bool is_uniform(const Expr& expr) { return expr.coord_mask() == 0 && !expr.has_refs(); }
+
+int position_in(std::vector<std::string>& names, const std::string& name) {
+  const auto position = std::ranges::find(names, name) - names.begin();
+  if (position == std::ssize(names)) names.push_back(name);
+  return static_cast<int>(position);
+}
+
+}  // namespace
+
+void Code::open(const std::string& header) {
+  line(header + " {");
+  scopes_.emplace_back();
+}
+
+void Code::close() {
+  line("}");
+  scopes_.pop_back();
+}
+
+std::string Code::let(std::string_view type, const std::string& expression) {
+  const std::string key = std::string(type) + " " + expression;
+  for (const Scope& scope : scopes_) {
+    if (const auto found = scope.names.find(key); found != scope.names.end()) return found->second;
+  }
+  std::string name = fresh_name();
+  line(fmt::format("const {} {} = {};", type, name, expression));
+  scopes_.back().names.emplace(key, name);
+  return name;
+}
+
+Expr Code::coordinate(const std::string& name, const Expr& extent) {
+  return Expr::coord(position_in(coordinates_, name), extent);
+}
+
+Expr Code::reference(const std::string& name) { return Expr::ref(position_in(references_, name)); }
+
+// The host computes whatever is the same for all threads.
+std::string Code::uniform(const Expr& value, bool wide) {
+  if (!wide) writer_.note_range(value);
+  return value.is_constant() || wide ? writer_.scalar(value) : "I(" + writer_.scalar(value) + ")";
+}
+
+std::string Code::atom(const ir::Atom& atom, bool wide) {
+  const auto id = static_cast<std::size_t>(atom.id);
+  if (atom.kind == ir::AtomKind::Ref) return references_[id];
+  if (atom.kind == ir::AtomKind::Coord) return fmt::format("{}({})", wide ? "i64" : "I", coordinates_[id]);
+  const char* function = atom.kind == ir::AtomKind::Min ? "min_of" : "max_of";
+  if (atom.kind == ir::AtomKind::Div) {
+    function = atom.bounds.low >= 0 && atom.b.bounds().low >= 0 ? "plain_div" : "floor_div";
+  }
+  const std::string a = index(atom.a, wide);
+  const std::string b = index(atom.b, wide);
+  const char* type = wide ? "i64" : "I";
+  return let(type, fmt::format("{0}({1}({2}), {1}({3}))", function, type, a, b));
+}
+
+std::string Code::index(const Expr& expr, bool wide) {
+  wide |= expr.has_refs();
+  if (is_uniform(expr)) return uniform(expr, wide);
+  for (const Scope& scope : scopes_) {
+    const auto found = scope.narrow_indices.find(expr);
+    if (!wide && found != scope.narrow_indices.end()) return found->second;
+  }
+  // Terms that differ only in their uniform factors share one multiplication.
+  std::vector<std::pair<std::string, Expr>> products;
+  Expr rest = expr.constant();
+  for (const ir::Term& term : expr.terms()) {
+    std::string varying;
+    Expr factor = term.coefficient;
+    for (const ir::AtomPtr& part : term.factors) {
+      if (const Expr alone = ir::to_expr(part); is_uniform(alone)) {
+        factor *= alone;
+      } else {
+        varying += (varying.empty() ? "" : " * ") + atom(*part, wide);
+      }
+    }
+    auto found = std::ranges::find(products, varying, &std::pair<std::string, Expr>::first);
+    if (!varying.empty() && found == products.end()) found = products.emplace(found, varying, 0);
+    (varying.empty() ? rest : found->second) += factor;
+  }
+  std::string sum;
+  for (const auto& [varying, factor] : products) {
+    sum += (sum.empty() ? "" : " + ") + (factor == 1 ? varying : varying + " * " + uniform(factor, wide));
+  }
+  const char* type = wide ? "i64" : "I";
+  std::string name = let(type, sum);
+  if (rest != 0) name = let(type, name + " + " + uniform(rest, wide));
+  if (!wide) scopes_.back().narrow_indices.emplace(expr, name);
+  return name;
+}
+
+std::string Code::non_negative(const Expr& expr) {
+  if (ir::provably_non_negative(expr)) return "true";
+  if (ir::provably_non_negative(-1 - expr)) return "false";
+  // Dividing by the common factor makes the test the same for all the lanes of a vector.
+  std::int64_t common = 0;
+  for (const ir::Term& term : expr.terms()) common = std::gcd(common, term.coefficient);
+  return let("bool", index(expr / std::max<std::int64_t>(common, 1)) + " >= 0");
+}
+
+}  // namespace smelt::backends::cuda

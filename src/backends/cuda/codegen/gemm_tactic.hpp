@@ -1,0 +1,56 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "backends/cuda/target.hpp"
+
+namespace smelt::backends::cuda {
+
+/// A tensor-core product at one shape, as the choice of tiles sees it.
+struct GemmWork {
+  std::int64_t batches = 1;
+  std::int64_t rows = 1;
+  std::int64_t columns = 1;
+  std::int64_t steps = 1;  ///< The depth, in stages of `row_bytes`.
+  int row_bytes = 128;
+  int taps = 1;  ///< How often each element of the left factor is loaded.
+  int epilogue_cost = 0;
+  bool staged = false;  ///< Whether results leave through shared memory.
+  bool has_residual = false;
+  bool can_keep_right = false;  ///< Whether the right factor is one constant matrix.
+};
+
+/// How hopper_gemm.cuh is instantiated.
+struct GemmTactic {
+  int groups = 1;          ///< Warpgroups that multiply.
+  bool alternate = false;  ///< Whether they take turns at whole tiles.
+  int slabs = 1;           ///< Runs of 64 rows for each warpgroup.
+  int columns = 64;
+  int split = 1;  ///< Blocks that share a tile's depth.
+  int stages = 4;
+  bool keeps_right = false;  ///< Whether the right factor stays in shared memory.
+  int blocks_per_multiprocessor = 1;
+
+  int rows() const { return 64 * slabs * (alternate ? 1 : groups); }
+  int chunk_columns() const { return columns % 64 == 0 ? 64 : columns % 32 == 0 ? 32 : 16; }
+  /// Whether the producer's warpgroup hands its registers to the others.
+  bool moves_registers() const { return groups == 2 && slabs * columns > 128; }
+  int threads() const { return 128 * groups + (moves_registers() ? 128 : 32); }
+  int staging_slots(const GemmWork& work) const;
+  int shared_bytes(const GemmWork& work) const;
+  /// The most blocks to launch, however many tiles there are.
+  std::int64_t most_blocks(const GemmWork& work, const Target& target) const;
+  bool operator==(const GemmTactic&) const = default;
+};
+
+/// Such as "128x64 alternating, 4 stages".
+std::string to_string(const GemmTactic& tactic);
+/// A model of the kernel's time.
+double predicted_cycles(const GemmTactic& tactic, const GemmWork& work, const Target& target);
+/// The tactics that fit, from the fastest by that model.
+std::vector<GemmTactic> ranked_tactics(const GemmWork& work, const Target& target);
+
+}  // namespace smelt::backends::cuda

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <optional>
+
+#include "backends/cuda/codegen/gemm_tactic.hpp"
+#include "backends/cuda/codegen/gemm_view.hpp"
+#include "backends/cuda/codegen/kernel_writer.hpp"
+
+namespace smelt::backends::cuda {
+
+/// Whether Hopper's tensor cores can run an anchor of this geometry, whatever its element type.
+bool suits_hopper_gemm(const ir::Graph& graph, const ir::Node& anchor);
+std::optional<passes::Demand> hopper_gemm_demand(const ir::Graph& graph, const ir::Node& anchor, int slot);
+
+/// One anchor as a product on Hopper's tensor cores, for any tactic.
+class HopperGemm {
+ public:
+  explicit HopperGemm(const Lowering& lowering);
+
+  GemmWork work(const ir::Bindings& symbols) const;
+  Kernel kernel(const GemmTactic& tactic) const;
+
+ private:
+  /// A convolution's filter, in two dimensions, the height first.
+  struct Filter {
+    Dims taps{1, 1};
+    Dims strides{1, 1};
+    Dims dilations{1, 1};
+    ir::Shape pads{0, 0};
+    std::int64_t merged_taps = 1;  ///< Taps along the width that are read as one run of channels.
+  };
+
+  void describe_filter(const ir::Conv& conv);
+  void find_residual();
+  std::int64_t step_elements() const { return row_bytes_ / static_cast<std::int64_t>(size_of(dtype_)); }
+  ir::Expr steps_per_tap() const { return ir::ceil_div(depth_, step_elements()); }
+  ir::Expr steps() const { return steps_per_tap() * filter_.taps[0] * filter_.taps[1]; }
+
+  std::string left_hook(KernelWriter& writer, const GemmTactic& tactic) const;
+  std::string window_hook(KernelWriter& writer, const GemmTactic& tactic) const;
+  std::string right_hooks(KernelWriter& writer, const GemmTactic& tactic) const;
+  std::string staging_hooks(KernelWriter& writer, const GemmTactic& tactic) const;
+  std::string finish_hook(KernelWriter& writer) const;
+  std::string bias_hook(KernelWriter& writer) const;
+
+  Lowering lowering_;
+  GemmView view_;
+  DType dtype_;
+  Filter filter_;
+  ir::Expr depth_;  ///< Of one tap.
+  int row_bytes_ = 128;
+  bool right_is_constant_ = false;
+  std::optional<MatrixLayout> left_;    ///< Unset if it is read in windows.
+  std::optional<MatrixLayout> staged_;  ///< The result's, if it leaves through the TMA.
+  int residual_ = -1;                   ///< The epilogue's load that the TMA serves.
+};
+
+}  // namespace smelt::backends::cuda

@@ -1,0 +1,150 @@
+#include "backends/cuda/codegen/kernel_writer.hpp"
+
+#include <algorithm>
+
+#include "base/fail.hpp"
+
+namespace smelt::backends::cuda {
+
+std::string_view element_name(DType dtype) {
+  switch (dtype) {
+    case DType::F32: return "float";
+    case DType::F64: return "double";
+    case DType::F16: return "f16";
+    case DType::BF16: return "bf16";
+    case DType::F8E4M3FN: return "f8e4m3fn";
+    case DType::F8E4M3FNUZ: return "f8e4m3fnuz";
+    case DType::F8E5M2: return "f8e5m2";
+    case DType::F8E5M2FNUZ: return "f8e5m2fnuz";
+    case DType::F8E8M0: return "f8e8m0";
+    case DType::F4E2M1: return "f4e2m1";
+    case DType::Bool: return "boolean";
+    case DType::I2: return "i2";
+    case DType::U2: return "u2";
+    case DType::I4: return "i4";
+    case DType::U4: return "u4";
+    case DType::I8: return "i8";
+    case DType::U8: return "u8";
+    case DType::I16: return "i16";
+    case DType::U16: return "u16";
+    case DType::I32: return "i32";
+    case DType::U32: return "u32";
+    case DType::I64: return "i64";
+    case DType::U64: return "u64";
+    case DType::String: break;
+  }
+  fail(ErrorKind::Internal, "a GPU kernel cannot hold {}", name_of(dtype));
+}
+
+std::string_view register_name(DType dtype) {
+  return dtype == DType::Bool ? "bool" : element_name(ir::register_type(dtype));
+}
+
+std::string describe(const ir::Graph& graph, ir::ValueId value) {
+  return std::string(name_of(graph.dtype(value))) + ir::to_string(graph.shape(value));
+}
+
+KernelWriter::KernelWriter(const Lowering& lowering, std::string name) : lowering_(lowering) {
+  kernel_.info = {std::move(name), "cuda", "", lowering.node.origins};
+}
+
+Operand KernelWriter::operand(ir::ValueId value) const {
+  const passes::Layout& layout = lowering_.schedule.layout(value);
+  const passes::Buffer& buffer = lowering_.schedule.buffer_of(value);
+  Operand operand{{Address::Space::Buffer, layout.buffer}, buffer.dtype, {}, buffer.element_count};
+  if (buffer.kind == passes::Buffer::Kind::Constant) {
+    operand =
+        repacked(buffer.source, buffer.dtype, lowering_.schedule.layout(buffer.source).strides, buffer.element_count);
+  }
+  operand.base.byte_offset = layout.offset * static_cast<std::int64_t>(size_of(buffer.dtype));
+  operand.strides = layout.strides;
+  return operand;
+}
+
+Operand KernelWriter::repacked(ir::ValueId value, DType dtype, const ir::Shape& strides,
+                               const ir::Expr& element_count) const {
+  const int id = lowering_.compilation.weights.add(
+      {*lowering_.graph().constant(value), dtype, ir::evaluate(strides, {}), element_count.constant()});
+  return {{Address::Space::Weight, id}, dtype, strides, element_count};
+}
+
+std::string KernelWriter::pointer(const Operand& operand) {
+  const auto position = std::ranges::find(kernel_.pointers, operand.base) - kernel_.pointers.begin();
+  if (position == std::ssize(kernel_.pointers)) {
+    kernel_.pointers.push_back(operand.base);
+    pointer_types_.emplace_back(element_name(operand.dtype));
+    note_range(operand.element_count);
+  }
+  return fmt::format("a.p{}", position);
+}
+
+std::string KernelWriter::tensor_map(TensorMapSpec spec) {
+  kernel_.maps.push_back(std::move(spec));
+  return fmt::format("a.m{}", kernel_.maps.size() - 1);
+}
+
+std::string KernelWriter::add_scalar(const ir::Expr& value) {
+  const auto position = std::ranges::find(kernel_.scalars, value) - kernel_.scalars.begin();
+  if (position == std::ssize(kernel_.scalars)) kernel_.scalars.push_back(value);
+  return fmt::format("a.n{}", position);
+}
+
+std::string KernelWriter::scalar(const ir::Expr& value) {
+  if (!value.is_constant()) return add_scalar(value);
+  return value.constant() == INT64_MIN ? "i64(1ull << 63)" : std::to_string(value.constant());
+}
+
+std::string KernelWriter::fault(const std::string& message) {
+  std::string where;
+  for (const std::string& origin : lowering_.node.origins) where += (where.empty() ? "" : ", ") + origin;
+  std::vector<std::string>& faults = lowering_.compilation.faults;
+  const std::string text = where.empty() ? message : where + ": " + message;
+  const auto code = std::ranges::find(faults, text) - faults.begin() + 1;
+  if (code > std::ssize(faults)) faults.push_back(text);
+  // The code is an argument, so that kernels that differ in nothing else compile once.
+  const std::string flag = pointer({{Address::Space::Fault}, DType::U32});
+  return fmt::format("report_fault({}, {});", flag, add_scalar(code));
+}
+
+void KernelWriter::note_range(const ir::Expr& value) {
+  if (value.bounds().low > -kNarrowIndexLimit && value.bounds().high < kNarrowIndexLimit) return;
+  always_wide_ |= value.is_constant();
+  if (std::ranges::find(kernel_.index_ranges, value) == kernel_.index_ranges.end())
+    kernel_.index_ranges.push_back(value);
+}
+
+std::string KernelWriter::prefetch_maps_hook() const {
+  std::string calls;
+  for (std::size_t i = 0; i < kernel_.maps.size(); ++i) calls += fmt::format(" prefetch_map(a.m{});", i);
+  return fmt::format("static SMELT_DEVICE void prefetch_maps(const Args& a) {{{} }}\n", calls);
+}
+
+Kernel KernelWriter::finish(std::string_view header, const std::string& body, const Launch& launch,
+                            std::string detail) {
+  std::string& source = kernel_.source;
+  source = fmt::format("#include \"{}\"\nusing namespace smelt;\nstruct Args {{\n", header);
+  for (std::size_t i = 0; i < kernel_.maps.size(); ++i) source += fmt::format("TensorMap m{};\n", i);
+  for (std::size_t i = 0; i < pointer_types_.size(); ++i) source += fmt::format("{}* p{};\n", pointer_types_[i], i);
+  for (std::size_t i = 0; i < kernel_.scalars.size(); ++i) source += fmt::format("i64 n{};\n", i);
+  source += "};\n" + definitions_ + "template <class I>\nSMELT_DEVICE void run(const Args& a) {\n" + body + "}\n";
+
+  const auto add_entry = [&](const char* name, const char* index_type) {
+    source += fmt::format(
+        "extern \"C\" __global__ void __launch_bounds__({}{}) {}{}(const __grid_constant__ Args a) {{ run<{}>(a); }}\n",
+        launch.threads, launch.resident_blocks > 0 ? fmt::format(", {}", launch.resident_blocks) : "",
+        launch.cluster > 1 ? fmt::format("__cluster_dims__({}, 1, 1) ", launch.cluster) : "", name, index_type);
+  };
+  // A tensor-core kernel indexes little by itself, so one entry that is always right beats compiling it twice.
+  always_wide_ |= !kernel_.maps.empty() && !kernel_.index_ranges.empty();
+  if (always_wide_) kernel_.index_ranges.clear();
+  add_entry(kEntryName, always_wide_ ? "i64" : "i32");
+  if (!kernel_.index_ranges.empty()) add_entry(kWideEntryName, "i64");
+
+  kernel_.blocks = launch.blocks;
+  kernel_.threads = launch.threads;
+  kernel_.shared_bytes = launch.shared_bytes;
+  kernel_.info.detail = std::move(detail);
+  return std::move(kernel_);
+}
+
+}  // namespace smelt::backends::cuda

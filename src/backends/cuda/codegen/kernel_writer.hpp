@@ -1,0 +1,70 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "backends/cuda/codegen/lowering.hpp"
+
+namespace smelt::backends::cuda {
+
+/// A tensor as one kernel reaches it.
+struct Operand {
+  Address base;
+  DType dtype = DType::F32;
+  ir::Shape strides{};
+  ir::Expr element_count{};  ///< Of the whole buffer.
+};
+
+/// The device's name for an element type, and for the register that holds it.
+std::string_view element_name(DType dtype);
+std::string_view register_name(DType dtype);
+
+/// Collects a kernel's arguments and source. In the source they are members of `const Args& a`, and `I` is the type
+/// of indices.
+class KernelWriter {
+ public:
+  KernelWriter(const Lowering& lowering, std::string name);
+
+  const Lowering& lowering() const { return lowering_; }
+  Operand operand(ir::ValueId value) const;
+  /// A constant in a form of this kernel's choosing.
+  Operand repacked(ir::ValueId value, DType dtype, const ir::Shape& strides, const ir::Expr& element_count) const;
+
+  // Each returns the text that names the argument.
+  std::string pointer(const Operand& operand);
+  std::string tensor_map(TensorMapSpec spec);
+  /// An i64, or a literal if it is constant.
+  std::string scalar(const ir::Expr& value);
+  /// A statement that fails the run with `message`.
+  std::string fault(const std::string& message);
+  /// Notes a value that `I` must be able to hold.
+  void note_range(const ir::Expr& value);
+
+  /// Adds a definition ahead of the kernel's body.
+  void define(const std::string& text) { definitions_ += text; }
+  /// A function that tells the GPU which tensor maps it will need.
+  std::string prefetch_maps_hook() const;
+
+  struct Launch {
+    ir::Expr blocks;
+    int threads = 0;
+    int shared_bytes = 0;
+    int resident_blocks = 0;  ///< How many blocks the registers must leave room for, if it matters.
+    int cluster = 1;
+  };
+  Kernel finish(std::string_view header, const std::string& body, const Launch& launch, std::string detail);
+
+ private:
+  std::string add_scalar(const ir::Expr& value);
+
+  const Lowering& lowering_;
+  Kernel kernel_;
+  std::vector<std::string> pointer_types_;
+  std::string definitions_;
+  bool always_wide_ = false;
+};
+
+/// Such as "float16[1, 64, s0]".
+std::string describe(const ir::Graph& graph, ir::ValueId value);
+
+}  // namespace smelt::backends::cuda

@@ -1,0 +1,150 @@
+#include <algorithm>
+
+#include "backends/cuda/codegen/body_emitter.hpp"
+#include "backends/cuda/codegen/map_strategy.hpp"
+#include "backends/cuda/codegen/operations.hpp"
+#include "base/fail.hpp"
+
+namespace smelt::backends::cuda {
+namespace {
+
+using ir::Expr;
+
+// With so few tiles for each thread, a row stays in registers from one reduction to the next.
+constexpr std::int64_t kMostUnrolledTiles = 4;
+
+class MapEmitter {
+ public:
+  explicit MapEmitter(const Lowering& lowering)
+      : lowering_(lowering),
+        body_(*lowering.node.body()),
+        strategy_(choose_strategy(lowering)),
+        writer_(lowering, strategy_.reduced.axes.empty() ? "map" : "reduce"),
+        code_(writer_),
+        emitter_(code_, body_, [this](int slot) { return operand(slot); }) {}
+
+  Kernel run() && {
+    const Expr row_tiles = strategy_.rows.tile_count();
+    locate_thread(row_tiles);
+    for (int id = 0; id <= body_.result(); ++id) {
+      if (ir::is_reduction(body_[id].op)) reduce(id);
+    }
+    if (strategy_.team > 1) code_.line("if (!active) return;");
+    for_each_tile(strategy_.rest, [&](std::vector<Point>& points) { store(points); });
+    const Expr has_work = min(ir::product(lowering_.graph().shape(lowering_.result())), 1);
+    const Expr blocks = ir::ceil_div(row_tiles, strategy_.threads / strategy_.team) * has_work;
+    return writer_.finish("scalar.cuh", code_.text(), {blocks, strategy_.threads},
+                          describe(lowering_.graph(), lowering_.result()));
+  }
+
+ private:
+  // A constant table is stored with the axis that neighbouring lanes walk innermost.
+  Operand operand(int slot) const {
+    const ir::ValueId value = lowering_.input(slot);
+    const Tensor* constant = lowering_.graph().constant(value);
+    if (constant == nullptr || !WeightTable::can_repack(*constant) || strategy_.rows.axes.empty() ||
+        strategy_.reduced.axes.empty() || (strategy_.team > 1 && strategy_.team_stride == 1)) {
+      return writer_.operand(value);
+    }
+    const auto load = std::ranges::find_if(
+        body_.instructions, [&](const ir::Instruction& i) { return i.op == ir::Op::Load && i.operand == slot; });
+    const ir::Shape& shape = lowering_.graph().shape(value);
+    passes::AxisOrder order = passes::row_major(static_cast<int>(shape.size()));
+    std::ranges::stable_sort(order, {}, [&](int axis) {
+      return load->index[static_cast<std::size_t>(axis)].coord_mask() >> strategy_.rows.axes.back().id & 1U;
+    });
+    return writer_.repacked(value, constant->dtype(), passes::strides_in_order(shape, order), ir::product(shape));
+  }
+
+  void locate_thread(const Expr& row_tiles) {
+    const int team = strategy_.team;
+    const int stride = strategy_.team_stride;
+    writer_.note_range(row_tiles);
+    code_.line(fmt::format("I row = I(blockIdx.x) * {} + threadIdx.x / {} * {} + threadIdx.x % {};",
+                           strategy_.threads / team, team * stride, stride, stride));
+    code_.line(fmt::format("const bool active = row < {};", code_.index(row_tiles)));
+    code_.line("release_next_kernel();\nwait_for_earlier_kernels();");
+    // The members of an idle team must still reach the block's barriers.
+    code_.line(team > 1 ? "if (!active) row = 0;" : "if (!active) return;");
+    if (team > 1) code_.line(fmt::format("const int member = threadIdx.x / {} % {};", stride, team));
+    const std::size_t axes =
+        lowering_.graph().shape(lowering_.result()).size() + std::get<ir::Map>(lowering_.node.primitive).reduced.size();
+    for (ir::Index& coords : strategy_.rows.points(ir::Index(axes), code_.coordinate("row", row_tiles))) {
+      rows_.push_back({std::move(coords)});
+    }
+  }
+
+  // Shares out a tiling among the team. `visit` gets the points of each row in turn, all in one list.
+  template <class Visit>
+  void for_each_tile(const Tiling& tiling, Visit visit) {
+    const Expr count = tiling.tile_count();
+    const int team = strategy_.team;
+    const bool unrolled = count.is_constant() && count.constant() > 0 && count.constant() % team == 0 &&
+                          count.constant() / team <= (team > 1 ? kMostUnrolledTiles : 1);
+    std::vector<Expr> positions;
+    if (unrolled) {
+      const Expr member = code_.coordinate("member", team);
+      for (std::int64_t first = 0; first < count.constant(); first += team) positions.push_back(member + first);
+    } else {
+      writer_.note_range(count);
+      const std::string limit = code_.index(count);
+      code_.line(tiling.tile_size() * std::ssize(rows_) > 8 ? "#pragma unroll 1" : "#pragma unroll 4");
+      code_.open(fmt::format("for (I k = {}; k < {}; k += {})", team > 1 ? "member" : "0", limit, team));
+      positions.push_back(code_.coordinate("k", count));
+    }
+    std::vector<Point> points;
+    for (const Point& row : rows_) {
+      for (const Expr& position : positions) {
+        for (ir::Index& coords : tiling.points(row.coords, position)) points.push_back({std::move(coords), row.values});
+      }
+    }
+    visit(points);
+    if (!unrolled) code_.close();
+  }
+
+  void reduce(int id) {
+    const ir::Instruction& reduction = body_[id];
+    const ir::Op combiner = ir::combiner_of(reduction.op);
+    const std::string totals = code_.fresh_name();
+    const auto total = [&](std::size_t row) { return fmt::format("{}.at[{}]", totals, row); };
+    code_.line(fmt::format("Array<{}, {}> {};", register_name(reduction.type), rows_.size(), totals));
+    code_.line(fmt::format("for (auto& x : {}.at) x = {};", totals, spell_identity(combiner, reduction.type)));
+    for_each_tile(strategy_.reduced, [&](std::vector<Point>& points) {
+      const std::vector<std::string> terms = emitter_.evaluate(reduction.args.front(), points);
+      const std::size_t per_row = terms.size() / rows_.size();
+      for (std::size_t i = 0; i < terms.size(); ++i) {
+        const std::string sum = total(i % rows_.size());
+        const std::string& term = terms[i % rows_.size() * per_row + i / rows_.size()];
+        code_.line(fmt::format("{} = {};", sum, spell_binary(combiner, reduction.type, sum, term)));
+      }
+    });
+    if (strategy_.team > 1) {
+      code_.line(fmt::format("fold_team<{}, {}, {}>({}, {});", strategy_.team, strategy_.team_stride, strategy_.threads,
+                             totals, spell_combiner(combiner, reduction.type)));
+    }
+    for (std::size_t row = 0; row < rows_.size(); ++row) rows_[row].values[id] = total(row);
+  }
+
+  void store(std::vector<Point>& points) {
+    const std::vector<std::string> values = emitter_.evaluate(body_.result(), points);
+    const auto rank = lowering_.graph().type(lowering_.result()).rank();
+    std::vector<ir::Index> indices;
+    indices.reserve(points.size());
+    for (const Point& point : points) indices.emplace_back(point.coords.begin(), point.coords.begin() + rank);
+    emit_stores(code_, writer_.operand(lowering_.result()), indices, values);
+  }
+
+  const Lowering& lowering_;
+  const ir::Body& body_;
+  MapStrategy strategy_;
+  KernelWriter writer_;
+  Code code_;
+  BodyEmitter emitter_;
+  std::vector<Point> rows_;
+};
+
+}  // namespace
+
+Kernel map_kernel(const Lowering& lowering) { return MapEmitter(lowering).run(); }
+
+}  // namespace smelt::backends::cuda

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "backends/cuda/codegen/lowering.hpp"
+
+namespace smelt::backends::cuda {
+
+/// Some of a Map's coordinates, cut into tiles that one thread unrolls.
+struct Tiling {
+  struct Axis {
+    int id = 0;
+    ir::Expr extent;
+    std::int64_t tile = 1;  ///< Divides the extent.
+  };
+  std::vector<Axis> axes;  ///< Outermost first.
+
+  ir::Expr tile_count() const;
+  std::int64_t tile_size() const;
+  /// `base` with these coordinates set to each point of tile number `position`.
+  std::vector<ir::Index> points(const ir::Index& base, const ir::Expr& position) const;
+};
+
+/// How threads share out a Map. A team takes one tile of rows. It shares out the reduced coordinates for each
+/// reduction, and then the output's other coordinates. With no reduction every output element is a row.
+struct MapStrategy {
+  Tiling rows;
+  Tiling reduced;
+  Tiling rest;
+  int team = 1;         ///< Threads; a power of two.
+  int team_stride = 1;  ///< The distance between a team's threads. Above 1, neighbours take neighbouring rows.
+  int threads = 0;      ///< In a block.
+};
+
+MapStrategy choose_strategy(const Lowering& lowering);
+
+}  // namespace smelt::backends::cuda

@@ -1,0 +1,143 @@
+#include "backends/cuda/cubin_store.hpp"
+
+#include <sched.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+#include <mutex>
+#include <thread>
+#include <utility>
+
+#include "backends/cuda/nvrtc.hpp"
+#include "base/fail.hpp"
+#include "base/file.hpp"
+#include "base/hash.hpp"
+
+namespace smelt::backends::cuda {
+namespace {
+
+namespace fs = std::filesystem;
+
+fs::path from_environment(const char* name) {
+  const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe)
+  return value != nullptr ? value : "";
+}
+
+fs::path cache_folder(const LoadOptions& options) {
+  if (!options.cache) return {};
+  if (!options.cache_dir.empty()) return options.cache_dir;
+  if (fs::path named = from_environment("SMELT_CACHE_DIR"); !named.empty()) return named;
+  if (const fs::path xdg = from_environment("XDG_CACHE_HOME"); xdg.is_absolute()) return xdg / "smelt";
+  const fs::path home = from_environment("HOME");
+  return home.empty() ? home : home / ".cache/smelt";
+}
+
+std::size_t usable_cores() {
+  cpu_set_t allowed;
+  return sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? static_cast<std::size_t>(CPU_COUNT(&allowed)) : 1;
+}
+
+void write_text(const fs::path& path, std::string_view first, std::string_view second = {}) {
+  write_file_atomically(path, std::array{std::as_bytes(std::span(first)), std::as_bytes(std::span(second))});
+}
+
+}  // namespace
+
+CubinStore::CubinStore(const Target& target, const Settings& settings)
+    : target_(target), settings_(settings), cache_(cache_folder(settings.options)) {
+  std::string context = fmt::format("{} {}", target.name(), target.family_name());
+  for (const DeviceHeader& header : device_headers()) context += header.text;
+  salt_ = content_key(context);
+}
+
+std::string CubinStore::request(std::string source) {
+  std::string key = content_key(salt_ + source);
+  if (cubins_.contains(key)) return key;
+  if (const auto saved = settings_.artifacts.find(artifact_name(key)); saved != settings_.artifacts.end()) {
+    cubins_.emplace(key, saved->second);
+  } else {
+    pending_.emplace(key, std::move(source));
+  }
+  return key;
+}
+
+// An engine keeps a kernel whichever NVRTC made it, but a new build is for the NVRTC in hand.
+fs::path CubinStore::cache_path(const std::string& key) const {
+  return cache_ / "kernels" / (content_key(nvrtc_identity() + key) + ".kernel");
+}
+
+// An entry is the key of its cubin's content and then the cubin, so that a damaged one is noticed.
+std::optional<std::string> CubinStore::read_cached(const std::string& key) const {
+  if (cache_.empty()) return std::nullopt;
+  const fs::path path = cache_path(key);
+  try {
+    const SharedBytes file = map_file(path);
+    const std::string_view entry(reinterpret_cast<const char*>(file.bytes.data()), file.bytes.size());
+    const std::string_view cubin = entry.substr(std::min(key.size(), entry.size()));
+    return entry.starts_with(content_key(cubin)) ? std::optional<std::string>(cubin) : std::nullopt;
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
+void CubinStore::write_cached(const std::string& key, const std::string& cubin) const {
+  std::error_code ignored;
+  if (fs::create_directories(cache_ / "kernels", ignored))
+    fs::permissions(cache_ / "kernels", fs::perms::owner_all, ignored);
+  write_text(cache_path(key), content_key(cubin), cubin);
+}
+
+void CubinStore::complete() {
+  std::vector<std::pair<std::string, std::string>> jobs;
+  for (auto& [key, source] : std::exchange(pending_, {})) {
+    if (const fs::path dump = from_environment("SMELT_DUMP_KERNELS"); !dump.empty())
+      write_text(dump / (key + ".cu"), source);
+    if (auto cached = read_cached(key)) {
+      cubins_.emplace(key, std::move(*cached));
+    } else {
+      jobs.emplace_back(key, std::move(source));
+    }
+  }
+  // The longest go first, so that no core is left with one at the end.
+  std::ranges::sort(jobs, std::greater{}, [](const auto& job) { return job.second.size(); });
+  std::mutex mutex;
+  std::size_t next = 0;
+  std::size_t done = 0;
+  std::exception_ptr failure;
+  const auto work = [&] {
+    std::unique_lock lock(mutex);
+    try {
+      while (next < jobs.size() && !failure) {
+        const auto& [key, source] = jobs[next++];
+        if (settings_.options.on_progress) settings_.options.on_progress({"compiling kernels", done, jobs.size()});
+        lock.unlock();
+        std::string cubin = compile_kernel(source, target_);
+        lock.lock();
+        cubins_.emplace(key, std::move(cubin));
+        ++done;
+      }
+    } catch (...) {
+      if (!lock.owns_lock()) lock.lock();
+      failure = std::current_exception();
+    }
+  };
+  {
+    std::vector<std::jthread> helpers;
+    for (std::size_t i = 1; i < std::min(usable_cores(), jobs.size()); ++i) helpers.emplace_back(work);
+    work();
+  }
+  if (failure) std::rethrow_exception(failure);
+  compiled_count_ += jobs.size();
+  try {
+    for (const auto& job : jobs) {
+      if (!cache_.empty()) write_cached(job.first, cubin(job.first));
+    }
+  } catch (const Error& error) {
+    cache_.clear();
+    if (settings_.options.on_notice)
+      settings_.options.on_notice(fmt::format("kernels are not cached: {}", error.what()));
+  }
+}
+
+}  // namespace smelt::backends::cuda

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <string>
+
+#include "backends/backend.hpp"
+#include "backends/cuda/target.hpp"
+
+namespace smelt::backends::cuda {
+
+/// Compiled kernels by content: from a saved engine, else from the cache folder, else from NVRTC.
+class CubinStore {
+ public:
+  CubinStore(const Target& target, const Settings& settings);
+
+  /// Notes that `source` will be needed, and returns its key.
+  std::string request(std::string source);
+  /// Gets all that was requested, compiling side by side.
+  void complete();
+
+  const std::string& cubin(const std::string& key) const { return cubins_.at(key); }
+  std::size_t compiled_count() const { return compiled_count_; }
+  /// The name of a kernel among an engine's artifacts.
+  static std::string artifact_name(const std::string& key) { return "cubin/" + key; }
+
+ private:
+  std::filesystem::path cache_path(const std::string& key) const;
+  std::optional<std::string> read_cached(const std::string& key) const;
+  void write_cached(const std::string& key, const std::string& cubin) const;
+
+  Target target_;
+  const Settings& settings_;
+  std::string salt_;
+  std::filesystem::path cache_;  ///< Empty if there is none.
+  std::map<std::string, std::string> pending_;
+  std::map<std::string, std::string> cubins_;
+  std::size_t compiled_count_ = 0;
+};
+
+}  // namespace smelt::backends::cuda

@@ -1,0 +1,81 @@
+#include "backends/cuda/device/discovery.hpp"
+
+#include <array>
+
+#include "backends/backend.hpp"
+#include "backends/cuda/device/driver.hpp"
+#include "backends/cuda/nvrtc.hpp"
+#include "base/fail.hpp"
+
+namespace smelt::backends {
+namespace cuda {
+namespace {
+
+int device_count() {
+  int count = 0;
+  if (!driver_obstacle()) driver().device_count(&count);
+  return count;
+}
+
+CUdevice device_at(int index) {
+  CUdevice device = 0;
+  check(driver().device_get(&device, index), "find the GPU");
+  return device;
+}
+
+Target target_of(CUdevice device) {
+  const auto attribute = [&](CUdevice_attribute which) {
+    int value = 0;
+    check(driver().device_attribute(&value, which, device), "describe the GPU");
+    return value;
+  };
+  Target target = target_named(fmt::format("sm_{}{}", attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR),
+                                           attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)));
+  target.multiprocessors = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
+  return target;
+}
+
+Finding describe_gpu(int index) {
+  const CUdevice device = device_at(index);
+  std::array<char, 256> name{};
+  std::size_t bytes = 0;
+  check(driver().device_name(name.data(), static_cast<int>(name.size()), device), "describe the GPU");
+  check(driver().device_memory(&bytes, device), "describe the GPU");
+  const Target target = target_of(device);
+  return {fmt::format("cuda:{}", index), true,
+          fmt::format("{}, {}, {} multiprocessors, {} GiB; {} kernels", name.data(), target.name(),
+                      target.multiprocessors, bytes >> 30U, target.family_name())};
+}
+
+}  // namespace
+
+std::optional<Target> present_target(int device_index) {
+  if (device_index >= device_count()) return std::nullopt;
+  return target_of(device_at(device_index));
+}
+
+}  // namespace cuda
+
+std::optional<std::string> cuda_obstacle(int device_index, bool needs_compiler) {
+  if (auto obstacle = cuda::driver_obstacle()) return obstacle;
+  if (const int count = cuda::device_count(); device_index >= count) {
+    return fmt::format("there is no GPU number {}: the driver reports {}", device_index, count);
+  }
+  return needs_compiler ? cuda::nvrtc_obstacle() : std::nullopt;
+}
+
+std::vector<Finding> diagnose_cuda() {
+  std::vector<Finding> findings;
+  if (const auto obstacle = cuda_obstacle(0, false)) {
+    findings.push_back({"cuda", false, *obstacle});
+  } else {
+    const int version = cuda::driver().version;
+    findings.push_back({"driver", true, fmt::format("CUDA {}.{}", version / 1000, version % 1000 / 10)});
+  }
+  for (int index = 0; index < cuda::device_count(); ++index) findings.push_back(cuda::describe_gpu(index));
+  const auto obstacle = cuda::nvrtc_obstacle();
+  findings.push_back({"nvrtc", !obstacle, obstacle ? *obstacle : cuda::nvrtc_identity()});
+  return findings;
+}
+
+}  // namespace smelt::backends

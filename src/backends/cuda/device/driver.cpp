@@ -1,0 +1,101 @@
+#include "backends/cuda/device/driver.hpp"
+
+#include <dlfcn.h>
+
+#include <map>
+#include <mutex>
+
+#include "base/fail.hpp"
+
+namespace smelt::backends::cuda {
+namespace {
+
+constexpr int kOldestDriver = 12000;
+constexpr int kProgrammaticEdges = 12030;
+
+struct Loaded {
+  Driver functions;
+  std::optional<std::string> obstacle;
+};
+
+std::string describe(const Driver& functions, CUresult result) {
+  const char* text = nullptr;
+  functions.error_string(result, &text);
+  return fmt::format("{} (error {})", text != nullptr ? text : "unknown error", static_cast<int>(result));
+}
+
+Loaded load_driver() {
+  void* library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
+  if (library == nullptr) return {{}, "no NVIDIA driver was found (libcuda.so.1)"};
+  const auto resolve = reinterpret_cast<PFN_cuGetProcAddress_v12000>(dlsym(library, "cuGetProcAddress_v2"));
+  if (resolve == nullptr) return {{}, "the NVIDIA driver is older than CUDA 12.0; update it"};
+  const auto find = [&](const char* name, int version) {
+    void* function = nullptr;
+    resolve(name, &function, version, CU_GET_PROC_ADDRESS_LEGACY_STREAM, nullptr);
+    return function;
+  };
+  Driver d;
+  const char* missing = nullptr;
+  const auto bind = [&]<class Function>(Function& member, const char* name, int version) {
+    member = reinterpret_cast<Function>(find(name, version));
+    if (member == nullptr) missing = name;
+  };
+#define SMELT_BIND(member, function, version) bind(d.member, #function, version);
+  SMELT_DRIVER_FUNCTIONS(SMELT_BIND)
+#undef SMELT_BIND
+  if (missing != nullptr) return {{}, fmt::format("the NVIDIA driver lacks {}; update it", missing)};
+  if (const CUresult result = d.init(0); result != CUDA_SUCCESS) {
+    return {{}, "the NVIDIA driver did not start: " + describe(d, result)};
+  }
+  d.driver_version(&d.version);
+  if (d.version < kOldestDriver) return {{}, "the NVIDIA driver is older than CUDA 12.0; update it"};
+  if (d.version >= kProgrammaticEdges) bind(d.graph_add_edges, "cuGraphAddDependencies", kProgrammaticEdges);
+  return {d, std::nullopt};
+}
+
+const Loaded& loaded() {
+  static const Loaded kLoaded = load_driver();
+  return kLoaded;
+}
+
+}  // namespace
+
+std::optional<std::string> driver_obstacle() { return loaded().obstacle; }
+
+const Driver& driver() {
+  const Loaded& state = loaded();
+  if (state.obstacle) fail(ErrorKind::Device, "cannot use a GPU: {}", *state.obstacle);
+  return state.functions;
+}
+
+void check(CUresult result, const char* doing) {
+  if (result == CUDA_SUCCESS) return;
+  fail(ErrorKind::Device, "CUDA failed to {}: {}", doing, describe(driver(), result));
+}
+
+ContextScope::ContextScope(CUcontext context) noexcept {
+  const Driver& d = loaded().functions;
+  CUcontext current = nullptr;
+  d.context_current(&current);
+  pushed_ = current != context && d.context_push(context) == CUDA_SUCCESS;
+}
+
+ContextScope::~ContextScope() {
+  CUcontext popped = nullptr;
+  if (pushed_) loaded().functions.context_pop(&popped);
+}
+
+CUcontext primary_context(int device_index) {
+  static std::mutex mutex;
+  static std::map<int, CUcontext> contexts;
+  const std::scoped_lock lock(mutex);
+  CUcontext& context = contexts[device_index];
+  if (context == nullptr) {
+    CUdevice device = 0;
+    check(driver().device_get(&device, device_index), "find the GPU");
+    check(driver().context_retain(&context, device), "start a context on the GPU");
+  }
+  return context;
+}
+
+}  // namespace smelt::backends::cuda

@@ -1,0 +1,63 @@
+#include "backends/cuda/device/queue.hpp"
+
+#include <algorithm>
+
+namespace smelt::backends::cuda {
+namespace {
+
+Owned<CUmemoryPool> make_pool(int device_index) {
+  CUmemPoolProps properties{};
+  properties.allocType = CU_MEM_ALLOCATION_TYPE_PINNED;
+  properties.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
+  properties.location.id = device_index;
+  CUmemoryPool pool = nullptr;
+  check(driver().pool_create(&pool, &properties), "create a memory pool");
+  Owned<CUmemoryPool> owner = own(pool, driver().pool_destroy);
+  // Otherwise each synchronisation hands the memory back, and the next run waits to map it again.
+  cuuint64_t keep_all = UINT64_MAX;
+  check(driver().pool_set_attribute(pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &keep_all), "set up a memory pool");
+  return owner;
+}
+
+}  // namespace
+
+Queue::Queue(int device_index)
+    : context_(primary_context(device_index)),
+      pool_(make_pool(device_index)),
+      own_(make_stream()),
+      handover_(make_event(false)),
+      current_(own_.get()) {}
+
+CUresult Queue::order(CUstream later, CUstream earlier) const {
+  if (later == earlier) return CUDA_SUCCESS;
+  const CUresult result = driver().event_record(handover_.get(), earlier);
+  return result != CUDA_SUCCESS ? result : driver().stream_wait(later, handover_.get(), 0);
+}
+
+void Queue::move_to(std::optional<void*> stream) {
+  CUstream next = stream ? static_cast<CUstream>(*stream) : own_.get();
+  if (next == current_) return;
+  const ContextScope scope(context_);
+  const std::scoped_lock lock(mutex_);
+  check(order(next, current_), "order a run on the given stream");
+  current_ = next;
+}
+
+std::shared_ptr<void> Queue::allocate(std::size_t bytes, const char* purpose) {
+  const ContextScope scope(context_);
+  CUdeviceptr address = 0;
+  check_allocation(driver().pool_allocate(&address, std::max<std::size_t>(bytes, 1), pool_.get(), current_), bytes,
+                   purpose);
+  return {host_pointer(address),
+          [queue = shared_from_this(), home = current_](void* memory) { queue->release(memory, home); }};
+}
+
+// Both the stream that the memory's owner knows and the one that the work has moved to may still be using it.
+void Queue::release(void* memory, CUstream home) {
+  const ContextScope scope(context_);
+  const std::scoped_lock lock(mutex_);
+  order(home, current_);
+  driver().pool_free(device_address(memory), home);
+}
+
+}  // namespace smelt::backends::cuda

@@ -1,0 +1,111 @@
+#include "backends/cuda/device/residents.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "base/fail.hpp"
+
+namespace smelt::backends::cuda {
+namespace {
+
+constexpr std::size_t kWeightAlignment = 256;
+
+// Mirrors pack_weights.cuh.
+struct PackArguments {
+  const void* from = nullptr;
+  void* to = nullptr;
+  std::int64_t count = 0;
+  std::array<std::int64_t, WeightTable::kMostAxes> sizes{};
+  std::array<std::int64_t, WeightTable::kMostAxes> strides{};
+  int rank = 0;
+  int from_format = 0;
+  int to_format = 0;
+};
+
+Owned<CUmodule> load_module(const std::string& cubin) {
+  CUmodule module = nullptr;
+  check(driver().module_load(&module, cubin.data()),
+        "load a kernel (is the driver older than the NVRTC that built it?)");
+  return own(module, driver().module_unload);
+}
+
+CUfunction find_function(const Owned<CUmodule>& module, const char* name) {
+  CUfunction function = nullptr;
+  check(driver().module_function(&function, module.get(), name), "find a kernel in its module");
+  return function;
+}
+
+void pack(CUfunction packer, const Weight& weight, const void* from, void* to, CUstream stream) {
+  const auto format = [](DType dtype) { return dtype == DType::F32 ? 0 : dtype == DType::F16 ? 1 : 2; };
+  PackArguments arguments{.from = from,
+                          .to = to,
+                          .count = weight.source.element_count(),
+                          .rank = static_cast<int>(weight.strides.size()),
+                          .from_format = format(weight.source.dtype()),
+                          .to_format = format(weight.dtype)};
+  std::ranges::reverse_copy(weight.source.shape(), arguments.sizes.begin());
+  std::ranges::reverse_copy(weight.strides, arguments.strides.begin());
+  constexpr unsigned kThreads = 256;
+  const auto blocks = static_cast<unsigned>(std::min<std::int64_t>(arguments.count / kThreads + 1, 1 << 16));
+  void* parameter = &arguments;
+  check(driver().launch_kernel(packer, blocks, 1, 1, kThreads, 1, 1, 0, stream, &parameter, nullptr), "pack weights");
+}
+
+}  // namespace
+
+std::string weight_packer_source() {
+  return fmt::format(
+      "#include \"pack_weights.cuh\"\n"
+      "extern \"C\" __global__ void {}(const __grid_constant__ smelt::PackArguments a) {{ smelt::pack_weights(a); }}\n",
+      kEntryName);
+}
+
+void Residents::load(const Kernel& kernel, const CubinStore& cubins) {
+  if (modules_.contains(kernel.key)) return;
+  Module module{load_module(cubins.cubin(kernel.key))};
+  module.narrow = find_function(module.owner, kEntryName);
+  if (!kernel.index_ranges.empty()) module.wide = find_function(module.owner, kWideEntryName);
+  if (kernel.shared_bytes > 0) {
+    check(driver().function_set_attribute(module.narrow, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                                          kernel.shared_bytes),
+          "give a kernel its shared memory");
+    // Kernels overlap only if they split the multiprocessor's memory alike.
+    check(driver().function_set_attribute(module.narrow, CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT,
+                                          CU_SHAREDMEM_CARVEOUT_MAX_SHARED),
+          "give a kernel its shared memory");
+  }
+  modules_.emplace(kernel.key, std::move(module));
+}
+
+CUfunction Residents::function(const Kernel& kernel, bool wide) const {
+  const Module& module = modules_.at(kernel.key);
+  return wide ? module.wide : module.narrow;
+}
+
+void Residents::upload(const WeightTable& table, const std::string& packer) {
+  std::vector<std::size_t> offsets{0};
+  std::size_t staging_bytes = 0;
+  for (const Weight& weight : table.entries()) {
+    offsets.push_back(offsets.back() + (weight.byte_count() / kWeightAlignment + 1) * kWeightAlignment);
+    if (!weight.is_verbatim()) staging_bytes = std::max(staging_bytes, weight.source.byte_count());
+  }
+  weights_.clear();
+  if (table.entries().empty()) return;
+  weight_memory_ = allocate_device(offsets.back(), "the weights");
+  const std::shared_ptr<void> staging =
+      staging_bytes > 0 ? allocate_device(staging_bytes, "packing the weights") : nullptr;
+  const Owned<CUmodule> module = staging ? load_module(packer) : nullptr;
+  const Owned<CUstream> stream = make_stream();
+  check(driver().fill(device_address(weight_memory_.get()), 0, offsets.back(), stream.get()), "clear the weights");
+  for (const Weight& weight : table.entries()) {
+    void* place = weights_.emplace_back(static_cast<std::byte*>(weight_memory_.get()) + offsets[weights_.size()]);
+    if (weight.source.byte_count() == 0) continue;
+    void* landing = weight.is_verbatim() ? place : staging.get();
+    check(driver().upload(device_address(landing), weight.source.data(), weight.source.byte_count(), stream.get()),
+          "upload the weights");
+    if (landing != place) pack(find_function(module, kEntryName), weight, landing, place, stream.get());
+  }
+  check(driver().stream_synchronize(stream.get()), "upload the weights");
+}
+
+}  // namespace smelt::backends::cuda

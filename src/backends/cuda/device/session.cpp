@@ -1,0 +1,240 @@
+#include "backends/cuda/device/session.hpp"
+
+#include <algorithm>
+#include <atomic>
+#include <map>
+#include <utility>
+
+#include "backends/cuda/device/launch_graph.hpp"
+#include "backends/cuda/device/queue.hpp"
+#include "backends/cuda/program.hpp"
+#include "base/fail.hpp"
+
+namespace smelt::backends::cuda {
+namespace {
+
+using passes::Buffer;
+
+constexpr std::size_t kMostPlans = 256;
+
+// A program at one shape.
+struct Plan {
+  Places places;
+  std::vector<std::size_t> boundary_buffers;
+  std::vector<std::size_t> boundary_launches;
+  std::optional<LaunchGraph> graph;
+  std::uint64_t last_use = 0;
+};
+
+bool is_boundary(const Buffer& buffer) {
+  return buffer.kind == Buffer::Kind::Input || buffer.kind == Buffer::Kind::Output;
+}
+
+bool touches_boundary(const passes::Schedule& schedule, const Step& step) {
+  const ir::Node& node = schedule.graph.nodes[static_cast<std::size_t>(step.node)];
+  const auto on_boundary = [&](ir::ValueId value) { return is_boundary(schedule.buffer_of(value)); };
+  return std::ranges::any_of(node.inputs, on_boundary) || std::ranges::any_of(node.outputs, on_boundary);
+}
+
+// A word that kernels write and the host reads with no copy.
+std::shared_ptr<void> make_fault_word() {
+  void* word = nullptr;
+  check(driver().host_allocate(&word, sizeof(std::uint32_t), CU_MEMHOSTALLOC_DEVICEMAP), "allocate pinned memory");
+  *static_cast<std::uint32_t*>(word) = 0;
+  return own(word, driver().host_free);
+}
+
+class CudaSession final : public Session {
+ public:
+  CudaSession(const Compilation& compilation, const Residents& residents, int device_index)
+      : compilation_(compilation),
+        residents_(residents),
+        context_(primary_context(device_index)),
+        queue_(std::make_shared<Queue>(device_index)),
+        fault_(compilation.faults.empty() ? nullptr : make_fault_word()) {}
+
+  CudaSession(const CudaSession&) = delete;
+  CudaSession& operator=(const CudaSession&) = delete;
+  ~CudaSession() override {
+    const ContextScope scope(context_);
+    driver().stream_synchronize(queue_->stream());
+  }
+
+  void use_stream(std::optional<void*> stream) override { queue_->move_to(stream); }
+  std::shared_ptr<void> allocate(std::size_t bytes) override { return queue_->allocate(bytes, "a tensor"); }
+
+  void upload(void* to, const void* from, std::size_t bytes) override {
+    if (bytes == 0) return;
+    const ContextScope scope(context_);
+    check(driver().upload(device_address(to), from, bytes, queue_->stream()), "copy to the GPU");
+    // The driver stages ordinary memory before it returns, but reads pinned memory later.
+    CUmemorytype type{};
+    if (driver().pointer_attribute(&type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE, device_address(from)) == CUDA_SUCCESS)
+      wait();
+  }
+
+  void download(void* to, const void* from, std::size_t bytes) override {
+    const ContextScope scope(context_);
+    if (bytes > 0) check(driver().download(to, device_address(from), bytes, queue_->stream()), "copy from the GPU");
+    wait();
+  }
+
+  void copy(void* to, const void* from, std::size_t bytes) override {
+    if (bytes == 0) return;
+    const ContextScope scope(context_);
+    check(driver().copy(device_address(to), device_address(from), bytes, queue_->stream()), "copy on the GPU");
+  }
+
+  void run(const Program& program, const Arguments& arguments) override {
+    const ContextScope scope(context_);
+    const auto& own = static_cast<const CudaProgram&>(program);
+    Plan& plan = find_plan(own, arguments);
+    if (bind(plan, own, arguments)) {
+      for (const std::size_t launch : plan.boundary_launches)
+        plan.graph->update(launch, *arguments.symbols, plan.places);
+    }
+    plan.graph->enqueue(queue_->stream());
+  }
+
+  std::vector<KernelTime> profile(const Program& program, const Arguments& arguments) override {
+    const ContextScope scope(context_);
+    const auto& own = static_cast<const CudaProgram&>(program);
+    Plan& plan = find_plan(own, arguments);
+    Plan scratch{plan.places, plan.boundary_buffers};
+    bind(scratch, own, arguments);
+    std::vector<KernelTime> times;
+    std::vector<Launch> launches;
+    // The launches of one node are timed together, as only the whole of them can be repeated.
+    for (auto step = own.steps().begin(); step != own.steps().end(); ++step) {
+      const Kernel& kernel = step->choose(*arguments.symbols);
+      if (launches.emplace_back(kernel, *arguments.symbols, scratch.places).is_empty()) launches.pop_back();
+      if (launches.empty() || (step + 1 != own.steps().end() && step[1].node == step->node)) continue;
+      times.push_back({kernel.info, time_launches(launches, compilation_.target.overlaps_kernels(), queue_->stream())});
+      launches.clear();
+    }
+    return times;
+  }
+
+  void raise_fault() override {
+    if (!fault_) return;
+    const std::atomic_ref word(*static_cast<std::uint32_t*>(fault_.get()));
+    if (word.load() == 0) return;
+    // Later threads of the failed run would report it again.
+    wait();
+    throw Error(ErrorKind::Input, compilation_.faults.at(word.exchange(0) - 1));
+  }
+
+  void synchronize() override {
+    wait();
+    raise_fault();
+  }
+
+  std::vector<double> time(int count, const std::function<void()>& work) override {
+    const ContextScope scope(context_);
+    std::vector<Owned<CUevent>> marks(2 * static_cast<std::size_t>(count));
+    std::ranges::generate(marks, [] { return make_event(true); });
+    for (std::size_t i = 0; i < marks.size(); ++i) {
+      if (i % 2 == 1) work();
+      check(driver().event_record(marks[i].get(), queue_->stream()), "record an event");
+    }
+    synchronize();
+    std::vector<double> times;
+    for (std::size_t i = 0; i < marks.size(); i += 2) times.push_back(milliseconds_between(marks[i], marks[i + 1]));
+    return times;
+  }
+
+ private:
+  using PlanKey = std::pair<const CudaProgram*, Dims>;
+
+  void wait() const {
+    const ContextScope scope(context_);
+    check(driver().stream_synchronize(queue_->stream()), "finish a run");
+  }
+
+  // Returns whether any of the caller's tensors has moved.
+  bool bind(Plan& plan, const CudaProgram& program, const Arguments& arguments) const {
+    bool moved = false;
+    for (const std::size_t id : plan.boundary_buffers) {
+      const Buffer& buffer = program.schedule().buffers[id];
+      void* address = (buffer.kind == Buffer::Kind::Input ? arguments.inputs
+                                                          : arguments.outputs)[static_cast<std::size_t>(buffer.source)];
+      // An empty tensor may have no address, which a tensor map must have.
+      if (address == nullptr) address = arena_.get();
+      moved |= std::exchange(plan.places.buffers[id], address) != address;
+    }
+    return moved;
+  }
+
+  Plan& find_plan(const CudaProgram& program, const Arguments& arguments) {
+    key_.first = &program;
+    key_.second.clear();
+    for (const int symbol : program.symbols())
+      key_.second.push_back(arguments.symbols->at(static_cast<std::size_t>(symbol)));
+    auto found = plans_.find(key_);
+    if (found == plans_.end()) {
+      Plan plan = make_plan(program, arguments);
+      if (plans_.size() >= kMostPlans) {
+        plans_.erase(std::ranges::min_element(plans_, {}, [](const auto& entry) { return entry.second.last_use; }));
+      }
+      found = plans_.emplace(key_, std::move(plan)).first;
+    }
+    found->second.last_use = ++clock_;
+    return found->second;
+  }
+
+  // Plans hold addresses in the arena, so they go with it. It grows by half at least, so that this stays rare.
+  void reserve_arena(std::size_t bytes) {
+    if (arena_ && bytes <= arena_bytes_) return;
+    plans_.clear();
+    arena_.reset();
+    constexpr std::size_t kMostSlack = std::size_t{256} << 20U;
+    const std::size_t size = std::max(bytes, arena_bytes_ + std::min(arena_bytes_ / 2, kMostSlack));
+    arena_bytes_ = 0;
+    arena_ = queue_->allocate(size, "the activations");
+    arena_bytes_ = size;
+  }
+
+  Plan make_plan(const CudaProgram& program, const Arguments& arguments) {
+    const passes::Schedule& schedule = program.schedule();
+    const passes::MemoryPlan memory = passes::plan_memory(schedule, *arguments.symbols);
+    reserve_arena(memory.arena_bytes);
+    Plan plan{{&residents_, fault_.get()}};
+    for (std::size_t id = 0; id < schedule.buffers.size(); ++id) {
+      plan.places.buffers.push_back(static_cast<std::byte*>(arena_.get()) + memory.offsets[id]);
+      if (is_boundary(schedule.buffers[id])) plan.boundary_buffers.push_back(id);
+    }
+    bind(plan, program, arguments);
+    std::vector<Launch> launches;
+    std::vector<int> nodes;
+    for (const Step& step : program.steps()) {
+      Launch launch(step.choose(*arguments.symbols), *arguments.symbols, plan.places);
+      if (launch.is_empty()) continue;
+      if (touches_boundary(schedule, step)) plan.boundary_launches.push_back(launches.size());
+      launches.push_back(std::move(launch));
+      nodes.push_back(step.node);
+    }
+    plan.graph.emplace(std::move(launches), find_dependencies(schedule, memory, nodes),
+                       compilation_.target.overlaps_kernels());
+    return plan;
+  }
+
+  const Compilation& compilation_;
+  const Residents& residents_;
+  CUcontext context_;
+  std::shared_ptr<Queue> queue_;
+  std::shared_ptr<void> fault_;
+  std::shared_ptr<void> arena_;
+  std::size_t arena_bytes_ = 0;
+  std::map<PlanKey, Plan> plans_;
+  PlanKey key_;  // kept between runs, so that a steady run allocates nothing
+  std::uint64_t clock_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<Session> make_session(const Compilation& compilation, const Residents& residents, int device_index) {
+  const ContextScope scope(primary_context(device_index));
+  return std::make_unique<CudaSession>(compilation, residents, device_index);
+}
+
+}  // namespace smelt::backends::cuda

@@ -1,0 +1,77 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "ir/shape.hpp"
+#include "smelt/description.hpp"
+
+// A launch, described with no reference to a device or to one input shape.
+namespace smelt::backends::cuda {
+
+struct Address {
+  enum class Space : std::uint8_t { Buffer, Weight, Fault };
+  Space space = Space::Buffer;
+  int id = 0;  ///< The schedule's buffer, or the entry in the weight table.
+  ir::Expr byte_offset{};
+
+  bool operator==(const Address&) const = default;
+};
+
+/// What the TMA is told about a tensor of four axes, innermost first.
+struct TensorMapSpec {
+  /// Walks a convolution's windows, along axes 1 and 2, instead of a box.
+  struct Windows {
+    ir::Shape first_corner;
+    ir::Shape counts;
+    Dims strides;
+  };
+
+  Address base;
+  DType dtype = DType::F16;  ///< F32 is rounded to TF32 on its way.
+  ir::Shape sizes{};
+  ir::Shape strides{};  ///< Of axes 1 to 3, in elements.
+  int box_columns = 0;  ///< Also sets the swizzle: 32, 64 or 128 bytes.
+  int box_rows = 0;
+  std::optional<Windows> windows{};
+};
+
+/// The kernel's one parameter holds the maps, the pointers and the scalars, in that order.
+struct Kernel {
+  KernelInfo info;
+  std::string source;
+  std::string key;  ///< Names the compiled code.
+  std::vector<TensorMapSpec> maps;
+  std::vector<Address> pointers;
+  std::vector<ir::Expr> scalars;
+  ir::Expr blocks;  ///< With none, nothing is launched.
+  int threads = 0;
+  int shared_bytes = 0;
+  /// If one of these reaches `kNarrowIndexLimit`, the entry with 64-bit indices runs. Empty if there is one entry.
+  std::vector<ir::Expr> index_ranges;
+  /// Predicted cycles, where there are alternatives to choose from.
+  std::function<double(const ir::Bindings&)> cost;
+};
+
+inline constexpr std::int64_t kNarrowIndexLimit = std::int64_t{1} << 30;
+inline constexpr const char* kEntryName = "smelt_kernel";
+inline constexpr const char* kWideEntryName = "smelt_kernel_wide";
+
+/// One launch, by whichever alternative costs least at the shape in hand.
+struct Step {
+  int node = 0;  ///< In the schedule. The steps of one node run in order.
+  std::vector<Kernel> alternatives;
+
+  const Kernel& choose(const ir::Bindings& symbols) const {
+    const Kernel* best = &alternatives.front();
+    for (const Kernel& other : alternatives) {
+      if (&other != best && other.cost(symbols) < best->cost(symbols)) best = &other;
+    }
+    return *best;
+  }
+};
+
+}  // namespace smelt::backends::cuda

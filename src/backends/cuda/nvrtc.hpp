@@ -1,0 +1,26 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+
+#include "backends/cuda/target.hpp"
+
+namespace smelt::backends::cuda {
+
+struct DeviceHeader {
+  const char* name;
+  const char* text;
+};
+
+/// The files of kernels/.
+std::span<const DeviceHeader> device_headers();
+
+/// Why kernels cannot be compiled, or nothing if they can.
+std::optional<std::string> nvrtc_obstacle();
+/// Its version and where it was found. Throws if there is an obstacle.
+std::string nvrtc_identity();
+/// Returns a cubin. Safe from several threads.
+std::string compile_kernel(const std::string& source, const Target& target);
+
+}  // namespace smelt::backends::cuda

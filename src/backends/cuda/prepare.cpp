@@ -1,0 +1,84 @@
+#include "backends/cuda/prepare.hpp"
+
+#include "backends/cuda/codegen/hopper_gemm.hpp"
+#include "passes/contraction.hpp"
+#include "passes/expand_anchors.hpp"
+#include "passes/fuse.hpp"
+#include "passes/inline_maps.hpp"
+#include "passes/match_attention.hpp"
+#include "passes/merge_projections.hpp"
+#include "passes/narrow_storage.hpp"
+#include "passes/rejoin_slices.hpp"
+#include "passes/shrink_broadcasts.hpp"
+#include "passes/widen_thin_convs.hpp"
+
+namespace smelt::backends::cuda {
+namespace {
+
+constexpr std::int64_t kLargestHead = 256;
+
+bool is_half_width(DType dtype) { return dtype == DType::F16 || dtype == DType::BF16; }
+
+std::optional<DType> narrow_type(Precision precision) {
+  if (precision == Precision::Fp16) return DType::F16;
+  return precision == Precision::Bf16 ? std::optional(DType::BF16) : std::nullopt;
+}
+
+// Tiles pay only for floats, and only where a group has the channels to fill them.
+bool is_better_as_map(const ir::Graph& graph, const ir::Node& anchor) {
+  const DType dtype = graph.dtype(anchor.inputs[0]);
+  if ((dtype != DType::F32 && !is_half_width(dtype)) || graph.dtype(anchor.inputs[1]) != dtype ||
+      ir::register_type(graph.dtype(anchor.outputs.front())) != DType::F32) {
+    return true;
+  }
+  const auto* conv = anchor.as<ir::Conv>();
+  return conv != nullptr && conv->groups > 1 && passes::summed_extents(graph, anchor).back().bounds().high < 8;
+}
+
+std::optional<passes::Demand> demand_of(const Compilation& compilation, const ir::Graph& graph, const ir::Node& node,
+                                        int slot) {
+  if (node.as<ir::Attention>() != nullptr) {
+    if (slot > 2) return std::nullopt;
+    return tma_demand(passes::row_major(4), graph.dtype(node.inputs.front()));
+  }
+  if (uses_tensor_cores(compilation, graph, node)) return hopper_gemm_demand(graph, node, slot);
+  // The plain kernel reads any layout, but coalesces best with the channels innermost.
+  if (node.as<ir::Conv>() == nullptr || slot != passes::kResultSlot) return std::nullopt;
+  return passes::Demand{passes::channels_last(graph.type(node.outputs.front()).rank()), 1,
+                        [](const passes::Layout&, const ir::Shape&) { return true; }};
+}
+
+}  // namespace
+
+bool uses_tensor_cores(const Compilation& compilation, const ir::Graph& graph, const ir::Node& anchor) {
+  return compilation.target.family == Target::Family::Hopper &&
+         (compilation.precision != Precision::Fp32 || is_half_width(graph.dtype(anchor.inputs[0]))) &&
+         suits_hopper_gemm(graph, anchor);
+}
+
+passes::Schedule prepare(const Compilation& compilation, ir::Graph graph) {
+  const std::optional<DType> narrow = narrow_type(compilation.precision);
+  const auto takes_attention = [&](DType dtype, const ir::Expr& key_size, const ir::Expr& value_size) {
+    const auto fits = [](const ir::Expr& size) {
+      return size.is_constant() && size.constant() > 0 && size.constant() <= kLargestHead;
+    };
+    return compilation.target.family == Target::Family::Hopper &&
+           (is_half_width(dtype) || (dtype == DType::F32 && narrow)) && fits(key_size) && fits(value_size);
+  };
+  passes::expand_anchors(graph, is_better_as_map);
+  passes::widen_thin_convs(graph, [&](const ir::Node& conv) { return uses_tensor_cores(compilation, graph, conv); });
+  passes::rejoin_slices(graph);
+  passes::inline_maps(graph, passes::Inlining::Elementwise);
+  passes::shrink_broadcasts(graph);
+  passes::inline_maps(graph, passes::Inlining::Movement);
+  passes::match_attention(graph, takes_attention);
+  passes::merge_projections(graph);
+  passes::fuse(graph, [](const ir::Graph&, const ir::Node&) { return true; });
+  if (narrow) passes::narrow_storage(graph, *narrow);
+  add_workspaces(graph);
+  return passes::assign_layouts(std::move(graph), [&](const ir::Graph& g, const ir::Node& node, int slot) {
+    return demand_of(compilation, g, node, slot);
+  });
+}
+
+}  // namespace smelt::backends::cuda

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace smelt::backends::cuda {
+
+/// All that the compiler knows about a GPU. The GPU need not be present.
+struct Target {
+  enum class Family : std::uint8_t { Plain, Hopper };
+
+  int capability = 0;  ///< Such as 90.
+  int multiprocessors = 0;
+  Family family = Family::Plain;
+
+  /// Such as "sm_90".
+  std::string name() const { return "sm_" + std::to_string(capability); }
+  std::string_view family_name() const { return family == Family::Hopper ? "hopper" : "plain"; }
+  /// Whether a kernel may start before the one that it follows has ended.
+  bool overlaps_kernels() const { return capability >= 90; }
+};
+
+/// A typical GPU of an architecture such as "sm_87".
+Target target_named(std::string_view arch);
+std::string serialize(const Target& target);
+std::optional<Target> deserialize_target(const std::string& text);
+
+}  // namespace smelt::backends::cuda

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <vector>
+
+#include "smelt/tensor.hpp"
+
+namespace smelt::backends::cuda {
+
+/// A constant as a kernel wants to find it. What `strides` leave out of `element_count` is zero.
+struct Weight {
+  Tensor source;
+  DType dtype = DType::F32;
+  Dims strides;
+  std::int64_t element_count = 0;
+
+  std::size_t byte_count() const { return static_cast<std::size_t>(element_count) * size_of(dtype); }
+  /// Whether the source's bytes will do as they are.
+  bool is_verbatim() const;
+};
+
+/// The weights of all of an engine's kernels, each form of each once.
+class WeightTable {
+ public:
+  /// Only F32, F16 and BF16 tensors of up to this rank can change their layout or type.
+  static constexpr int kMostAxes = 8;
+  static bool can_repack(const Tensor& source);
+
+  int add(Weight weight);
+  const std::vector<Weight>& entries() const { return entries_; }
+
+ private:
+  std::vector<Weight> entries_;
+  std::multimap<const void*, int> by_source_;
+};
+
+}  // namespace smelt::backends::cuda

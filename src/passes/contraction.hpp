@@ -1,0 +1,16 @@
+#pragma once
+
+#include "ir/body_builder.hpp"
+
+// A MatMul or Conv as a sum of products.
+namespace smelt::passes {
+
+/// What the sum runs over: the depth of a MatMul; the taps and then one group's input channels of a Conv.
+ir::Shape summed_extents(const ir::Graph& graph, const ir::Node& anchor);
+/// Factor `slot` (0 or 1) of the product that the output at `at` adds at `summed`. Padding reads as 0.
+ir::Scalar load_factor(ir::BodyBuilder& builder, const ir::Graph& graph, const ir::Node& anchor, int slot,
+                       const ir::Index& at, const ir::Index& summed);
+/// The output's axis that the bias runs along.
+std::size_t bias_axis(const ir::Graph& graph, const ir::Node& anchor);
+
+}  // namespace smelt::passes

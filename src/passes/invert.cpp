@@ -1,0 +1,33 @@
+#include "passes/invert.hpp"
+
+namespace smelt::passes {
+
+using ir::Expr;
+using ir::Index;
+
+std::optional<Index> invert(const Index& index, const ir::Shape& reader, const ir::Shape& source) {
+  if (reader == source && index == ir::coords_of(reader)) return index;
+  const Expr position = ir::flatten(index, source);
+  std::vector<std::size_t> outermost_first;
+  ir::Shape sorted;
+  Expr rebuilt;
+  Expr stride = 1;
+  for (bool found = true; found;) {
+    found = false;
+    for (std::size_t axis = 0; axis < reader.size(); ++axis) {
+      if (reader[axis] == 1 || reader[axis] == 0 || ir::stride_of(position, static_cast<int>(axis)) != stride) continue;
+      outermost_first.insert(outermost_first.begin(), axis);
+      sorted.insert(sorted.begin(), reader[axis]);
+      rebuilt += Expr::coord(static_cast<int>(axis), reader[axis]) * stride;
+      stride *= reader[axis];
+      found = true;
+    }
+  }
+  if (rebuilt != position || stride != ir::product(source) || stride != ir::product(reader)) return std::nullopt;
+  const Index digits = ir::reshape_index(ir::coords_of(source), source, sorted);
+  Index inverse(reader.size());
+  for (std::size_t i = 0; i < digits.size(); ++i) inverse[outermost_first[i]] = digits[i];
+  return inverse;
+}
+
+}  // namespace smelt::passes
