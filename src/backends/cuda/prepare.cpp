@@ -48,12 +48,15 @@ std::optional<passes::Demand> demand_of(const Compilation& compilation, const ir
                         [](const passes::Layout&, const ir::Shape&) { return true; }};
 }
 
+bool has_tensor_cores_for(const Compilation& compilation, DType dtype) {
+  return compilation.target.family == Target::Family::Hopper &&
+         (compilation.precision != Precision::Fp32 || is_half_width(dtype));
+}
+
 }  // namespace
 
 bool uses_tensor_cores(const Compilation& compilation, const ir::Graph& graph, const ir::Node& anchor) {
-  return compilation.target.family == Target::Family::Hopper &&
-         (compilation.precision != Precision::Fp32 || is_half_width(graph.dtype(anchor.inputs[0]))) &&
-         suits_hopper_gemm(graph, anchor);
+  return has_tensor_cores_for(compilation, graph.dtype(anchor.inputs[0])) && suits_hopper_gemm(graph, anchor);
 }
 
 passes::Schedule prepare(const Compilation& compilation, ir::Graph graph) {
@@ -66,7 +69,9 @@ passes::Schedule prepare(const Compilation& compilation, ir::Graph graph) {
            (is_half_width(dtype) || (dtype == DType::F32 && narrow)) && fits(key_size) && fits(value_size);
   };
   passes::expand_anchors(graph, is_better_as_map);
-  passes::widen_thin_convs(graph, [&](const ir::Node& conv) { return uses_tensor_cores(compilation, graph, conv); });
+  passes::widen_thin_convs(graph, [&](const ir::Node& conv) {
+    return has_tensor_cores_for(compilation, graph.dtype(conv.inputs[0]));
+  });
   passes::rejoin_slices(graph);
   passes::inline_maps(graph, passes::Inlining::Elementwise);
   passes::shrink_broadcasts(graph);

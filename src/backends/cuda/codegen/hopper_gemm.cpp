@@ -310,7 +310,7 @@ Kernel HopperGemm::kernel(const GemmTactic& tactic) const {
   KernelWriter writer(lowering_, std::string(ir::name_of(lowering_.node.primitive)));
   writer.define(define_mma("mma", tactic.columns, dtype_, false));
   std::string problem = fmt::format(
-      "template <class I>\nstruct Problem {{\nusing Result = {};\n"
+      "template <class Index>\nstruct Problem {{\nusing I = Index;\nusing Result = {};\n"
       "static constexpr int kGroups = {}, kSlabs = {}, kColumns = {}, kSplit = {}, kStages = {}, kRowBytes = {};\n"
       "static constexpr int kChunkColumns = {}, kSlots = {}, kResidentSteps = {}, kSharedBytes = {};\n"
       "static constexpr bool kAlternate = {}, kMovesRegisters = {}, kRightIsConstant = {}, kHasBias = {};\n"

@@ -1,0 +1,148 @@
+"""The tensor-core kernels at ragged sizes, against ONNX Runtime. With no GPU they are only compiled."""
+
+import numpy as np
+import pytest
+from support import ints, make_model, normal, run_onnxruntime
+
+import smelt
+
+# The relative L2 error that rounding the factors and the result explains.
+LIMITS = {"fp16": 2e-3, "bf16": 1.5e-2, "tf32": 2e-3}
+
+
+def dims(shape):
+    return ", ".join(map(str, shape))
+
+
+def graph(inputs, rank, body, weights):
+    ports = ", ".join(f"float[{dims(shape)}] {name}" for name, shape in inputs.items())
+    return make_model(f"({ports}) => (float[{dims('?' * rank)}] y) {{ {body} }}", weights, opset=20)
+
+
+def conv(x, columns, taps, *, stride=1, pad=None, dilation=1, group=1, residual=False, last=False):
+    """A convolution with a bias and a Relu. Unless it is `last`, a pool keeps its result inside the engine."""
+    axes = len(x) - 2
+    pads = pad or [taps // 2 * dilation] * 2 * axes
+    filter_shape = (columns, x[1] // group, *[taps] * axes)
+    weights = {"w": normal(*filter_shape, scale=np.prod(filter_shape[1:]) ** -0.5), "b": normal(columns)}
+    body = f"""t = Neg(x)
+        c = Conv <strides = {[stride] * axes}, pads = {pads}, dilations = {[dilation] * axes}, group = {group}> (t, w, b)
+        s = {"Add(c, t)" if residual else "Identity(c)"}
+        r = Relu(s)
+        y = {"Identity(r)" if last else f"MaxPool <kernel_shape = {[1] * (axes - 1) + [2]}> (r)"}"""
+    return graph({"x": x}, len(x), body, weights)
+
+
+def linear(x, columns, *, residual=False):
+    weights = {"w": normal(x[-1], columns, scale=x[-1] ** -0.5), "b": normal(columns), "g": normal(columns)}
+    body = f"""t = Neg(x)
+        m = MatMul(t, w)
+        c = Add(m, b)
+        s = {"Add(c, t)" if residual else "Gelu(c)"}
+        y = LayerNormalization(s, g, b)"""
+    return graph({"x": x}, len(x), body, weights)
+
+
+def product(a, b):
+    return graph({"a": a, "b": b}, max(len(a), len(b)), "y = MatMul(a, b)", {})
+
+
+def attention(batch, heads, queries, keys, size, *, causal=False):
+    mask = np.triu(np.full((queries, keys), -np.inf, np.float32), 1) if causal else normal(1, 1, 1, keys)
+    weights = {"scale": np.float32(size**-0.5), "mask": mask, "joined": ints(0, 0, -1)}
+    body = """t = Transpose <perm = [0, 1, 3, 2]> (k)
+        p = MatMul(q, t)
+        s = Mul(p, scale)
+        m = Add(s, mask)
+        w = Softmax(m)
+        h = MatMul(w, v)
+        o = Transpose <perm = [0, 2, 1, 3]> (h)
+        y = Reshape(o, joined)"""
+    rows = {"q": queries, "k": keys, "v": keys}
+    return graph({name: (batch, heads, count, size) for name, count in rows.items()}, 3, body, weights)
+
+
+def chain(x, *layers):
+    """Convolutions in a row, each given as (channels, taps, stride, groups), or as "pool"."""
+    weights, body, channels, last = {}, "", x[1], "x"
+    for i, layer in enumerate(layers):
+        if layer == "pool":
+            body += f"r{i} = MaxPool <kernel_shape = [3, 3], strides = [2, 2], pads = [1, 1, 1, 1]> ({last})\n"
+        else:
+            columns, taps, stride, group = layer
+            depth = channels // group
+            weights |= {f"w{i}": normal(columns, depth, taps, taps, scale=depth**-0.5 / taps), f"b{i}": normal(columns)}
+            options = f"strides = {[stride] * 2}, pads = {[taps // 2] * 4}, group = {group}"
+            body += f"c{i} = Conv <{options}> ({last}, w{i}, b{i})\ng{i} = Sigmoid(c{i})\nr{i} = Mul(c{i}, g{i})\n"
+            channels = columns
+        last = f"r{i}"
+    return graph({"x": x}, 4, f"{body}y = Identity({last})", weights)
+
+
+CASES = {
+    "pointwise": lambda: conv((2, 64, 13, 11), 128, 1),
+    "pointwise with residual": lambda: conv((3, 136, 9, 15), 136, 1, residual=True),
+    "pointwise, many tiles": lambda: conv((9, 64, 57, 55), 256, 1),
+    "pointwise, strided": lambda: conv((2, 128, 15, 14), 72, 1, stride=2),
+    "pointwise, thin": lambda: conv((2, 16, 31, 30), 24, 1),
+    "3x3": lambda: conv((2, 64, 13, 17), 64, 3),
+    "3x3, tiny": lambda: conv((1, 512, 7, 7), 512, 3),
+    "3x3, many tiles": lambda: conv((11, 64, 56, 56), 64, 3, residual=True),
+    "3x3, wide": lambda: conv((2, 128, 70, 131), 256, 3),
+    "3x3, thin": lambda: conv((3, 32, 41, 39), 32, 3, residual=True),
+    "3x3, thinnest": lambda: conv((3, 16, 41, 39), 16, 3),
+    "3x3, strided": lambda: conv((2, 96, 15, 18), 80, 3, stride=2),
+    "3x3, dilated": lambda: conv((2, 64, 15, 18), 40, 3, dilation=2),
+    "3x3, uneven padding": lambda: conv((2, 64, 15, 18), 40, 3, pad=[0, 2, 1, 0]),
+    "3x3, odd channels": lambda: conv((2, 37, 15, 18), 51, 3),
+    "3x3, grouped": lambda: conv((2, 128, 15, 18), 64, 3, group=4),
+    "3x3, last": lambda: conv((2, 64, 15, 18), 45, 3, last=True),
+    "depthwise": lambda: conv((2, 72, 15, 18), 72, 5, group=72),
+    "stem": lambda: conv((2, 3, 61, 64), 64, 7, stride=2),
+    "stem, 3x3": lambda: conv((2, 3, 61, 64), 16, 3, stride=2),
+    "patches": lambda: conv((2, 3, 64, 96), 192, 16, stride=16, pad=[0] * 4),
+    "one axis": lambda: conv((2, 48, 301), 96, 5),
+    "three axes": lambda: conv((1, 16, 7, 9, 10), 24, 3),
+    "chain": lambda: chain((3, 3, 97, 90), (32, 3, 2, 1), "pool", (96, 1, 1, 1), (96, 3, 2, 96), (40, 1, 1, 1)),
+    "linear": lambda: linear((3, 67, 200), 328),
+    "linear with residual": lambda: linear((1, 197, 768), 768, residual=True),
+    "linear, deep": lambda: linear((5, 3072), 96),
+    "linear, many tiles": lambda: linear((4100, 384), 1544),
+    "linear, odd": lambda: linear((33, 77), 51),
+    "batched": lambda: product((2, 3, 70, 40), (2, 3, 40, 90)),
+    "broadcast": lambda: product((2, 1, 70, 40), (1, 3, 40, 90)),
+    "attention": lambda: attention(2, 3, 128, 128, 64),
+    "attention, ragged": lambda: attention(1, 2, 197, 197, 64),
+    "attention, causal": lambda: attention(2, 2, 300, 300, 40, causal=True),
+    "attention, one query": lambda: attention(2, 2, 1, 777, 128),
+    "attention, widest": lambda: attention(1, 2, 70, 130, 256),
+}
+
+
+def feeds_for(model):
+    return {port.name: normal(*(d.dim_value for d in port.type.tensor_type.shape.dim)) for port in model.graph.input}
+
+
+def assert_close(engine, model, precision):
+    feeds = feeds_for(model)
+    expected = run_onnxruntime(model, feeds)["y"]
+    for _ in range(2):
+        actual = engine.run(feeds)["y"]
+        assert actual.shape == expected.shape
+        assert np.linalg.norm(actual - expected) < LIMITS[precision] * np.linalg.norm(expected)
+        # One wrong edge of a tile would drown in the norm.
+        assert np.abs(actual - expected).max() < 4 * LIMITS[precision] * np.abs(expected).max()
+
+
+@pytest.mark.parametrize("precision", LIMITS)
+@pytest.mark.parametrize("case", CASES)
+def test_matches_onnxruntime(gpu, case, precision):
+    model = CASES[case]()
+    assert_close(smelt.build(model, device=gpu, precision=precision), model, precision)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_compiles_for_hopper(case):
+    kernels = smelt.build(CASES[case](), device="cuda", arch="sm_90", precision="fp16").inspect().kernels
+    assert case in ("three axes", "depthwise") or not any("plain" in kernel.detail for kernel in kernels)
+    assert ("attention" in case) == any(kernel.name == "attention" for kernel in kernels)
