@@ -7,6 +7,7 @@
 #include <map>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "smelt/tensor.hpp"
 
@@ -34,6 +35,8 @@ struct LoadOptions {
   bool cache = true;
   /// Empty means `SMELT_CACHE_DIR`, else the XDG cache folder.
   std::filesystem::path cache_dir;
+  /// Libraries of custom operators, as smelt/plugin.h describes. No other is ever loaded.
+  std::vector<std::filesystem::path> plugins;
   /// Receives one-line notices. Unset, they go to standard error.
   std::function<void(std::string_view)> on_notice;
   /// Called by one thread at a time.
@@ -46,6 +49,10 @@ struct BuildOptions : LoadOptions {
   std::string arch;
   /// Input shapes to tune for. Other shapes still run.
   std::map<std::string, Dims> shapes;
+  /// Seconds that may go to timing kernels on the GPU. With 0, earlier timings or else a cost model choose them.
+  double tuning_seconds = 0;
+  /// The file that keeps those timings, for any number of models. Empty means one in the cache folder.
+  std::filesystem::path timing_cache;
 };
 
 }  // namespace smelt

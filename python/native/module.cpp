@@ -103,6 +103,8 @@ BuildOptions build_options(const nb::dict& given) {
   BuildOptions options;
   options.precision = precision_named(text_of(given["precision"]));
   options.arch = text_of(given["arch"]);
+  options.tuning_seconds = nb::cast<double>(given["tuning_seconds"]);
+  options.timing_cache = text_of(given["timing_cache"]);
   for (const auto [name, shape] : nb::cast<nb::dict>(given["shapes"]))
     options.shapes[text_of(name)] = nb::cast<Dims>(shape);
   return options;

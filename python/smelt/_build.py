@@ -26,6 +26,8 @@ def build(
     threads: int | None = None,
     shapes: Mapping[str, Sequence[int]] | None = None,
     calibration: Iterable[Mapping[str, Any]] | None = None,
+    tune: float = 0,
+    timing_cache: str | os.PathLike[str] | None = None,
     cache: bool | str | os.PathLike[str] = True,
     on_notice: Callable[[str], object] | None = None,
 ) -> Engine:
@@ -39,6 +41,8 @@ def build(
         threads: CPU threads. None takes all that the process may use.
         shapes: Input shapes to tune for. Other shapes still run.
         calibration: Feeds for choosing the scales of 8-bit precisions, which this release refuses.
+        tune: Seconds that may go to timing kernels on the GPU. With 0, earlier timings or a cost model choose them.
+        timing_cache: The file that keeps those timings, for any number of models. None means one in the cache folder.
         cache: Whether compiled code is kept on disk for later builds, or the folder to keep it in.
         on_notice: Receives one-line notices in place of standard error.
     """
@@ -51,6 +55,8 @@ def build(
         options = _load_options(device, threads, cache, reporter)
         options |= {"precision": _text("precision", precision), "arch": _text("arch", arch or "")}
         options["shapes"] = _shapes({} if shapes is None else shapes)
+        options["tuning_seconds"] = _seconds("tune", tune)
+        options["timing_cache"] = b"" if timing_cache is None else encode_path(timing_cache, "timing_cache")
         if isinstance(model, str | os.PathLike):
             return Engine(_native.build_file(encode_path(model, "model"), options))
         return Engine(_native.build_bytes(_model_bytes(model), options))
@@ -93,6 +99,12 @@ def _text(name: str, value: object) -> str:
     if not isinstance(value, str):
         raise UsageError(f"{name} must be a string, not {value!r}")
     return value
+
+
+def _seconds(name: str, value: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value <= 1e6:
+        raise UsageError(f"{name} must be a number of seconds, not {value!r}")
+    return float(value)
 
 
 def _shapes(shapes: Mapping[str, Sequence[int]]) -> dict[str, list[int]]:

@@ -48,6 +48,10 @@ class VerbOptions {
         ->type_name("SHAPE")
         ->group(group_);
     text("--arch", "ARCH", to_.build.arch, "Build for this GPU, such as sm_87; it need not be present");
+    number("--tune", to_.build.tuning_seconds, 0.0, 1e6,
+           "Seconds that may go to timing kernels on the GPU (default 0)");
+    add("--timing-cache", "FILE", "Keeps those timings for any model (default: in the cache folder)",
+        [&to = to_](Text path) { to.build.timing_cache = path; });
     number("--threads", to_.build.threads, 0, 4096, "CPU threads (default 0: all that the process may use)");
     verb_.add_flag_callback(
              "--no-cache", [&to = to_] { to.build.cache = false; }, "Neither read nor write the cache")

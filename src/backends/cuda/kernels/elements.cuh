@@ -96,7 +96,9 @@ template <class T>
 SMELT_DEVICE u64 to_unsigned(T value) {
   return u64(value);
 }
-SMELT_DEVICE u64 to_unsigned(double value) { return value >= 0x1p64 ? ~0ull : value > 0 ? u64(value) : 0; }
+SMELT_DEVICE u64 to_unsigned(double value) {
+  return value >= 0x1p64 ? ~0ull : value > 0 ? u64(value) : u64(to_integer(value));
+}
 SMELT_DEVICE u64 to_unsigned(float value) { return to_unsigned(double(value)); }
 
 /// A float from which rounding to 16 bits or fewer gives what rounding `value` directly would.
