@@ -14,6 +14,7 @@
 #include "smelt/description.hpp"
 #include "smelt/error.hpp"
 #include "smelt/options.hpp"
+#include "smelt/profile.hpp"
 #include "smelt/tensor.hpp"
 
 namespace smelt {
@@ -51,10 +52,13 @@ class Context {
   Tensor to_device(const Tensor& tensor);
   /// A copy on the host, after the runs so far, or the tensor itself if it is there already.
   Tensor to_host(const Tensor& tensor);
+  /// Copies between tensors of one type and shape, each on the host or the engine's device, after the runs so far. It
+  /// waits until a host tensor is free to use.
+  void copy(const Tensor& to, const Tensor& from);
   /// Calls `work` `count` times back to back and returns the milliseconds that the device spent on each call.
   std::vector<double> time(int count, const std::function<void()>& work);
-  /// Runs once, kernel by kernel, and returns the time of each.
-  std::vector<KernelTime> profile(const Feeds& feeds);
+  /// Runs once, kernel by kernel, and returns the time and the work of each that ran.
+  Profile profile(const Feeds& feeds);
 
  private:
   std::unique_ptr<Impl> impl_;
@@ -74,6 +78,12 @@ class Engine {
   /// The input shapes that the engine was tuned for, where its builder named any.
   const std::map<std::string, Dims>& tuned_shapes() const;
   Description describe() const;
+  /// Every kernel with its work at the tuned shapes, and no times. Nothing runs.
+  Profile outline() const;
+  /// The memory that a run needs at these input shapes; inputs left out take the tuned ones. Nothing is allocated.
+  Footprint footprint(const std::map<std::string, Dims>& shapes = {}) const;
+  /// Whether int8 was asked for with no scales, so that the engine stands in for a quantised one in timings alone.
+  bool is_timing_only() const;
 
   Context create_context() const;
   /// Replaces `path` atomically.

@@ -9,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include "smelt/description.hpp"
 #include "smelt/tensor.hpp"
 
 namespace smelt {
@@ -41,6 +42,8 @@ struct LoadOptions {
   std::function<void(std::string_view)> on_notice;
   /// Called by one thread at a time.
   std::function<void(const Progress&)> on_progress;
+  /// The caller only measures time. It may then build int8 with no scales, and load an engine that was built so.
+  bool for_timing = false;
 };
 
 struct BuildOptions : LoadOptions {
@@ -49,6 +52,14 @@ struct BuildOptions : LoadOptions {
   std::string arch;
   /// Input shapes to tune for. Other shapes still run.
   std::map<std::string, Dims> shapes;
+  /// Frees the batch dimension that the export fixed. Each sample then gets the result that the model gave it; where
+  /// that cannot be shown, the build fails and names the node.
+  bool rebatch = false;
+  /// Element types for inputs and outputs, by name, in place of the model's. The engine casts.
+  std::map<std::string, DType> port_types;
+  /// Called once the model is read, for a caller who needs its inputs and outputs to choose `shapes` or `port_types`.
+  std::function<void(const std::vector<Port>& inputs, const std::vector<Port>& outputs, BuildOptions& options)>
+      on_ports;
   /// Seconds that may go to timing kernels on the GPU. With 0, earlier timings or else a cost model choose them.
   double tuning_seconds = 0;
   /// The file that keeps those timings, for any number of models. Empty means one in the cache folder.

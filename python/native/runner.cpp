@@ -128,7 +128,8 @@ nb::object Runner::profile(nb::handle feeds) {
     const Lease leased = lease();
     // A first run keeps the work for a new shape out of the times, and orders the context after the feeds' stream.
     leased.context.run(call.feeds(), options);
-    times = leased.context.profile(call.feeds());
+    const Profile profile = leased.context.profile(call.feeds());
+    times.assign(profile.kernels.begin(), profile.kernels.end());
   }
   return to_python(times);
 }

@@ -13,6 +13,10 @@
 #include "smelt/description.hpp"
 #include "smelt/options.hpp"
 
+namespace smelt::passes {
+struct Schedule;
+}
+
 namespace smelt::backends {
 
 /// Named blobs that a back end wants back when its engine is loaded: its target and its compiled kernels.
@@ -34,6 +38,8 @@ class Program {
   virtual ~Program() = default;
   virtual std::vector<KernelInfo> kernels() const = 0;
   virtual std::size_t arena_bytes(const ir::Bindings& symbols) const = 0;
+  /// What its kernels compute. They are listed and timed in the order of its nodes, whose origins they carry.
+  virtual const passes::Schedule& schedule() const = 0;
 };
 
 struct Arguments {

@@ -1,3 +1,8 @@
+#include <algorithm>
+#include <utility>
+
+#include "adapt/port_types.hpp"
+#include "adapt/rebatch.hpp"
 #include "base/fail.hpp"
 #include "base/file.hpp"
 #include "onnx/import.hpp"
@@ -6,6 +11,7 @@
 #include "runtime/engine_impl.hpp"
 #include "runtime/file/container.hpp"
 #include "runtime/file/engine_file.hpp"
+#include "runtime/nvtx.hpp"
 
 namespace smelt {
 namespace {
@@ -42,22 +48,49 @@ void detach_from_files(ir::Model& model) {
   }
 }
 
-Engine build_imported(const std::function<ir::Model()>& import, const BuildOptions& options) {
+bool has_scales(const ir::Graph& graph) {
+  const auto is_quantised = [](std::string_view origin) {
+    const std::string_view type = origin.substr(0, origin.find(' '));
+    return type.ends_with("uantizeLinear") || type.starts_with("QLinear") || type.ends_with("Integer");
+  };
+  return std::ranges::any_of(graph.nodes, [&](const ir::Node& node) {
+    return std::ranges::any_of(node.origins, is_quantised) ||
+           std::ranges::any_of(node.regions(), [](const ir::Graph* region) { return has_scales(*region); });
+  });
+}
+
+/// Gives the model the inputs and outputs that the caller asks for.
+void adapt_ports(ir::Model& model, BuildOptions& options) {
+  if (options.rebatch && !adapt::rebatch(model)) runtime::notify(options, "the model's batch is free already");
+  if (const auto on_ports = std::exchange(options.on_ports, nullptr)) on_ports(model.inputs, model.outputs, options);
+  adapt::set_port_types(model, options.port_types);
+}
+
+Engine build_imported(const std::function<ir::Model()>& import, BuildOptions options) {
+  const runtime::NvtxRange range([] { return "build"; });
+  // There are no 8-bit kernels, so the nearest precision stands in.
+  const bool stands_in = options.for_timing && options.precision == Precision::Int8;
+  if (stands_in) options.precision = Precision::Fp16;
   runtime::check_options(options);
   const runtime::DeviceChoice choice = runtime::choose_for_build(options);
   report(options, "reading the model");
   ir::Model model = import();
+  const bool is_timing_only = stands_in && !has_scales(model.graph);
   report(options, "optimising");
+  adapt_ports(model, options);
   passes::optimize(model);
   detach_from_files(model);
   report(options, "compiling");
-  Engine engine(std::make_shared<Engine::Impl>(std::move(model), backends::Settings{options}, choice.device));
+  const auto impl = std::make_shared<Engine::Impl>(std::move(model), backends::Settings{options}, choice.device);
+  impl->is_timing_only = is_timing_only;
+  if (stands_in)
+    runtime::notify(options, "Smelt has no int8 kernels: it builds for fp16, and the times are not int8's");
   if (!choice.obstacle.empty()) runtime::notify(options, "using the CPU: " + choice.obstacle);
   if (choice.device.is_cpu() && is_half(options.precision)) {
     runtime::notify(options,
                     fmt::format("the CPU runs this engine in fp32; {} needs a GPU", name_of(options.precision)));
   }
-  return engine;
+  return Engine(impl);
 }
 
 }  // namespace
@@ -77,16 +110,25 @@ Engine build(std::span<const std::byte> onnx_bytes, const BuildOptions& options)
 }
 
 Engine load(const std::filesystem::path& engine_file, const LoadOptions& options) {
+  const runtime::NvtxRange range([] { return "load"; });
   backends::Settings settings{.options = {options}};
   runtime::check_options(settings.options);
   report(options, "reading the engine");
   auto [model, built] = runtime::read_engine_file(engine_file);
+  if (built.is_timing_only && !options.for_timing) {
+    fail(ErrorKind::Unsupported,
+         "'{}' is good for timing only, as it was built for int8 with no scales: only 'smelt exec' and 'smelt bench' "
+         "run "
+         "it. Build it again in fp16, or from a model that is quantised",
+         engine_file.string());
+  }
   settings.options.precision = built.precision;
   settings.options.shapes = std::move(built.shapes);
   runtime::check_options(settings.options);
   const runtime::DeviceChoice choice = runtime::choose_for_load(options, built.device);
   if (choice.device.kind == built.device) settings.artifacts = std::move(built.artifacts);
   const auto impl = std::make_shared<Engine::Impl>(std::move(model), std::move(settings), choice.device);
+  impl->is_timing_only = built.is_timing_only;
 
   Description now;
   impl->backend->describe(now);

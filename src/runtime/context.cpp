@@ -1,6 +1,7 @@
 #include "base/fail.hpp"
 #include "runtime/engine_impl.hpp"
 #include "runtime/executor.hpp"
+#include "runtime/nvtx.hpp"
 
 namespace smelt {
 
@@ -15,7 +16,8 @@ class Context::Impl {
   backends::Session& session() { return *session_; }
   Device device() const { return transfers_.device(); }
 
-  std::vector<Value> run(const Feeds& feeds, const RunOptions& options, runtime::Profile* profile) {
+  std::vector<Value> run(const Feeds& feeds, const RunOptions& options, runtime::Profiler* profiler) {
+    const runtime::NvtxRange range([&] { return profiler != nullptr ? "profile" : "run"; });
     std::vector<Value> frame;
     frame.reserve(engine_->plan.slots.size());
     engine_->signature.bind_feeds(feeds, device(), frame, executor_.symbols());
@@ -23,7 +25,7 @@ class Context::Impl {
     session_->use_stream(options.stream);
     try {
       session_->raise_fault();
-      std::vector<Value> outputs = executor_.run(engine_->plan, std::move(frame), delivery, profile);
+      std::vector<Value> outputs = executor_.run(engine_->plan, std::move(frame), delivery, profiler);
       if (!options.outputs_on_device) session_->synchronize();
       return outputs;
     } catch (...) {
@@ -32,11 +34,24 @@ class Context::Impl {
     }
   }
 
-  Tensor move(const Tensor& tensor, Device place) {
-    if (!tensor.device().is_cpu() && tensor.device() != device()) {
-      fail(ErrorKind::Usage, "the tensor is on {}, but the engine runs on {}", to_string(tensor.device()),
-           to_string(device()));
+  Profile profile(const Feeds& feeds) {
+    runtime::Profiler profiler;
+    run(feeds, {}, &profiler);
+    return profiler.take(engine_->plan);
+  }
+
+  void copy(const Tensor& to, const Tensor& from) {
+    check_place(to);
+    check_place(from);
+    if (to.dtype() != from.dtype() || to.shape() != from.shape()) {
+      fail(ErrorKind::Usage, "cannot copy {} {} into {} {}", name_of(from.dtype()), to_string(from.shape()),
+           name_of(to.dtype()), to_string(to.shape()));
     }
+    transfers_.write(to, 0, from);
+  }
+
+  Tensor move(const Tensor& tensor, Device place) {
+    check_place(tensor);
     if (tensor.device() == place || tensor.dtype() == DType::String) return tensor;
     Tensor copy = transfers_.copy(tensor, place);
     session_->synchronize();  // The copy may next be used on any stream.
@@ -44,6 +59,13 @@ class Context::Impl {
   }
 
  private:
+  void check_place(const Tensor& tensor) const {
+    if (!tensor.device().is_cpu() && tensor.device() != device()) {
+      fail(ErrorKind::Usage, "the tensor is on {}, but the engine runs on {}", to_string(tensor.device()),
+           to_string(device()));
+    }
+  }
+
   /// Waits until nothing uses the caller's memory, and keeps this run's faults from being blamed on the next.
   void abandon_run() {
     try {
@@ -72,16 +94,13 @@ std::vector<Value> Context::run(const Feeds& feeds, const RunOptions& options) {
 void Context::synchronize() { impl_->session().synchronize(); }
 Tensor Context::to_device(const Tensor& tensor) { return impl_->move(tensor, impl_->device()); }
 Tensor Context::to_host(const Tensor& tensor) { return impl_->move(tensor, {}); }
+void Context::copy(const Tensor& to, const Tensor& from) { impl_->copy(to, from); }
 
 std::vector<double> Context::time(int count, const std::function<void()>& work) {
   if (count < 0) fail(ErrorKind::Usage, "cannot time {} calls: the count must not be negative", count);
   return impl_->session().time(count, work);
 }
 
-std::vector<KernelTime> Context::profile(const Feeds& feeds) {
-  runtime::Profile profile;
-  impl_->run(feeds, {}, &profile);
-  return profile.take();
-}
+Profile Context::profile(const Feeds& feeds) { return impl_->profile(feeds); }
 
 }  // namespace smelt

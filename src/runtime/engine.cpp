@@ -1,7 +1,9 @@
 #include "runtime/describe.hpp"
 #include "runtime/engine_impl.hpp"
 #include "runtime/file/engine_file.hpp"
+#include "runtime/footprint.hpp"
 #include "runtime/hints.hpp"
+#include "runtime/profiler.hpp"
 
 namespace smelt {
 
@@ -32,6 +34,15 @@ Description Engine::describe() const {
   return description;
 }
 
+Profile Engine::outline() const { return runtime::outline_of(impl_->plan, impl_->settings.hints); }
+
+Footprint Engine::footprint(const std::map<std::string, Dims>& shapes) const {
+  if (shapes.empty()) return runtime::footprint_of(impl_->plan, impl_->settings.hints);
+  return runtime::footprint_of(impl_->plan, runtime::hints_at(impl_->model, impl_->settings.hints, shapes));
+}
+
+bool Engine::is_timing_only() const { return impl_->is_timing_only; }
+
 void Engine::save(const std::filesystem::path& path) const {
   Description description;
   impl_->backend->describe(description);
@@ -40,7 +51,8 @@ void Engine::save(const std::filesystem::path& path) const {
                               .target = description.target,
                               .precision = impl_->requested_precision,
                               .shapes = tuned_shapes(),
-                              .artifacts = impl_->backend->artifacts()});
+                              .artifacts = impl_->backend->artifacts(),
+                              .is_timing_only = is_timing_only()});
 }
 
 std::vector<Finding> diagnose() {

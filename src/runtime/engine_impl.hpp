@@ -22,6 +22,7 @@ class Engine::Impl {
   backends::Settings settings;
   std::unique_ptr<backends::Backend> backend;
   runtime::Plan plan;
+  bool is_timing_only = false;
 };
 
 }  // namespace smelt

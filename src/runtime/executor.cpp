@@ -3,23 +3,25 @@
 #include <algorithm>
 #include <chrono>
 
+#include "passes/layout.hpp"
 #include "reference/control_flow.hpp"
 #include "reference/evaluate.hpp"
-#include "runtime/describe.hpp"
+#include "runtime/nvtx.hpp"
 
 namespace smelt::runtime {
+namespace {
 
-void Profile::add(const Step& step, std::vector<KernelTime> times) {
-  std::vector<std::size_t>& rows = rows_[&step];
-  for (std::size_t i = 0; i < times.size(); ++i) {
-    if (i < rows.size() && times_[rows[i]].kernel.nodes == times[i].kernel.nodes) {
-      times_[rows[i]].milliseconds += times[i].milliseconds;
-      continue;
-    }
-    if (i == rows.size()) rows.push_back(times_.size());
-    times_.push_back(std::move(times[i]));
-  }
+/// Such as "Conv '/stem' to Gemm '/head'".
+std::string name_of(const Step& step) {
+  if (step.node != nullptr) return reference::describe(*step.node);
+  const std::vector<ir::Node>& nodes = step.program->schedule().graph.nodes;
+  if (nodes.empty() || nodes.front().origins.empty() || nodes.back().origins.empty()) return "kernels";
+  const std::string& first = nodes.front().origins.front();
+  const std::string& last = nodes.back().origins.back();
+  return first == last ? first : first + " to " + last;
 }
+
+}  // namespace
 
 void* Uploads::address_of(const Tensor& tensor) {
   if (tensor.device() == transfers_.device() && is_aligned(tensor.data())) return tensor.data();
@@ -43,6 +45,7 @@ class Executor::Regions : public reference::RegionRunner {
 
   std::vector<Value> run(const ir::Graph& region, std::span<const Value> inputs, ir::Bindings& /*symbols*/) override {
     const Plan& plan = *std::ranges::find(step_.regions, &region, &Plan::graph);
+    if (executor_.profiler_ != nullptr) executor_.profiler_->enter(plan);
     std::vector<Value> frame;
     frame.reserve(plan.slots.size());
     frame.assign(inputs.begin(), inputs.end());
@@ -65,8 +68,8 @@ class Executor::Regions : public reference::RegionRunner {
   const Step& step_;
 };
 
-std::vector<Value> Executor::run(const Plan& plan, std::vector<Value> inputs, Delivery& delivery, Profile* profile) {
-  profile_ = profile;
+std::vector<Value> Executor::run(const Plan& plan, std::vector<Value> inputs, Delivery& delivery, Profiler* profiler) {
+  profiler_ = profiler;
   std::vector<Value> outputs;
   try {
     outputs = run_plan(plan, std::move(inputs), &delivery);
@@ -108,6 +111,7 @@ std::vector<Value> Executor::run_plan(const Plan& plan, std::vector<Value> frame
 }
 
 void Executor::run_segment(const Plan& plan, const Step& step, std::vector<Value>& frame, Delivery* delivery) {
+  const NvtxRange range([&] { return name_of(step); });
   addresses_.clear();
   for (const Slot slot : step.inputs) addresses_.push_back(uploads_.address_of(std::get<Tensor>(frame[slot])));
   for (const Slot slot : step.outputs) {
@@ -123,14 +127,15 @@ void Executor::run_segment(const Plan& plan, const Step& step, std::vector<Value
   const std::span<void* const> addresses = addresses_;
   const backends::Arguments arguments{addresses.first(step.inputs.size()), addresses.last(step.outputs.size()),
                                       &symbols_};
-  if (profile_ != nullptr) {
-    profile_->add(step, session_.profile(*step.program, arguments));
+  if (profiler_ != nullptr) {
+    profiler_->add_segment(step, session_.profile(*step.program, arguments), symbols_);
   } else {
     session_.run(*step.program, arguments);
   }
 }
 
 std::vector<Value> Executor::run_node(const Plan& plan, const Step& step, std::vector<Value> inputs) {
+  const NvtxRange range([&] { return name_of(step); });
   if (!step.regions.empty()) {
     Regions regions(*this, step);
     return reference::run_control_flow(*plan.graph, *step.node, inputs, symbols_, regions);
@@ -138,9 +143,9 @@ std::vector<Value> Executor::run_node(const Plan& plan, const Step& step, std::v
   const auto start = std::chrono::steady_clock::now();
   for (Value& input : inputs) input = transfers_.to_host(std::move(input));
   std::vector<Value> outputs = reference::evaluate_node(*plan.graph, *step.node, inputs, symbols_);
-  if (profile_ != nullptr) {
+  if (profiler_ != nullptr) {
     const std::chrono::duration<double, std::milli> elapsed = std::chrono::steady_clock::now() - start;
-    profile_->add(step, {{describe_step(step), elapsed.count()}});
+    profiler_->add_host_step(step, elapsed.count());
   }
   return outputs;
 }

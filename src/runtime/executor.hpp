@@ -1,25 +1,14 @@
 #pragma once
 
 #include <map>
-#include <unordered_map>
 #include <vector>
 
 #include "runtime/delivery.hpp"
 #include "runtime/plan.hpp"
+#include "runtime/profiler.hpp"
 #include "runtime/transfers.hpp"
 
 namespace smelt::runtime {
-
-/// The times of one run. A kernel that runs many times, in a loop, gets their sum.
-class Profile {
- public:
-  void add(const Step& step, std::vector<KernelTime> times);
-  std::vector<KernelTime> take() { return std::move(times_); }
-
- private:
-  std::vector<KernelTime> times_;
-  std::unordered_map<const Step*, std::vector<std::size_t>> rows_;
-};
 
 /// Copies of host tensors on the device, so that one which several segments or iterations read is uploaded once.
 class Uploads {
@@ -53,8 +42,8 @@ class Executor {
       : session_(session), transfers_(transfers), uploads_(transfers), symbols_(symbol_count) {}
 
   ir::Bindings& symbols() { return symbols_; }
-  /// Runs a model's main graph. With a profile, it goes kernel by kernel.
-  std::vector<Value> run(const Plan& plan, std::vector<Value> inputs, Delivery& delivery, Profile* profile);
+  /// Runs a model's main graph. With a profiler, it goes kernel by kernel.
+  std::vector<Value> run(const Plan& plan, std::vector<Value> inputs, Delivery& delivery, Profiler* profiler);
 
  private:
   class Regions;
@@ -68,7 +57,7 @@ class Executor {
   const Transfers& transfers_;
   Uploads uploads_;
   ir::Bindings symbols_;
-  Profile* profile_ = nullptr;
+  Profiler* profiler_ = nullptr;
   std::vector<void*> addresses_;
 };
 

@@ -87,4 +87,13 @@ void choose_hints(const ir::Model& model, backends::Settings& settings) {
   pass_to_regions(graph, settings.hints);
 }
 
+ir::Bindings hints_at(const ir::Model& model, ir::Bindings hints, const std::map<std::string, Dims>& shapes) {
+  const Signature signature(model);
+  std::vector<const Dims*> by_position(model.inputs.size());
+  for (const auto& [name, shape] : shapes) by_position[signature.position_of(name)] = &shape;
+  signature.bind_shapes(by_position, hints);
+  pass_to_regions(model.graph, hints);
+  return hints;
+}
+
 }  // namespace smelt::runtime

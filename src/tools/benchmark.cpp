@@ -99,10 +99,14 @@ Benchmark benchmark(const Engine& engine, const Feeds& feeds, const BenchmarkOpt
 std::vector<KernelTime> profile(const Engine& engine, const Feeds& feeds, int runs) {
   Context context = engine.create_context();
   const Feeds resident = on_device(context, feeds);
-  std::vector<KernelTime> kernels = context.profile(resident);  // warms up
+  const auto once = [&] {
+    const Profile profile = context.profile(resident);
+    return std::vector<KernelTime>(profile.kernels.begin(), profile.kernels.end());
+  };
+  std::vector<KernelTime> kernels = once();  // warms up
   std::vector<std::vector<double>> times(kernels.size());
   for (int run = 0; run < runs; ++run) {
-    std::vector<KernelTime> again = context.profile(resident);
+    std::vector<KernelTime> again = once();
     if (again.size() != kernels.size()) return again;  // random control flow: runs cannot be paired up
     for (std::size_t i = 0; i < again.size(); ++i) times[i].push_back(again[i].milliseconds);
   }

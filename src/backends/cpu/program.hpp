@@ -24,6 +24,7 @@ class CpuProgram : public Program, public std::enable_shared_from_this<CpuProgra
 
   std::vector<KernelInfo> kernels() const override;
   std::size_t arena_bytes(const ir::Bindings& symbols) const override;
+  const passes::Schedule& schedule() const override { return schedule_; }
 
   /// The values of the symbols that the program mentions. Equal keys have equal plans.
   Dims key(const ir::Bindings& symbols) const;

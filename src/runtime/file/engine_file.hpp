@@ -15,6 +15,7 @@ struct BuildRecord {
   Precision precision = Precision::Fp32;
   std::map<std::string, Dims> shapes;
   backends::Artifacts artifacts;
+  bool is_timing_only = false;
 };
 
 struct EngineFile {

@@ -124,7 +124,8 @@ class Reader {
                     .record = {.device = known<Device::Kind>(target.device(), "kind of device"),
                                .target = text(target.name()),
                                .precision = known<Precision>(stored.precision(), "precision"),
-                               .artifacts = entries(target.artifacts())}};
+                               .artifacts = entries(target.artifacts()),
+                               .is_timing_only = stored.is_timing_only()}};
     for (const schema::Port* input : *stored.inputs()) {
       if (input->default_value() != nullptr) file.model.defaults[text(input->name())] = tensor(*input->default_value());
       if (input->tuned_shape() != nullptr) file.record.shapes[text(input->name())] = numbers(input->tuned_shape());

@@ -48,7 +48,8 @@ class Writer {
     const auto outputs = each(model.outputs, [&](const Port& output) { return port(output, 0, 0); });
     out_.Finish(schema::CreateEngine(out_, text(std::string(version())), metadata(model.metadata), inputs, outputs,
                                      static_cast<schema::Precision>(record.precision), texts(model.symbol_names),
-                                     out_.CreateVector(expressions_), main_graph, out_.CreateVector(&target, 1)));
+                                     out_.CreateVector(expressions_), main_graph, out_.CreateVector(&target, 1),
+                                     record.is_timing_only));
     write_container(path, std::as_bytes(std::span(out_.GetBufferPointer(), out_.GetSize())), weights_);
   }
 

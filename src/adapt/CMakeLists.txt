@@ -1,0 +1,1 @@
+smelt_add_sources(smelt *.cpp)

@@ -1,0 +1,90 @@
+#include "runtime/profiler.hpp"
+
+#include <algorithm>
+
+#include "runtime/describe.hpp"
+#include "runtime/work.hpp"
+
+namespace smelt::runtime {
+namespace {
+
+/// The node, from `first` on, that a back end's next kernel stands for; the number of nodes if there is none.
+std::size_t find_node(const ir::Graph& graph, std::size_t first, const KernelInfo& kernel, bool skips_empty,
+                      const ir::Bindings& symbols) {
+  for (; first < graph.nodes.size(); ++first) {
+    const ir::Node& node = graph.nodes[first];
+    if (skips_empty && ir::evaluate(ir::product(graph.shape(node.outputs[0])), symbols) == 0) continue;
+    if (node.origins == kernel.nodes) break;
+  }
+  return first;
+}
+
+void add_every_step(const Plan& plan, const ir::Bindings& symbols, Profiler& profiler) {
+  for (const Step& step : plan.steps) {
+    if (step.kind == Step::Kind::Segment) {
+      std::vector<KernelTime> times;
+      for (KernelInfo& kernel : step.program->kernels()) times.push_back({std::move(kernel)});
+      profiler.add_segment(step, std::move(times), symbols);
+    } else if (step.kind != Step::Kind::Require) {
+      profiler.add_host_step(step, 0);
+    }
+    for (const Plan& region : step.regions) add_every_step(region, symbols, profiler);
+  }
+}
+
+}  // namespace
+
+void Profiler::add_segment(const Step& step, std::vector<KernelTime> times, const ir::Bindings& symbols) {
+  const passes::Schedule& schedule = step.program->schedule();
+  const std::vector<ir::Node>& nodes = schedule.graph.nodes;
+  const bool skips_empty = times.size() != nodes.size();
+  std::size_t next = 0;
+  for (KernelTime& time : times) {
+    std::size_t position = find_node(schedule.graph, next, time.kernel, skips_empty, symbols);
+    if (position == nodes.size() && next > 0) {  // a further launch for the same node
+      kernels_[&step][next - 1].milliseconds += time.milliseconds;
+      continue;
+    }
+    position = std::min(position, nodes.size() - 1);
+    next = position + 1;
+    KernelProfile& total = kernels_[&step][position];
+    Work work = work_of(schedule, nodes[position], symbols);
+    // The graph does not say whether a kernel rounds its FP32 factors.
+    if (work.precision == "fp32" && time.kernel.detail.find("tf32") != std::string::npos) work.precision = "tf32";
+    work.flops += total.work.flops;
+    work.bytes += total.work.bytes;
+    total = {{std::move(time.kernel), total.milliseconds + time.milliseconds}, total.calls + 1, std::move(work)};
+  }
+}
+
+void Profiler::add_host_step(const Step& step, double milliseconds) {
+  KernelProfile& total = kernels_[&step][0];
+  if (total.calls++ == 0) total.kernel = describe_step(step);
+  total.milliseconds += milliseconds;
+}
+
+Profile Profiler::take(const Plan& plan) {
+  Profile profile;
+  collect(plan, std::nullopt, profile);
+  return profile;
+}
+
+void Profiler::collect(const Plan& plan, std::optional<std::size_t> region, Profile& profile) {
+  for (const Step& step : plan.steps) {
+    for (auto& entry : kernels_[&step]) profile.kernels.emplace_back(std::move(entry.second)).region = region;
+    for (const Plan& inner : step.regions) {
+      const char* role = step.kind == Step::Kind::Loop ? "body" : &inner == step.regions.data() ? "then" : "else";
+      const std::vector<std::string>& origins = step.node->origins;
+      profile.regions.push_back({origins.empty() ? "" : origins.front(), role, region, entries_[&inner]});
+      collect(inner, profile.regions.size() - 1, profile);
+    }
+  }
+}
+
+Profile outline_of(const Plan& plan, const ir::Bindings& symbols) {
+  Profiler profiler;
+  add_every_step(plan, symbols, profiler);
+  return profiler.take(plan);
+}
+
+}  // namespace smelt::runtime
