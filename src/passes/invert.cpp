@@ -38,10 +38,13 @@ std::optional<Index> invert_merge(const Index& index, const ir::Shape& reader, c
   Expr rebuilt;
   Expr inverse;
   Expr stride = 1;
+  std::vector<bool> is_placed(source.size());
   for (bool found = true; found;) {
     found = false;
     for (std::size_t axis = 0; axis < source.size(); ++axis) {
-      if (source[axis] == 1 || source[axis] == 0 || index[axis] != position / stride % source[axis]) continue;
+      if (is_placed[axis] || source[axis] == 1 || source[axis] == 0) continue;
+      if (index[axis] != position / stride % source[axis]) continue;
+      is_placed[axis] = true;
       rebuilt += index[axis] * stride;
       inverse += Expr::coord(static_cast<int>(axis), source[axis]) * stride;
       stride *= source[axis];
