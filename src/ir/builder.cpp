@@ -99,7 +99,8 @@ ValueId Builder::softmax(ValueId x, int axis) {
     return apply(Op::Exp, b.load(x, at) - peak) * scale;
   };
   const ValueId result = reduce(dtype(x), extents, {extents[static_cast<std::size_t>(axis)]}, element);
-  if (axis == rank(x) - 1) std::get<Map>(graph_->nodes.back().primitive).role = Map::Role::SoftmaxOfLastAxis;
+  if (axis == rank(x) - 1 && product(extents) != 0)
+    std::get<Map>(graph_->nodes.back().primitive).role = Map::Role::SoftmaxOfLastAxis;
   return result;
 }
 

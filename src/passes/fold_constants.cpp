@@ -16,6 +16,8 @@ namespace {
 
 // A result of up to this many elements is kept even if its inputs are smaller.
 constexpr double kSmallElementCount = 4096;
+// Enough for some padding, and too little for a broadcast.
+constexpr double kMostGrowth = 1.25;
 // Some seconds of the reference evaluator's time.
 constexpr double kMostMultiplications = 1 << 30;
 constexpr double kMostReducedElements = 1 << 27;
@@ -87,7 +89,7 @@ bool is_within_budget(const ir::Graph& graph, const ir::Node& node) {
   double read = 0;
   for (const ir::ValueId input : node.inputs) read += count_of(graph.shape(input));
   const double written = count_of(shape);
-  if (written > std::max(read, kSmallElementCount)) return false;
+  if (written > std::max(read * kMostGrowth, kSmallElementCount)) return false;
   if (const auto* map = node.as<ir::Map>()) {
     return map->reduced.empty() || written * count_of(map->reduced) <= kMostReducedElements;
   }

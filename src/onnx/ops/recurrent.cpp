@@ -1,0 +1,273 @@
+// RNN, GRU and LSTM. The input's part of every gate, at all times and in both directions, is one MatMul ahead of the
+// recurrence.
+#include "onnx/ops/axes.hpp"
+#include "onnx/ops/compose.hpp"
+#include "onnx/ops/fused_activation.hpp"
+#include "onnx/ops/recurrence.hpp"
+#include "onnx/ops/scalars.hpp"
+#include "onnx/registry.hpp"
+
+namespace smelt::onnx {
+namespace {
+
+enum Input : std::uint8_t { kX, kWeights, kRecurrence, kBias, kLengths, kInitialH, kInitialC, kPeepholes };
+
+/// What all the steps of a layer share. Its tensors are time-major.
+struct Layer {
+  DType dtype = DType::F32;
+  Expr length;
+  Expr batch;
+  Expr hidden;
+  int gate_count = 0;
+  int direction_count = 1;
+  bool starts_reversed = false;
+  bool linear_before_reset = false;
+  ValueId projected = 0;   ///< [length, batch, directions * gates * hidden], with the biases.
+  ValueId recurrence = 0;  ///< [directions, gates * hidden, hidden]
+  std::optional<ValueId> bias{};
+  std::optional<ValueId> lengths{};
+  std::optional<ValueId> peepholes{};
+  std::vector<FusedActivation> activations{};
+
+  /// The place in its sequence that a direction reads at `time`, which is also the time at which it reads that place.
+  Expr place(BodyBuilder& b, std::optional<ValueId> own_lengths, int direction, const Expr& time,
+             const Expr& row) const {
+    if (direction == 0 && !starts_reversed) return time;
+    return own_lengths ? max(b.as_index(b.load(*own_lengths, {row})) - 1 - time, 0) : length - 1 - time;
+  }
+};
+
+/// One step in one direction.
+class Cell {
+ public:
+  using Term = std::function<Scalar(BodyBuilder&, const Index& at)>;
+
+  Cell(const Layer& layer, int direction, const Step& step)
+      : layer_(layer),
+        direction_(direction),
+        step_(step),
+        c_(step.c),
+        projected_(step.take(layer.projected)),
+        lengths_(take(layer.lengths)) {}
+
+  Values rnn(const Values& weights) const { return finish({gate(0, 0, columns(times(hidden(), weights[0]), 0))}); }
+
+  Values gru(const Values& weights) const {
+    const ValueId sums = times(hidden(), weights[0]);
+    const ValueId update = gate(0, 0, columns(sums, 0));
+    const ValueId reset = gate(1, 0, columns(sums, 1));
+    const std::optional<ValueId> bias = take(layer_.bias);
+    const Term reset_after = [&](BodyBuilder& b, const Index& at) {
+      const Scalar sum = columns(sums, 2)(b, at);
+      return b.load(reset, at) * (bias ? sum + b.load(*bias, {direction_, 5 * layer_.hidden + at[1]}) : sum);
+    };
+    const ValueId candidate =
+        gate(2, 1, layer_.linear_before_reset ? reset_after : columns(times(product(reset, hidden()), weights[1]), 0));
+    return finish({c_.elementwise(layer_.dtype, {update, candidate, hidden()},
+                                  [](const Scalars& v) { return (1.0 - v[0]) * v[1] + v[0] * v[2]; })});
+  }
+
+  Values lstm(const Values& weights) const {
+    const ValueId sums = times(hidden(), weights[0]);
+    const std::optional<ValueId> peepholes = take(layer_.peepholes);
+    // The gates are ordered input, output, forget, cell.
+    const auto peeping_gate = [&](int number, ValueId cell) {
+      return gate(number, 0, [&](BodyBuilder& b, const Index& at) {
+        const Scalar sum = columns(sums, number)(b, at);
+        if (!peepholes) return sum;
+        return sum + b.load(*peepholes, {direction_, number * layer_.hidden + at[1]}) * b.load(cell, at);
+      });
+    };
+    const ValueId before = step_.state[1];
+    const ValueId input = peeping_gate(0, before);
+    const bool coupled = c_.flag("input_forget");
+    const ValueId forget = coupled ? input : peeping_gate(2, before);
+    const ValueId cell =
+        c_.elementwise(layer_.dtype, {forget, before, input, gate(3, 1, columns(sums, 3))},
+                       [&](const Scalars& v) { return (coupled ? 1.0 - v[0] : v[0]) * v[1] + v[2] * v[3]; });
+    const ValueId output = peeping_gate(1, cell);
+    return finish({product(output, activate(2, cell)), cell});
+  }
+
+ private:
+  std::optional<ValueId> take(std::optional<ValueId> value) const { return value ? step_.take(*value) : value; }
+  ValueId hidden() const { return step_.state[0]; }
+  ValueId times(ValueId state, ValueId weights) const { return c_.matmul(state, step_.take(weights)); }
+  ValueId product(ValueId a, ValueId b) const { return lower_as(c_, "Mul", {a, b}); }
+
+  Term columns(ValueId sums, int number) const {
+    return [sums, offset = number * layer_.hidden](BodyBuilder& b, const Index& at) {
+      return b.load(sums, {at[0], offset + at[1]});
+    };
+  }
+
+  ValueId activate(int function, ValueId x) const {
+    const auto per_direction = std::ssize(layer_.activations) / layer_.direction_count;
+    return nth(layer_.activations, direction_ * per_direction + function)(c_, x);
+  }
+
+  ValueId gate(int number, int function, const Term& recurrent_part) const {
+    const Expr offset = (direction_ * layer_.gate_count + number) * layer_.hidden;
+    return activate(function, c_.map(layer_.dtype, {layer_.batch, layer_.hidden}, [&](BodyBuilder& b, const Index& at) {
+      const Expr place = layer_.place(b, lengths_, direction_, step_.time(b), at[0]);
+      const Scalar sum = b.load(projected_, {place, at[0], offset + at[1]}) + recurrent_part(b, at);
+      if (!c_.has_attribute("clip")) return sum;
+      return clamp(sum, -c_.float_attribute("clip"), c_.float_attribute("clip"));
+    }));
+  }
+
+  // A sequence that has ended keeps its state.
+  Values finish(Values state) const {
+    for (std::size_t i = 0; lengths_ && i < state.size(); ++i) {
+      state[i] = c_.map(layer_.dtype, c_.shape(state[i]), [&](BodyBuilder& b, const Index& at) {
+        return select(b.index(step_.time(b)) < b.load(*lengths_, {at[0]}), b.load(state[i], at),
+                      b.load(step_.state[i], at));
+      });
+    }
+    state.push_back(state.front());
+    return state;
+  }
+
+  const Layer& layer_;
+  int direction_;
+  const Step& step_;
+  Context& c_;
+  ValueId projected_;
+  std::optional<ValueId> lengths_;
+};
+
+struct Kind {
+  int gate_count;
+  int state_count;
+  std::vector<std::string> activations;
+  Values (Cell::*step)(const Values& weights) const;
+};
+
+std::vector<FusedActivation> read_activations(const Context& c, const Kind& kind, int direction_count) {
+  std::vector<std::string> names = c.strings_attribute("activations");
+  const auto count = std::ssize(kind.activations) * direction_count;
+  if (!names.empty() && std::ssize(names) < count)
+    c.reject("it names {} activations, but needs {}", names.size(), count);
+  std::vector<double> alphas = c.floats_attribute("activation_alpha");
+  std::vector<double> betas = c.floats_attribute("activation_beta");
+  std::vector<FusedActivation> activations;
+  for (std::int64_t i = 0; i < count; ++i) {
+    const std::string& name = names.empty() ? nth(kind.activations, i % std::ssize(kind.activations)) : nth(names, i);
+    activations.emplace_back(c, name, alphas, betas);
+  }
+  return activations;
+}
+
+// Swaps the first two axes if the node puts the batch first.
+ValueId relaid(Context& c, ValueId value) {
+  c.expect_rank(value, 3, "each of X and the initial states");
+  return c.flag("layout") ? move_axis(c, value, 0, 1) : value;
+}
+
+ValueId project(Context& c, const Layer& layer, ValueId x) {
+  const Expr width = layer.gate_count * layer.hidden;
+  const Expr all = layer.direction_count * width;
+  const ValueId weights = c.conform(c.input(kWeights), {layer.direction_count, width, c.shape(x)[2]}, "W");
+  const ValueId sums = c.matmul(x, c.transpose(c.reshape(weights, {all, c.shape(x)[2]}), {1, 0}));
+  if (!layer.bias) return sums;
+  return add_optional(c, sums, c.map(layer.dtype, {all}, [&](BodyBuilder& b, const Index& at) {
+    const Index own = unflatten(at[0], {layer.direction_count, width});
+    // With linear_before_reset, the last gate's recurrent bias must wait for the reset gate.
+    const Scalar joins = layer.linear_before_reset ? b.non_negative(2 * layer.hidden - 1 - own[1]) : b.boolean(true);
+    return b.load(*layer.bias, own) + b.load(*layer.bias, {own[0], width + own[1]}, joins);
+  }));
+}
+
+Layer read_layer(Context& c, const Kind& kind) {
+  c.expect_rank(c.input(kRecurrence), 3, "R");
+  for (const int position : {kWeights, kRecurrence, kBias, kInitialH, kInitialC, kPeepholes}) {
+    if (c.has_input(position)) c.expect_same_dtype({c.input(kX), c.input(position)});
+  }
+  const ValueId x = relaid(c, c.float_input(kX));
+  const std::string_view direction = c.choice("direction", {"forward", "reverse", "bidirectional"});
+  Layer layer{.dtype = c.dtype(x),
+              .length = c.shape(x)[0],
+              .batch = c.shape(x)[1],
+              .hidden = c.shape(c.input(kRecurrence))[2],
+              .gate_count = kind.gate_count,
+              .direction_count = direction == "bidirectional" ? 2 : 1,
+              .starts_reversed = direction == "reverse",
+              .linear_before_reset = kind.step == &Cell::gru && c.flag("linear_before_reset")};
+  if (c.has_attribute("hidden_size")) c.require_equal(layer.hidden, c.int_attribute("hidden_size"), "R's last size");
+  const Expr width = kind.gate_count * layer.hidden;
+  layer.recurrence = c.conform(c.input(kRecurrence), {layer.direction_count, width, layer.hidden}, "R");
+  if (c.has_input(kBias)) layer.bias = c.conform(c.input(kBias), {layer.direction_count, 2 * width}, "B");
+  if (c.has_input(kPeepholes)) {
+    layer.peepholes = c.conform(c.input(kPeepholes), {layer.direction_count, 3 * layer.hidden}, "P");
+  }
+  if (c.has_input(kLengths)) {
+    const ValueId given = c.conform(c.integer_input(kLengths), {layer.batch}, "sequence_lens");
+    layer.lengths = c.map(DType::I64, {layer.batch}, [&](BodyBuilder& b, const Index& at) {
+      return b.index(checked_position(b, b.load(given, at), layer.length + 1, "a sequence length is out of range"));
+    });
+  }
+  layer.activations = read_activations(c, kind, layer.direction_count);
+  layer.projected = project(c, layer, x);
+  return layer;
+}
+
+// Gives Y [length, 1, batch, hidden] and then each last state [1, batch, hidden].
+Values run_direction(Context& c, const Kind& kind, const Layer& layer, int direction) {
+  const Shape state_shape{layer.batch, layer.hidden};
+  Values initial;
+  for (int position = kInitialH; position < kInitialH + kind.state_count; ++position) {
+    if (!c.has_input(position)) {
+      initial.push_back(c.filled(layer.dtype, state_shape, 0));
+      continue;
+    }
+    const ValueId all =
+        c.conform(relaid(c, c.input(position)), joined({layer.direction_count}, state_shape), "an initial state");
+    initial.push_back(c.move(all, state_shape, [&](const Index& at) { return joined({direction}, at); }));
+  }
+  const auto gate_weights = [&](int first, int count) {
+    return c.move(layer.recurrence, {layer.hidden, count * layer.hidden},
+                  [&](const Index& at) { return Index{direction, first * layer.hidden + at[1], at[0]}; });
+  };
+  const bool resets_first = kind.step == &Cell::gru && !layer.linear_before_reset;
+  const Values weights =
+      resets_first ? Values{gate_weights(0, 2), gate_weights(2, 1)} : Values{gate_weights(0, kind.gate_count)};
+  const Values results = recur(c, layer.length, initial,
+                               [&](const Step& step) { return (Cell(layer, direction, step).*kind.step)(weights); });
+
+  // What lies past a sequence's end is 0, and so is the last state of an empty one.
+  const auto reaches = [&](BodyBuilder& b, const Expr& row, const Expr& place) {
+    return layer.lengths ? b.index(place) < b.load(*layer.lengths, {row}) : b.boolean(true);
+  };
+  Values outputs{c.map(layer.dtype, joined({layer.length, 1}, state_shape), [&](BodyBuilder& b, const Index& at) {
+    const Expr time = layer.place(b, layer.lengths, direction, at[0], at[2]);
+    return b.load(results.back(), {time, at[2], at[3]}, reaches(b, at[2], at[0]));
+  })};
+  for (int i = 0; i < kind.state_count; ++i) {
+    outputs.push_back(c.map(layer.dtype, joined({1}, state_shape), [&](BodyBuilder& b, const Index& at) {
+      return b.load(nth(results, i), part(at, 1), reaches(b, at[1], 0));
+    }));
+  }
+  return outputs;
+}
+
+Values lower_layer(Context& c, const Kind& kind) {
+  const Layer layer = read_layer(c, kind);
+  Values outputs = run_direction(c, kind, layer, 0);
+  if (layer.direction_count == 2) {
+    const Values backward = run_direction(c, kind, layer, 1);
+    for (std::size_t i = 0; i < outputs.size(); ++i) outputs[i] = c.concat({outputs[i], backward[i]}, i == 0 ? 1 : 0);
+  }
+  if (c.flag("layout")) outputs[0] = move_axis(c, outputs[0], 2, 0);
+  for (std::size_t i = 1; i < outputs.size(); ++i) outputs[i] = relaid(c, outputs[i]);
+  return outputs;
+}
+
+}  // namespace
+
+void add_recurrent_ops(Registry& ops) {
+  ops.add("RNN", [](Context& c) { return lower_layer(c, {1, 1, {"Tanh"}, &Cell::rnn}); });
+  ops.add("GRU", [](Context& c) { return lower_layer(c, {3, 1, {"Sigmoid", "Tanh"}, &Cell::gru}); });
+  ops.add("LSTM", [](Context& c) { return lower_layer(c, {4, 2, {"Sigmoid", "Tanh", "Tanh"}, &Cell::lstm}); });
+}
+
+}  // namespace smelt::onnx

@@ -1,0 +1,139 @@
+"""The fused operators that ONNX Runtime's optimiser writes, against ONNX Runtime."""
+
+import numpy as np
+import pytest
+from node_support import Weight, check_node, node_model, random_integers
+from support import normal, rng
+
+import smelt
+
+MS = "com.microsoft."
+
+
+def int32(*values):
+    return np.array(values, np.int32)
+
+
+def weight(*shape):
+    return Weight(normal(*shape, scale=0.4))
+
+
+def key_mask(*shape):
+    mask = rng.integers(0, 2, shape, np.int32)
+    mask[..., 0] = 1
+    return mask
+
+
+@pytest.mark.parametrize(
+    ("op", "inputs", "attributes"),
+    [
+        ("Gelu", [normal(2, 3, 8)], {}),
+        ("BiasGelu", [normal(2, 3, 8), weight(8)], {}),
+        ("FastGelu", [normal(2, 3, 8), weight(8)], {}),
+        ("QuickGelu", [normal(2, 3, 8)], {}),
+        ("FusedMatMul", [normal(2, 4, 3), normal(5, 4)], {"transA": 1, "transB": 1, "alpha": 0.5}),
+        ("FusedMatMul", [normal(3, 2, 4), normal(5, 2, 4)], {"transBatchA": 1, "transBatchB": 1, "transB": 1}),
+        ("FusedGemm", [normal(3, 4), weight(4, 5), weight(5)], {"activation": "LeakyRelu", "activation_alpha": 0.2}),
+        (
+            "FusedConv",
+            [normal(1, 2, 5, 5), weight(3, 2, 3, 3), weight(3), normal(1, 3, 3, 3)],
+            {"activation": "Clip", "activation_params": [-0.5, 1.0]},
+        ),
+    ],
+)
+def test_fused(device, op, inputs, attributes):
+    check_node(device, MS + op, inputs, **attributes)
+
+
+def test_norms(device):
+    x, outputs = normal(2, 3, 8), ["y", "", "", "sum"]
+    check_node(device, MS + "SkipLayerNormalization", [x, normal(1, 3, 8), weight(8), weight(8), weight(8)], outputs)
+    check_node(device, MS + "SkipSimplifiedLayerNormalization", [x, normal(2, 3, 8), weight(8)], outputs, epsilon=0.1)
+    check_node(device, "SimplifiedLayerNormalization", [x, weight(8)], axis=-1, epsilon=0.1)
+
+
+@pytest.mark.parametrize("positions", [None, int32([4, 1, 0])])
+def test_embedding_norm(device, positions):
+    ids, segments, mask = int32([3, 1, 4], [1, 5, 9]), int32([0, 0, 1], [0, 1, 1]), int32([1, 1, 0], [1, 1, 1])
+    inputs = [ids, segments, weight(10, 8), weight(6, 8), weight(2, 8), weight(8), weight(8), mask, positions]
+    check_node(device, MS + "EmbedLayerNormalization", inputs, 3)
+
+
+@pytest.mark.parametrize("mask", [None, int32(2, 3), int32(2, 3, 0, 1), key_mask(2, 3), key_mask(2, 3, 3)])
+def test_attention_masks(device, mask):
+    inputs = [normal(2, 3, 8), weight(8, 20), weight(20), mask, None, normal(1, 2, 3, 3)]
+    check_node(device, MS + "Attention", inputs, num_heads=2, qkv_hidden_sizes=[8, 8, 4])
+
+
+@pytest.mark.parametrize("length", [1, 3])
+def test_attention_with_a_past(device, length):
+    inputs = [normal(2, length, 8), weight(8, 24), weight(24), key_mask(2, 4 + length), normal(2, 2, 2, 4, 4)]
+    check_node(device, MS + "Attention", inputs, 2, num_heads=2, unidirectional=1, free_axes=(1, 3))
+
+
+def test_quantized_attention(device):
+    factors = [random_integers(np.uint8, 2, 3, 8), Weight(random_integers(np.int8, 8, 24) // 2)]
+    inputs = [*factors, weight(24), np.float32(0.01), np.float32(0.02), int32(2, 3), np.uint8(120), np.int8(3)]
+    check_node(device, MS + "QAttention", inputs, num_heads=2)
+
+
+def test_multi_head_attention(device):
+    op, q = MS + "MultiHeadAttention", normal(2, 3, 8)
+    inputs = [q, normal(2, 5, 8), normal(2, 5, 4), weight(20), key_mask(2, 5), normal(2, 1, 3, 5)]
+    check_node(device, op, inputs, num_heads=2, scale=0.3, free_axes=(0, 1))
+    check_node(device, op, [q, normal(2, 2, 5, 4), normal(2, 2, 5, 4), weight(24)], num_heads=2)
+    inputs = [q, normal(2, 3, 8), normal(2, 3, 8), None, None, None, normal(2, 2, 4, 4), normal(2, 2, 4, 4)]
+    check_node(device, op, inputs, 3, num_heads=2, unidirectional=1)
+
+
+def test_packed_heads_equal_separate_ones(device):
+    packed = normal(2, 3, 2, 3, 4)
+    q, k, v = (packed[:, :, :, which].reshape(2, 3, 8) for which in range(3))
+    results = []
+    for inputs in ([q, k, v], [packed], [q, packed[:, :, :, 1:].copy()]):
+        model, feed = node_model(MS + "MultiHeadAttention", inputs, num_heads=2)
+        results.append(smelt.build(model, device=device, precision="fp32").run(feed)["out0"])
+    np.testing.assert_allclose(results[1:], [results[0]] * 2, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("x", "positions", "attributes"),
+    [
+        (normal(2, 3, 16), np.array([[0, 5, 2], [8, 1, 1]]), {}),
+        (normal(2, 2, 3, 8), np.array([4]), {"interleaved": 1}),
+        (normal(2, 3, 24), np.array([1]), {"num_heads": 2, "rotary_embedding_dim": 8}),
+    ],
+)
+def test_rotary_embedding(device, x, positions, attributes):
+    check_node(device, MS + "RotaryEmbedding", [x, positions, weight(9, 4), weight(9, 4)], **attributes)
+
+
+@pytest.mark.parametrize(
+    ("length", "past", "last_places", "attributes"),
+    [
+        (4, 0, [3, 3], {"do_rotary": 1}),
+        (1, 5, [5, 2], {"do_rotary": 1, "rotary_interleaved": 1, "softcap": 2.0}),
+        (3, 4, [6], {"local_window_size": 3, "smooth_softmax": 1}),
+    ],
+)
+@pytest.mark.parametrize("packed", [False, True])
+def test_group_query_attention(device, length, past, last_places, attributes, packed):
+    batch = len(last_places)
+    qkv = [normal(batch, length, heads * 16) for heads in (4, 2, 2)]
+    inputs = [
+        *([np.concatenate(qkv, -1), None, None] if packed else qkv),
+        *(normal(batch, 2, past, 16) for _ in range(2)),
+        int32(*last_places),
+        np.int32(past + length),
+        *([weight(9, 8), weight(9, 8)] if "do_rotary" in attributes else [None, None]),
+        None,
+        normal(1, 4, length, past + length) if packed else None,
+        weight(4) if packed else None,
+    ]
+    check_node(device, MS + "GroupQueryAttention", inputs, 3, num_heads=4, kv_num_heads=2, **attributes)
+
+
+def test_an_unsupported_feature_is_named():
+    model, _ = node_model(MS + "Attention", [normal(1, 3, 8), weight(8, 24), weight(24)], num_heads=2, do_rotary=1)
+    with pytest.raises(smelt.UnsupportedError, match="rotation inside Attention"):
+        smelt.build(model, device="cpu")
