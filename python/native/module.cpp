@@ -87,6 +87,7 @@ std::unique_ptr<Runner> make_runner(const nb::dict& given, LoadOptions& options,
   options.threads = nb::cast<int>(given["threads"]);
   options.cache = nb::cast<bool>(given["cache"]);
   options.cache_dir = text_of(given["cache_dir"]);
+  for (const nb::handle plugin : given["plugins"]) options.plugins.emplace_back(text_of(plugin));
   const nb::object on_notice = given["on_notice"];
   const nb::object on_progress = given["on_progress"];
   const Callbacks callbacks(on_notice, on_progress, options);

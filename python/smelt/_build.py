@@ -29,6 +29,7 @@ def build(
     tune: float = 0,
     timing_cache: str | os.PathLike[str] | None = None,
     cache: bool | str | os.PathLike[str] = True,
+    plugins: Iterable[str | os.PathLike[str]] = (),
     on_notice: Callable[[str], object] | None = None,
 ) -> Engine:
     """Compiles an ONNX model.
@@ -44,6 +45,7 @@ def build(
         tune: Seconds that may go to timing kernels on the GPU. With 0, earlier timings or a cost model choose them.
         timing_cache: The file that keeps those timings, for any number of models. None means one in the cache folder.
         cache: Whether compiled code is kept on disk for later builds, or the folder to keep it in.
+        plugins: Libraries of custom operators. No other is ever loaded.
         on_notice: Receives one-line notices in place of standard error.
     """
     if calibration is not None:
@@ -52,7 +54,7 @@ def build(
             "or build a model that is already quantised"
         )
     with Reporter(on_notice) as reporter:
-        options = _load_options(device, threads, cache, reporter)
+        options = _load_options(device, threads, cache, plugins, reporter)
         options |= {"precision": _text("precision", precision), "arch": _text("arch", arch or "")}
         options["shapes"] = _shapes({} if shapes is None else shapes)
         options["tuning_seconds"] = _seconds("tune", tune)
@@ -68,6 +70,7 @@ def load(
     device: str = "auto",
     threads: int | None = None,
     cache: bool | str | os.PathLike[str] = True,
+    plugins: Iterable[str | os.PathLike[str]] = (),
     on_notice: Callable[[str], object] | None = None,
 ) -> Engine:
     """Opens a saved engine. The options are those of `build`.
@@ -76,13 +79,17 @@ def load(
     compiled again from its stored graph, with a notice.
     """
     with Reporter(on_notice) as reporter:
-        options = _load_options(device, threads, cache, reporter)
+        options = _load_options(device, threads, cache, plugins, reporter)
         return Engine(_native.load(encode_path(path, "the engine's file"), options))
 
 
-def _load_options(device: object, threads: Any, cache: object, reporter: Reporter) -> dict[str, object]:
+def _load_options(
+    device: object, threads: Any, cache: object, plugins: object, reporter: Reporter
+) -> dict[str, object]:
     if threads is not None and not (hasattr(threads, "__index__") and abs(threads) < 2**31):
         raise UsageError(f"threads must be a count or None, not {threads!r}")
+    if isinstance(plugins, str) or not isinstance(plugins, Iterable):
+        raise UsageError(f"plugins must be a list of paths, not {plugins!r}")
     is_switch = cache is None or isinstance(cache, bool)
     return {
         # A torch.device prints as Smelt spells it.
@@ -90,6 +97,7 @@ def _load_options(device: object, threads: Any, cache: object, reporter: Reporte
         "threads": operator.index(threads or 0),
         "cache": bool(cache) or not is_switch,
         "cache_dir": b"" if is_switch else encode_path(cache, "cache, unless it is True or False,"),
+        "plugins": [encode_path(plugin, "a plugin") for plugin in plugins],
         "on_notice": reporter.notice,
         "on_progress": reporter.progress,
     }

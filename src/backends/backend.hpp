@@ -11,6 +11,7 @@
 
 #include "ir/graph.hpp"
 #include "smelt/description.hpp"
+#include "smelt/error.hpp"
 #include "smelt/options.hpp"
 
 namespace smelt::passes {
@@ -64,6 +65,10 @@ class Session {
   virtual void download(void* to, const void* from, std::size_t bytes) = 0;
   virtual void copy(void* to, const void* from, std::size_t bytes) = 0;
   virtual void run(const Program& program, const Arguments& arguments) = 0;
+  /// Lets a custom operator queue work of its own on the device's stream. A CPU has none to give.
+  virtual void lend_stream(const std::function<void(void* stream)>& /*work*/) {
+    throw Error(ErrorKind::Internal, "this device has no stream for a custom operator");
+  }
   /// As `run`, but kernel by kernel, and it waits.
   virtual std::vector<KernelTime> profile(const Program& program, const Arguments& arguments) = 0;
   /// Throws, once, a failed check of work that has ended. It does not wait.

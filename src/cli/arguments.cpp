@@ -53,6 +53,10 @@ class VerbOptions {
     add("--timing-cache", "FILE", "Keeps those timings for any model (default: in the cache folder)",
         [&to = to_](Text path) { to.build.timing_cache = path; });
     number("--threads", to_.build.threads, 0, 4096, "CPU threads (default 0: all that the process may use)");
+    verb_.add_option("--plugin", to_.build.plugins, "A library of custom operators; repeatable")
+        ->allow_extra_args(false)
+        ->type_name("FILE")
+        ->group(group_);
     verb_.add_flag_callback(
              "--no-cache", [&to = to_] { to.build.cache = false; }, "Neither read nor write the cache")
         ->group(group_);

@@ -29,7 +29,8 @@ std::optional<double> Context::known_number(ValueId value) const {
 }
 
 std::optional<std::vector<Expr>> Context::known_integers(ValueId value) const {
-  if (is_float(dtype(value))) reject("it takes integers where it is given {}", name_of(dtype(value)));
+  if (is_float(dtype(value)) || dtype(value) == DType::String)
+    reject("it takes integers where it is given {}", name_of(dtype(value)));
   if (product(shape(value)) == 0) return std::vector<Expr>{};
   if (const auto tensor = known_tensor(value)) return ir::to_shape(integers_of(*tensor));
   return scope_->region->facts.integers(value);

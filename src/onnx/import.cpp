@@ -5,6 +5,7 @@
 #include "onnx/lower.hpp"
 #include "onnx/reader.hpp"
 #include "onnx/regions.hpp"
+#include "onnx/registry.hpp"
 #include "onnx/scope.hpp"
 
 namespace smelt::onnx {
@@ -67,9 +68,9 @@ Port output_port(const ImportState& state, const Port& declared, const ir::Type&
   return port;
 }
 
-ir::Model lower_model(const ModelProto& proto) {
-  check_operators(proto);
-  ImportState state{&proto};
+ir::Model lower_model(const ModelProto& proto, const Registry& known) {
+  ImportState state{&proto, &known};
+  check_operators(state);
   Region region(state, nullptr);
   Scope scope{&region, nullptr, &proto.metadata.opsets};
   ir::Model model;
@@ -108,9 +109,9 @@ ir::Model lower_model(const ModelProto& proto) {
   return model;
 }
 
-ir::Model import_from(const SharedBytes& source, const std::filesystem::path& path) {
+ir::Model import_from(const SharedBytes& source, const std::filesystem::path& path, const Registry* custom) {
   try {
-    return lower_model(read_model(source, path));
+    return lower_model(read_model(source, path), custom != nullptr ? *custom : operators());
   } catch (const Error& error) {
     const std::string subject = path.empty() ? "the model" : fmt::format("'{}'", path.string());
     fail(error.kind(), "cannot import {}: {}", subject, error.what());
@@ -119,8 +120,12 @@ ir::Model import_from(const SharedBytes& source, const std::filesystem::path& pa
 
 }  // namespace
 
-ir::Model import_file(const std::filesystem::path& path) { return import_from(map_file(path), path); }
+ir::Model import_file(const std::filesystem::path& path, const Registry* custom) {
+  return import_from(map_file(path), path, custom);
+}
 
-ir::Model import_bytes(std::span<const std::byte> bytes) { return import_from({nullptr, bytes}, {}); }
+ir::Model import_bytes(std::span<const std::byte> bytes, const Registry* custom) {
+  return import_from({nullptr, bytes}, {}, custom);
+}
 
 }  // namespace smelt::onnx

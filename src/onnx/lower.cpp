@@ -25,7 +25,7 @@ const FunctionProto* function_for(const ModelProto& model, const NodeProto& node
 
 class OperatorSurvey {
  public:
-  explicit OperatorSurvey(const ModelProto& model) : model_(model) { visit(model.graph); }
+  OperatorSurvey(const ModelProto& model, const Registry& known) : model_(model), known_(known) { visit(model.graph); }
 
   std::string missing() const {
     std::string listed;
@@ -37,20 +37,32 @@ class OperatorSurvey {
   }
 
  private:
+  void visit(const FunctionProto& function) {
+    if (visited_.contains(&function)) return;
+    if (open_.size() > kDeepestNesting || !open_.insert(&function).second) {
+      fail(ErrorKind::Unsupported, "the function '{}' recurses or nests too deeply", function.name);
+    }
+    visit(function.body);
+    open_.erase(&function);
+    visited_.insert(&function);
+  }
+
   void visit(const GraphProto& graph) {
     for (const NodeProto& node : graph.nodes) {
       for (const AttributeProto& attribute : node.attributes) {
         if (attribute.graph) visit(*attribute.graph);
       }
       if (const FunctionProto* function = function_for(model_, node)) {
-        if (visited_.insert(function).second) visit(function->body);
-      } else if (!operators().contains(node)) {
+        visit(*function);
+      } else if (!known_.contains(node)) {
         missing_[Registry::qualified_name(node)].push_back(&node);
       }
     }
   }
 
   const ModelProto& model_;
+  const Registry& known_;
+  std::set<const FunctionProto*> open_;
   std::set<const FunctionProto*> visited_;
   std::map<std::string, std::vector<const NodeProto*>> missing_;
 };
@@ -77,7 +89,7 @@ Values lower_operator(Context& c) {
     return inline_function(c, *function);
   }
   try {
-    return operators().lower(c);
+    return c.scope().region->state.operators->lower(c);
   } catch (const AxesAreData& axes) {
     return lower_for_each_axes(c, axes, lower_operator);
   }
@@ -154,7 +166,8 @@ std::vector<const NodeProto*> in_dependency_order(const GraphProto& graph) {
 class Nesting {
  public:
   explicit Nesting(int& depth) : depth_(depth) {
-    if (depth_ >= kDeepestNesting) fail(ErrorKind::Unsupported, "functions or graphs nest too deeply, or recurse");
+    if (depth_ >= kDeepestNesting)
+      fail(ErrorKind::Unsupported, "its functions, graphs and choices of rank nest too deeply");
     ++depth_;
   }
   Nesting(const Nesting&) = delete;
@@ -167,12 +180,13 @@ class Nesting {
 
 }  // namespace
 
-void check_operators(const ModelProto& model) {
-  const std::string missing = OperatorSurvey(model).missing();
+void check_operators(const ImportState& state) {
+  const ModelProto& model = *state.model;
+  const std::string missing = OperatorSurvey(model, *state.operators).missing();
   if (!missing.empty()) {
     fail(ErrorKind::Unsupported,
          "these operators are not supported (docs/operators.md lists those that are); export the model without them, "
-         "or define them as ONNX functions:{}",
+         "define them as ONNX functions, or name a plugin that has them:{}",
          missing);
   }
   const auto version = model.metadata.opsets.find("");

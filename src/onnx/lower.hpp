@@ -4,8 +4,10 @@
 
 namespace smelt::onnx {
 
+struct ImportState;
+
 /// Fails with one message that lists every operator of the model that has no lowering.
-void check_operators(const ModelProto& model);
+void check_operators(const ImportState& state);
 
 /// Lowers a graph whose inputs `scope` already names, and returns its outputs.
 Values lower_graph(Scope& scope, const GraphProto& graph);

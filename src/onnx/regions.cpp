@@ -5,6 +5,7 @@
 #include <set>
 
 #include "onnx/lower.hpp"
+#include "onnx/ops/containers.hpp"
 #include "onnx/scope.hpp"
 
 namespace smelt::onnx {
@@ -53,8 +54,6 @@ Values captured_by(std::initializer_list<const Inner*> inners) {
   }
   return {all.begin(), all.end()};
 }
-
-bool is_container(const Type& type) { return type.kind == Kind::Sequence || type.kind == Kind::Optional; }
 
 Shape element_shape(const Type& type) { return type.kind == Kind::UnrankedTensor ? Shape{kAnyRank} : type.shape; }
 

@@ -11,9 +11,12 @@
 
 namespace smelt::onnx {
 
+class Registry;
+
 /// What all the graphs of one model share while it is imported.
 struct ImportState {
   const ModelProto* model = nullptr;
+  const Registry* operators = nullptr;
   std::vector<std::string> symbol_names;
   /// For a size that came of broadcasting symbolic sizes: those sizes, each once.
   std::vector<std::pair<ir::Expr, std::vector<ir::Expr>>> broadcasts;

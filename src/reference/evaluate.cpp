@@ -49,19 +49,6 @@ Tensor compute(const ir::Graph& graph, const ir::Node& node, std::span<const Val
       node.primitive);
 }
 
-std::vector<Value> call_host(const ir::Graph& graph, const ir::Node& node, std::span<const Value> inputs,
-                             ir::Bindings& symbols) {
-  const auto& call = std::get<ir::HostCall>(node.primitive);
-  const HostFunction function = find_host_function(call.function);
-  if (function == nullptr) {
-    fail(ErrorKind::Unsupported, "{}: this release has no host function '{}'", describe(node), call.function);
-  }
-  std::vector<Value> outputs = function({graph, node, call, inputs, ir::evaluate(call.sizes, symbols)});
-  ensure(outputs.size() == node.outputs.size(), "a host function gives one value for each output");
-  bind_outputs(graph, node, outputs, symbols);
-  return outputs;
-}
-
 }  // namespace
 
 std::vector<Value> evaluate_node(const ir::Graph& graph, const ir::Node& node, std::span<const Value> inputs,

@@ -9,7 +9,8 @@ add_custom_command(
 add_custom_target(smelt_engine_schema DEPENDS ${generated}/engine_generated.h)
 add_dependencies(smelt smelt_engine_schema)
 
-smelt_add_sources(smelt *.cpp file/*.cpp)
+smelt_add_sources(smelt *.cpp file/*.cpp plugins/*.cpp)
+target_link_libraries(smelt PRIVATE ${CMAKE_DL_LIBS})
 # Only these files get the extra flags, so that a new version number does not rebuild the whole library.
 set_source_files_properties(
   file/read.cpp file/write.cpp TARGET_DIRECTORY smelt

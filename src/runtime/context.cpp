@@ -11,7 +11,9 @@ class Context::Impl {
       : engine_(std::move(engine)),
         session_(engine_->backend->create_session()),
         transfers_(*session_, engine_->backend->device()),
-        executor_(*session_, transfers_, engine_->model.symbol_names.size()) {}
+        executor_(*session_, transfers_, engine_->model.symbol_names.size()) {
+    for (const auto& fallback : engine_->model.defaults) executor_.upload_once(fallback.second);
+  }
 
   backends::Session& session() { return *session_; }
   Device device() const { return transfers_.device(); }

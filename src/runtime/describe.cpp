@@ -3,19 +3,24 @@
 #include <algorithm>
 #include <map>
 
+#include "reference/host_calls.hpp"
+
 namespace smelt::runtime {
 namespace {
 
-std::string reason_for(const Step& step) {
+std::string_view reason_for(const Step& step) {
   switch (step.kind) {
     case Step::Kind::If: return "the host reads the condition and starts only the branch that is taken";
     case Step::Kind::Loop: return "the host starts the body once for each iteration";
     case Step::Kind::Steering: return "a few scalars that the host needs and can work out without a read-back";
+    case Step::Kind::Plugin:
+      return step.takes_device_tensors ? "a custom operator's CUDA entry" : "a custom operator's CPU entry";
     default: break;
   }
-  if (step.node->as<ir::ReadScalars>()) return "sizes that depend on data are read back";
-  if (step.node->as<ir::HostCall>())
-    return "strings, sequences, optionals and tensors of unknown rank live on the host";
+  const ir::Node& node = *step.node;
+  if (node.as<ir::ReadScalars>()) return "sizes or positions that depend on data are read back";
+  if (node.as<ir::HostCall>()) return reference::host_function_of(node).reason;
+  if (step.reads_strings) return "strings live on the host";
   return "the back end has no kernel for it, so the reference evaluator runs it";
 }
 
@@ -45,8 +50,8 @@ void find_weights(const ir::Graph& graph, std::map<const void*, std::size_t>& si
 KernelInfo describe_step(const Step& step) {
   const auto* call = step.node->as<ir::HostCall>();
   return {.name = call != nullptr ? call->function : std::string(ir::name_of(step.node->primitive)),
-          .place = "host",
-          .detail = reason_for(step),
+          .place = step.plugin != nullptr && step.takes_device_tensors ? "cuda" : "host",
+          .detail = std::string(reason_for(step)),
           .nodes = step.node->origins};
 }
 

@@ -16,7 +16,7 @@ Engine::Impl::Impl(ir::Model optimized, backends::Settings build_settings, Devic
   if (device.is_cpu()) settings.options.precision = Precision::Fp32;
   backend =
       device.is_cpu() ? backends::make_cpu_backend(settings) : backends::make_cuda_backend(settings, device.index);
-  plan = runtime::make_plan(model.graph, *backend);
+  plan = runtime::make_plan(model.graph, *backend, runtime::load_plugins(settings.options.plugins));
   backend->finish();
 }
 

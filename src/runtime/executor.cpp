@@ -6,7 +6,9 @@
 #include "passes/layout.hpp"
 #include "reference/control_flow.hpp"
 #include "reference/evaluate.hpp"
+#include "reference/host_calls.hpp"
 #include "runtime/nvtx.hpp"
+#include "runtime/plugins/call.hpp"
 
 namespace smelt::runtime {
 namespace {
@@ -141,11 +143,42 @@ std::vector<Value> Executor::run_node(const Plan& plan, const Step& step, std::v
     return reference::run_control_flow(*plan.graph, *step.node, inputs, symbols_, regions);
   }
   const auto start = std::chrono::steady_clock::now();
-  for (Value& input : inputs) input = transfers_.to_host(std::move(input));
-  std::vector<Value> outputs = reference::evaluate_node(*plan.graph, *step.node, inputs, symbols_);
+  if (!step.takes_device_tensors) {
+    for (Value& input : inputs) input = transfers_.to_host(std::move(input));
+  }
+  std::vector<Value> outputs = step.plugin != nullptr
+                                   ? run_plugin(plan, step, inputs)
+                                   : reference::evaluate_node(*plan.graph, *step.node, inputs, symbols_);
   if (profiler_ != nullptr) {
+    session_.synchronize();
     const std::chrono::duration<double, std::milli> elapsed = std::chrono::steady_clock::now() - start;
     profiler_->add_host_step(step, elapsed.count());
+  }
+  return outputs;
+}
+
+std::vector<Value> Executor::run_plugin(const Plan& plan, const Step& step, const std::vector<Value>& inputs) {
+  const bool on_gpu = step.takes_device_tensors;
+  std::vector<PluginCall::Operand> operands;
+  for (const Value& input : inputs) {
+    const auto& tensor = std::get<Tensor>(input);
+    operands.push_back({tensor.dtype(), tensor.shape(), on_gpu ? uploads_.address_of(tensor) : tensor.data()});
+  }
+  const std::string label = reference::describe(*step.node) + ": ";
+  PluginCall call(*step.plugin, *step.node->as<ir::HostCall>(), operands, step.outputs.size(), label);
+  std::vector<Value> outputs;
+  for (PluginCall::Operand& output : call.describe_outputs()) {
+    if (std::ranges::any_of(output.shape, [](std::int64_t size) { return size < 0; })) {
+      fail(ErrorKind::Model, "{}its plugin left a size of output {} unknown in a run", label, outputs.size());
+    }
+    outputs.emplace_back(
+        transfers_.allocate(output.dtype, std::move(output.shape), on_gpu ? transfers_.device() : Device{}));
+  }
+  reference::accept_outputs(*plan.graph, *step.node, outputs, symbols_);
+  if (on_gpu) {
+    session_.lend_stream([&](void* stream) { call.run_cuda(outputs, stream); });
+  } else {
+    call.run_cpu(outputs);
   }
   return outputs;
 }

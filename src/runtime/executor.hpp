@@ -42,6 +42,8 @@ class Executor {
       : session_(session), transfers_(transfers), uploads_(transfers), symbols_(symbol_count) {}
 
   ir::Bindings& symbols() { return symbols_; }
+  /// For a tensor that outlives the executor and never changes.
+  void upload_once(const Tensor& constant) { uploads_.pin(constant); }
   /// Runs a model's main graph. With a profiler, it goes kernel by kernel.
   std::vector<Value> run(const Plan& plan, std::vector<Value> inputs, Delivery& delivery, Profiler* profiler);
 
@@ -52,6 +54,7 @@ class Executor {
   std::vector<Value> run_plan(const Plan& plan, std::vector<Value> frame, Delivery* delivery);
   void run_segment(const Plan& plan, const Step& step, std::vector<Value>& frame, Delivery* delivery);
   std::vector<Value> run_node(const Plan& plan, const Step& step, std::vector<Value> inputs);
+  std::vector<Value> run_plugin(const Plan& plan, const Step& step, const std::vector<Value>& inputs);
 
   backends::Session& session_;
   const Transfers& transfers_;

@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "ir/analysis.hpp"
+#include "reference/host_calls.hpp"
 #include "runtime/stages.hpp"
 
 namespace smelt::runtime {
@@ -17,8 +18,8 @@ struct Known {
 
 class Planner {
  public:
-  Planner(const ir::Graph& graph, backends::Backend& backend, const std::vector<Known>& inputs)
-      : graph_(graph), backend_(backend), uses_(graph) {
+  Planner(const ir::Graph& graph, backends::Backend& backend, const Plugins& plugins, const std::vector<Known>& inputs)
+      : graph_(graph), backend_(backend), plugins_(plugins), uses_(graph) {
     plan_.graph = &graph;
     for (std::size_t i = 0; i < graph.values.size(); ++i) {
       constants_.push_back(graph.constant(static_cast<ir::ValueId>(i)));
@@ -75,24 +76,32 @@ class Planner {
   }
 
   void add_own_step(const ir::Node& node, Runner runner) {
+    const auto holds_strings = [&](ir::ValueId value) { return graph_.dtype(value) == DType::String; };
     Step step{.kind = runner == Runner::Steering ? Step::Kind::Steering : Step::Kind::Host,
               .node = &node,
+              .reads_strings = std::ranges::any_of(node.inputs, holds_strings),
               .inputs = slots_of(node.inputs),
               .outputs = slots_of(node.outputs)};
     if (node.as<ir::Require>()) {
       step.kind = Step::Kind::Require;
+    } else if (const SmeltOperator* op = find_plugin_operator(plugins_, node)) {
+      step.kind = Step::Kind::Plugin;
+      step.plugin = op;
+      step.takes_device_tensors = runs_on_gpu(*op, node, backend_.device());
+    } else if (node.as<ir::HostCall>()) {
+      step.takes_device_tensors = reference::host_function_of(node).passes_tensors_on;
     } else if (node.as<ir::If>()) {
       step.kind = Step::Kind::If;
       std::vector<Known> known = known_captures(node, 1);
       known.erase(known.begin());
       for (const ir::Graph* branch : node.regions()) {
-        step.regions.push_back(Planner(*branch, backend_, known).finish(false));
+        step.regions.push_back(Planner(*branch, backend_, plugins_, known).finish(false));
       }
     } else if (const auto* loop = node.as<ir::Loop>()) {
       step.kind = Step::Kind::Loop;
       std::vector<Known> known = known_captures(node, 2 + static_cast<std::size_t>(loop->carried_count));
       known[0].on_host = known[1].on_host = true;
-      step.regions.push_back(Planner(loop->body, backend_, known).finish(true));
+      step.regions.push_back(Planner(loop->body, backend_, plugins_, known).finish(true));
     }
     plan_.steps.push_back(std::move(step));
   }
@@ -148,6 +157,7 @@ class Planner {
 
   const ir::Graph& graph_;
   backends::Backend& backend_;
+  const Plugins& plugins_;
   ir::UseIndex uses_;
   std::vector<const Tensor*> constants_;  // by value, captured ones included
   std::vector<bool> on_host_;
@@ -157,8 +167,8 @@ class Planner {
 
 }  // namespace
 
-Plan make_plan(const ir::Graph& graph, backends::Backend& backend) {
-  return Planner(graph, backend, std::vector<Known>(graph.inputs.size())).finish(false);
+Plan make_plan(const ir::Graph& graph, backends::Backend& backend, const Plugins& plugins) {
+  return Planner(graph, backend, plugins, std::vector<Known>(graph.inputs.size())).finish(false);
 }
 
 }  // namespace smelt::runtime

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "backends/backend.hpp"
+#include "runtime/plugins/library.hpp"
 
 namespace smelt::runtime {
 
@@ -15,11 +16,14 @@ using Slot = std::size_t;
 struct Plan;
 
 struct Step {
-  enum class Kind : std::uint8_t { Segment, Require, Host, Steering, If, Loop };
+  enum class Kind : std::uint8_t { Segment, Require, Host, Steering, If, Loop, Plugin };
 
   Kind kind = Kind::Segment;
   const ir::Node* node = nullptr;                    ///< Null for a segment.
   std::shared_ptr<const backends::Program> program;  ///< A segment's.
+  const SmeltOperator* plugin = nullptr;
+  bool takes_device_tensors = false;  ///< For a host call or a plugin. Else its inputs are brought to the host.
+  bool reads_strings = false;
   std::vector<Plan> regions;
   std::vector<Slot> inputs;
   std::vector<Slot> outputs;
@@ -41,6 +45,6 @@ struct Plan {
 };
 
 /// Splits `graph` into segments, which it hands to `backend`, and the steps between them.
-Plan make_plan(const ir::Graph& graph, backends::Backend& backend);
+Plan make_plan(const ir::Graph& graph, backends::Backend& backend, const Plugins& plugins);
 
 }  // namespace smelt::runtime

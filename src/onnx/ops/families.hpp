@@ -24,6 +24,7 @@ void add_matmul_ops(Registry& ops);
 void add_microsoft_attention_ops(Registry& ops);
 void add_microsoft_fused_ops(Registry& ops);
 void add_norm_ops(Registry& ops);
+void add_optional_ops(Registry& ops);
 void add_pooling_ops(Registry& ops);
 void add_qlinear_ops(Registry& ops);
 void add_quantize_ops(Registry& ops);
@@ -36,8 +37,10 @@ void add_reshape_ops(Registry& ops);
 void add_resize_ops(Registry& ops);
 void add_sampling_ops(Registry& ops);
 void add_selection_ops(Registry& ops);
+void add_sequence_ops(Registry& ops);
 void add_signal_ops(Registry& ops);
 void add_slicing_ops(Registry& ops);
+void add_string_ops(Registry& ops);
 
 inline void add_all_families(Registry& ops) {
   add_activation_ops(ops);
@@ -58,6 +61,7 @@ inline void add_all_families(Registry& ops) {
   add_microsoft_attention_ops(ops);
   add_microsoft_fused_ops(ops);
   add_norm_ops(ops);
+  add_optional_ops(ops);
   add_pooling_ops(ops);
   add_qlinear_ops(ops);
   add_quantize_ops(ops);
@@ -70,8 +74,10 @@ inline void add_all_families(Registry& ops) {
   add_resize_ops(ops);
   add_sampling_ops(ops);
   add_selection_ops(ops);
+  add_sequence_ops(ops);
   add_signal_ops(ops);
   add_slicing_ops(ops);
+  add_string_ops(ops);
 }
 
 }  // namespace smelt::onnx
