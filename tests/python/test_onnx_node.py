@@ -17,7 +17,15 @@ import smelt.backend
 CACHE = Path(__file__).parents[2] / "build" / f"onnx-{onnx.__version__}-node-cases.pickle"
 
 # Smelt must refuse these as unsupported.
-REFUSED = {}
+REFUSED = {
+    "(adagrad|adam|(nesterov_)?momentum|model_gradient).*": "It is for training.",
+    "ai_onnx_ml_.*": "It belongs to classical machine learning's domain, ai.onnx.ml.",
+    "image_decoder_.*": "Smelt decodes images before the model, not inside it.",
+}
+
+# ONNX computes these in single precision, and its rounding errors exceed its own tolerance. They must match the exact
+# transform instead, at that tolerance.
+INEXACT = ("dft_inverse(_opset19)?",)
 
 # These run, but random numbers cannot match NumPy's. Only their types and shapes are compared.
 RANDOM = ("bernoulli.*", r"training_dropout(_default)?(_mask)?")
@@ -30,7 +38,9 @@ def read_tensors(folder, prefix):
 def collect_cases():
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        cases = {case.name: (case.model, case.data_sets, case.rtol, case.atol) for case in load_model_tests(kind="node")}
+        cases = {
+            case.name: (case.model, case.data_sets, case.rtol, case.atol) for case in load_model_tests(kind="node")
+        }
     for kind in ("pytorch-converted", "pytorch-operator", "simple"):
         for case in load_model_tests(kind=kind):
             folders = sorted(Path(case.model_dir).glob("test_data_set_*"))
@@ -90,6 +100,9 @@ def test_node(name, device):
     prepared = smelt.backend.prepare(model, device)
     for inputs, outputs in data_sets:
         actual, expected = list(prepared.run(as_numpy(list(inputs)))), as_numpy(list(outputs))
+        if is_among(name, INEXACT):
+            exact = np.fft.ifft(inputs[0].astype(np.float64) @ [1, 1j], axis=1)
+            expected = [np.stack([exact.real, exact.imag], -1).astype(np.float32)]
         if is_among(name, RANDOM):
             assert [(x.dtype, x.shape) for x in actual] == [(x.dtype, x.shape) for x in expected]
         else:
