@@ -8,8 +8,12 @@ import signal
 import sys
 
 
-def main() -> None:
+def main(name: str = "smelt") -> None:
     # Python ignores these signals, and the command would inherit that.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
-    os.execv(os.path.join(os.path.dirname(__file__), "smelt", "bin", "smelt"), ["smelt", *sys.argv[1:]])
+    os.execv(os.path.join(os.path.dirname(__file__), "smelt", "bin", "smelt"), [name, *sys.argv[1:]])
+
+
+def main_exec() -> None:
+    main("smeltexec")

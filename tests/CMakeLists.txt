@@ -17,3 +17,6 @@ foreach(folder base ir reference onnx passes backends runtime tools)
     add_test(NAME ${folder} COMMAND ${folder}_test)
   endif()
 endforeach()
+target_link_libraries(tools_test PRIVATE smelt_tools)
+
+add_subdirectory(stand_ins)

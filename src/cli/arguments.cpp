@@ -1,29 +1,18 @@
 #include "cli/arguments.hpp"
 
 #include <CLI/CLI.hpp>
-#include <charconv>
 #include <climits>
 
 #include "base/fail.hpp"
 #include "cli/verbs.hpp"
+#include "tools/parse_number.hpp"
 
 namespace smelt::cli {
 namespace {
 
 using Text = const std::string&;
 using tools::ImageOptions;
-
-template <class T>
-T parse_number(std::string_view option, std::string_view text, T least, T most) {
-  T value{};
-  const char* const end = text.data() + text.size();
-  const auto [stop, error] = std::from_chars(text.data(), end, value);
-  if (error != std::errc{} || stop != end || !(value >= least && value <= most)) {
-    fail(ErrorKind::Usage, "{} takes a {}number from {} to {}, not '{}'", option, std::is_integral_v<T> ? "whole " : "",
-         least, most, text);
-  }
-  return value;
-}
+using tools::parse_number;
 
 /// Declares the options of one verb.
 class VerbOptions {
@@ -47,6 +36,8 @@ class VerbOptions {
         ->allow_extra_args(false)
         ->type_name("SHAPE")
         ->group(group_);
+    number<std::int64_t>("--batch", to_.feeds.batch, 1, INT32_MAX, "The same for a free batch dimension alone");
+    verb_.add_flag("--rebatch", to_.build.rebatch, "Free a batch dimension that the export fixed")->group(group_);
     text("--arch", "ARCH", to_.build.arch, "Build for this GPU, such as sm_87; it need not be present");
     number("--tune", to_.build.tuning_seconds, 0.0, 1e6,
            "Seconds that may go to timing kernels on the GPU (default 0)");
@@ -110,8 +101,41 @@ class VerbOptions {
 
   VerbOptions& durations() {
     group_ = "Options";
-    number("--duration", to_.benchmark.seconds, 0.0, 1e6, "Seconds of timed runs (default 2)")->excludes("--runs");
+    number("--duration", to_.benchmark.seconds, 0.0, 1e6,
+           "Seconds of timed runs (default 2; 0.5 for each batch of a sweep)")
+        ->excludes("--runs");
     number("--warmup", to_.benchmark.warmup_seconds, 0.0, 1e6, "Seconds of runs before those (default 0.2)");
+    return *this;
+  }
+
+  VerbOptions& sweep() {
+    group_ = "Batch size";
+    CLI::Option* const flag =
+        verb_.add_flag("--sweep-batch", to_.sweeps_batch, "Time doubling batches; find the best and the largest")
+            ->group(group_);
+    number("--latency-limit", to_.sweep.latency_limit_ms, 0.0, 1e9,
+           "Milliseconds that the best batch's median may take")
+        ->needs(flag);
+    number<std::int64_t>("--max-batch", to_.sweep.max_batch, 1, INT32_MAX,
+                         "Sweep up to this (default: until the throughput stops rising)")
+        ->needs(flag);
+    add("--memory-limit", "SIZE", "Such as 2G, for weights, activations, inputs and outputs (default: what is free)",
+        [&to = to_](Text size) { to.sweep.memory_limit = tools::parse_bytes("--memory-limit", size); });
+    return *this;
+  }
+
+  VerbOptions& reports() {
+    group_ = "Options";
+    text("--html", "FILE", to_.html, "Write a report that needs no other file");
+    text("--trace", "FILE", to_.trace, "Write a trace for Perfetto or chrome://tracing");
+    text("--beside", "MODEL", to_.beside, "Profile a second model or engine with the same options, to compare");
+    add("--roofline", "GFLOPS,GBPS", "The device's peak rates (default: measured)", [&to = to_](Text text) {
+      const std::vector<std::string_view> rates = tools::split(text, ",");
+      if (rates.size() != 2)
+        fail(ErrorKind::Usage, "--roofline takes GFLOP/s and GB/s, such as 20000,200, not '{}'", text);
+      const auto rate = [](std::string_view giga) { return 1e9 * parse_number("--roofline", giga, 1e-3, 1e12); };
+      to.roofline = {rate(rates[0]), rate(rates[1])};
+    });
     return *this;
   }
 
@@ -181,15 +205,20 @@ Arguments parse_arguments(int argc, const char* const* argv) {
       .runs("Time exactly this many runs")
       .durations()
       .json()
+      .sweep()
       .model()
       .inputs();
-  verb("profile", profile_verb, "Time each kernel")
+  verb("profile", profile_verb, "Time each kernel, and say where the time goes")
       .runs("Take the median of this many (default 5)")
+      .reports()
       .json()
       .model()
       .inputs();
   verb("inspect", inspect_verb, "Show inputs, outputs, metadata, target, and what runs where").json().model();
   verb("doctor", doctor_verb, "Show the devices and libraries found, and why one cannot be used").json();
+  // Listed here for the help alone: its flags have trtexec's grammar, and never reach this parser.
+  app.add_subcommand("exec", "Build and time with trtexec's flags and output; also installed as smeltexec")
+      ->group("Verbs");
 
   try {
     app.parse(argc, argv);

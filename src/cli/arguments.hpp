@@ -4,8 +4,9 @@
 #include <string>
 
 #include "smelt/options.hpp"
-#include "tools/benchmark.hpp"
 #include "tools/feeds.hpp"
+#include "tools/profile/roofline.hpp"
+#include "tools/timing/sweep.hpp"
 
 namespace smelt::cli {
 
@@ -23,6 +24,12 @@ struct Arguments {
   std::optional<Precision> precision;
   tools::FeedOptions feeds;
   tools::BenchmarkOptions benchmark;
+  bool sweeps_batch = false;
+  tools::SweepOptions sweep;
+  std::string html;
+  std::string trace;
+  std::string beside;
+  std::optional<tools::Roofline> roofline;
   std::optional<int> top;
   std::string labels;
   bool json = false;

@@ -4,39 +4,105 @@
 #include "cli/json_reports.hpp"
 #include "cli/model.hpp"
 #include "cli/verbs.hpp"
+#include "tools/batch.hpp"
+#include "tools/generate.hpp"
 
 namespace smelt::cli {
 namespace {
 
+using tools::format_bytes;
+
 std::string describe(const tools::Latency& ms) {
-  return fmt::format("median {:.4f} ms (min {:.4f}, mean {:.4f}, 90% {:.4f}, 99% {:.4f}, max {:.4f})", ms.median,
-                     ms.min, ms.mean, ms.p90, ms.p99, ms.max);
+  return fmt::format("median {:.4f} ms (min {:.4f}, mean {:.4f}, 90% {:.4f}, 95% {:.4f}, 99% {:.4f}, max {:.4f})",
+                     ms.median, ms.min, ms.mean, ms.p90, ms.p95, ms.p99, ms.max);
+}
+
+std::string describe(const Footprint& memory) {
+  return fmt::format("{}{}: {} of weights, {} of activations, {} of inputs and outputs",
+                     memory.is_estimate ? "about " : "", format_bytes(memory.total()), format_bytes(memory.weights),
+                     format_bytes(memory.activations), format_bytes(memory.inputs + memory.outputs));
+}
+
+void print_benchmark(const OpenModel& model, const Feeds& feeds, const tools::Benchmark& result) {
+  std::vector<Row> rows = {{"Inputs", tools::describe_feeds(feeds)}, {"Latency", describe(result.latency)}};
+  if (result.copies) {
+    rows.push_back({"Enqueue", describe(result.enqueue)});
+    rows.push_back({"Copy in", describe(result.copies->upload)});
+    rows.push_back({"Copy out", describe(result.copies->download)});
+    rows.push_back({"With copies", describe(result.copies->end_to_end)});
+  }
+  rows.push_back({"Throughput", fmt::format("{:.1f} runs/s, {:.1f} samples/s at batch {}", result.runs_per_second,
+                                            result.samples_per_second(), result.batch)});
+  rows.push_back({"Memory", describe(result.memory)});
+  rows.push_back({model.was_built ? "Build" : "Load", fmt::format("{:.2f} s", model.seconds)});
+  if (result.gpu) rows.push_back({"GPU", to_string(*result.gpu)});
+  print(fmt::format("{} runs on {}", result.runs, describe_target(model.engine)));
+  print_table(rows, "ll");
+}
+
+void print_sweep(const Engine& engine, const tools::Sweep& sweep, const tools::SweepOptions& options) {
+  std::vector<Row> rows = {{"Batch", "Median ms", "99% ms", "Runs/s", "Samples/s", "Memory", ""}};
+  for (const tools::Benchmark& result : sweep.batches) {
+    rows.push_back({std::to_string(result.batch), fmt::format("{:.4f}", result.latency.median),
+                    fmt::format("{:.4f}", result.latency.p99), fmt::format("{:.1f}", result.runs_per_second),
+                    fmt::format("{:.1f}", result.samples_per_second()), format_bytes(result.memory.total()),
+                    sweep.best == rows.size() - 1 ? "best" : ""});
+  }
+  print(fmt::format("Batches on {}", describe_target(engine)));
+  print_table(rows, "rrrrrrl");
+  print(fmt::format("The sweep stopped because {}.", sweep.stop_reason));
+  const std::string limit = options.latency_limit_ms ? fmt::format(" within {} ms", *options.latency_limit_ms) : "";
+  if (sweep.best) {
+    const tools::Benchmark& best = sweep.batches[*sweep.best];
+    print(fmt::format("Best batch{}: {}, at {:.1f} samples/s and {:.4f} ms.", limit, best.batch,
+                      best.samples_per_second(), best.latency.median));
+  } else {
+    print(fmt::format("No batch runs{}.", limit));
+  }
+  print(fmt::format("Largest batch that fits: {}, in {}{} of the {} that {} allows.", sweep.largest_batch,
+                    sweep.largest_memory.is_estimate ? "about " : "", format_bytes(sweep.largest_memory.total()),
+                    format_bytes(sweep.budget.bytes), sweep.budget.source));
+  if (const auto& gpu = sweep.batches.back().gpu) print("GPU: " + to_string(*gpu));
+}
+
+void sweep(const Arguments& arguments, const OpenModel& model) {
+  tools::require_batch(model.engine.inputs(), std::nullopt);
+  const Feeds feeds = tools::make_feeds(model.engine, arguments.feeds, notice);
+  const tools::Sweep result =
+      tools::sweep_batch(model.engine, feeds, arguments.benchmark, arguments.sweep,
+                         [](std::int64_t batch) { show_progress({.stage = fmt::format("timing batch {}", batch)}); });
+  clear_progress();
+  if (arguments.json) {
+    print_sweep_json(model, result);
+  } else {
+    print_sweep(model.engine, result, arguments.sweep);
+  }
 }
 
 }  // namespace
 
 void bench_verb(const Arguments& arguments) {
-  const OpenModel model = open_model(arguments);
+  const OpenModel model = open_model(arguments, /*for_timing=*/true);
+  if (model.engine.is_timing_only()) notice(kTimingOnly);
+  if (arguments.sweeps_batch) {
+    sweep(arguments, model);
+    return;
+  }
+  const auto require_room = [&](const tools::Shapes& shapes) {
+    tools::require_room(model.engine.device(), model.engine.footprint(shapes), arguments.sweep.memory_limit);
+  };
+  const bool generates = arguments.feeds.sources.empty();
+  if (generates) require_room(tools::choose_shapes(tools::inputs_to_generate(model.engine, arguments.feeds)));
   const Feeds feeds = tools::make_feeds(model.engine, arguments.feeds, notice);
+  if (!generates) require_room(tools::shapes_of(feeds));
   show_progress({.stage = "timing"});
   const tools::Benchmark result = tools::benchmark(model.engine, feeds, arguments.benchmark);
   clear_progress();
   if (arguments.json) {
     print_benchmark_json(model, feeds, result);
-    return;
+  } else {
+    print_benchmark(model, feeds, result);
   }
-
-  const Description description = model.engine.describe();
-  std::vector<Row> rows = {{"Inputs", tools::describe_feeds(feeds)}, {"Latency", describe(result.latency)}};
-  if (result.end_to_end) rows.push_back({"With copies", describe(*result.end_to_end)});
-  rows.push_back({"Throughput", fmt::format("{:.1f} runs/s, {:.1f} samples/s at batch {}", result.runs_per_second,
-                                            result.runs_per_second * static_cast<double>(result.batch), result.batch)});
-  rows.push_back(
-      {"Memory", fmt::format("{} of weights, {} of activations at the tuned shapes",
-                             format_bytes(description.weight_bytes), format_bytes(description.arena_bytes))});
-  rows.push_back({model.was_built ? "Build" : "Load", fmt::format("{:.2f} s", model.seconds)});
-  print(fmt::format("{} runs on {}", result.runs, describe_target(model.engine)));
-  print_table(rows, "ll");
 }
 
 }  // namespace smelt::cli

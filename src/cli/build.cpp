@@ -7,16 +7,18 @@
 namespace smelt::cli {
 
 void build_verb(const Arguments& arguments) {
-  check_output_path(arguments);
+  check_output_path("-o", arguments.output, arguments.model);
   const OpenModel model = open_model(arguments);
-  if (!model.was_built && !arguments.build.shapes.empty()) notice("--shape has no effect on a saved engine");
+  if (!model.was_built && (!arguments.build.shapes.empty() || arguments.feeds.batch)) {
+    notice("--shape and --batch have no effect on a saved engine");
+  }
   show_progress({.stage = "saving"});
   model.engine.save(arguments.output);
   clear_progress();
   const Description description = model.engine.describe();
   print(fmt::format("Saved {} for {}", arguments.output, describe_target(model.engine)));
   print(fmt::format("Kernels: {}. Weights: {}. Activations: {}. {} in {:.2f} s.", description.kernels.size(),
-                    format_bytes(description.weight_bytes), format_bytes(description.arena_bytes),
+                    tools::format_bytes(description.weight_bytes), tools::format_bytes(description.arena_bytes),
                     model.was_built ? "Built" : "Loaded", model.seconds));
 }
 

@@ -26,6 +26,8 @@ std::size_t width_of(std::string_view cell) { return tools::code_points(printabl
 
 void print(std::string_view line) { write(stdout, printable(line) + '\n'); }
 
+void print_lines(std::string_view text) { std::ranges::for_each(tools::lines_of(text), print); }
+
 void print_table(const std::vector<Row>& rows, std::string_view alignment) {
   std::vector<std::size_t> widths(alignment.size());
   for (const Row& row : rows) {
@@ -49,11 +51,7 @@ void notice(std::string_view text) {
 void report_error(std::string_view message) {
   clear_progress();
   std::string text = "smelt: error: ";
-  while (!message.empty()) {
-    const std::string_view line = message.substr(0, message.find('\n'));
-    text += printable(line) + '\n';
-    message.remove_prefix(std::min(line.size() + 1, message.size()));
-  }
+  for (const std::string_view line : tools::lines_of(message)) text += printable(line) + '\n';
   write(stderr, text);
 }
 
@@ -67,14 +65,6 @@ void show_progress(const Progress& progress) {
 
 void clear_progress() {
   if (progress_is_shown.exchange(false)) write(stderr, kEraseLine);
-}
-
-std::string format_bytes(std::size_t bytes) {
-  if (bytes < 1024) return fmt::format("{} B", bytes);
-  auto amount = static_cast<double>(bytes) / 1024;
-  std::string_view prefixes = "KMGT";
-  for (; amount >= 1024 && prefixes.size() > 1; amount /= 1024) prefixes.remove_prefix(1);
-  return fmt::format("{:.1f} {}iB", amount, prefixes.front());
 }
 
 }  // namespace smelt::cli

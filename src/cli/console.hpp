@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cstddef>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -12,6 +11,8 @@ namespace smelt::cli {
 
 /// Writes one line to standard output.
 void print(std::string_view line = {});
+/// Writes each line of `text`.
+void print_lines(std::string_view text);
 
 using Row = std::vector<std::string>;
 /// Prints indented, aligned columns. `alignment` has 'l' or 'r' for each.
@@ -25,8 +26,5 @@ void report_error(std::string_view message);
 /// Redraws the status line, if standard error is a terminal.
 void show_progress(const Progress& progress);
 void clear_progress();
-
-/// Such as "12.3 MiB".
-std::string format_bytes(std::size_t bytes);
 
 }  // namespace smelt::cli

@@ -53,7 +53,7 @@ void print_kernels(const std::vector<KernelInfo>& kernels) {
 }  // namespace
 
 void inspect_verb(const Arguments& arguments) {
-  const Engine engine = open_model(arguments).engine;
+  const Engine engine = open_model(arguments, /*for_timing=*/true).engine;
   if (arguments.json) {
     print_engine_json(engine);
     return;
@@ -64,9 +64,10 @@ void inspect_verb(const Arguments& arguments) {
   print_ports("Outputs", engine.outputs(), {});
   print("Engine");
   print_table({{"Target", describe_target(engine)},
-               {"Weights", format_bytes(description.weight_bytes)},
-               {"Activations", format_bytes(description.arena_bytes)}},
+               {"Weights", tools::format_bytes(description.weight_bytes)},
+               {"Activations", tools::format_bytes(description.arena_bytes)}},
               "ll");
+  if (engine.is_timing_only()) print(fmt::format("  {}", kTimingOnly));
   print_kernels(description.kernels);
 }
 

@@ -1,22 +1,16 @@
 #include "cli/json_reports.hpp"
 
-#include <nlohmann/json.hpp>
-
 #include "cli/console.hpp"
+#include "cli/json.hpp"
 
 namespace smelt::cli {
 namespace {
 
-using Json = nlohmann::ordered_json;
+void print_json(const Json& report) { print_lines(json_text(report)); }
 
-void print_json(const Json& report) {
-  // ASCII with escapes keeps every name exact and harmless to a terminal.
-  const std::string text = report.dump(2, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace);
-  for (std::size_t start = 0; start < text.size();) {
-    const std::string_view line = std::string_view(text).substr(start, text.find('\n', start) - start);
-    print(line);
-    start += line.size() + 1;
-  }
+template <class T>
+Json or_null(const std::optional<T>& value) {
+  return value ? Json(*value) : Json();
 }
 
 Json to_json(const PortDim& dim) { return dim.size >= 0 ? Json(dim.size) : dim.name.empty() ? Json() : Json(dim.name); }
@@ -25,18 +19,13 @@ Json to_json(const KernelInfo& kernel) {
   return {{"name", kernel.name}, {"place", kernel.place}, {"detail", kernel.detail}, {"nodes", kernel.nodes}};
 }
 
-Json to_json(const KernelTime& time) {
-  Json entry = to_json(time.kernel);
-  entry["milliseconds"] = time.milliseconds;
-  return entry;
-}
-
 Json to_json(const Finding& finding) {
   return {{"subject", finding.subject}, {"usable", finding.usable}, {"detail", finding.detail}};
 }
 
 Json to_json(const tools::Latency& ms) {
-  return {{"min", ms.min}, {"median", ms.median}, {"mean", ms.mean}, {"p90", ms.p90}, {"p99", ms.p99}, {"max", ms.max}};
+  return {{"min", ms.min}, {"median", ms.median}, {"mean", ms.mean}, {"p90", ms.p90},
+          {"p95", ms.p95}, {"p99", ms.p99},       {"max", ms.max}};
 }
 
 Json to_json(const Metadata& metadata) {
@@ -48,6 +37,58 @@ Json to_json(const Metadata& metadata) {
           {"model_version", metadata.model_version},
           {"opsets", metadata.opsets},
           {"properties", metadata.properties}};
+}
+
+Json to_json(const Footprint& memory) {
+  return {{"weights", memory.weights}, {"activations", memory.activations}, {"inputs", memory.inputs},
+          {"outputs", memory.outputs}, {"total", memory.total()},           {"is_estimate", memory.is_estimate}};
+}
+
+Json to_json(const tools::GpuStatus& gpu) {
+  return {{"name", gpu.name},
+          {"power_mode", gpu.power_mode},
+          {"lowest_clock_mhz", or_null(gpu.lowest_clock_mhz)},
+          {"highest_clock_mhz", or_null(gpu.highest_clock_mhz)},
+          {"clock_limit_mhz", or_null(gpu.clock_limit_mhz)},
+          {"memory_clock_mhz", or_null(gpu.memory_clock_mhz)},
+          {"peak_watts", or_null(gpu.peak_watts)},
+          {"watt_limit", or_null(gpu.watt_limit)},
+          {"peak_celsius", or_null(gpu.peak_celsius)},
+          {"throttling", or_null(gpu.throttling)}};
+}
+
+Json to_json(const tools::Benchmark& result) {
+  const std::optional<tools::Copies>& copies = result.copies;
+  return {{"batch", result.batch},
+          {"runs", result.runs},
+          {"latency_ms", to_json(result.latency)},
+          {"enqueue_ms", to_json(result.enqueue)},
+          {"copy_in_ms", copies ? to_json(copies->upload) : Json()},
+          {"copy_out_ms", copies ? to_json(copies->download) : Json()},
+          {"runs_per_second", result.runs_per_second},
+          {"samples_per_second", result.samples_per_second()},
+          {"memory_bytes", to_json(result.memory)},
+          {"gpu", result.gpu ? to_json(*result.gpu) : Json()}};
+}
+
+Json to_json(const KernelProfile& entry, const tools::ProfileReport& report) {
+  const auto rate = [&](double amount) { return entry.milliseconds > 0 ? 1e3 * amount / entry.milliseconds : 0; };
+  const std::optional<double> reached = report.roofline_share(entry);
+  Json result = to_json(entry.kernel);
+  result.update(
+      {{"milliseconds", entry.milliseconds},
+       {"share", report.share_of(entry.milliseconds)},
+       {"calls", entry.calls},
+       {"region", or_null(entry.region)},
+       {"precision", entry.work.precision},
+       {"is_product", entry.work.is_product},
+       {"flops", entry.work.flops},
+       {"bytes", entry.work.bytes},
+       {"flops_per_second", rate(entry.work.flops)},
+       {"bytes_per_second", rate(entry.work.bytes)},
+       {"roofline_share", or_null(reached)},
+       {"bound", reached ? Json(report.roofline->is_memory_bound(entry.work) ? "memory" : "arithmetic") : Json()}});
+  return result;
 }
 
 Json to_json(const Port& port);
@@ -66,7 +107,7 @@ Json to_json(const Port& port) {
           {"is_sequence", port.is_sequence},
           {"is_optional", port.is_optional},
           {"has_default", port.has_default},
-          {"index_limit", port.index_limit ? Json(*port.index_limit) : Json()}};
+          {"index_limit", or_null(port.index_limit)}};
 }
 
 Json shapes_of(const Feeds& feeds) {
@@ -86,7 +127,39 @@ Json engine_facts(const Engine& engine) {
           {"precision", name_of(engine.precision())},
           {"weight_bytes", description.weight_bytes},
           {"arena_bytes", description.arena_bytes},
-          {"kernels_compiled", description.kernels_compiled}};
+          {"kernels_compiled", description.kernels_compiled},
+          {"timing_only", engine.is_timing_only()}};
+}
+
+Json to_json(const ProfiledModel& model) {
+  const tools::ProfileReport& report = model.report;
+  Json kernels = Json::array();
+  for (const KernelProfile& entry : report.profile.kernels) kernels.push_back(to_json(entry, report));
+  Json regions = Json::array();
+  for (const RegionProfile& region : report.profile.regions) {
+    regions.push_back({{"node", region.node},
+                       {"role", region.role},
+                       {"parent", or_null(region.parent)},
+                       {"runs", region.runs},
+                       {"milliseconds", report.region_ms(regions.size())}});
+  }
+  Json roofline;
+  if (const auto& rates = report.roofline) {
+    roofline = {{"flops_per_second", rates->flops_per_second},
+                {"bytes_per_second", rates->bytes_per_second},
+                {"precision", rates->precision}};
+  }
+  Json result = engine_facts(model.engine);
+  result.update({{"model", model.file},
+                 {"shapes", shapes_of(model.feeds)},
+                 {"total_ms", report.total_ms()},
+                 {"whole_run_ms", report.whole_run_ms},
+                 {"relation", tools::relate_to_whole_run(report)},
+                 {"roofline", roofline},
+                 {"advice", tools::advise(report)},
+                 {"regions", regions},
+                 {"kernels", kernels}});
+  return result;
 }
 
 }  // namespace
@@ -104,23 +177,29 @@ void print_engine_json(const Engine& engine) {
 void print_benchmark_json(const OpenModel& model, const Feeds& feeds, const tools::Benchmark& result) {
   Json report = engine_facts(model.engine);
   report["shapes"] = shapes_of(feeds);
-  report["batch"] = result.batch;
-  report["runs"] = result.runs;
-  report["latency_ms"] = to_json(result.latency);
-  report["end_to_end_ms"] = to_json(result.end_to_end.value_or(result.latency));
-  report["runs_per_second"] = result.runs_per_second;
-  report["samples_per_second"] = result.runs_per_second * static_cast<double>(result.batch);
+  report.update(to_json(result));
+  report["end_to_end_ms"] = to_json(result.copies ? result.copies->end_to_end : result.latency);
   report[model.was_built ? "build_seconds" : "load_seconds"] = model.seconds;
   print_json(report);
 }
 
-void print_profile_json(const Engine& engine, const Feeds& feeds, const std::vector<KernelTime>& kernels,
-                        double total_ms) {
-  Json report = engine_facts(engine);
-  report["shapes"] = shapes_of(feeds);
-  report["total_ms"] = total_ms;
-  report["kernels"] = list_of(kernels);
+void print_sweep_json(const OpenModel& model, const tools::Sweep& sweep) {
+  Json report = engine_facts(model.engine);
+  report.update({{"batches", list_of(sweep.batches)},
+                 {"stop_reason", sweep.stop_reason},
+                 {"best_batch", sweep.best ? Json(sweep.batches[*sweep.best].batch) : Json()},
+                 {"largest_batch", sweep.largest_batch},
+                 {"largest_memory_bytes", to_json(sweep.largest_memory)},
+                 {"budget_bytes", sweep.budget.bytes},
+                 {"budget_source", sweep.budget.source}});
+  report[model.was_built ? "build_seconds" : "load_seconds"] = model.seconds;
   print_json(report);
+}
+
+std::string profile_json(std::span<const ProfiledModel> models) {
+  Json report = to_json(models.front());
+  if (models.size() > 1) report["beside"] = to_json(models[1]);
+  return json_text(report);
 }
 
 void print_findings_json(const std::vector<Finding>& findings) {

@@ -1,16 +1,30 @@
 #pragma once
 
+#include <span>
+#include <string>
 #include <vector>
 
 #include "cli/model.hpp"
+#include "tools/profile/report.hpp"
 
 // What `--json` prints. Scripts rely on these keys: add new ones, and change none.
 namespace smelt::cli {
 
+struct ProfiledModel {
+  std::string file;
+  Engine engine;
+  Feeds feeds;
+  tools::ProfileReport report;
+};
+
 void print_engine_json(const Engine& engine);
 void print_benchmark_json(const OpenModel& model, const Feeds& feeds, const tools::Benchmark& result);
-void print_profile_json(const Engine& engine, const Feeds& feeds, const std::vector<KernelTime>& kernels,
-                        double total_ms);
+void print_sweep_json(const OpenModel& model, const tools::Sweep& sweep);
 void print_findings_json(const std::vector<Finding>& findings);
+
+/// The first model's profile, with a second's under "beside".
+std::string profile_json(std::span<const ProfiledModel> models);
+/// The kernels end to end in the trace format of Chrome and Perfetto, with one process for each model.
+std::string trace_json(std::span<const ProfiledModel> models);
 
 }  // namespace smelt::cli

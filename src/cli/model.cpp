@@ -12,6 +12,7 @@ Engine load_engine(const Arguments& arguments, const BuildOptions& options) {
     fail(ErrorKind::Usage, "'{}' is already built; --arch needs the ONNX model", arguments.model);
   }
   Engine engine = load(arguments.model, options);
+  if (options.rebatch) notice("--rebatch has no effect on a saved engine; it needs the ONNX model");
   if (arguments.precision && *arguments.precision != engine.precision()) {
     notice(fmt::format("--precision has no effect on a saved engine: '{}' runs in {}", arguments.model,
                        name_of(engine.precision())));
@@ -21,8 +22,14 @@ Engine load_engine(const Arguments& arguments, const BuildOptions& options) {
 
 }  // namespace
 
-OpenModel open_model(const Arguments& arguments) {
+OpenModel open_model(const Arguments& arguments, bool for_timing) {
   BuildOptions options = arguments.build;
+  options.for_timing = for_timing;
+  if (arguments.feeds.batch) {
+    options.on_ports = [&](const std::vector<Port>& inputs, const std::vector<Port>&, BuildOptions& chosen) {
+      chosen.shapes.merge(tools::fixed_shapes(tools::with_given_sizes(inputs, arguments.feeds)));
+    };
+  }
   options.precision = arguments.precision.value_or(options.precision);
   options.on_notice = notice;
   options.on_progress = show_progress;
@@ -33,18 +40,18 @@ OpenModel open_model(const Arguments& arguments) {
   return {std::move(engine), is_onnx, stopwatch.seconds()};
 }
 
-void check_output_path(const Arguments& arguments) {
-  if (arguments.output.empty()) return;
-  const std::filesystem::path output(arguments.output);
+void check_output_path(std::string_view option, const std::string& output, const std::string& model) {
+  if (output.empty()) return;
+  const std::filesystem::path folder = std::filesystem::path(output).parent_path();
   std::error_code absent;
-  if (std::filesystem::equivalent(output, arguments.model, absent)) {
-    fail(ErrorKind::Usage, "-o names the model itself, '{}'; choose another file", arguments.output);
+  if (std::filesystem::equivalent(output, model, absent)) {
+    fail(ErrorKind::Usage, "{} names the model itself, '{}'; choose another file", option, output);
   }
   if (std::filesystem::is_directory(output, absent)) {
-    fail(ErrorKind::File, "cannot write '{}': it is a folder; name a file", arguments.output);
+    fail(ErrorKind::File, "cannot write '{}': it is a folder; name a file", output);
   }
-  if (output.has_parent_path() && !std::filesystem::is_directory(output.parent_path(), absent)) {
-    fail(ErrorKind::File, "cannot write '{}': its folder does not exist; create it first", arguments.output);
+  if (!folder.empty() && !std::filesystem::is_directory(folder, absent)) {
+    fail(ErrorKind::File, "cannot write '{}': its folder does not exist; create it first", output);
   }
 }
 

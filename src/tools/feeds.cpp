@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "base/fail.hpp"
-#include "base/file.hpp"
 #include "runtime/feeds.hpp"
+#include "tools/batch.hpp"
 #include "tools/generate.hpp"
 #include "tools/input_file.hpp"
 #include "tools/npy.hpp"
@@ -84,21 +84,23 @@ Feeds read_feeds(const std::vector<Port>& inputs, const FeedOptions& options, co
 
 }  // namespace
 
-Feeds make_feeds(const Engine& engine, const FeedOptions& options, const Notify& notify) {
-  if (!options.sources.empty()) return read_feeds(with_shapes(engine.inputs(), options.shapes), options, notify);
-
-  // The tuned shapes fill in only what the caller's leave free, so that shared dimensions still agree.
-  std::vector<Port> inputs = with_shapes(engine.inputs(), options.shapes);
-  Shapes tuned = engine.tuned_shapes();
-  for (auto& [name, shape] : tuned) {
-    const Port& port = runtime::input_named(inputs, name);
-    if (!port.shape) continue;
-    shape.resize(port.shape->size(), 1);
-    for (std::size_t axis = 0; axis < shape.size(); ++axis) {
-      if ((*port.shape)[axis].size >= 0) shape[axis] = (*port.shape)[axis].size;
-    }
+std::vector<Port> with_given_sizes(const std::vector<Port>& declared, const FeedOptions& options) {
+  std::vector<Port> inputs = with_shapes(declared, options.shapes);
+  if (!options.batch) return inputs;
+  if (with_batch(declared, options.shapes, *options.batch) != options.shapes) {
+    fail(ErrorKind::Usage, "--batch {} contradicts --shape; leave one of them out", *options.batch);
   }
-  Feeds feeds = generate_feeds(with_shapes(std::move(inputs), tuned), options.seed);
+  return with_shapes(with_batch(declared, *options.batch), options.shapes);
+}
+
+std::vector<Port> inputs_to_generate(const Engine& engine, const FeedOptions& options) {
+  return with_tuned_shapes(with_given_sizes(engine.inputs(), options), engine.tuned_shapes());
+}
+
+Feeds make_feeds(const Engine& engine, const FeedOptions& options, const Notify& notify) {
+  if (!options.sources.empty()) return read_feeds(with_given_sizes(engine.inputs(), options), options, notify);
+
+  Feeds feeds = generate_feeds(inputs_to_generate(engine, options), options.seed);
   if (!feeds.empty()) {
     notify(fmt::format("no --input, so using generated inputs (seed {}): {}", options.seed, describe_feeds(feeds)));
   }
@@ -140,8 +142,7 @@ void save_tensors(const std::filesystem::path& path, const std::vector<NamedTens
     fail(ErrorKind::Usage, "'{}' can hold one array, but there are {}; name an .npz file", path.string(),
          entries.size());
   }
-  const std::span<const std::byte> content = std::as_bytes(std::span(entries.front().content));
-  write_file_atomically(path, {&content, 1});
+  write_text(path, entries.front().content);
 }
 
 }  // namespace smelt::tools

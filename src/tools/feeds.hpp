@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -17,9 +18,15 @@ struct FeedOptions {
   std::vector<std::string> sources;
   /// For inputs that bring no shape of their own: generated ones, raw files and images.
   Shapes shapes;
+  std::optional<std::int64_t> batch;
   ImageOptions image;
   std::uint64_t seed = 0;
 };
+
+/// The inputs with the sizes that the options' shapes and batch decide made fixed.
+std::vector<Port> with_given_sizes(const std::vector<Port>& declared, const FeedOptions& options);
+/// The same, with the engine's tuned shapes for what is then still free.
+std::vector<Port> inputs_to_generate(const Engine& engine, const FeedOptions& options);
 
 /// Host tensors for one run of `engine`.
 Feeds make_feeds(const Engine& engine, const FeedOptions& options, const Notify& notify);

@@ -41,6 +41,17 @@ Number draw(const Port& port, std::mt19937_64& random) {
 
 }  // namespace
 
+Shapes choose_shapes(const std::vector<Port>& inputs) {
+  std::map<std::string, std::int64_t> named_sizes;
+  Shapes shapes;
+  for (const Port& port : inputs) {
+    if (port.has_default || (port.is_optional && !port.shape)) continue;
+    const Dims shape = choose_shape(port, named_sizes);
+    if (!port.is_sequence) shapes[port.name] = shape;
+  }
+  return shapes;
+}
+
 Feeds generate_feeds(const std::vector<Port>& inputs, std::uint64_t seed) {
   std::mt19937_64 random(seed);
   std::map<std::string, std::int64_t> named_sizes;

@@ -8,7 +8,6 @@
 #include "tools/text.hpp"
 
 namespace smelt::tools {
-namespace {
 
 Dims parse_sizes(std::string_view sizes, std::string_view whole) {
   Dims shape;
@@ -23,8 +22,6 @@ Dims parse_sizes(std::string_view sizes, std::string_view whole) {
   }
   return shape;
 }
-
-}  // namespace
 
 Shapes parse_shapes(const std::vector<std::string>& texts) {
   Shapes shapes;
@@ -66,6 +63,27 @@ std::vector<Port> with_shapes(std::vector<Port> inputs, const Shapes& shapes) {
     }
   }
   return inputs;
+}
+
+std::vector<Port> with_tuned_shapes(std::vector<Port> inputs, Shapes tuned) {
+  for (auto& [name, shape] : tuned) {
+    const Port& port = runtime::input_named(inputs, name);
+    if (!port.shape) continue;
+    shape.resize(port.shape->size(), 1);
+    for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+      if ((*port.shape)[axis].size >= 0) shape[axis] = (*port.shape)[axis].size;
+    }
+  }
+  return with_shapes(std::move(inputs), tuned);
+}
+
+Shapes fixed_shapes(const std::vector<Port>& inputs) {
+  Shapes shapes;
+  for (const Port& port : inputs) {
+    if (!port.shape || port.is_sequence || std::ranges::count(*port.shape, -1, &PortDim::size) > 0) continue;
+    std::ranges::transform(*port.shape, std::back_inserter(shapes[port.name]), &PortDim::size);
+  }
+  return shapes;
 }
 
 Dims shape_for_count(const Port& port, std::int64_t count) {

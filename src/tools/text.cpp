@@ -2,10 +2,16 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <array>
 #include <cctype>
+#include <charconv>
+#include <cmath>
 #include <cstdint>
 #include <filesystem>
+
+#include "base/fail.hpp"
+#include "base/file.hpp"
 
 namespace smelt::tools {
 namespace {
@@ -129,6 +135,42 @@ std::string join(const std::vector<std::string>& parts, std::string_view separat
   std::string text;
   for (const std::string& part : parts) text.append(&part == parts.data() ? "" : separator).append(part);
   return text;
+}
+
+std::vector<std::string_view> lines_of(std::string_view text) {
+  std::vector<std::string_view> lines;
+  while (!text.empty()) {
+    lines.push_back(text.substr(0, text.find('\n')));
+    text.remove_prefix(std::min(lines.back().size() + 1, text.size()));
+  }
+  return lines;
+}
+
+std::string format_bytes(std::size_t bytes) {
+  if (bytes < 1024) return fmt::format("{} B", bytes);
+  auto amount = static_cast<double>(bytes) / 1024;
+  std::string_view prefixes = "KMGT";
+  for (; amount >= 1024 && prefixes.size() > 1; amount /= 1024) prefixes.remove_prefix(1);
+  return fmt::format("{:.1f} {}iB", amount, prefixes.front());
+}
+
+std::size_t parse_bytes(std::string_view option, std::string_view text) {
+  double amount = 0;
+  const char* const end = text.data() + text.size();
+  std::string unit(trimmed({std::from_chars(text.data(), end, amount).ptr, end}));
+  for (char& letter : unit) letter = static_cast<char>(std::toupper(static_cast<unsigned char>(letter)));
+  const std::size_t power = unit.empty() ? std::string_view::npos : std::string_view("BKMGT").find(unit.front());
+  const bool has_unit =
+      power != std::string_view::npos && (unit.size() == 1 || unit.substr(1) == "B" || unit.substr(1) == "IB");
+  const double bytes = has_unit ? std::ldexp(amount, 10 * static_cast<int>(power)) : 0;
+  if (!(bytes >= 1 && bytes < 0x1p62))
+    fail(ErrorKind::Usage, "{} takes a size with a unit, such as 512M or 2G, not '{}'", option, text);
+  return static_cast<std::size_t>(bytes);
+}
+
+void write_text(const std::string& path, std::string_view content) {
+  const std::span<const std::byte> bytes = std::as_bytes(std::span(content));
+  write_file_atomically(path, {&bytes, 1});
 }
 
 }  // namespace smelt::tools

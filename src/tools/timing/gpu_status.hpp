@@ -1,0 +1,50 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <set>
+#include <string>
+
+#include "smelt/tensor.hpp"
+
+namespace smelt::tools {
+
+/// The GPU's state over a stretch of time. What the system does not tell is unset or empty.
+struct GpuStatus {
+  std::string name;
+  std::string power_mode;  ///< Such as "P0", or a Jetson's "15W".
+  std::optional<double> lowest_clock_mhz;
+  std::optional<double> highest_clock_mhz;
+  std::optional<double> clock_limit_mhz;
+  std::optional<double> memory_clock_mhz;
+  std::optional<double> peak_watts;
+  std::optional<double> watt_limit;
+  std::optional<double> peak_celsius;
+  /// Why the clock was held down.
+  std::optional<std::set<std::string>> throttling;
+};
+
+/// Such as "NVIDIA H100, mode P0, clock 1410 to 1980 of 1980 MHz, ...".
+std::string to_string(const GpuStatus& status);
+
+/// Adds a reading of a Jetson's clock and power mode, from the system's files under `root`.
+void read_jetson(const std::filesystem::path& root, GpuStatus& status);
+
+/// Reads a GPU's state from time to time, and sets nothing. For a CPU it does nothing.
+class GpuMonitor {
+ public:
+  explicit GpuMonitor(Device device);
+  GpuMonitor(const GpuMonitor&) = delete;
+  GpuMonitor& operator=(const GpuMonitor&) = delete;
+  ~GpuMonitor();
+
+  void start() noexcept;
+  std::optional<GpuStatus> finish();
+
+ private:
+  class Sampler;
+  std::unique_ptr<Sampler> sampler_;
+};
+
+}  // namespace smelt::tools

@@ -1,0 +1,133 @@
+// A driver that runs no kernel. It moves memory, and its clock advances by a fixed time for each graph and each copy,
+// so the figures that a tool should report are known exactly.
+#include <cuda.h>
+
+#include <cstdlib>
+#include <cstring>
+#include <map>
+#include <numeric>
+#include <string_view>
+
+namespace {
+
+constexpr float kGraphMs = 0.5F;
+constexpr float kUploadMs = 0.25F;
+constexpr float kDownloadMs = 0.125F;
+constexpr std::size_t kMemoryBytes = std::size_t{64} << 20U;
+
+thread_local double clock_ms = 0;
+
+int do_nothing() { return 0; }
+int refuse() { return CUDA_ERROR_INVALID_VALUE; }
+
+template <auto Value>
+int give(decltype(Value)* result) {
+  *result = Value;
+  return 0;
+}
+
+int give_handle(void** handle) {
+  *handle = &clock_ms;
+  return 0;
+}
+
+int allocate(void** memory, std::size_t bytes) {
+  *memory = std::calloc(bytes, 1);
+  return 0;
+}
+
+int release(void* memory) {
+  std::free(memory);
+  return 0;
+}
+
+template <const float& Milliseconds>
+int copy(void* to, const void* from, std::size_t bytes) {
+  std::memcpy(to, from, bytes);
+  clock_ms += Milliseconds;
+  return 0;
+}
+
+int attribute(int* value, CUdevice_attribute which) {
+  *value = which == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR   ? 9
+           : which == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR ? 0
+                                                                   : 132;
+  return 0;
+}
+
+int create_event(void** event) { return allocate(event, sizeof(double)); }
+
+int record_event(double* event) {
+  *event = clock_ms;
+  return 0;
+}
+
+int time_between(float* milliseconds, const double* start, const double* end) {
+  *milliseconds = static_cast<float>(*end - *start);
+  return 0;
+}
+
+int launch_graph() {
+  clock_ms += kGraphMs;
+  return 0;
+}
+
+template <class Function>
+void* address_of(Function* function) {
+  return reinterpret_cast<void*>(function);
+}
+
+}  // namespace
+
+CUresult cuDeviceGet(CUdevice* device, int ordinal) {
+  *device = ordinal;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetName(char* name, int length, CUdevice /*device*/) {
+  std::strncpy(name, "Stand-in", static_cast<std::size_t>(length));
+  return CUDA_SUCCESS;
+}
+
+#undef cuDeviceGetUuid
+extern "C" CUresult cuDeviceGetUuid(CUuuid* uuid, CUdevice /*device*/) {
+  std::iota(std::begin(uuid->bytes), std::end(uuid->bytes), '\xa0');
+  return CUDA_SUCCESS;
+}
+
+CUresult cuMemGetInfo(std::size_t* free, std::size_t* total) {
+  *free = *total = kMemoryBytes;
+  return CUDA_SUCCESS;
+}
+
+// Each function takes only the leading arguments that it needs, which the C calling convention allows.
+CUresult cuGetProcAddress(const char* name, void** function, int /*version*/, cuuint64_t /*flags*/,
+                          CUdriverProcAddressQueryResult* /*status*/) {
+  static const std::map<std::string_view, void*> kFunctions{
+      {"cuDriverGetVersion", address_of(give<13000>)},
+      {"cuDeviceGetCount", address_of(give<1>)},
+      {"cuDeviceGet", address_of(cuDeviceGet)},
+      {"cuDeviceGetName", address_of(cuDeviceGetName)},
+      {"cuDeviceTotalMem", address_of(give<kMemoryBytes>)},
+      {"cuDeviceGetAttribute", address_of(attribute)},
+      {"cuDevicePrimaryCtxRetain", address_of(give_handle)},
+      {"cuGraphInstantiateWithFlags", address_of(give_handle)},
+      {"cuGraphLaunch", address_of(launch_graph)},
+      {"cuMemAlloc", address_of(allocate)},
+      {"cuMemAllocFromPoolAsync", address_of(allocate)},
+      {"cuMemHostAlloc", address_of(allocate)},
+      {"cuMemFree", address_of(release)},
+      {"cuMemFreeAsync", address_of(release)},
+      {"cuMemFreeHost", address_of(release)},
+      {"cuMemcpyHtoDAsync", address_of(copy<kUploadMs>)},
+      {"cuMemcpyDtoHAsync", address_of(copy<kDownloadMs>)},
+      {"cuPointerGetAttribute", address_of(refuse)},
+      {"cuEventCreate", address_of(create_event)},
+      {"cuEventDestroy", address_of(release)},
+      {"cuEventRecord", address_of(record_event)},
+      {"cuEventElapsedTime", address_of(time_between)},
+  };
+  const auto found = kFunctions.find(name);
+  *function = found == kFunctions.end() ? address_of(do_nothing) : found->second;
+  return CUDA_SUCCESS;
+}
