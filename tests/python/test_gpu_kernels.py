@@ -1,5 +1,8 @@
 """The tensor-core kernels at ragged sizes, against ONNX Runtime. With no GPU they are only compiled."""
 
+import os
+import re
+
 import numpy as np
 import pytest
 from support import ints, make_model, normal, run_onnxruntime
@@ -79,6 +82,16 @@ def chain(x, *layers):
     return graph({"x": x}, 4, f"{body}y = Identity({last})", weights)
 
 
+def shortcut():
+    """The sum of two pointwise convolutions, large enough to be merged."""
+    weights = {"u": normal(256, 24, 1, 1), "v": normal(256, 40, 1, 1), "b": normal(256)}
+    body = """p = Conv <strides = [2, 2]> (x, u, b)
+        q = Conv(z, v)
+        s = Add(p, q)
+        y = Relu(s)"""
+    return graph({"x": (5, 24, 141, 142), "z": (5, 40, 71, 71)}, 4, body, weights)
+
+
 CASES = {
     "pointwise": lambda: conv((2, 64, 13, 11), 128, 1),
     "pointwise with residual": lambda: conv((3, 136, 9, 15), 136, 1, residual=True),
@@ -98,6 +111,10 @@ CASES = {
     "3x3, grouped": lambda: conv((2, 128, 15, 18), 64, 3, group=4),
     "3x3, last": lambda: conv((2, 64, 15, 18), 45, 3, last=True),
     "depthwise": lambda: conv((2, 72, 15, 18), 72, 5, group=72),
+    "depthwise, strided": lambda: conv((9, 30, 57, 55), 30, 3, stride=2, group=30),
+    "depthwise, dilated": lambda: conv((2, 7, 15, 18), 7, 3, dilation=3, group=7, residual=True),
+    "depthwise, one axis": lambda: conv((2, 48, 301), 48, 9, group=48),
+    "shortcut": shortcut,
     "stem": lambda: conv((2, 3, 61, 64), 64, 7, stride=2),
     "stem, 3x3": lambda: conv((2, 3, 61, 64), 16, 3, stride=2),
     "patches": lambda: conv((2, 3, 64, 96), 192, 16, stride=16, pad=[0] * 4),
@@ -142,7 +159,27 @@ def test_matches_onnxruntime(gpu, case, precision):
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_compiles_for_hopper(case):
-    kernels = smelt.build(CASES[case](), device="cuda", arch="sm_90", precision="fp16").inspect().kernels
-    assert case in ("three axes", "depthwise") or not any("plain" in kernel.detail for kernel in kernels)
+def test_tuner_finds_no_wrong_tactic(gpu, case, tmp_path):
+    model, notices = CASES[case](), []
+    seconds = float(os.environ.get("SMELT_TEST_TUNING_SECONDS", "2"))
+    options = {"precision": "fp16", "tune": seconds, "timing_cache": tmp_path / "timings", "on_notice": notices.append}
+    assert_close(smelt.build(model, device=gpu, **options), model, "fp16")
+    assert notices == []
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_compiles_for_hopper_and_stays_in_registers(case, tmp_path, monkeypatch):
+    monkeypatch.setenv("SMELT_DUMP_KERNELS", str(tmp_path))
+    monkeypatch.setenv("CUDA_CACHE_DISABLE", "1")
+    kernels = smelt.build(CASES[case](), device="cuda", arch="sm_90", precision="fp16", cache=False).inspect().kernels
+    assert case == "three axes" or not any("plain" in kernel.detail for kernel in kernels)
     assert ("attention" in case) == any(kernel.name == "attention" for kernel in kernels)
+    for source in tmp_path.glob("*.cu"):
+        log = source.with_suffix(".log").read_text()
+        assert "pack_weights" in source.read_text() or re.search(r"\b0 bytes stack frame", log), log
+        assert "wgmma" not in log and "warpgroup" not in log, log
+
+
+@pytest.mark.parametrize("arch", ["sm_75", "sm_87", "sm_120"])
+def test_compiles_for_other_gpus(arch):
+    assert smelt.build(CASES["chain"](), device="cuda", arch=arch, precision="fp16").inspect().target == arch

@@ -1,4 +1,4 @@
-smelt_add_sources(smelt *.cpp codegen/*.cpp device/*.cpp)
+smelt_add_sources(smelt *.cpp codegen/*.cpp device/*.cpp tuning/*.cpp)
 
 # Only headers are needed: the driver and NVRTC are loaded at run time. They come from a toolkit or from PyPI.
 find_package(Python QUIET COMPONENTS Interpreter)

@@ -51,8 +51,10 @@ CubinStore::CubinStore(const Target& target, const Settings& settings)
   salt_ = content_key(context);
 }
 
+std::string CubinStore::key_of(const std::string& source) const { return content_key(salt_ + source); }
+
 std::string CubinStore::request(std::string source) {
-  std::string key = content_key(salt_ + source);
+  std::string key = key_of(source);
   if (cubins_.contains(key)) return key;
   if (const auto saved = settings_.artifacts.find(artifact_name(key)); saved != settings_.artifacts.end()) {
     cubins_.emplace(key, saved->second);
@@ -89,10 +91,10 @@ void CubinStore::write_cached(const std::string& key, const std::string& cubin) 
 }
 
 void CubinStore::complete() {
+  const fs::path dump = from_environment("SMELT_DUMP_KERNELS");
   std::vector<std::pair<std::string, std::string>> jobs;
   for (auto& [key, source] : std::exchange(pending_, {})) {
-    if (const fs::path dump = from_environment("SMELT_DUMP_KERNELS"); !dump.empty())
-      write_text(dump / (key + ".cu"), source);
+    if (!dump.empty()) write_text(dump / (key + ".cu"), source);
     if (auto cached = read_cached(key)) {
       cubins_.emplace(key, std::move(*cached));
     } else {
@@ -112,7 +114,8 @@ void CubinStore::complete() {
         const auto& [key, source] = jobs[next++];
         if (settings_.options.on_progress) settings_.options.on_progress({"compiling kernels", done, jobs.size()});
         lock.unlock();
-        std::string cubin = compile_kernel(source, target_);
+        auto [cubin, log] = compile_kernel(source, target_);
+        if (!dump.empty()) write_text(dump / (key + ".log"), log);
         lock.lock();
         cubins_.emplace(key, std::move(cubin));
         ++done;

@@ -15,6 +15,7 @@ class CubinStore {
  public:
   CubinStore(const Target& target, const Settings& settings);
 
+  std::string key_of(const std::string& source) const;
   /// Notes that `source` will be needed, and returns its key.
   std::string request(std::string source);
   /// Gets all that was requested, compiling side by side.
@@ -22,6 +23,8 @@ class CubinStore {
 
   const std::string& cubin(const std::string& key) const { return cubins_.at(key); }
   std::size_t compiled_count() const { return compiled_count_; }
+  /// The cache folder; empty if there is none.
+  const std::filesystem::path& folder() const { return cache_; }
   /// The name of a kernel among an engine's artifacts.
   static std::string artifact_name(const std::string& key) { return "cubin/" + key; }
 
@@ -33,7 +36,7 @@ class CubinStore {
   Target target_;
   const Settings& settings_;
   std::string salt_;
-  std::filesystem::path cache_;  ///< Empty if there is none.
+  std::filesystem::path cache_;
   std::map<std::string, std::string> pending_;
   std::map<std::string, std::string> cubins_;
   std::size_t compiled_count_ = 0;

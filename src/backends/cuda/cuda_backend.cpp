@@ -1,11 +1,13 @@
 #include <algorithm>
 #include <mutex>
+#include <sstream>
 
 #include "backends/backend.hpp"
 #include "backends/cuda/cubin_store.hpp"
 #include "backends/cuda/device/discovery.hpp"
 #include "backends/cuda/device/session.hpp"
 #include "backends/cuda/program.hpp"
+#include "backends/cuda/tuning/tuner.hpp"
 #include "base/fail.hpp"
 
 namespace smelt::backends {
@@ -13,6 +15,25 @@ namespace cuda {
 namespace {
 
 constexpr const char* kTargetArtifact = "target";
+
+std::string tactics_artifact(std::size_t program) { return fmt::format("tactics/{}", program); }
+
+// A line for each tuned step: its node, and the name of its tactic.
+std::string write_tactics(const CudaProgram& program) {
+  std::string text;
+  for (const Step& step : program.steps()) {
+    if (!step.tuned.empty()) text += fmt::format("{} {}\n", step.node, step.tuned);
+  }
+  return text;
+}
+
+std::map<int, std::string> read_tactics(const Artifacts& artifacts, std::size_t program) {
+  std::map<int, std::string> tactics;
+  const auto saved = artifacts.find(tactics_artifact(program));
+  std::istringstream lines(saved != artifacts.end() ? saved->second : "");
+  for (int node = 0; lines >> node >> std::ws;) std::getline(lines, tactics[node]);
+  return tactics;
+}
 
 // Code is always for the GPU that will run it, if that is known; an older --arch then chooses only the family.
 Target choose_target(const Settings& settings, const std::optional<Target>& present) {
@@ -53,10 +74,17 @@ class CudaBackend final : public Backend {
   bool takes(const ir::Graph&, const ir::Node& node) const override { return node.regions().empty(); }
 
   std::shared_ptr<const Program> compile(ir::Graph segment) override {
-    return programs_.emplace_back(std::make_shared<CudaProgram>(compilation_, std::move(segment)));
+    const auto tuned = read_tactics(settings_.artifacts, programs_.size());
+    return programs_.emplace_back(std::make_shared<CudaProgram>(compilation_, std::move(segment), tuned));
   }
 
   void finish() override {
+    if (settings_.options.tuning_seconds > 0 && !target_is_present()) {
+      fail(ErrorKind::Usage, "tuning needs the GPU that the engine is for, {}: build it there, or leave tuning out",
+           compilation_.target.name());
+    }
+    // A saved engine keeps the choices for which it holds the code.
+    if (settings_.artifacts.empty()) tune(programs_, compilation_, settings_, cubins_, device_index_);
     for_each_kernel([&](Kernel& kernel) { kernel.key = cubins_.request(std::move(kernel.source)); });
     if (!std::ranges::all_of(compilation_.weights.entries(), &Weight::is_verbatim)) {
       packer_key_ = cubins_.request(weight_packer_source());
@@ -72,6 +100,9 @@ class CudaBackend final : public Backend {
     };
     for_each_kernel([&](const Kernel& kernel) { save(kernel.key); });
     if (!packer_key_.empty()) save(packer_key_);
+    for (std::size_t i = 0; i < programs_.size(); ++i) {
+      if (std::string text = write_tactics(*programs_[i]); !text.empty()) saved.emplace(tactics_artifact(i), text);
+    }
     return saved;
   }
 
@@ -82,7 +113,7 @@ class CudaBackend final : public Backend {
   }
 
   std::unique_ptr<Session> create_session() const override {
-    if (!present_ || present_->capability != compilation_.target.capability) {
+    if (!target_is_present()) {
       fail(ErrorKind::Device, "this engine was built for {}, but {}. Save it, and load it where it is to run",
            compilation_.target.name(),
            present_ ? "the GPU is " + present_->name() : cuda_obstacle(device_index_, false).value_or(""));
@@ -93,6 +124,8 @@ class CudaBackend final : public Backend {
   }
 
  private:
+  bool target_is_present() const { return present_ && present_->capability == compilation_.target.capability; }
+
   template <class Visit>
   void for_each_kernel(Visit visit) const {
     for (const auto& program : programs_) {
@@ -104,8 +137,9 @@ class CudaBackend final : public Backend {
   std::unique_ptr<Residents> move_in() const {
     const ContextScope scope(primary_context(device_index_));
     auto residents = std::make_unique<Residents>();
-    for_each_kernel([&](const Kernel& kernel) { residents->load(kernel, cubins_); });
-    residents->upload(compilation_.weights, packer_key_.empty() ? "" : cubins_.cubin(packer_key_));
+    std::vector<const Kernel*> kernels;
+    for_each_kernel([&](const Kernel& kernel) { kernels.push_back(&kernel); });
+    residents->load(kernels, compilation_.weights, cubins_);
     return residents;
   }
 

@@ -36,10 +36,11 @@ struct TensorMapSpec {
   ir::Shape strides{};  ///< Of axes 1 to 3, in elements.
   int box_columns = 0;  ///< Also sets the swizzle: 32, 64 or 128 bytes.
   int box_rows = 0;
+  int box_layers = 1;
   std::optional<Windows> windows{};
 };
 
-/// The kernel's one parameter holds the maps, the pointers and the scalars, in that order.
+/// The kernel's one parameter holds the maps, the pointers, the scalars and its step's direction, in that order.
 struct Kernel {
   KernelInfo info;
   std::string source;
@@ -64,6 +65,8 @@ inline constexpr const char* kWideEntryName = "smelt_kernel_wide";
 struct Step {
   int node = 0;  ///< In the schedule. The steps of one node run in order.
   std::vector<Kernel> alternatives;
+  bool backwards = false;  ///< Whether its blocks take their work from last to first.
+  std::string tuned{};     ///< The tactic that timings chose, if any did.
 
   const Kernel& choose(const ir::Bindings& symbols) const {
     const Kernel* best = &alternatives.front();

@@ -106,7 +106,7 @@ const Nvrtc& nvrtc() {
 std::optional<std::string> nvrtc_obstacle() { return loaded().obstacle; }
 std::string nvrtc_identity() { return nvrtc().identity; }
 
-std::string compile_kernel(const std::string& source, const Target& target) {
+Compiled compile_kernel(const std::string& source, const Target& target) {
   const Nvrtc& n = nvrtc();
   std::vector<const char*> names;
   std::vector<const char*> texts;
@@ -121,22 +121,26 @@ std::string compile_kernel(const std::string& source, const Target& target) {
   }
   const std::unique_ptr<nvrtcProgram, decltype(n.destroy)> owner(&program, n.destroy);
   const std::string arch = "-arch=" + target.name() + (target.family == Target::Family::Hopper ? "a" : "");
-  const std::array options{arch.c_str(), "-std=c++17", "-w"};
+  const std::array options{arch.c_str(), "-std=c++17", "--diag-suppress=177,550,186,179,39,68", "--ptxas-options=-v"};
   const nvrtcResult result = n.compile(program, static_cast<int>(options.size()), options.data());
   if (result == NVRTC_ERROR_INVALID_OPTION) {
     fail(ErrorKind::Unsupported, "{} cannot compile for {}. Set SMELT_NVRTC to a version that can", n.identity,
          target.name());
   }
   std::size_t size = 0;
-  (result == NVRTC_SUCCESS ? n.cubin_size : n.log_size)(program, &size);
-  std::string output(size, '\0');
-  (result == NVRTC_SUCCESS ? n.cubin : n.log)(program, output.data());
+  n.log_size(program, &size);
+  std::string log(size, '\0');
+  n.log(program, log.data());
+  std::erase(log, '\0');
   if (result != NVRTC_SUCCESS) {
     constexpr std::size_t kMostShown = 2000;
     fail(ErrorKind::Internal, "{} rejected a generated kernel. Please report this, with the model if you can:\n{}",
-         n.identity, output.substr(0, std::min(size - 1, kMostShown)));
+         n.identity, log.substr(0, kMostShown));
   }
-  return output;
+  n.cubin_size(program, &size);
+  std::string cubin(size, '\0');
+  n.cubin(program, cubin.data());
+  return {std::move(cubin), std::move(log)};
 }
 
 }  // namespace smelt::backends::cuda

@@ -20,7 +20,11 @@ std::span<const DeviceHeader> device_headers();
 std::optional<std::string> nvrtc_obstacle();
 /// Its version and where it was found. Throws if there is an obstacle.
 std::string nvrtc_identity();
-/// Returns a cubin. Safe from several threads.
-std::string compile_kernel(const std::string& source, const Target& target);
+struct Compiled {
+  std::string cubin;
+  std::string log;  ///< With the registers and the local memory that it uses.
+};
+/// Safe from several threads.
+Compiled compile_kernel(const std::string& source, const Target& target);
 
 }  // namespace smelt::backends::cuda

@@ -1,12 +1,13 @@
 #include "backends/cuda/prepare.hpp"
 
-#include "backends/cuda/codegen/hopper_gemm.hpp"
+#include "backends/cuda/codegen/hopper_gemm_rules.hpp"
 #include "passes/contraction.hpp"
 #include "passes/expand_anchors.hpp"
 #include "passes/fuse.hpp"
 #include "passes/inline_maps.hpp"
 #include "passes/match_attention.hpp"
 #include "passes/merge_projections.hpp"
+#include "passes/merge_summed_convs.hpp"
 #include "passes/narrow_storage.hpp"
 #include "passes/rejoin_slices.hpp"
 #include "passes/shrink_broadcasts.hpp"
@@ -16,6 +17,8 @@ namespace smelt::backends::cuda {
 namespace {
 
 constexpr std::int64_t kLargestHead = 256;
+// A smaller sum stays in the L2 cache, and its terms are better computed side by side.
+constexpr std::int64_t kLeastElementsWorthMerging = std::int64_t{6} << 20U;
 
 bool is_half_width(DType dtype) { return dtype == DType::F16 || dtype == DType::BF16; }
 
@@ -31,8 +34,11 @@ bool is_better_as_map(const ir::Graph& graph, const ir::Node& anchor) {
       ir::register_type(graph.dtype(anchor.outputs.front())) != DType::F32) {
     return true;
   }
+  if (suits_depthwise(graph, anchor)) return false;
   const auto* conv = anchor.as<ir::Conv>();
-  return conv != nullptr && conv->groups > 1 && passes::summed_extents(graph, anchor).back().bounds().high < 8;
+  const ir::Shape summed = passes::summed_extents(graph, anchor);
+  const bool one_short_column = GemmView(graph, anchor).columns() == 1 && ir::product(summed).bounds().high <= 64;
+  return one_short_column || (conv != nullptr && conv->groups > 1 && summed.back().bounds().high < 8);
 }
 
 std::optional<passes::Demand> demand_of(const Compilation& compilation, const ir::Graph& graph, const ir::Node& node,
@@ -42,6 +48,10 @@ std::optional<passes::Demand> demand_of(const Compilation& compilation, const ir
     return tma_demand(passes::row_major(4), graph.dtype(node.inputs.front()));
   }
   if (uses_tensor_cores(compilation, graph, node)) return hopper_gemm_demand(graph, node, slot);
+  if (slot == 0 && suits_depthwise(graph, node)) {
+    return passes::Demand{passes::channels_last(graph.type(node.inputs[0]).rank()), 1,
+                          [](const passes::Layout& layout, const ir::Shape&) { return layout.strides[1] == 1; }};
+  }
   // The plain kernel reads any layout, but coalesces best with the channels innermost.
   if (node.as<ir::Conv>() == nullptr || slot != passes::kResultSlot) return std::nullopt;
   return passes::Demand{passes::channels_last(graph.type(node.outputs.front()).rank()), 1,
@@ -69,9 +79,10 @@ passes::Schedule prepare(const Compilation& compilation, ir::Graph graph) {
            (is_half_width(dtype) || (dtype == DType::F32 && narrow)) && fits(key_size) && fits(value_size);
   };
   passes::expand_anchors(graph, is_better_as_map);
-  passes::widen_thin_convs(graph, [&](const ir::Node& conv) {
-    return has_tensor_cores_for(compilation, graph.dtype(conv.inputs[0]));
-  });
+  passes::widen_thin_convs(
+      graph, [&](const ir::Node& conv) { return has_tensor_cores_for(compilation, graph.dtype(conv.inputs[0])); });
+  passes::merge_summed_convs(
+      graph, [&](const ir::Shape& sum) { return compilation.likely(ir::product(sum)) >= kLeastElementsWorthMerging; });
   passes::rejoin_slices(graph);
   passes::inline_maps(graph, passes::Inlining::Elementwise);
   passes::shrink_broadcasts(graph);

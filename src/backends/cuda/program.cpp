@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <set>
 
-#include "backends/cuda/codegen/hopper_gemm.hpp"
 #include "backends/cuda/prepare.hpp"
 #include "ir/analysis.hpp"
 #include "passes/memory_plan.hpp"
@@ -14,49 +13,81 @@ namespace {
 // Another variant must be predicted to win by this much at some hint to be worth compiling.
 constexpr double kWorthwhileGain = 1.15;
 
-std::vector<Kernel> gemm_variants(const Lowering& lowering) {
-  const HopperGemm gemm(lowering);
-  const Target& target = lowering.compilation.target;
-  std::vector<GemmTactic> tactics;
-  std::vector<Kernel> kernels;
-  for (const ir::Bindings& hint : lowering.compilation.hints) {
-    const GemmWork work = gemm.work(hint);
-    const GemmTactic best = ranked_tactics(work, target).front();
-    const double enough = kWorthwhileGain * predicted_cycles(best, work, target);
-    if (std::ranges::any_of(tactics, [&](const GemmTactic& t) { return predicted_cycles(t, work, target) < enough; })) {
-      continue;
-    }
-    tactics.push_back(best);
-    kernels.push_back(gemm.kernel(best));
-  }
-  return kernels;
-}
-
 }  // namespace
 
-CudaProgram::CudaProgram(Compilation& compilation, ir::Graph segment) : compilation_(compilation) {
+CudaProgram::CudaProgram(Compilation& compilation, ir::Graph segment, const std::map<int, std::string>& tuned)
+    : compilation_(compilation) {
   std::set<int> used;
   for (const ir::Node& node : segment.nodes) used.merge(ir::symbols_of(segment, node));
   symbols_.assign(used.begin(), used.end());
   schedule_ = prepare(compilation, std::move(segment));
-  int position = 0;
-  for (const ir::Node& node : schedule_.graph.nodes) lower({compilation, schedule_, node}, position++);
+  for (int node = 0; node < std::ssize(schedule_.graph.nodes); ++node) {
+    lower(node, tuned.contains(node) ? tuned.at(node) : "");
+  }
+  choose_directions();
 }
 
-void CudaProgram::lower(const Lowering& lowering, int position) {
-  const ir::Node& node = lowering.node;
-  const auto add = [&](Kernel kernel) { steps_.push_back({position, {std::move(kernel)}}); };
-  if (ir::product(lowering.graph().shape(lowering.result())) == 0) return;
-  if (node.as<ir::Map>() != nullptr) {
-    add(map_kernel(lowering));
-  } else if (node.as<ir::Attention>() != nullptr) {
-    add(attention_kernel(lowering));
-  } else if (node.anchor() == nullptr) {
-    std::ranges::for_each(irregular_kernels(lowering), add);
-  } else if (uses_tensor_cores(lowering.compilation, lowering.graph(), node)) {
-    steps_.push_back({position, gemm_variants(lowering)});
+Lowering CudaProgram::lowering(int node) const {
+  return {compilation_, schedule_, schedule_.graph.nodes[static_cast<std::size_t>(node)]};
+}
+
+std::vector<Tactic> CudaProgram::tactics(int node, const ir::Bindings& symbols) const {
+  const Lowering work = lowering(node);
+  if (work.node.as<ir::Map>() != nullptr) return map_tactics(work);
+  if (work.node.anchor() == nullptr) return {};
+  if (suits_depthwise(work.graph(), work.node)) return depthwise_tactics(work, symbols);
+  if (uses_tensor_cores(compilation_, work.graph(), work.node)) return hopper_gemm_tactics(work, symbols);
+  return {};
+}
+
+void CudaProgram::adopt(Step& step, const Tactic& tactic, bool is_tuned) const {
+  step.tuned = is_tuned ? tactic.name : "";
+  step.alternatives = {tactic.kernel()};
+  if (!tactic.cycles || symbols_.empty()) return;
+  step.alternatives.front().cost = [cycles = tactic.cycles, &first = compilation_.hints.front(), &used = symbols_,
+                                    is_tuned](const ir::Bindings& symbols) {
+    const auto is_likeliest = [&](int id) {
+      return symbols[static_cast<std::size_t>(id)] == first[static_cast<std::size_t>(id)];
+    };
+    return is_tuned && std::ranges::all_of(used, is_likeliest) ? 0 : cycles(symbols);
+  };
+  for (const ir::Bindings& hint : std::span(compilation_.hints).subspan(1)) {
+    const Tactic best = tactics(step.node, hint).front();
+    if (step.choose(hint).cost(hint) < kWorthwhileGain * best.cycles(hint)) continue;
+    step.alternatives.emplace_back(best.kernel()).cost = best.cycles;
+  }
+}
+
+void CudaProgram::lower(int node, const std::string& tuned) {
+  const Lowering work = lowering(node);
+  const auto add = [&](Kernel kernel) { steps_.push_back({node, {std::move(kernel)}}); };
+  if (ir::product(work.graph().shape(work.result())) == 0) return;
+  if (const std::vector<Tactic> choices = tactics(node, compilation_.hints.front()); !choices.empty()) {
+    const auto named = std::ranges::find(choices, tuned, &Tactic::name);
+    adopt(steps_.emplace_back(Step{node, {}}), named != choices.end() ? *named : choices.front(),
+          named != choices.end());
+  } else if (work.node.as<ir::Attention>() != nullptr) {
+    add(attention_kernel(work));
+  } else if (work.node.anchor() != nullptr) {
+    add(plain_gemm_kernel(work));
   } else {
-    add(plain_gemm_kernel(lowering));
+    std::ranges::for_each(irregular_kernels(work), add);
+  }
+}
+
+// Each step walks against the last one that touched its largest input, whose end is still in the L2 cache.
+void CudaProgram::choose_directions() {
+  std::vector<bool> ended_at_start(schedule_.buffers.size(), true);
+  const auto buffer_of = [&](ir::ValueId value) { return static_cast<std::size_t>(schedule_.layout(value).buffer); };
+  const auto size = [&](ir::ValueId value) {
+    return schedule_.graph.constant(value) ? 0 : compilation_.likely(ir::product(schedule_.graph.shape(value)));
+  };
+  for (Step& step : steps_) {
+    const ir::Node& node = lowering(step.node).node;
+    if (!node.inputs.empty()) step.backwards = !ended_at_start[buffer_of(std::ranges::max(node.inputs, {}, size))];
+    for (const auto* values : {&node.inputs, &node.outputs}) {
+      for (const ir::ValueId value : *values) ended_at_start[buffer_of(value)] = step.backwards;
+    }
   }
 }
 

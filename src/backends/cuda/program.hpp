@@ -1,5 +1,7 @@
 #pragma once
 
+#include <map>
+#include <string>
 #include <vector>
 
 #include "backends/backend.hpp"
@@ -10,7 +12,8 @@ namespace smelt::backends::cuda {
 /// A segment as a list of launches. Its kernels refer to its schedule, so it stays where it is made.
 class CudaProgram final : public Program {
  public:
-  CudaProgram(Compilation& compilation, ir::Graph segment);
+  /// `tuned` names the tactics of some of the schedule's nodes. A name that is not among a node's is passed over.
+  CudaProgram(Compilation& compilation, ir::Graph segment, const std::map<int, std::string>& tuned);
   CudaProgram(const CudaProgram&) = delete;
   CudaProgram& operator=(const CudaProgram&) = delete;
 
@@ -23,10 +26,17 @@ class CudaProgram final : public Program {
   /// The symbols that its launches depend on.
   const std::vector<int>& symbols() const { return symbols_; }
 
- private:
-  void lower(const Lowering& lowering, int position);
+  /// The ways to run a node at one shape, from the likeliest to be fastest. Empty if there is no choice.
+  std::vector<Tactic> tactics(int node, const ir::Bindings& symbols) const;
+  /// Makes `tactic` the step's at the likeliest shape.
+  void adopt(Step& step, const Tactic& tactic, bool is_tuned) const;
 
-  const Compilation& compilation_;
+ private:
+  Lowering lowering(int node) const;
+  void lower(int node, const std::string& tuned);
+  void choose_directions();
+
+  Compilation& compilation_;
   passes::Schedule schedule_;
   std::vector<Step> steps_;
   std::vector<int> symbols_;

@@ -16,7 +16,9 @@ struct GemmWork {
   std::int64_t columns = 1;
   std::int64_t steps = 1;  ///< The depth, in stages of `row_bytes`.
   int row_bytes = 128;
-  int taps = 1;  ///< How often each element of the left factor is loaded.
+  int taps = 1;        ///< Products that each stage feeds; more than one only for patches.
+  int slab_rows = 64;  ///< Rows of `row_bytes` that are loaded for each 64 of the result.
+  int reuse = 1;       ///< How often each element of the left factor is loaded for one tile's columns.
   int epilogue_cost = 0;
   bool staged = false;  ///< Whether results leave through shared memory.
   bool has_residual = false;
@@ -33,14 +35,18 @@ struct GemmTactic {
   int stages = 4;
   bool keeps_right = false;  ///< Whether the right factor stays in shared memory.
   int blocks_per_multiprocessor = 1;
+  bool twinned = false;  ///< Whether pairs of blocks share the loading of the right factor.
 
   int rows() const { return 64 * slabs * (alternate ? 1 : groups); }
+  int cluster() const { return twinned ? 2 : split; }
   int chunk_columns() const { return columns % 64 == 0 ? 64 : columns % 32 == 0 ? 32 : 16; }
   /// Whether the producer's warpgroup hands its registers to the others.
   bool moves_registers() const { return groups == 2 && slabs * columns > 128; }
   int threads() const { return 128 * groups + (moves_registers() ? 128 : 32); }
   int staging_slots(const GemmWork& work) const;
   int shared_bytes(const GemmWork& work) const;
+  /// Blocks, if each took one tile or its share of one.
+  std::int64_t jobs(const GemmWork& work) const;
   /// The most blocks to launch, however many tiles there are.
   std::int64_t most_blocks(const GemmWork& work, const Target& target) const;
   bool operator==(const GemmTactic&) const = default;
@@ -48,9 +54,7 @@ struct GemmTactic {
 
 /// Such as "128x64 alternating, 4 stages".
 std::string to_string(const GemmTactic& tactic);
-/// A model of the kernel's time.
-double predicted_cycles(const GemmTactic& tactic, const GemmWork& work, const Target& target);
-/// The tactics that fit, from the fastest by that model.
-std::vector<GemmTactic> ranked_tactics(const GemmWork& work, const Target& target);
+/// The tactics that fit, and that could be the fastest.
+std::vector<GemmTactic> possible_tactics(const GemmWork& work, const Target& target);
 
 }  // namespace smelt::backends::cuda

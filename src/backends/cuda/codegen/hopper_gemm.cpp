@@ -45,52 +45,7 @@ bool reads_pixels_in_place(const ir::Graph& graph, const ir::Node& node) {
   return true;
 }
 
-passes::Demand any_layout_preferring(passes::AxisOrder order, DType dtype) {
-  return {std::move(order), tma_pitch(dtype), [](const passes::Layout&, const ir::Shape&) { return true; }};
-}
-
 }  // namespace
-
-bool suits_hopper_gemm(const ir::Graph& graph, const ir::Node& anchor) {
-  const GemmView view(graph, anchor);
-  for (const ir::ValueId factor : {anchor.inputs[0], anchor.inputs[1]}) {
-    if (ir::product(graph.shape(factor)) == 0 || graph.type(factor).rank() > WeightTable::kMostAxes) return false;
-  }
-  if (anchor.anchor()->has_bias && graph.constant(anchor.inputs[2]) == nullptr) return false;
-  const auto* conv = anchor.as<ir::Conv>();
-  if (conv == nullptr) return view.batch_shape().size() <= 2;
-  const Tensor* weights = graph.constant(anchor.inputs[1]);
-  if (weights == nullptr || conv->transposed || conv->strides.size() > 2) return false;
-  if (conv->groups > 1 && (weights->shape()[1] % 16 != 0 || !ir::is_multiple(view.columns(), 8))) return false;
-  // The limits of the TMA's window mode. Padding beyond the filter's reach is left to the plain kernel.
-  for (std::size_t axis = 0; axis < conv->strides.size(); ++axis) {
-    const std::int64_t reach = (weights->shape()[axis + 2] - 1) * conv->dilations[axis];
-    const Expr last_corner =
-        (graph.shape(anchor.outputs.front())[axis + 2] - 1) * conv->strides[axis] - conv->pads[axis];
-    const Expr overhang = last_corner - graph.shape(anchor.inputs[0])[axis + 2];
-    const Expr& pad = conv->pads[axis];
-    if (conv->strides[axis] > 8 || reach > 112) return false;
-    if (pad.is_constant() && (pad.constant() < 0 || pad.constant() > 112)) return false;
-    if (ir::provably_non_negative(overhang - 112) || ir::provably_non_negative(-128 - overhang)) return false;
-  }
-  return true;
-}
-
-std::optional<passes::Demand> hopper_gemm_demand(const ir::Graph& graph, const ir::Node& anchor, int slot) {
-  if (slot > 1 || (slot == 1 && graph.constant(anchor.inputs[1]) != nullptr)) return std::nullopt;
-  const ir::ValueId value =
-      slot == passes::kResultSlot ? anchor.outputs.front() : anchor.inputs[static_cast<std::size_t>(slot)];
-  const DType dtype = graph.dtype(value);
-  const bool is_conv = anchor.as<ir::Conv>() != nullptr;
-  passes::AxisOrder order = (is_conv ? passes::channels_last : passes::row_major)(graph.type(value).rank());
-  if (slot == passes::kResultSlot) return any_layout_preferring(order, dtype);
-  if (slot == 1) std::swap(order[order.size() - 2], order.back());
-  if (slot == 1 || is_conv) return tma_demand(order, dtype);
-  return passes::Demand{order, tma_pitch(dtype),
-                        [view = GemmView(graph, anchor), dtype](const passes::Layout& layout, const ir::Shape& shape) {
-                          return view.as_matrices(layout, shape.back(), dtype).has_value();
-                        }};
-}
 
 HopperGemm::HopperGemm(const Lowering& lowering)
     : lowering_(lowering),
@@ -103,12 +58,6 @@ HopperGemm::HopperGemm(const Lowering& lowering)
   if (conv != nullptr) describe_filter(*conv);
   if (conv == nullptr || reads_pixels_in_place(graph, lowering.node)) {
     left_ = view_.as_matrices(lowering.schedule.layout(lowering.input(0)), depth_, dtype_);
-  }
-  // Rows are as long as they can be, but a group's must not run into the next group's channels.
-  while (row_bytes_ > 32 && depth_.is_constant() &&
-         (2 * depth_.constant() <= step_elements() ||
-          (conv != nullptr && conv->groups > 1 && depth_.constant() % step_elements() != 0))) {
-    row_bytes_ /= 2;
   }
   const DType result = graph.dtype(lowering.result());
   if (result == DType::F16 || result == DType::BF16) {
@@ -126,14 +75,59 @@ void HopperGemm::describe_filter(const ir::Conv& conv) {
     filter_.dilations[first + axis] = conv.dilations[axis];
     filter_.pads[first + axis] = conv.pads[axis];
   }
-  // With few channels and no padding, a whole row of the filter is one run in memory.
+}
+
+// With few channels and no padding, a whole row of the filter is one run in memory.
+void HopperGemm::merge_taps() {
+  const ir::Graph& graph = lowering_.graph();
+  const auto* conv = lowering_.node.as<ir::Conv>();
+  if (conv == nullptr) return;
   const Expr reach = (graph.shape(lowering_.result()).back() - 1) * filter_.strides[1] + filter_.taps[1];
-  if (conv.groups == 1 && filter_.dilations[1] == 1 && filter_.pads[1] == 0 && depth_.constant() < step_elements() &&
+  if (conv->groups == 1 && filter_.dilations[1] == 1 && filter_.pads[1] == 0 && depth_.constant() < step_elements() &&
       lowering_.schedule.layout(lowering_.input(0)).strides.back() == depth_ &&
       ir::provably_non_negative(graph.shape(lowering_.input(0)).back() - reach)) {
     filter_.merged_taps = std::exchange(filter_.taps[1], 1);
     depth_ *= filter_.merged_taps;
   }
+}
+
+std::optional<Patches> HopperGemm::find_patches() const {
+  const auto* conv = lowering_.node.as<ir::Conv>();
+  if (conv == nullptr || conv->groups != 1 || conv->strides != Dims{1, 1} || taps() == 1 || !staged_) return {};
+  const Patches patches(lowering_.graph().shape(lowering_.result()), filter_.taps, filter_.dilations);
+  return patches.pitch() * patches.lines() <= Patches::kMostPixels ? std::optional(patches) : std::nullopt;
+}
+
+// The longest row that the depth fills, and each shorter one that needs less padding. A group's rows must not run
+// into the next group's channels.
+std::vector<int> HopperGemm::row_widths() const {
+  if (!depth_.is_constant()) return {128};
+  const auto* conv = lowering_.node.as<ir::Conv>();
+  const std::int64_t bytes = depth_.constant() * static_cast<std::int64_t>(size_of(dtype_));
+  const auto padded = [&](int width) { return (bytes + width - 1) / width * width; };
+  std::vector<int> widths;
+  for (const int width : {128, 64, 32}) {
+    if (width > 32 && (2 * bytes <= width || (conv != nullptr && conv->groups > 1 && bytes % width != 0))) continue;
+    if (widths.empty() || 6 * padded(width) <= 5 * padded(widths.back())) widths.push_back(width);
+  }
+  return widths;
+}
+
+std::vector<HopperGemm> HopperGemm::forms(const Lowering& lowering) {
+  std::vector<HopperGemm> ways{HopperGemm(lowering)};
+  if (auto patches = ways.front().find_patches())
+    ways.emplace_back(HopperGemm(ways.front())).patches_ = std::move(patches);
+  ways.front().merge_taps();
+  std::vector<HopperGemm> forms;
+  for (const HopperGemm& way : ways) {
+    for (const int width : way.row_widths()) forms.emplace_back(way).row_bytes_ = width;
+  }
+  return forms;
+}
+
+std::string HopperGemm::name(const GemmTactic& tactic) const {
+  return fmt::format("{}{}{}", to_string(tactic), patches_ ? ", patches" : "",
+                     row_bytes_ < 128 ? fmt::format(", {}-byte rows", row_bytes_) : "");
 }
 
 void HopperGemm::find_residual() {
@@ -154,11 +148,13 @@ GemmWork HopperGemm::work(const ir::Bindings& symbols) const {
     return std::clamp<std::int64_t>(ir::evaluate(expr, symbols), 1, INT32_MAX);
   };
   return {size(view_.batches()),
-          size(view_.rows()),
+          size(rows()),
           size(view_.columns()),
           size(steps()),
           row_bytes_,
-          static_cast<int>(filter_.taps[0] * filter_.taps[1]),
+          static_cast<int>(patches_ ? taps() : 1),
+          patches_ ? patches_->pitch() * patches_->lines() : 64,
+          static_cast<int>(patches_ ? 1 : taps() * filter_.merged_taps),
           passes::arithmetic_cost(*lowering_.node.body()),
           staged_.has_value(),
           residual_ >= 0,
@@ -171,6 +167,8 @@ std::string HopperGemm::left_hook(KernelWriter& writer, const GemmTactic& tactic
     const MatrixMap map = matrix_map(writer, writer.operand(lowering_.input(0)), *left_, view_.batch_shape(),
                                      view_.rows(), depth_, tactic.rows(), static_cast<int>(step_elements()));
     body = fmt::format("tma_load(to, full, {}, step * {}, row, {});\n", map.name, step_elements(), map.outer_coords);
+  } else if (patches_) {
+    body = patches_->load_input(writer, lowering_.input(0), filter_.pads, static_cast<int>(step_elements()));
   } else {
     body = window_hook(writer, tactic);
   }
@@ -194,6 +192,7 @@ std::string HopperGemm::window_hook(KernelWriter& writer, const GemmTactic& tact
        {strides[3], strides[2], strides[0]},
        static_cast<int>(step_elements()),
        tactic.rows(),
+       1,
        TensorMapSpec::Windows{
            {-filter_.pads[1], -filter_.pads[0]}, {result[3], result[2]}, {filter_.strides[1], filter_.strides[0]}}});
   Code code(writer);
@@ -220,7 +219,7 @@ std::string HopperGemm::right_hooks(KernelWriter& writer, const GemmTactic& tact
   if (lowering_.node.as<ir::Conv>() != nullptr) {
     // Each output channel's weights form one row, with each tap's padded to whole steps.
     const Expr tap = steps_per_tap() * step_elements();
-    depth = steps() * step_elements();
+    depth = tap * taps();
     ir::Shape strides{depth, 1, tap * filter_.taps[1], filter_.merged_taps > 1 ? shape[1] : tap};
     if (shape.size() == 3) strides.erase(strides.begin() + 2);
     right = writer.repacked(value, dtype_, strides, shape[0] * depth);
@@ -236,18 +235,19 @@ std::string HopperGemm::right_hooks(KernelWriter& writer, const GemmTactic& tact
     }
     layout = {right.strides.back(), {right.strides.begin(), right.strides.end() - 2}};
   }
-  const MatrixMap map = matrix_map(writer, right, layout, view_.batch_shape(), view_.columns(), depth, tactic.columns,
-                                   static_cast<int>(step_elements()));
+  const MatrixMap map = matrix_map(writer, right, layout, view_.batch_shape(), view_.columns(), depth,
+                                   tactic.columns / (tactic.twinned ? 2 : 1), static_cast<int>(step_elements()));
   return fmt::format(
       "static SMELT_DEVICE void load_right(const Args& a, u32 to, u32 full, int batch, int column, int step) {{\n"
-      "tma_load(to, full, {0}, step * {1}, column, {2});\n}}\n"
+      "{3}(to, full, {0}, step * {1}, column, {2});\n}}\n"
       "static SMELT_DEVICE void prefetch_right(const Args& a, int batch, int column, int step) {{\n"
       "tma_prefetch({0}, step * {1}, column, {2});\n}}\n",
-      map.name, step_elements(), map.outer_coords);
+      map.name, step_elements(), map.outer_coords, tactic.twinned ? "tma_load_for_both" : "tma_load");
 }
 
 std::string HopperGemm::staging_hooks(KernelWriter& writer, const GemmTactic& tactic) const {
   const auto call = [&](const char* function, ir::ValueId value) {
+    if (patches_) return patches_->move_chunk(writer, function, value, tactic.chunk_columns());
     const auto layout =
         view_.as_matrices(lowering_.schedule.layout(value), view_.columns(), lowering_.graph().dtype(value));
     ensure(layout.has_value(), "a staged tensor is a stack of matrices");
@@ -268,9 +268,12 @@ std::string HopperGemm::staging_hooks(KernelWriter& writer, const GemmTactic& ta
 std::string HopperGemm::finish_hook(KernelWriter& writer) const {
   Code code(writer);
   const ir::Index batch = ir::unflatten(code.coordinate("batch", view_.batches()), view_.batch_shape());
-  const Expr row = code.coordinate("row", view_.rows());
+  const Expr row = code.coordinate("row", rows());
   const auto columns = pair_columns(code, view_.columns());
-  std::array<Point, 2> points{Point{view_.output(batch, row, columns[0])}, Point{view_.output(batch, row, columns[1])}};
+  const auto at = [&](const Expr& column) {
+    return Point{patches_ ? patches_->output(row, column) : view_.output(batch, row, column)};
+  };
+  std::array<Point, 2> points{at(columns[0]), at(columns[1])};
   if (residual_ >= 0) {
     points[0].values[residual_] = "r0";
     points[1].values[residual_] = "r1";
@@ -314,16 +317,15 @@ Kernel HopperGemm::kernel(const GemmTactic& tactic) const {
       "static constexpr int kGroups = {}, kSlabs = {}, kColumns = {}, kSplit = {}, kStages = {}, kRowBytes = {};\n"
       "static constexpr int kChunkColumns = {}, kSlots = {}, kResidentSteps = {}, kSharedBytes = {};\n"
       "static constexpr bool kAlternate = {}, kMovesRegisters = {}, kRightIsConstant = {}, kHasBias = {};\n"
-      "static constexpr bool kHasResidual = {}, kPrefetchRight = {}, kBackwards = {};\n"
+      "static constexpr bool kHasResidual = {}, kTwinned = {};\n"
       "static SMELT_DEVICE void multiply(float (&sum)[kColumns / 2], u64 x, u64 y) {{ mma(sum, x, y); }}\n",
       element_name(lowering_.graph().dtype(lowering_.result())), tactic.groups, tactic.slabs, tactic.columns,
       tactic.split, tactic.stages, row_bytes_, tactic.chunk_columns(), tactic.staging_slots(likely),
-      tactic.keeps_right ? likely.steps : 0, tactic.shared_bytes(likely), tactic.alternate, tactic.moves_registers(),
-      right_is_constant_, lowering_.node.anchor()->has_bias, residual_ >= 0, true, false);
-  for (const auto& [name, size] : {std::pair{"batches", view_.batches()},
-                                   {"rows", view_.rows()},
-                                   {"columns", view_.columns()},
-                                   {"steps", steps()}}) {
+      tactic.keeps_right ? likely.steps * likely.taps : 0, tactic.shared_bytes(likely), tactic.alternate,
+      tactic.moves_registers(), right_is_constant_, lowering_.node.anchor()->has_bias, residual_ >= 0, tactic.twinned);
+  problem += patches_ ? patches_->geometry() : Patches::geometry_of_plain_rows();
+  for (const auto& [name, size] :
+       {std::pair{"batches", view_.batches()}, {"rows", rows()}, {"columns", view_.columns()}, {"steps", steps()}}) {
     problem += size_hook(writer, name, size);
   }
   problem += left_hook(writer, tactic);
@@ -333,21 +335,17 @@ Kernel HopperGemm::kernel(const GemmTactic& tactic) const {
   problem += finish_hook(writer);
   writer.define(problem + writer.prefetch_maps_hook() + "};\n");
 
-  const Expr tiles =
-      view_.batches() * ir::ceil_div(view_.rows(), tactic.rows()) * ir::ceil_div(view_.columns(), tactic.columns);
-  const Expr blocks = tactic.split > 1 ? tiles * tactic.split : min(tiles, tactic.most_blocks(likely, target));
+  const Expr jobs = view_.batches() * ir::ceil_div(rows(), tactic.twinned ? 2 * tactic.rows() : tactic.rows()) *
+                    ir::ceil_div(view_.columns(), tactic.columns) * tactic.cluster();
+  const Expr blocks = tactic.split > 1 ? jobs : min(jobs, tactic.most_blocks(likely, target));
   const int resident = tactic.moves_registers() || tactic.slabs * tactic.columns > 128 ? 1
                        : tactic.groups == 1                                            ? 2
                                             : tactic.blocks_per_multiprocessor;
-  Kernel kernel = writer.finish(
+  return writer.finish(
       "hopper_gemm.cuh", "HopperGemm<Problem<I>, Args>(a).run();\n",
-      {blocks, tactic.threads(), tactic.shared_bytes(likely), resident, tactic.split},
-      fmt::format("{} depth {}x{} in {}, {}", describe(lowering_.graph(), lowering_.result()), likely.taps,
-                  ir::to_string(depth_), dtype_ == DType::F32 ? "tf32" : name_of(dtype_), to_string(tactic)));
-  kernel.cost = [*this, tactic](const ir::Bindings& symbols) {
-    return predicted_cycles(tactic, work(symbols), lowering_.compilation.target);
-  };
-  return kernel;
+      {blocks, tactic.threads(), tactic.shared_bytes(likely), resident, tactic.cluster()},
+      fmt::format("{} depth {}x{} in {}, {}", describe(lowering_.graph(), lowering_.result()), taps(),
+                  ir::to_string(depth_), dtype_ == DType::F32 ? "tf32" : name_of(dtype_), name(tactic)));
 }
 
 }  // namespace smelt::backends::cuda

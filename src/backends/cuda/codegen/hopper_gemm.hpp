@@ -5,19 +5,18 @@
 #include "backends/cuda/codegen/gemm_tactic.hpp"
 #include "backends/cuda/codegen/gemm_view.hpp"
 #include "backends/cuda/codegen/kernel_writer.hpp"
+#include "backends/cuda/codegen/patches.hpp"
 
 namespace smelt::backends::cuda {
-
-/// Whether Hopper's tensor cores can run an anchor of this geometry, whatever its element type.
-bool suits_hopper_gemm(const ir::Graph& graph, const ir::Node& anchor);
-std::optional<passes::Demand> hopper_gemm_demand(const ir::Graph& graph, const ir::Node& anchor, int slot);
 
 /// One anchor as a product on Hopper's tensor cores, for any tactic.
 class HopperGemm {
  public:
-  explicit HopperGemm(const Lowering& lowering);
+  /// The ways to bring its left factor into shared memory.
+  static std::vector<HopperGemm> forms(const Lowering& lowering);
 
   GemmWork work(const ir::Bindings& symbols) const;
+  std::string name(const GemmTactic& tactic) const;
   Kernel kernel(const GemmTactic& tactic) const;
 
  private:
@@ -30,11 +29,17 @@ class HopperGemm {
     std::int64_t merged_taps = 1;  ///< Taps along the width that are read as one run of channels.
   };
 
+  explicit HopperGemm(const Lowering& lowering);
   void describe_filter(const ir::Conv& conv);
+  void merge_taps();
   void find_residual();
+  std::optional<Patches> find_patches() const;
+  std::vector<int> row_widths() const;
   std::int64_t step_elements() const { return row_bytes_ / static_cast<std::int64_t>(size_of(dtype_)); }
+  std::int64_t taps() const { return filter_.taps[0] * filter_.taps[1]; }
   ir::Expr steps_per_tap() const { return ir::ceil_div(depth_, step_elements()); }
-  ir::Expr steps() const { return steps_per_tap() * filter_.taps[0] * filter_.taps[1]; }
+  ir::Expr steps() const { return steps_per_tap() * (patches_ ? 1 : taps()); }
+  ir::Expr rows() const { return patches_ ? patches_->rows() : view_.rows(); }
 
   std::string left_hook(KernelWriter& writer, const GemmTactic& tactic) const;
   std::string window_hook(KernelWriter& writer, const GemmTactic& tactic) const;
@@ -50,7 +55,8 @@ class HopperGemm {
   ir::Expr depth_;  ///< Of one tap.
   int row_bytes_ = 128;
   bool right_is_constant_ = false;
-  std::optional<MatrixLayout> left_;    ///< Unset if it is read in windows.
+  std::optional<Patches> patches_;
+  std::optional<MatrixLayout> left_;    ///< Unset if it is read in windows or patches.
   std::optional<MatrixLayout> staged_;  ///< The result's, if it leaves through the TMA.
   int residual_ = -1;                   ///< The epilogue's load that the TMA serves.
 };

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -36,7 +37,19 @@ struct Lowering {
   ir::ValueId result() const { return node.outputs.front(); }
 };
 
-Kernel map_kernel(const Lowering& lowering);
+/// One way to run a node.
+struct Tactic {
+  std::string name;  ///< Engines and timing caches store it.
+  std::function<Kernel()> kernel;
+  std::function<double(const ir::Bindings&)> cycles{};  ///< Unset where there is no model of them.
+};
+
+// Each lists a node's tactics, from the one that is likely to be fastest.
+std::vector<Tactic> map_tactics(const Lowering& lowering);
+std::vector<Tactic> hopper_gemm_tactics(const Lowering& lowering, const ir::Bindings& symbols);
+std::vector<Tactic> depthwise_tactics(const Lowering& lowering, const ir::Bindings& symbols);
+
+bool suits_depthwise(const ir::Graph& graph, const ir::Node& anchor);
 Kernel plain_gemm_kernel(const Lowering& lowering);
 Kernel attention_kernel(const Lowering& lowering);
 /// The launches, in order, of a PrefixScan, Scatter, Sort or Nms.

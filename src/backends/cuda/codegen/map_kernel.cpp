@@ -11,14 +11,15 @@ namespace {
 using ir::Expr;
 
 // With so few tiles for each thread, a row stays in registers from one reduction to the next.
-constexpr std::int64_t kMostUnrolledTiles = 4;
+constexpr std::int64_t kMostUnrolledTiles = 6;
+constexpr std::int64_t kMostEarlyWeights = 96;
 
 class MapEmitter {
  public:
-  explicit MapEmitter(const Lowering& lowering)
+  MapEmitter(const Lowering& lowering, MapStrategy strategy)
       : lowering_(lowering),
         body_(*lowering.node.body()),
-        strategy_(choose_strategy(lowering)),
+        strategy_(std::move(strategy)),
         writer_(lowering, strategy_.reduced.axes.empty() ? "map" : "reduce"),
         code_(writer_),
         emitter_(code_, body_, [this](int slot) { return operand(slot); }) {}
@@ -26,6 +27,11 @@ class MapEmitter {
   Kernel run() && {
     const Expr row_tiles = strategy_.rows.tile_count();
     locate_thread(row_tiles);
+    // One wave of blocks has registers to spare, and nothing else to hide the latency of its weights behind.
+    const std::int64_t threads = lowering_.compilation.likely(row_tiles) * strategy_.team;
+    if (threads <= std::int64_t{256} * lowering_.compilation.target.multiprocessors) load_weights_early();
+    code_.line("release_next_kernel();\nwait_for_earlier_kernels();");
+    if (strategy_.team == 1) code_.line("if (!active) return;");
     for (int id = 0; id <= body_.result(); ++id) {
       if (ir::is_reduction(body_[id].op)) reduce(id);
     }
@@ -34,7 +40,7 @@ class MapEmitter {
     const Expr has_work = min(ir::product(lowering_.graph().shape(lowering_.result())), 1);
     const Expr blocks = ir::ceil_div(row_tiles, strategy_.threads / strategy_.team) * has_work;
     return writer_.finish("scalar.cuh", code_.text(), {blocks, strategy_.threads},
-                          describe(lowering_.graph(), lowering_.result()));
+                          describe(lowering_.graph(), lowering_.result()) + ", " + to_string(strategy_));
   }
 
  private:
@@ -60,12 +66,11 @@ class MapEmitter {
     const int team = strategy_.team;
     const int stride = strategy_.team_stride;
     writer_.note_range(row_tiles);
-    code_.line(fmt::format("I row = I(blockIdx.x) * {} + threadIdx.x / {} * {} + threadIdx.x % {};",
+    code_.line(fmt::format("I row = I(block_in_order(a.backwards)) * {} + threadIdx.x / {} * {} + threadIdx.x % {};",
                            strategy_.threads / team, team * stride, stride, stride));
     code_.line(fmt::format("const bool active = row < {};", code_.index(row_tiles)));
-    code_.line("release_next_kernel();\nwait_for_earlier_kernels();");
     // The members of an idle team must still reach the block's barriers.
-    code_.line(team > 1 ? "if (!active) row = 0;" : "if (!active) return;");
+    code_.line("if (!active) row = 0;");
     if (team > 1) code_.line(fmt::format("const int member = threadIdx.x / {} % {};", stride, team));
     const std::size_t axes =
         lowering_.graph().shape(lowering_.result()).size() + std::get<ir::Map>(lowering_.node.primitive).reduced.size();
@@ -74,13 +79,40 @@ class MapEmitter {
     }
   }
 
+  bool is_unrolled(const Tiling& tiling) const {
+    const Expr count = tiling.tile_count();
+    return count.is_constant() && count.constant() > 0 && count.constant() % strategy_.team == 0 &&
+           count.constant() / strategy_.team <= (strategy_.team > 1 ? kMostUnrolledTiles : 1);
+  }
+
+  // Later uses find these loads by their text.
+  void load_weights_early() {
+    const int rank = lowering_.graph().type(lowering_.result()).rank();
+    const std::vector<std::uint64_t> masks = ir::coord_masks(body_, rank);
+    std::uint64_t rest_mask = 0;
+    for (const Tiling::Axis& axis : strategy_.rest.axes) rest_mask |= std::uint64_t{1} << axis.id;
+    std::int64_t room = kMostEarlyWeights;
+    for (int id = 0; id <= body_.result(); ++id) {
+      const ir::Instruction& load = body_[id];
+      if (load.op != ir::Op::Load || !ir::dependencies_of(load).empty() ||
+          lowering_.graph().constant(lowering_.input(load.operand)) == nullptr) {
+        continue;
+      }
+      const std::uint64_t mask = masks[static_cast<std::size_t>(id)];
+      const Tiling& tiling = mask >> rank != 0 ? strategy_.reduced : strategy_.rest;
+      if (!is_unrolled(tiling) || (mask >> rank != 0 && (mask & rest_mask) != 0)) continue;
+      room -= std::ssize(rows_) * tiling.tile_size() * tiling.tile_count().constant() / strategy_.team;
+      if (room < 0) return;
+      for_each_tile(tiling, [&](std::vector<Point>& points) { emitter_.evaluate(id, points); });
+    }
+  }
+
   // Shares out a tiling among the team. `visit` gets the points of each row in turn, all in one list.
   template <class Visit>
   void for_each_tile(const Tiling& tiling, Visit visit) {
     const Expr count = tiling.tile_count();
     const int team = strategy_.team;
-    const bool unrolled = count.is_constant() && count.constant() > 0 && count.constant() % team == 0 &&
-                          count.constant() / team <= (team > 1 ? kMostUnrolledTiles : 1);
+    const bool unrolled = is_unrolled(tiling);
     std::vector<Expr> positions;
     if (unrolled) {
       const Expr member = code_.coordinate("member", team);
@@ -145,6 +177,12 @@ class MapEmitter {
 
 }  // namespace
 
-Kernel map_kernel(const Lowering& lowering) { return MapEmitter(lowering).run(); }
+std::vector<Tactic> map_tactics(const Lowering& lowering) {
+  std::vector<Tactic> tactics;
+  for (const MapStrategy& strategy : map_strategies(lowering)) {
+    tactics.push_back({to_string(strategy), [lowering, strategy] { return MapEmitter(lowering, strategy).run(); }});
+  }
+  return tactics;
+}
 
 }  // namespace smelt::backends::cuda

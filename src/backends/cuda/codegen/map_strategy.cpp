@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "base/fail.hpp"
 #include "passes/estimate.hpp"
 
 namespace smelt::backends::cuda {
@@ -39,7 +40,7 @@ class Chooser {
         masks_(ir::coord_masks(map_.body, rank_)),
         busy_threads_(std::int64_t{512} * lowering.compilation.target.multiprocessors) {}
 
-  MapStrategy run() && {
+  std::vector<MapStrategy> run() && {
     sort_axes();
     if (!reduces_) {
       tile_rows();
@@ -49,10 +50,14 @@ class Chooser {
       tile_rows();
       share_across_rows();
     }
-    const std::int64_t total = likely(s_.rows.tile_count()) * s_.team;
-    const int spread = power_of_two_within(total / lowering_.compilation.target.multiprocessors, kBlock);
-    s_.threads = std::max({s_.team * s_.team_stride, spread, 64});
-    return std::move(s_);
+    std::vector<MapStrategy> strategies{with_threads(s_)};
+    if (s_.team > 1) vary_teams(strategies);
+    if (s_.team == 1) vary_tiles(strategies);
+    for (const int threads : {64, 128, 256, 512}) {
+      if (threads < s_.team * s_.team_stride || threads == strategies.front().threads) continue;
+      strategies.emplace_back(s_).threads = threads;
+    }
+    return strategies;
   }
 
  private:
@@ -60,6 +65,40 @@ class Chooser {
   double stride(const Tiling::Axis& axis) const { return passes::typical_stride(main_address_, axis.id, axis.extent); }
   std::int64_t point_budget() const {
     return std::clamp<std::int64_t>(kUnrollBudget / (std::ssize(map_.body.instructions) + 2), 1, kMostUnrolledPoints);
+  }
+
+  MapStrategy with_threads(MapStrategy strategy) const {
+    const std::int64_t total = likely(strategy.rows.tile_count()) * strategy.team;
+    const int spread = power_of_two_within(total / lowering_.compilation.target.multiprocessors, kBlock);
+    strategy.threads = std::max({strategy.team * strategy.team_stride, spread, 64});
+    return strategy;
+  }
+
+  void vary_teams(std::vector<MapStrategy>& strategies) const {
+    for (const int stride : {s_.team_stride, 2 * s_.team_stride, 4 * s_.team_stride}) {
+      for (const int team : {s_.team, s_.team / 2, 2 * s_.team, s_.team / 4, 4 * s_.team, s_.team / 8}) {
+        if (team < 2 || team * stride > kLargestBlock || stride > 32) continue;
+        if (stride == s_.team_stride ? team == s_.team : s_.team_stride == 1) continue;
+        MapStrategy other = s_;
+        other.team = team;
+        other.team_stride = stride;
+        strategies.push_back(with_threads(other));
+      }
+    }
+  }
+
+  void vary_tiles(std::vector<MapStrategy>& strategies) const {
+    const auto count = std::ssize(s_.rows.axes);
+    for (auto position = std::max<std::ptrdiff_t>(count - 3, 0); position < count; ++position) {
+      for (const std::int64_t tile : {1, 2, 4}) {
+        MapStrategy other = s_;
+        Tiling::Axis& axis = other.rows.axes[static_cast<std::size_t>(position)];
+        if (tile == axis.tile || !ir::is_multiple(axis.extent, tile * axis.neighbours)) continue;
+        axis.tile = tile;
+        const std::int64_t points = other.rows.tile_size() * std::max(s_.reduced.tile_size(), s_.rest.tile_size());
+        if (points <= point_budget()) strategies.push_back(with_threads(other));
+      }
+    }
   }
 
   // The largest load, among those inside a reduction if there is one.
@@ -137,6 +176,8 @@ class Chooser {
     for (auto axis = s_.rows.axes.rbegin() + 1; axis != s_.rows.axes.rend(); ++axis) {
       if (gathers && !reduces_ && stride(*axis) == 1) {
         axis->tile = largest_dividing(axis->extent, {8, 4, 2}, std::min<std::int64_t>(room, 16 / main_element_));
+        // Neighbouring threads then read whole sectors between them.
+        axis->neighbours = largest_dividing(axis->extent / axis->tile, {4, 5, 2, 3}, 5);
         return;
       }
     }
@@ -194,11 +235,12 @@ std::int64_t Tiling::tile_size() const {
 
 std::vector<ir::Index> Tiling::points(const ir::Index& base, const Expr& position) const {
   ir::Shape counts;
-  for (const Axis& axis : axes) counts.push_back(axis.extent / axis.tile);
-  const ir::Index tile = ir::unflatten(position, counts);
+  for (const Axis& axis : axes) counts.push_back(axis.extent / (axis.tile * axis.neighbours));
+  for (const Axis& axis : axes) counts.emplace_back(axis.neighbours);
+  const ir::Index digits = ir::unflatten(position, counts);
   std::vector<ir::Index> points{base};
   for (std::size_t i = 0; i < axes.size(); ++i) {
-    const Expr first = tile[i] * axes[i].tile;
+    const Expr first = (digits[i] * axes[i].neighbours + digits[axes.size() + i]) * axes[i].tile;
     std::vector<ir::Index> longer;
     for (const ir::Index& point : points) {
       for (std::int64_t lane = 0; lane < axes[i].tile; ++lane) {
@@ -210,6 +252,14 @@ std::vector<ir::Index> Tiling::points(const ir::Index& base, const Expr& positio
   return points;
 }
 
-MapStrategy choose_strategy(const Lowering& lowering) { return Chooser(lowering).run(); }
+std::string to_string(const MapStrategy& strategy) {
+  std::string tile;
+  for (const Tiling::Axis& axis : strategy.rows.axes) tile += fmt::format("{}{}", tile.empty() ? "" : "x", axis.tile);
+  return fmt::format("tile {}, {}{} threads", tile.empty() ? "1" : tile,
+                     strategy.team > 1 ? fmt::format("team {} by {}, ", strategy.team, strategy.team_stride) : "",
+                     strategy.threads);
+}
+
+std::vector<MapStrategy> map_strategies(const Lowering& lowering) { return Chooser(lowering).run(); }
 
 }  // namespace smelt::backends::cuda

@@ -13,6 +13,8 @@ struct Tiling {
     int id = 0;
     ir::Expr extent;
     std::int64_t tile = 1;  ///< Divides the extent.
+    /// Consecutive positions take this many of its tiles before any other axis moves. Divides their count.
+    std::int64_t neighbours = 1;
   };
   std::vector<Axis> axes;  ///< Outermost first.
 
@@ -33,6 +35,9 @@ struct MapStrategy {
   int threads = 0;      ///< In a block.
 };
 
-MapStrategy choose_strategy(const Lowering& lowering);
+/// Such as "tile 2x8, team 32 by 1, 256 threads".
+std::string to_string(const MapStrategy& strategy);
+/// The strategy that is likely to be fastest, and then others that are worth timing.
+std::vector<MapStrategy> map_strategies(const Lowering& lowering);
 
 }  // namespace smelt::backends::cuda

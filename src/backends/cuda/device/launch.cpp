@@ -42,7 +42,7 @@ void encode(CUtensorMap& map, const TensorMapSpec& spec, void* base, const ir::B
                                                                : CU_TENSOR_MAP_SWIZZLE_32B;
   std::array<cuuint32_t, kAxes> steps{1, 1, 1, 1};
   if (!spec.windows) {
-    const std::array<cuuint32_t, kAxes> box{columns, rows, 1, 1};
+    const std::array<cuuint32_t, kAxes> box{columns, rows, static_cast<cuuint32_t>(spec.box_layers), 1};
     check(driver().encode_tiled(&map, map_type(spec.dtype), kAxes, base, sizes.data(), strides.data(), box.data(),
                                 steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle,
                                 CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
@@ -75,7 +75,8 @@ void* Places::resolve(const Address& address, const ir::Bindings& symbols) const
   return static_cast<std::byte*>(start) + ir::evaluate(address.byte_offset, symbols);
 }
 
-Launch::Launch(const Kernel& kernel, const ir::Bindings& symbols, const Places& places) : kernel_(&kernel) {
+Launch::Launch(const Kernel& kernel, bool backwards, const ir::Bindings& symbols, const Places& places)
+    : kernel_(&kernel) {
   const std::int64_t blocks = std::max<std::int64_t>(ir::evaluate(kernel.blocks, symbols), 0);
   if (blocks > INT32_MAX) fail(ErrorKind::Unsupported, "{} is too large for one GPU launch", kernel.info.detail);
   blocks_ = static_cast<unsigned>(blocks);
@@ -85,11 +86,12 @@ Launch::Launch(const Kernel& kernel, const ir::Bindings& symbols, const Places& 
     return value >= kNarrowIndexLimit || value <= -kNarrowIndexLimit;
   });
   function_ = places.residents->function(kernel, wide);
-  const std::size_t words = kernel.pointers.size() + kernel.scalars.size();
+  const std::size_t words = kernel.pointers.size() + kernel.scalars.size() + 1;
   arguments_.resize(kernel.maps.size() + words * sizeof(std::int64_t) / sizeof(CUtensorMap) + 1);
   auto* scalars =
       reinterpret_cast<std::byte*>(&arguments_[kernel.maps.size()]) + kernel.pointers.size() * sizeof(void*);
-  const Dims values = ir::evaluate(kernel.scalars, symbols);
+  Dims values = ir::evaluate(kernel.scalars, symbols);
+  values.push_back(backwards ? 1 : 0);
   std::ranges::copy(std::as_bytes(std::span(values)), scalars);
   addresses_.resize(kernel.maps.size() + kernel.pointers.size());
   update(symbols, places);

@@ -20,7 +20,7 @@ struct Places {
 /// A kernel with its sizes and addresses filled in.
 class Launch {
  public:
-  Launch(const Kernel& kernel, const ir::Bindings& symbols, const Places& places);
+  Launch(const Kernel& kernel, bool backwards, const ir::Bindings& symbols, const Places& places);
 
   const Kernel& kernel() const { return *kernel_; }
   bool is_empty() const { return blocks_ == 0; }

@@ -40,25 +40,27 @@ void LaunchGraph::enqueue(CUstream stream) const {
   if (executable_) check(driver().graph_launch(executable_.get(), stream), "launch a graph");
 }
 
-double time_launches(const std::vector<Launch>& launches, bool overlapping, CUstream stream) {
-  // Repeats share out the cost of starting a graph. The first round only hides the host's part in the second.
-  constexpr int kRepeats = 8;
-  constexpr int kRounds = 3;
-  std::vector<Launch> repeated;
-  for (int i = 0; i < kRepeats; ++i) repeated.insert(repeated.end(), launches.begin(), launches.end());
-  const Dependencies order = in_sequence(repeated.size());
-  const LaunchGraph graph(std::move(repeated), order, overlapping);
-  std::vector<Owned<CUevent>> marks;
-  marks.reserve(kRounds);
-  for (int round = 0; round < kRounds; ++round) marks.push_back(make_event(true));
+std::vector<double> LaunchGraph::time(int rounds, CUstream stream) const {
+  // One more run comes first, to hide the host's part in the next.
+  std::vector<Owned<CUevent>> marks(static_cast<std::size_t>(rounds) + 1);
+  std::ranges::generate(marks, [] { return make_event(true); });
   for (const Owned<CUevent>& mark : marks) {
-    graph.enqueue(stream);
+    enqueue(stream);
     check(driver().event_record(mark.get(), stream), "record an event");
   }
   check(driver().stream_synchronize(stream), "run a kernel");
-  double best = milliseconds_between(marks[0], marks[1]);
-  for (std::size_t i = 2; i < marks.size(); ++i) best = std::min(best, milliseconds_between(marks[i - 1], marks[i]));
-  return best / kRepeats;
+  std::vector<double> times;
+  for (std::size_t i = 1; i < marks.size(); ++i) times.push_back(milliseconds_between(marks[i - 1], marks[i]));
+  return times;
+}
+
+double time_launches(const std::vector<Launch>& launches, bool overlapping, CUstream stream) {
+  // Repeats share out the cost of starting a graph.
+  constexpr int kRepeats = 8;
+  std::vector<Launch> repeated;
+  for (int i = 0; i < kRepeats; ++i) repeated.insert(repeated.end(), launches.begin(), launches.end());
+  const Dependencies order = in_sequence(repeated.size());
+  return std::ranges::min(LaunchGraph(std::move(repeated), order, overlapping).time(2, stream)) / kRepeats;
 }
 
 }  // namespace smelt::backends::cuda

@@ -15,6 +15,8 @@ class LaunchGraph {
 
   void update(std::size_t launch, const ir::Bindings& symbols, const Places& places);
   void enqueue(CUstream stream) const;
+  /// The milliseconds of each of `rounds` runs in a row.
+  std::vector<double> time(int rounds, CUstream stream) const;
 
  private:
   std::vector<Launch> launches_;

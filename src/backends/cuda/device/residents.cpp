@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
 #include "base/fail.hpp"
 
@@ -22,6 +23,23 @@ struct PackArguments {
   int to_format = 0;
 };
 
+void pack(CUfunction packer, const Weight& weight, const void* from, void* to, CUstream stream) {
+  PackArguments arguments{.from = from,
+                          .to = to,
+                          .count = weight.source.element_count(),
+                          .rank = static_cast<int>(weight.strides.size()),
+                          .from_format = float_format(weight.source.dtype()),
+                          .to_format = float_format(weight.dtype)};
+  std::ranges::reverse_copy(weight.source.shape(), arguments.sizes.begin());
+  std::ranges::reverse_copy(weight.strides, arguments.strides.begin());
+  constexpr unsigned kThreads = 256;
+  const auto blocks = static_cast<unsigned>(std::min<std::int64_t>(arguments.count / kThreads + 1, 1 << 16));
+  void* parameter = &arguments;
+  check(driver().launch_kernel(packer, blocks, 1, 1, kThreads, 1, 1, 0, stream, &parameter, nullptr), "pack weights");
+}
+
+}  // namespace
+
 Owned<CUmodule> load_module(const std::string& cubin) {
   CUmodule module = nullptr;
   check(driver().module_load(&module, cubin.data()),
@@ -35,24 +53,6 @@ CUfunction find_function(const Owned<CUmodule>& module, const char* name) {
   return function;
 }
 
-void pack(CUfunction packer, const Weight& weight, const void* from, void* to, CUstream stream) {
-  const auto format = [](DType dtype) { return dtype == DType::F32 ? 0 : dtype == DType::F16 ? 1 : 2; };
-  PackArguments arguments{.from = from,
-                          .to = to,
-                          .count = weight.source.element_count(),
-                          .rank = static_cast<int>(weight.strides.size()),
-                          .from_format = format(weight.source.dtype()),
-                          .to_format = format(weight.dtype)};
-  std::ranges::reverse_copy(weight.source.shape(), arguments.sizes.begin());
-  std::ranges::reverse_copy(weight.strides, arguments.strides.begin());
-  constexpr unsigned kThreads = 256;
-  const auto blocks = static_cast<unsigned>(std::min<std::int64_t>(arguments.count / kThreads + 1, 1 << 16));
-  void* parameter = &arguments;
-  check(driver().launch_kernel(packer, blocks, 1, 1, kThreads, 1, 1, 0, stream, &parameter, nullptr), "pack weights");
-}
-
-}  // namespace
-
 std::string weight_packer_source() {
   return fmt::format(
       "#include \"pack_weights.cuh\"\n"
@@ -60,7 +60,21 @@ std::string weight_packer_source() {
       kEntryName);
 }
 
-void Residents::load(const Kernel& kernel, const CubinStore& cubins) {
+void Residents::load(std::span<const Kernel* const> kernels, const WeightTable& table, const CubinStore& cubins) {
+  weights_.resize(table.entries().size());
+  std::set<int> missing;
+  const auto note = [&](const Address& address) {
+    if (address.space == Address::Space::Weight && weight(address.id) == nullptr) missing.insert(address.id);
+  };
+  for (const Kernel* kernel : kernels) {
+    load_code(*kernel, cubins);
+    std::ranges::for_each(kernel->pointers, note);
+    std::ranges::for_each(kernel->maps, note, &TensorMapSpec::base);
+  }
+  if (!missing.empty()) upload(missing, table, cubins);
+}
+
+void Residents::load_code(const Kernel& kernel, const CubinStore& cubins) {
   if (modules_.contains(kernel.key)) return;
   Module module{load_module(cubins.cubin(kernel.key))};
   module.narrow = find_function(module.owner, kEntryName);
@@ -69,6 +83,8 @@ void Residents::load(const Kernel& kernel, const CubinStore& cubins) {
     check(driver().function_set_attribute(module.narrow, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
                                           kernel.shared_bytes),
           "give a kernel its shared memory");
+  }
+  if (kernel.shared_bytes > 0 || std::getenv("X_CARVE")) {
     // Kernels overlap only if they split the multiprocessor's memory alike.
     check(driver().function_set_attribute(module.narrow, CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT,
                                           CU_SHAREDMEM_CARVEOUT_MAX_SHARED),
@@ -82,23 +98,24 @@ CUfunction Residents::function(const Kernel& kernel, bool wide) const {
   return wide ? module.wide : module.narrow;
 }
 
-void Residents::upload(const WeightTable& table, const std::string& packer) {
-  std::vector<std::size_t> offsets{0};
+void Residents::upload(const std::set<int>& ids, const WeightTable& table, const CubinStore& cubins) {
+  const auto entry = [&](int id) -> const Weight& { return table.entries()[static_cast<std::size_t>(id)]; };
+  const auto space = [&](int id) { return (entry(id).byte_count() / kWeightAlignment + 1) * kWeightAlignment; };
+  std::size_t bytes = 0;
   std::size_t staging_bytes = 0;
-  for (const Weight& weight : table.entries()) {
-    offsets.push_back(offsets.back() + (weight.byte_count() / kWeightAlignment + 1) * kWeightAlignment);
-    if (!weight.is_verbatim()) staging_bytes = std::max(staging_bytes, weight.source.byte_count());
+  for (const int id : ids) {
+    bytes += space(id);
+    if (!entry(id).is_verbatim()) staging_bytes = std::max(staging_bytes, entry(id).source.byte_count());
   }
-  weights_.clear();
-  if (table.entries().empty()) return;
-  weight_memory_ = allocate_device(offsets.back(), "the weights");
+  auto* next = static_cast<std::byte*>(weight_memory_.emplace_back(allocate_device(bytes, "the weights")).get());
   const std::shared_ptr<void> staging =
       staging_bytes > 0 ? allocate_device(staging_bytes, "packing the weights") : nullptr;
-  const Owned<CUmodule> module = staging ? load_module(packer) : nullptr;
+  const Owned<CUmodule> module = staging ? load_module(cubins.cubin(cubins.key_of(weight_packer_source()))) : nullptr;
   const Owned<CUstream> stream = make_stream();
-  check(driver().fill(device_address(weight_memory_.get()), 0, offsets.back(), stream.get()), "clear the weights");
-  for (const Weight& weight : table.entries()) {
-    void* place = weights_.emplace_back(static_cast<std::byte*>(weight_memory_.get()) + offsets[weights_.size()]);
+  check(driver().fill(device_address(next), 0, bytes, stream.get()), "clear the weights");
+  for (const int id : ids) {
+    const Weight& weight = entry(id);
+    void* place = weights_[static_cast<std::size_t>(id)] = std::exchange(next, next + space(id));
     if (weight.source.byte_count() == 0) continue;
     void* landing = weight.is_verbatim() ? place : staging.get();
     check(driver().upload(device_address(landing), weight.source.data(), weight.source.byte_count(), stream.get()),

@@ -2,6 +2,8 @@
 
 #include <map>
 #include <memory>
+#include <set>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -14,13 +16,17 @@ namespace smelt::backends::cuda {
 
 /// The source of the kernel that brings weights into their kernels' forms.
 std::string weight_packer_source();
+/// How the packer and its like name F32, F16 and BF16.
+inline int float_format(DType dtype) { return dtype == DType::F32 ? 0 : dtype == DType::F16 ? 1 : 2; }
+Owned<CUmodule> load_module(const std::string& cubin);
+CUfunction find_function(const Owned<CUmodule>& module, const char* name);
 
 /// What an engine keeps on its GPU, for all its sessions: code and weights. Its context must be current.
 class Residents {
  public:
-  void load(const Kernel& kernel, const CubinStore& cubins);
-  /// `packer` is the cubin of `weight_packer_source`; it is read only if some weight changes its form.
-  void upload(const WeightTable& table, const std::string& packer);
+  /// Adds what these kernels need and it does not yet hold. `cubins` must have `weight_packer_source` if some weight
+  /// changes its form.
+  void load(std::span<const Kernel* const> kernels, const WeightTable& table, const CubinStore& cubins);
 
   CUfunction function(const Kernel& kernel, bool wide) const;
   void* weight(int id) const { return weights_[static_cast<std::size_t>(id)]; }
@@ -32,8 +38,11 @@ class Residents {
     CUfunction wide = nullptr;
   };
 
+  void load_code(const Kernel& kernel, const CubinStore& cubins);
+  void upload(const std::set<int>& ids, const WeightTable& table, const CubinStore& cubins);
+
   std::map<std::string, Module> modules_;
-  std::shared_ptr<void> weight_memory_;
+  std::vector<std::shared_ptr<void>> weight_memory_;
   std::vector<void*> weights_;
 };
 

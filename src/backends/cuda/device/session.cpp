@@ -107,7 +107,8 @@ class CudaSession final : public Session {
     // The launches of one node are timed together, as only the whole of them can be repeated.
     for (auto step = own.steps().begin(); step != own.steps().end(); ++step) {
       const Kernel& kernel = step->choose(*arguments.symbols);
-      if (launches.emplace_back(kernel, *arguments.symbols, scratch.places).is_empty()) launches.pop_back();
+      if (launches.emplace_back(kernel, step->backwards, *arguments.symbols, scratch.places).is_empty())
+        launches.pop_back();
       if (launches.empty() || (step + 1 != own.steps().end() && step[1].node == step->node)) continue;
       times.push_back({kernel.info, time_launches(launches, compilation_.target.overlaps_kernels(), queue_->stream())});
       launches.clear();
@@ -207,7 +208,7 @@ class CudaSession final : public Session {
     std::vector<Launch> launches;
     std::vector<int> nodes;
     for (const Step& step : program.steps()) {
-      Launch launch(step.choose(*arguments.symbols), *arguments.symbols, plan.places);
+      Launch launch(step.choose(*arguments.symbols), step.backwards, *arguments.symbols, plan.places);
       if (launch.is_empty()) continue;
       if (touches_boundary(schedule, step)) plan.boundary_launches.push_back(launches.size());
       launches.push_back(std::move(launch));

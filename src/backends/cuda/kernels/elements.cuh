@@ -209,11 +209,24 @@ struct Word<1> {
   u8 bits;
 };
 
-/// Zeros if `guard` is false. `from` must be aligned to the whole run.
-template <int kCount, class T>
+template <int kBytes>
+SMELT_DEVICE Word<kBytes> read_only(const Word<kBytes>* from) {
+  if constexpr (kBytes == 2) return {__ldg(&from->bits)};
+  if constexpr (kBytes == 4) return {__ldg(from->at)};
+  if constexpr (kBytes == 8) return bit_cast<Word<8>>(__ldg(reinterpret_cast<const uint2*>(from)));
+  if constexpr (kBytes == 16) return bit_cast<Word<16>>(__ldg(reinterpret_cast<const uint4*>(from)));
+}
+
+/// Zeros if `guard` is false. `from` must be aligned to the whole run. A read-only load may pass earlier stores.
+template <int kCount, bool kReadOnly = false, class T>
 SMELT_DEVICE auto load(const T* from, bool guard = true) {
   Word<kCount * sizeof(T)> word{};
-  if (guard) word = *reinterpret_cast<const Word<kCount * sizeof(T)>*>(from);
+  const auto* words = reinterpret_cast<const decltype(word)*>(from);
+  if constexpr (kReadOnly) {
+    if (guard) word = read_only(words);
+  } else if (guard) {
+    word = *words;
+  }
   Array<decltype(widen(T{})), kCount> values;
   if constexpr (kIsHalfWidth<T> && kCount > 1) {
 #pragma unroll

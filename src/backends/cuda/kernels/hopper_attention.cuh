@@ -24,8 +24,9 @@ SMELT_DEVICE void hopper_attention(const Args& a) {
   const u32 shared = shared_base();
   const int warp = warp_index(), lane = threadIdx.x % 32;
   const u32 query_tiles = (P::queries(a) + 63) / 64;
-  const int first_query = blockIdx.x % query_tiles * 64;
-  const int head = blockIdx.x / query_tiles % P::heads(a), batch = blockIdx.x / query_tiles / P::heads(a);
+  const u32 block = block_in_order(a.backwards);
+  const int first_query = block % query_tiles * 64;
+  const int head = block / query_tiles % P::heads(a), batch = block / query_tiles / P::heads(a);
   const int key_tiles = (P::keys(a) + P::kKeys - 1) / P::kKeys;
   const int own_query = first_query + 16 * warp + lane / 4;
 

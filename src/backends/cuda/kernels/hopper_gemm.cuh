@@ -8,7 +8,11 @@ namespace smelt {
 ///
 /// Blocks are persistent. One thread feeds a ring of stages through the TMA, and one or two warpgroups multiply: either
 /// both on each tile, or on alternate tiles, so that one's epilogue hides behind the other's products. Each warp
-/// finishes its 16 rows alone. With a split, the blocks of a cluster share out the depth of a single tile.
+/// finishes its 16 rows alone. With a split, the blocks of a cluster share out the depth of a single tile. Twins
+/// are the two blocks of a cluster that take neighbouring rows, and each load half of their common right factor.
+///
+/// A slab is 64 rows of the left factor. It may instead be the input of 8 x 8 pixels of a convolution, whose taps
+/// then all read the one copy, each from its own start.
 ///
 /// `P` gives the tactic, the sizes, and hooks that load the factors and finish the results.
 template <class P, class Args>
@@ -19,13 +23,18 @@ class HopperGemm {
   static constexpr int kSums = P::kColumns / 2;
   static constexpr int kChunks = P::kColumns / P::kChunkColumns;
   static constexpr u32 kChunkBytes = 16 * P::kChunkColumns * 2;
-  static constexpr u32 kLeftBytes = kTileRows * P::kRowBytes;
+  static constexpr u32 kSlabBytes = P::kSlabPitch * P::kSlabLines * P::kRowBytes;
+  static constexpr u32 kSlabSpace = (kSlabBytes + 1023) / 1024 * 1024;
+  static constexpr u32 kLeftBytes = kTileRows / 64 * kSlabBytes;
+  static constexpr u32 kLeftSpace = kTileRows / 64 * kSlabSpace;
+  static constexpr int kTwins = P::kTwinned ? 2 : 1;
+  static constexpr int kCluster = P::kSplit * kTwins;
   static constexpr u32 kRightBytes = P::kColumns * P::kRowBytes;
   static constexpr int kOwners = P::kSplit < 4 ? P::kSplit : 4;
   static constexpr u32 kPartialBytes = 32 * kSums * 4;
 
   // Shared memory. The host's GemmTactic::shared_bytes adds up the same parts.
-  static constexpr u32 kRight = P::kStages * kLeftBytes;
+  static constexpr u32 kRight = P::kStages * kLeftSpace;
   static constexpr u32 kRightEnd = kRight + (P::kResidentSteps > 0 ? P::kResidentSteps : P::kStages) * kRightBytes;
   static constexpr u32 kStaging = (kRightEnd + 1023) / 1024 * 1024;
   static constexpr u32 kPartials = kStaging + kConsumerWarps * P::kSlots * kChunkBytes;
@@ -49,15 +58,17 @@ class HopperGemm {
     if (warp == kConsumerWarps) {
       if (lane == 0) P::prefetch_maps(a);
       for (u32 barrier = kFull + 8 * lane; barrier < kEnd; barrier += 8 * 32) {
-        barrier_init(shared + barrier, barrier >= kEmpty && barrier < kResidual ? kTileWarps : 1);
+        const bool counts_warps = barrier >= kEmpty && barrier < kResidual;
+        barrier_init(shared + barrier, !counts_warps ? 1 : barrier < kTurn ? kTileWarps * kTwins : kTileWarps);
       }
       publish_barriers();
     }
     __syncthreads();
-    if constexpr (P::kSplit > 1) cluster_arrive();
+    if constexpr (kCluster > 1) cluster_arrive();
     release_next_kernel();
     if (warp >= kConsumerWarps) {
       if constexpr (P::kMovesRegisters) shrink_registers<40>();
+      if constexpr (P::kTwinned) cluster_wait();
       if (warp == kConsumerWarps && elect_one()) produce();
       if constexpr (P::kSplit > 1) __syncwarp(), cluster_wait();
     } else {
@@ -69,9 +80,15 @@ class HopperGemm {
  private:
   // Columns vary fastest, so that blocks that run together share rows of the left factor in the L2 cache.
   SMELT_DEVICE Tile tile_at(int index) const {
-    if constexpr (P::kBackwards) index = tile_count - 1 - index;
+    if (a.backwards) index = tile_count - 1 - index;
     const u32 line = u32(index) / tiles_across;
-    return {int(line / tiles_down), int(line % tiles_down * kTileRows), int(u32(index) % tiles_across * P::kColumns)};
+    const int row = (line % tiles_down * kTwins + twin) * kTileRows;
+    return {int(line / tiles_down), row, int(u32(index) % tiles_across * P::kColumns)};
+  }
+
+  SMELT_DEVICE void load_right(u32 slot, u32 full, const Tile& tile, int step) const {
+    const u32 to = shared + kRight + slot * kRightBytes + twin * (kRightBytes / 2);
+    P::load_right(a, to, full, tile.batch, tile.column + twin * (P::kColumns / 2), step);
   }
 
   SMELT_DEVICE void produce() const {
@@ -85,10 +102,13 @@ class HopperGemm {
         const u32 full = shared + kFull + (P::kResidentSteps > 0 ? 0 : 8 * i);
         if (P::kResidentSteps == 0 || i == 0)
           barrier_expect(full, kLeftBytes + kRightBytes * max(P::kResidentSteps, 1));
-        P::load_right(a, shared + kRight + i * kRightBytes, full, tile.batch, tile.column, first_step + i);
+        load_right(i, full, tile, first_step + i);
       }
-      if (P::kPrefetchRight && tile.row == 0) {
-        for (int i = early; i < steps; ++i) P::prefetch_right(a, tile.batch, tile.column, first_step + i);
+      // The blocks that share these columns share out the prefetching of the rest.
+      const int sharers = min(tiles_down, max(tile_stride / tiles_across, 1u));
+      const int place = first_tile / tiles_across;
+      for (int i = early + place; i < steps && place < sharers; i += sharers) {
+        P::prefetch_right(a, tile.batch, tile.column + twin * (P::kColumns / 2), first_step + i);
       }
       if constexpr (P::kResidentSteps > 0) early = 1;
     }
@@ -103,12 +123,18 @@ class HopperGemm {
         } else {
           barrier_wait(shared + kEmpty + 8 * ring.stage, ring.parity ^ 1);
           barrier_expect(full, kLeftBytes + (P::kResidentSteps > 0 ? 0 : kRightBytes));
-          if constexpr (P::kResidentSteps == 0) {
-            P::load_right(a, shared + kRight + ring.stage * kRightBytes, full, tile.batch, tile.column, step);
-          }
+          if constexpr (P::kResidentSteps == 0) load_right(ring.stage, full, tile, step);
         }
-        P::load_left(a, shared + ring.stage * kLeftBytes, full, tile.batch, tile.row, step);
+#pragma unroll
+        for (int row = 0; row < kTileRows; row += P::kTaps > 1 ? 64 : kTileRows) {
+          P::load_left(a, shared + ring.stage * kLeftSpace + row / 64 * kSlabSpace, full, tile.batch, tile.row + row,
+                       step);
+        }
       }
+    }
+    // The twin signals this block's barriers to the end, so the block must last that long.
+    for (int i = 0; P::kTwinned && i < P::kStages; ++i, ring.advance()) {
+      barrier_wait(shared + kEmpty + 8 * ring.stage, ring.parity ^ 1);
     }
   }
 
@@ -119,7 +145,7 @@ class HopperGemm {
     Ring<P::kStages> ring;
     ring.advance(turn * steps);
     u32 round = 0;
-    if constexpr (P::kSplit > 1) cluster_wait();
+    if constexpr (kCluster > 1) cluster_wait();
     for (int index = first_tile + turn * tile_stride; index < tile_count; index += kTurns * tile_stride, ++round) {
       Tile tile = tile_at(index);
       tile.row += warp % kTileWarps / 4 * 64 * P::kSlabs + warp % 4 * 16;
@@ -168,32 +194,43 @@ class HopperGemm {
     __syncwarp();
   }
 
+  SMELT_DEVICE void free_stage(u32 stage) const {
+    if constexpr (P::kTwinned) {
+      if (lane < 2) barrier_arrive_in_block(shared + kEmpty + 8 * stage, lane);
+    } else if (lane == 0) {
+      barrier_arrive(shared + kEmpty + 8 * stage);
+    }
+  }
+
   SMELT_DEVICE void multiply(float (&sums)[P::kSlabs][kSums], Ring<P::kStages>& ring, int turn) const {
-    const u32 own_rows = warp % kTileWarps / 4 * 64 * P::kSlabs * P::kRowBytes;
+    const u32 own_slabs = shared + warp % kTileWarps / 4 * P::kSlabs * kSlabSpace;
     u32 previous = 0;
     pin(sums);
 #pragma unroll 1
     for (int step = 0; step < steps; ++step, ring.advance()) {
-      const u64 left = describe_tile<P::kRowBytes>(shared + ring.stage * kLeftBytes + own_rows);
+      const u64 left = describe_tile<P::kRowBytes, P::kSlabPitch>(own_slabs + ring.stage * kLeftSpace);
       const u64 right =
           describe_tile<P::kRowBytes>(shared + kRight + (P::kResidentSteps > 0 ? step : ring.stage) * kRightBytes);
       barrier_wait(shared + kFull + 8 * ring.stage, ring.parity);
       mma_begin();
 #pragma unroll
-      for (int k = 0; k < P::kRowBytes / 16; k += 2) {
+      for (int i = 0; i < P::kTaps * P::kRowBytes / 32; ++i) {
+        const int tap = i / (P::kRowBytes / 32), k = i % (P::kRowBytes / 32) * 2;
 #pragma unroll
-        for (int slab = 0; slab < P::kSlabs; ++slab)
-          P::multiply(sums[slab], left + slab * 4 * P::kRowBytes + k, right + k);
+        for (int slab = 0; slab < P::kSlabs; ++slab) {
+          P::multiply(sums[slab], left + (slab * kSlabSpace + P::tap_start(tap) * P::kRowBytes) / 16 + k,
+                      right + tap * (P::kResidentSteps / P::kTaps) * kRightBytes / 16 + k);
+        }
       }
       mma_commit();
       mma_await<1>();
-      if (step > 0 && lane == 0) barrier_arrive(shared + kEmpty + 8 * previous);
+      if (step > 0) free_stage(previous);
       previous = ring.stage;
     }
     if (P::kAlternate && lane == 0) barrier_arrive(shared + kTurn + 8 * (turn ^ 1));
     mma_await<0>();
     pin(sums);
-    if (steps > 0 && lane == 0) barrier_arrive(shared + kEmpty + 8 * previous);
+    if (steps > 0) free_stage(previous);
   }
 
   // Each warp's rows belong to one block of the cluster, which adds the others' sums in a fixed order.
@@ -279,10 +316,11 @@ class HopperGemm {
   const int warp = warp_index();
   const int lane = threadIdx.x % 32;
   const u32 tiles_across = (P::columns(a) + P::kColumns - 1) / P::kColumns;
-  const u32 tiles_down = (P::rows(a) + kTileRows - 1) / kTileRows;
+  const u32 tiles_down = (P::rows(a) + kTileRows * kTwins - 1) / (kTileRows * kTwins);
   const int tile_count = tiles_across * tiles_down * P::batches(a);
-  const int first_tile = blockIdx.x / P::kSplit;
-  const int tile_stride = gridDim.x / P::kSplit;
+  const int first_tile = blockIdx.x / kCluster;
+  const int tile_stride = gridDim.x / kCluster;
+  const int twin = blockIdx.x % kTwins;
   const int rank = blockIdx.x % P::kSplit;
   const int first_step = P::steps(a) * rank / P::kSplit;
   const int steps = P::steps(a) * (rank + 1) / P::kSplit - first_step;

@@ -63,6 +63,9 @@ SMELT_DEVICE u32 in_block(u32 address, u32 rank) {
   asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(rank));
   return address;
 }
+SMELT_DEVICE void barrier_arrive_in_block(u32 barrier, u32 rank) {
+  asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(in_block(barrier, rank)) : "memory");
+}
 /// Writes 16 bytes to another block, and counts them on its barrier.
 SMELT_DEVICE void send_floats(u32 to, u32 barrier, float x, float y, float z, float w) {
   asm volatile(
@@ -88,6 +91,15 @@ SMELT_DEVICE void tma_load(u32 to, u32 barrier, const TensorMap& map, int c0, in
       "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%2, {%3, %4, %5, %6}], "
       "[%1];" ::"r"(to),
       "r"(barrier), "l"(&map), "r"(c0), "r"(c1), "r"(c2), "r"(c3)
+      : "memory");
+}
+
+/// Loads into both blocks of a cluster of two, and counts on the barrier of each.
+SMELT_DEVICE void tma_load_for_both(u32 to, u32 barrier, const TensorMap& map, int c0, int c1, int c2, int c3) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
+      " [%0], [%2, {%3, %4, %5, %6}], [%1], %7;" ::"r"(to),
+      "r"(barrier), "l"(&map), "r"(c0), "r"(c1), "r"(c2), "r"(c3), "h"(u16(3))
       : "memory");
 }
 

@@ -6,11 +6,12 @@
 // Tiles in shared memory, as the TMA swizzles them: rows of 32, 64 or 128 bytes.
 namespace smelt {
 
-/// Describes a tile to the tensor cores. Adding n moves its start by 16 n bytes.
-template <int kRowBytes>
+/// Describes a tile to the tensor cores. Adding n moves its start by 16 n bytes. Its runs of eight rows start `kPitch`
+/// rows apart. The swizzle follows from the address alone, so a tile may start at any row of what the TMA wrote.
+template <int kRowBytes, int kPitch = 8>
 SMELT_DEVICE u64 describe_tile(u32 address) {
   constexpr u64 kSwizzle = kRowBytes == 128 ? 1 : kRowBytes == 64 ? 2 : 3;
-  constexpr u64 kEightRows = 8 * kRowBytes / 16;
+  constexpr u64 kEightRows = kPitch * kRowBytes / 16;
   return (address & 0x3FFFF) / 16 | kEightRows << 16 | kEightRows << 32 | kSwizzle << 62;
 }
 
@@ -27,7 +28,7 @@ SMELT_DEVICE int warp_index() { return __shfl_sync(0xFFFFFFFFu, int(threadIdx.x 
 template <class T, int kCount>
 SMELT_DEVICE void pin(T (&values)[kCount]) {
 #pragma unroll
-  for (T& value : values) pin(value);
+  for (int i = 0; i < kCount; ++i) pin(values[i]);  // a loop over the range is not always unrolled
 }
 
 /// A place in a ring of stages, with the parity of the lap.

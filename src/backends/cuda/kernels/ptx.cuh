@@ -28,6 +28,13 @@ SMELT_DEVICE void wait_for_earlier_kernels() {
 #endif
 }
 
+/// The pointer, such that not even a read-only load through it moves ahead of the wait before this call.
+template <class T>
+SMELT_DEVICE T* after_wait(T* pointer) {
+  asm volatile("" : "+l"(pointer)::"memory");
+  return pointer;
+}
+
 SMELT_DEVICE float half_to_float(u16 bits) {
   float value;
   asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));

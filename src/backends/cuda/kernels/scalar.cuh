@@ -71,6 +71,9 @@ SMELT_DEVICE float quick_erf(float x) {
   return quick_tanh(x * (1.12814338f + square * (0.104081186f - square * 0.00178647453f)));
 }
 
+/// A kernel that walks against its producer starts with what the L2 cache still holds.
+SMELT_DEVICE u32 block_in_order(bool backwards) { return backwards ? gridDim.x - 1 - blockIdx.x : blockIdx.x; }
+
 /// Notes a failed check where the host will find it.
 SMELT_DEVICE void report_fault(u32* fault, u32 code) { *static_cast<volatile u32*>(fault) = code; }
 
@@ -87,7 +90,7 @@ SMELT_DEVICE void fold_team(Array<T, kCount>& values, Combine combine) {
 #pragma unroll
   for (int mask = kStride; mask < kSpan && mask < 32; mask *= 2) {
 #pragma unroll
-    for (T& value : values.at) value = combine(value, exchange_lanes(value, mask));
+    for (int i = 0; i < kCount; ++i) values.at[i] = combine(values.at[i], exchange_lanes(values.at[i], mask));
   }
   if constexpr (kSpan > 32) {
     static_assert(kStride <= 32, "each warp holds a member of each team of its span");

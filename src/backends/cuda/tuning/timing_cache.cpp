@@ -1,0 +1,71 @@
+#include "backends/cuda/tuning/timing_cache.hpp"
+
+#include <array>
+#include <fstream>
+#include <sstream>
+#include <utility>
+
+#include "base/fail.hpp"
+#include "base/file.hpp"
+
+namespace smelt::backends::cuda {
+namespace {
+
+constexpr std::string_view kHeading = "smelt timings 1";
+
+}  // namespace
+
+TimingCache::TimingCache(std::filesystem::path path) : path_(std::move(path)) { read(); }
+
+const TimingCache::Entry* TimingCache::find(const std::string& key) const {
+  const auto found = entries_.find(key);
+  return found != entries_.end() ? &found->second : nullptr;
+}
+
+void TimingCache::add(const std::string& key, Entry entry) {
+  entries_[key] = std::move(entry);
+  changed_ = true;
+}
+
+// A damaged line costs only its timing.
+void TimingCache::read() {
+  std::error_code ignored;
+  if (std::filesystem::is_directory(path_, ignored)) {
+    fail(ErrorKind::Usage, "the timing cache '{}' is a folder: name a file", path_.string());
+  }
+  std::ifstream file(path_);
+  std::string line;
+  if (!std::getline(file, line)) return;
+  if (line != kHeading) {
+    fail(ErrorKind::Usage, "'{}' is not a timing cache of Smelt's: name another file, or delete it", path_.string());
+  }
+  std::map<std::string, Entry> stored;
+  while (std::getline(file, line)) {
+    std::istringstream fields(line);
+    std::string key;
+    std::string problem;
+    Timing timing;
+    if (!std::getline(fields, key, '\t') || !std::getline(fields, problem, '\t') ||
+        !std::getline(fields, timing.tactic, '\t') || !(fields >> timing.microseconds)) {
+      continue;
+    }
+    stored[key].problem = problem;
+    stored[key].timings.push_back(std::move(timing));
+  }
+  entries_.merge(stored);
+}
+
+void TimingCache::save() {
+  if (path_.empty() || !changed_) return;
+  read();
+  std::string text = fmt::format("{}\n", kHeading);
+  for (const auto& [key, entry] : entries_) {
+    for (const Timing& timing : entry.timings) {
+      text += fmt::format("{}\t{}\t{}\t{:.2f}\n", key, entry.problem, timing.tactic, timing.microseconds);
+    }
+  }
+  write_file_atomically(path_, std::array{std::as_bytes(std::span(text))});
+  changed_ = false;
+}
+
+}  // namespace smelt::backends::cuda
