@@ -24,19 +24,6 @@ bool satisfies(const Layout& layout, const ir::Shape& shape, const Demand& deman
   return demand.also_accepts && demand.also_accepts(layout, shape);
 }
 
-// The layout in which `shape` is a view of what `index` reads from `source`, if strides can say that.
-std::optional<Layout> view_of(const Layout& source, const ir::Index& index, const ir::Shape& shape) {
-  const ir::Expr address = source.address(index);
-  Layout view{source.buffer};
-  for (int axis = 0; axis < std::ssize(shape); ++axis) {
-    const auto stride = ir::stride_of(address, axis);
-    if (!stride || stride->bounds().low < 0) return std::nullopt;
-    view.strides.push_back(*stride);
-  }
-  view.offset = address - ir::dot(ir::coords_of(shape), view.strides);
-  return view;
-}
-
 class Assigner {
  public:
   Assigner(ir::Graph graph, const LayoutRule& rule)
@@ -287,6 +274,18 @@ class Assigner {
 };
 
 }  // namespace
+
+std::optional<Layout> view_of(const Layout& source, const ir::Index& index, const ir::Shape& shape) {
+  const ir::Expr address = source.address(index);
+  Layout view{source.buffer};
+  for (int axis = 0; axis < std::ssize(shape); ++axis) {
+    const auto stride = ir::stride_of(address, axis);
+    if (!stride || stride->bounds().low < 0) return std::nullopt;
+    view.strides.push_back(*stride);
+  }
+  view.offset = address - ir::dot(ir::coords_of(shape), view.strides);
+  return view;
+}
 
 Schedule assign_layouts(ir::Graph graph, const LayoutRule& rule) { return Assigner(std::move(graph), rule).run(); }
 

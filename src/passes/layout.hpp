@@ -35,6 +35,9 @@ ir::Shape strides_in_order(const ir::Shape& shape, const AxisOrder& order, std::
 /// The order in which `layout` lays out the axes, judged at a large value of each symbol.
 AxisOrder order_of(const Layout& layout, const ir::Shape& shape);
 
+/// The layout in which `shape` is a view of what `index` reads from `source`, if strides can say that.
+std::optional<Layout> view_of(const Layout& source, const ir::Index& index, const ir::Shape& shape);
+
 /// What a kernel asks of one of its tensors.
 struct Demand {
   /// The tensor is given this order and pitch if it is free to take them.

@@ -102,6 +102,7 @@ CASES = {
     "3x3, tiny": lambda: conv((1, 512, 7, 7), 512, 3),
     "3x3, many tiles": lambda: conv((11, 64, 56, 56), 64, 3, residual=True),
     "3x3, wide": lambda: conv((2, 128, 70, 131), 256, 3),
+    "3x3, odd count of tiles": lambda: conv((1, 256, 81, 80), 256, 3),
     "3x3, thin": lambda: conv((3, 32, 41, 39), 32, 3, residual=True),
     "3x3, thinnest": lambda: conv((3, 16, 41, 39), 16, 3),
     "3x3, strided": lambda: conv((2, 96, 15, 18), 80, 3, stride=2),

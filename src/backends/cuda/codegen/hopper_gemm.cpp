@@ -134,12 +134,17 @@ void HopperGemm::find_residual() {
   const ir::Body& body = *lowering_.node.body();
   const ir::Type& type = lowering_.graph().type(lowering_.result());
   for (int id = 0; id <= body.result() && residual_ < 0; ++id) {
-    if (body[id].op != ir::Op::Load || !body[id].args.empty() || body[id].index != ir::coords_of(type.shape)) continue;
+    if (body[id].op != ir::Op::Load || !ir::dependencies_of(body[id]).empty()) continue;
     const ir::ValueId source = lowering_.input(body[id].operand);
-    if (lowering_.graph().type(source) == type &&
-        view_.as_matrices(lowering_.schedule.layout(source), view_.columns(), type.dtype)) {
-      residual_ = id;
-    }
+    const auto view = passes::view_of(lowering_.schedule.layout(source), body[id].index, type.shape);
+    if (!view || lowering_.graph().dtype(source) != type.dtype || lowering_.graph().constant(source) != nullptr)
+      continue;
+    bool repeats = false;
+    for (std::size_t axis = 0; axis < type.shape.size(); ++axis)
+      repeats |= view->strides[axis] == 0 && type.shape[axis] != 1;
+    if (repeats || !view_.as_matrices(*view, view_.columns(), type.dtype)) continue;
+    residual_ = id;
+    residual_layout_ = *view;
   }
 }
 
@@ -197,6 +202,8 @@ std::string HopperGemm::window_hook(KernelWriter& writer, const GemmTactic& tact
            {-filter_.pads[1], -filter_.pads[0]}, {result[3], result[2]}, {filter_.strides[1], filter_.strides[0]}}});
   Code code(writer);
   code.line("using I = int;");
+  // A twin's last tile may lie past the end, where no window may start.
+  if (tactic.twinned) code.line("row = min(row, rows(a) - 1);");
   const ir::Index pixel = ir::unflatten(code.coordinate("row", view_.rows()), {result[0], result[2], result[3]});
   const ir::Index tap =
       ir::unflatten(code.coordinate("step", steps()), {filter_.taps[0], filter_.taps[1], steps_per_tap()});
@@ -246,18 +253,18 @@ std::string HopperGemm::right_hooks(KernelWriter& writer, const GemmTactic& tact
 }
 
 std::string HopperGemm::staging_hooks(KernelWriter& writer, const GemmTactic& tactic) const {
-  const auto call = [&](const char* function, ir::ValueId value) {
-    if (patches_) return patches_->move_chunk(writer, function, value, tactic.chunk_columns());
-    const auto layout =
-        view_.as_matrices(lowering_.schedule.layout(value), view_.columns(), lowering_.graph().dtype(value));
-    ensure(layout.has_value(), "a staged tensor is a stack of matrices");
-    const MatrixMap map = matrix_map(writer, writer.operand(value), layout.value(), view_.batch_shape(), view_.rows(),
+  const ir::Type& type = lowering_.graph().type(lowering_.result());
+  const auto call = [&](const char* function, const passes::Layout& layout) {
+    const Operand tensor = writer.operand(layout);
+    if (patches_) return patches_->move_chunk(writer, function, tensor, tactic.chunk_columns());
+    const auto matrices = view_.as_matrices(layout, view_.columns(), type.dtype);
+    ensure(matrices.has_value(), "a staged tensor is a stack of matrices");
+    const MatrixMap map = matrix_map(writer, tensor, matrices.value(), view_.batch_shape(), view_.rows(),
                                      view_.columns(), 16, tactic.chunk_columns());
     return fmt::format("{}, {}, column, row, {});", function, map.name, map.outer_coords);
   };
-  const std::string store = staged_ ? call("tma_store(from", lowering_.result()) : "";
-  const std::string load =
-      residual_ >= 0 ? call("tma_load(to, ready", lowering_.input((*lowering_.node.body())[residual_].operand)) : "";
+  const std::string store = staged_ ? call("tma_store(from", lowering_.schedule.layout(lowering_.result())) : "";
+  const std::string load = residual_ >= 0 ? call("tma_load(to, ready", residual_layout_) : "";
   return fmt::format(
       "static SMELT_DEVICE void store_chunk(const Args& a, u32 from, int batch, int row, int column) {{ {} }}\n"
       "static SMELT_DEVICE void load_residual(const Args& a, u32 to, u32 ready, int batch, int row, int column) {{ {} "

@@ -59,6 +59,7 @@ class HopperGemm {
   std::optional<MatrixLayout> left_;    ///< Unset if it is read in windows or patches.
   std::optional<MatrixLayout> staged_;  ///< The result's, if it leaves through the TMA.
   int residual_ = -1;                   ///< The epilogue's load that the TMA serves.
+  passes::Layout residual_layout_;      ///< Of what that load reads, in the result's shape.
 };
 
 }  // namespace smelt::backends::cuda

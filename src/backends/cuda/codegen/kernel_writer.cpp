@@ -48,9 +48,8 @@ KernelWriter::KernelWriter(const Lowering& lowering, std::string name) : lowerin
   kernel_.info = {std::move(name), "cuda", "", lowering.node.origins};
 }
 
-Operand KernelWriter::operand(ir::ValueId value) const {
-  const passes::Layout& layout = lowering_.schedule.layout(value);
-  const passes::Buffer& buffer = lowering_.schedule.buffer_of(value);
+Operand KernelWriter::operand(const passes::Layout& layout) const {
+  const passes::Buffer& buffer = lowering_.schedule.buffers[static_cast<std::size_t>(layout.buffer)];
   Operand operand{{Address::Space::Buffer, layout.buffer}, buffer.dtype, {}, buffer.element_count};
   if (buffer.kind == passes::Buffer::Kind::Constant) {
     operand =

@@ -10,9 +10,8 @@ namespace {
 
 using ir::Expr;
 
-std::string image_map(KernelWriter& writer, ir::ValueId value, int channels, int width, int height) {
-  const Operand tensor = writer.operand(value);
-  const ir::Shape& shape = writer.lowering().graph().shape(value);
+std::string image_map(KernelWriter& writer, const Operand& tensor, const ir::Shape& shape, int channels, int width,
+                      int height) {
   return writer.tensor_map({tensor.base,
                             tensor.dtype,
                             {shape[1], shape[3], shape[2], shape[0]},
@@ -58,15 +57,16 @@ std::string Patches::geometry_of_plain_rows() { return Patches({1, 1, 8, 8}, {1,
 // A tile's last squares may lie past the last image, where the TMA reads zeros and writes nothing.
 std::string Patches::load_input(KernelWriter& writer, ir::ValueId input, const ir::Shape& pads, int channels) const {
   Code code(writer);
-  const std::string map = image_map(writer, input, channels, pitch(), lines());
+  const std::string map =
+      image_map(writer, writer.operand(input), writer.lowering().graph().shape(input), channels, pitch(), lines());
   const ir::Index at = pixel(code.coordinate("u32(row) / 64", ir::product(squares_) + 8) * 64);
   return finish_call(code, fmt::format("tma_load(to, full, {}, step * {}", map, channels),
                      {at[2] - pads[1], at[1] - pads[0], at[0]});
 }
 
-std::string Patches::move_chunk(KernelWriter& writer, const char* call, ir::ValueId value, int channels) const {
+std::string Patches::move_chunk(KernelWriter& writer, const char* call, const Operand& tensor, int channels) const {
   Code code(writer);
-  const std::string map = image_map(writer, value, channels, 8, 2);
+  const std::string map = image_map(writer, tensor, result_, channels, 8, 2);
   const ir::Index at = pixel(code.coordinate("u32(row) / 16", ir::product(squares_) * 4 + 32) * 16);
   return finish_call(code, fmt::format("{}, {}, column", call, map), {at[2], at[1], at[0]});
 }

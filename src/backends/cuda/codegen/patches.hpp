@@ -28,7 +28,7 @@ class Patches {
   /// The body of the hook that loads the square at `row`.
   std::string load_input(KernelWriter& writer, ir::ValueId input, const ir::Shape& pads, int channels) const;
   /// Completes `call` so that it moves 16 rows of a tensor in the output's shape.
-  std::string move_chunk(KernelWriter& writer, const char* call, ir::ValueId value, int channels) const;
+  std::string move_chunk(KernelWriter& writer, const char* call, const Operand& tensor, int channels) const;
 
  private:
   int side(std::size_t axis) const { return static_cast<int>(8 + (taps_[axis] - 1) * dilations_[axis]); }
