@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <map>
 
 #include "adapt/refusal.hpp"
 #include "ir/analysis.hpp"
@@ -88,8 +89,17 @@ class Isolator {
   /// Whether a value that no sample feeds is the same all along `axis`, as an expanded class token is.
   bool is_uniform(ValueId value, std::size_t axis) const {
     if (const Tensor* constant = from_.constant(value)) return repeats_along(*constant, axis);
-    const auto* map = uses_.producer(value) < 0 ? nullptr : from_.nodes[uses_.producer(value)].as<ir::Map>();
-    return map != nullptr && (ir::coord_masks(map->body, from_.type(value).rank()).back() >> axis & 1U) == 0;
+    const Node* producer = uses_.producer(value) < 0 ? nullptr : &from_.nodes[uses_.producer(value)];
+    if (producer == nullptr || producer->as<ir::Map>() == nullptr) return false;
+    const auto [known, is_new] = uniformity_.try_emplace({value, axis}, true);
+    if (!is_new) return known->second;
+    for (const ir::Instruction& instruction : producer->body()->instructions) {
+      for (std::size_t i = 0; i < instruction.index.size(); ++i) {
+        if ((instruction.index[i].coord_mask() >> axis & 1U) == 0) continue;
+        known->second &= instruction.op == ir::Op::Load && is_uniform(producer->inputs[instruction.operand], i);
+      }
+    }
+    return known->second;
   }
 
   std::vector<Place> possible_places(const Shape& shape) const {
@@ -197,6 +207,7 @@ class Isolator {
   Expr sample_;
   ir::Graph to_;
   std::vector<std::optional<Place>> places_;
+  mutable std::map<std::pair<ValueId, std::size_t>, bool> uniformity_;
 };
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 #include "base/fail.hpp"
 #include "cli/console.hpp"
+#include "tools/generate.hpp"
 #include "tools/stopwatch.hpp"
 
 namespace smelt::cli {
@@ -27,7 +28,9 @@ OpenModel open_model(const Arguments& arguments, bool for_timing) {
   options.for_timing = for_timing;
   if (arguments.feeds.batch) {
     options.on_ports = [&](const std::vector<Port>& inputs, const std::vector<Port>&, BuildOptions& chosen) {
-      chosen.shapes.merge(tools::fixed_shapes(tools::with_given_sizes(inputs, arguments.feeds)));
+      std::vector<Port> sized = tools::with_given_sizes(inputs, arguments.feeds);
+      std::erase_if(sized, [](const Port& port) { return !port.shape; });
+      chosen.shapes = tools::choose_shapes(sized);
     };
   }
   options.precision = arguments.precision.value_or(options.precision);

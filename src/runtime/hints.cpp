@@ -49,22 +49,36 @@ void pass_to_regions(const ir::Graph& graph, ir::Bindings& hints) {
 }
 
 /// Fails as a run would, where the given shapes alone break one of the model's rules.
-void check_requirements(const ir::Graph& graph, const backends::Settings& settings) {
-  const auto is_given = [&](int symbol) -> bool { return settings.hint_is_given[static_cast<std::size_t>(symbol)]; };
+void check_requirements(const ir::Graph& graph, const ir::Bindings& hints, const std::vector<bool>& given) {
+  const auto is_given = [&](int symbol) -> bool { return given[static_cast<std::size_t>(symbol)]; };
   for (const ir::Node& node : graph.nodes) {
     if (!node.as<ir::Require>()) continue;
     const std::set<int> symbols = ir::symbols_of(graph, node);
-    if (!symbols.empty() && std::ranges::all_of(symbols, is_given)) reference::require(node, settings.hints);
+    if (!symbols.empty() && std::ranges::all_of(symbols, is_given)) reference::require(node, hints);
   }
+}
+
+/// Binds the symbols that `shapes` decide, and returns which those are.
+std::vector<bool> bind_given(const ir::Model& model, const std::map<std::string, Dims>& shapes, ir::Bindings& hints) {
+  const Signature signature(model);
+  std::vector<bool> given(hints.size());
+  std::vector<const Dims*> by_position(model.inputs.size());
+  for (const auto& [name, shape] : shapes) {
+    const std::size_t position = signature.position_of(name);
+    element_count(shape);
+    by_position[position] = &shape;
+    for_each_free_size(model.graph, position, [&](std::size_t symbol, auto) { given[symbol] = true; });
+  }
+  signature.bind_shapes(by_position, hints);
+  check_requirements(model.graph, hints, given);
+  return given;
 }
 
 }  // namespace
 
 void choose_hints(const ir::Model& model, backends::Settings& settings) {
   const ir::Graph& graph = model.graph;
-  const Signature signature(model);
   settings.hints.assign(model.symbol_names.size(), kGuessedLength);
-  settings.hint_is_given.assign(model.symbol_names.size(), false);
   // Backwards, so that the first input to name a size decides the guess.
   for (std::size_t input = graph.inputs.size(); input-- > 0;) {
     for_each_free_size(graph, input, [&](std::size_t symbol, std::size_t axis) {
@@ -72,15 +86,7 @@ void choose_hints(const ir::Model& model, backends::Settings& settings) {
     });
   }
   try {
-    std::vector<const Dims*> shapes(model.inputs.size());
-    for (const auto& [name, shape] : settings.options.shapes) {
-      const std::size_t position = signature.position_of(name);
-      element_count(shape);
-      shapes[position] = &shape;
-      for_each_free_size(graph, position, [&](std::size_t symbol, auto) { settings.hint_is_given[symbol] = true; });
-    }
-    signature.bind_shapes(shapes, settings.hints);
-    check_requirements(graph, settings);
+    settings.hint_is_given = bind_given(model, settings.options.shapes, settings.hints);
   } catch (const Error& error) {
     fail(ErrorKind::Usage, "cannot tune for the given shapes: {}", error.what());
   }
@@ -88,10 +94,7 @@ void choose_hints(const ir::Model& model, backends::Settings& settings) {
 }
 
 ir::Bindings hints_at(const ir::Model& model, ir::Bindings hints, const std::map<std::string, Dims>& shapes) {
-  const Signature signature(model);
-  std::vector<const Dims*> by_position(model.inputs.size());
-  for (const auto& [name, shape] : shapes) by_position[signature.position_of(name)] = &shape;
-  signature.bind_shapes(by_position, hints);
+  bind_given(model, shapes, hints);
   pass_to_regions(model.graph, hints);
   return hints;
 }

@@ -185,6 +185,22 @@ def test_names_with_colons_scalars_and_shape_tensors():
     assert "needs a name" in failure(ONNX, "--shapes=6")
 
 
+def test_a_range_that_a_node_cannot_take_fails_the_build():
+    save_model(
+        "(float[N, 4] x) => (float[] y) { [pin] y = Reshape(x, size) }", "m.onnx", weights={"size": np.array([1, 4])}
+    )
+    error = failure(ONNX, "--minShapes=x:1x4", "--optShapes=x:1x4", "--maxShapes=x:8x4", "--saveEngine=m.trt")
+    assert "--maxShapes: Reshape 'pin'" in error and not Path("m.trt").exists()
+    assert "Reshape 'pin'" in refusal("bench", "m.onnx", "--sweep-batch")
+
+
+def test_batch_tunes_the_engine_even_where_other_sizes_are_free():
+    save_model("(float[N, S] x) => (float[] y) { y = Relu(x) }", "m.onnx")
+    assert len(warnings_of(quickly(ONNX, "--batch=3", "--saveEngine=m.trt"), "overriding shape to: 3x128")) == 1
+    for options in (["m.trt"], ["m.onnx", "--batch", 3]):
+        assert report("inspect", *options)["tuned_shapes"] == {"x": [3, 128]}
+
+
 def test_a_fixed_batch_is_not_timed_at_another_size(fixed):
     smeltexec(ONNX, "--saveEngine=m.trt", "--skipInference")
     for model in (ONNX, "--loadEngine=m.trt"):

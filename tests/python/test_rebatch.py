@@ -19,6 +19,8 @@ def weights_for(batch):
         "tokens": np.repeat(normal(1, 1, 6), batch, axis=0),
         "each_own": normal(batch, 5, 6),
         "table": normal(9, 6),
+        "wide_table": normal(2, 4096),
+        "types": np.tile(np.arange(192).reshape(1, 64, 3) % 2, (batch, 1, 1)),
         "gates": normal(1, 8, 6, scale=0.4),
         "recurrent": normal(1, 8, 2, scale=0.4),
         "zero": ints(0),
@@ -49,6 +51,7 @@ INDEPENDENT = {
     "weights on the left": "t = Transpose<perm=[0,2,1]>(x)  y = MatMul(matrix, t)",
     "embedding": """int64[B, 5] ids, float[B, 5, 6] x, float gain:
         e = Gather(table, ids)  s = Add(e, x)  y = Mul(s, gain)""",
+    "token types": """float[B, 1, 3, 1] x: e = Gather(wide_table, types)  y = Add(e, x)""",
     "sorting": "v, i = TopK(x, two)  y = CumSum(v, axis)",
     "vector": "float[B] x: y = Exp(x)",
 }

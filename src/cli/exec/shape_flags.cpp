@@ -5,6 +5,7 @@
 
 #include "runtime/feeds.hpp"
 #include "tools/batch.hpp"
+#include "tools/generate.hpp"
 #include "tools/text.hpp"
 
 namespace smelt::cli::exec {
@@ -133,8 +134,35 @@ InputSizes sizes_to_tune_for(const CommandLine& flags, const std::vector<Port>& 
   InputSizes sizes = read_group(flags, used, inputs);
   std::vector<Port> running = inputs;
   sizes.shapes.merge(sizes_to_run_at(flags, running).shapes);
-  if (batch_flag(flags) > 0) sizes.shapes.merge(tools::fixed_shapes(running));
+  if (batch_flag(flags) > 0) {
+    running = tools::with_tuned_shapes(running, sizes.shapes);
+    std::erase_if(running, [](const Port& port) { return !port.shape; });
+    sizes.shapes.merge(complete_shapes(running, log));
+  }
   return sizes;
+}
+
+tools::Shapes complete_shapes(const std::vector<Port>& inputs, Log& log) {
+  tools::Shapes shapes = tools::choose_shapes(inputs);
+  const tools::Shapes fixed = tools::fixed_shapes(inputs);
+  for (const auto& [name, shape] : shapes) {
+    if (fixed.contains(name)) continue;
+    log.warn(fmt::format("Input {} has free dimensions and no --shapes. Automatically overriding shape to: {}", name,
+                         to_string(shape)));
+  }
+  return shapes;
+}
+
+void check_range(const CommandLine& flags, const Engine& engine) {
+  for (const char* flag : {"minShapes", "maxShapes"}) {
+    for (const int group : flags.groups_of(flag)) {
+      try {
+        engine.footprint(read_sizes(flags, flag, group, engine.inputs()).shapes);
+      } catch (const Error& error) {
+        fail(ErrorKind::Usage, "the model cannot run at --{}: {}", flag, error.what());
+      }
+    }
+  }
 }
 
 std::string type_name(DType dtype) {

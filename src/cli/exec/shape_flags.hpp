@@ -26,6 +26,12 @@ InputSizes sizes_to_tune_for(const CommandLine& flags, const std::vector<Port>& 
 /// What --shapes and --batch say. With --batch, `inputs` get their batch fixed.
 InputSizes sizes_to_run_at(const CommandLine& flags, std::vector<Port>& inputs);
 
+/// The inputs' shapes, with common sizes and a warning for the dimensions that are still free.
+tools::Shapes complete_shapes(const std::vector<Port>& inputs, Log& log);
+
+/// Throws if a node of the model cannot take the min or the max shapes.
+void check_range(const CommandLine& flags, const Engine& engine);
+
 /// The types that --inputIOFormats or --outputIOFormats give these ports.
 std::map<std::string, DType> port_types(const CommandLine& flags, std::string_view flag,
                                         const std::vector<Port>& ports);

@@ -97,13 +97,7 @@ Feeds make_inputs(const CommandLine& flags, int group, const Engine& engine, con
     if (!port.shape && !port.is_optional)
       fail(ErrorKind::Usage, "input '{0}' declares no shape; add --shapes={0}:SIZES", port.name);
   }
-  tools::Shapes shapes = tools::choose_shapes(inputs);
-  const tools::Shapes fixed = tools::fixed_shapes(inputs);
-  for (const auto& [name, shape] : shapes) {
-    if (fixed.contains(name)) continue;
-    log.warn(fmt::format("Input {} has free dimensions and no --shapes. Automatically overriding shape to: {}", name,
-                         to_string(shape)));
-  }
+  tools::Shapes shapes = complete_shapes(inputs, log);
   shapes.merge(tools::shapes_of(feeds));
   tools::require_room(engine.device(), engine.footprint(shapes), std::nullopt);
   feeds.merge(tools::generate_feeds(inputs, 0));

@@ -24,6 +24,7 @@ class Sweeper {
 
   Sweep run() {
     require_room(engine_.device(), footprint(1), options_.memory_limit);
+    footprint(2);  // An input may look free while a node pins it, and that error names the node.
     // Only after a run are the weights in place and the threads started, and what is still free known.
     const bool is_quick_enough = measure(1);
     find_largest();
