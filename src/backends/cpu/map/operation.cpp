@@ -153,10 +153,21 @@ Operation bitwise(Op op) {
   }
 }
 
+// Integers of either sign, with a count outside [0, 63] shifting every bit out.
+template <class T>
+Operation shifts(Op op) {
+  using Left = decltype([](std::uint64_t a, std::uint64_t count) { return count < 64 ? a << count : 0; });
+  using Right = decltype([](T a, T count) -> T {
+    return static_cast<std::uint64_t>(count) < 64 ? a >> count : a >> 32U >> 32U;  // NOLINT(*-signed-bitwise)
+  });
+  if (op == Op::ShiftLeft) return binary<std::uint64_t, Left>;
+  return op == Op::ShiftRight ? binary<T, Right> : nullptr;
+}
+
 struct Truncate {
-  std::int64_t operator()(float a) const {
-    if (std::abs(a) < 0x1p63F) return static_cast<std::int64_t>(a);
-    return reference::cast(Register::of_float(a), DType::F32, DType::I64).as_integer();
+  std::int64_t operator()(double a) const {
+    if (std::abs(a) < 0x1p63) return static_cast<std::int64_t>(a);
+    return reference::cast(Register::of_float(a), DType::F64, DType::I64).as_integer();
   }
 };
 
@@ -173,10 +184,21 @@ void narrow(const Registers& r) {
   }
 }
 
+template <class Float>
+void truncate(const Registers& r) {
+  unary<Float, Truncate>(r);
+  if (r.signature.target == DType::I64) return;
+  narrow({r.result, {r.result}, r.rows, r.columns, {Op::Cast, DType::I64, r.signature.target}});
+}
+
 Operation conversion(DType from, DType to) {
   if (from == ir::register_type(to) || (is_integer(from) && is_integer(to))) return narrow;
   if (from == DType::F32 && to == DType::F64) return convert<float, double>;
-  if (from == DType::F32 && to == DType::I64) return unary<float, Truncate>;
+  if (is_float(from) && ir::register_type(to) == DType::I64)
+    return from == DType::F32 ? truncate<float> : truncate<double>;
+  if (from == DType::I64 && to == DType::F64) return convert<std::int64_t, double>;
+  if (from == DType::Bool && is_integer(to))
+    return unary<Truth, decltype([](Truth a) -> std::int64_t { return a != 0 ? 1 : 0; })>;
   if (from == DType::F32 && to == DType::Bool) return convert<float, bool>;
   if (from == DType::F64 && to == DType::F32) return convert<double, float>;
   if (from == DType::I64 && to == DType::F32) return convert<std::int64_t, float>;
@@ -192,11 +214,15 @@ Operation bitcast(DType from, DType to) {
   return to == DType::F32 ? convert<std::uint64_t, std::uint32_t> : convert<std::uint64_t, std::uint64_t>;
 }
 
-Operation float_library(Op op) {
+template <class T>
+Operation library(Op op) {
   switch (op) {
-    case Op::Sin: return unary<float, decltype([](float a) { return std::sin(a); })>;
-    case Op::Cos: return unary<float, decltype([](float a) { return std::cos(a); })>;
-    case Op::Pow: return binary<float, decltype([](float a, float b) { return std::pow(a, b); })>;
+    case Op::Abs: return unary<T, decltype([](T a) { return std::abs(a); })>;
+    case Op::Floor: return unary<T, decltype([](T a) { return std::floor(a); })>;
+    case Op::Sin: return unary<T, decltype([](T a) { return std::sin(a); })>;
+    case Op::Cos: return unary<T, decltype([](T a) { return std::cos(a); })>;
+    case Op::Div: return binary<T, std::divides<>>;
+    case Op::Pow: return binary<T, decltype([](T a, T b) { return std::pow(a, b); })>;
     default: return nullptr;
   }
 }
@@ -205,11 +231,10 @@ Operation typed_operation(Op op, DType type) {
   const auto either = [](Operation a, Operation b) { return a != nullptr ? a : b; };
   const Operation wrapping = either(ring<std::uint64_t>(op), bitwise<std::uint64_t>(op));
   switch (type) {
-    case DType::F32: return either(simd().float_operation(op), float_library(op));
-    case DType::F64:
-      return op == Op::Div ? binary<double, std::divides<>> : either(ring<double>(op), ordering<double>(op));
-    case DType::I64: return either(wrapping, ordering<std::int64_t>(op));
-    case DType::U64: return wrapping;
+    case DType::F32: return either(simd().float_operation(op), library<float>(op));
+    case DType::F64: return either(library<double>(op), either(ring<double>(op), ordering<double>(op)));
+    case DType::I64: return either(wrapping, either(shifts<std::int64_t>(op), ordering<std::int64_t>(op)));
+    case DType::U64: return either(wrapping, shifts<std::uint64_t>(op));
     default: return bitwise<Truth>(op);
   }
 }
@@ -234,7 +259,12 @@ Operation spread_operation(DType register_type) { return lane_bytes(register_typ
 
 void floor_divide(const Registers& registers) {
   binary<std::int64_t, decltype([](std::int64_t a, std::int64_t b) -> std::int64_t {
-           return b <= 0 ? 0 : a / b - (a % b < 0 ? 1 : 0);
+           if (b <= 0) return 0;
+           // Nearly every index fits 32 bits, whose division is several times faster.
+           if (static_cast<std::uint64_t>(a) <= UINT32_MAX && b <= UINT32_MAX) {
+             return static_cast<std::uint32_t>(a) / static_cast<std::uint32_t>(b);
+           }
+           return a / b - (a % b < 0 ? 1 : 0);
          })>(registers);
 }
 
