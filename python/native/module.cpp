@@ -8,6 +8,7 @@
 #include "dlpack.hpp"
 #include "numpy.hpp"
 #include "runner.hpp"
+#include "smelt/operators.hpp"
 
 namespace smelt::python {
 namespace {
@@ -126,6 +127,11 @@ void define_builders(nb::module_& module) {
     LoadOptions options;
     return make_runner(given, options,
                        [&, file = std::filesystem::path(text_of(path))] { return load(file, options); });
+  });
+  module.def("supported_operators", [] {
+    nb::list names;
+    for (const std::string& name : supported_operators()) names.append(to_text(name));
+    return names;
   });
   module.def("version", [] { return to_text(version()); });
 }

@@ -7,7 +7,7 @@ outputs = engine.run({"x": x})
 """
 
 from . import _native
-from ._build import build, load
+from ._build import build, load, supported_operators
 from ._description import Description, Kernel, KernelTime, Metadata, Port
 from ._engine import Engine
 from ._errors import DeviceError, Error, FileError, InputError, InternalError, ModelError, UnsupportedError, UsageError
@@ -33,4 +33,5 @@ __all__ = [
     "UsageError",
     "build",
     "load",
+    "supported_operators",
 ]

@@ -83,6 +83,11 @@ def load(
         return Engine(_native.load(encode_path(path, "the engine's file"), options))
 
 
+def supported_operators() -> list[str]:
+    """The operators that need no plugin. One outside the default domain is named as in "com.microsoft.Gelu"."""
+    return _native.supported_operators()
+
+
 def _load_options(
     device: object, threads: Any, cache: object, plugins: object, reporter: Reporter
 ) -> dict[str, object]:

@@ -45,7 +45,7 @@ ValueId Context::data_input(int position) const {
   const std::string& name = nth(node_->inputs, position);
   const ir::Type::Kind kind = graph().type(value).kind;
   if (kind == ir::Type::Kind::UnrankedTensor) {
-    unsupported("the rank of '{}' is unknown: declare its shape, with names for the free dimensions", name);
+    unsupported("the rank of '{}' must be known", name);
   }
   if (kind != ir::Type::Kind::Tensor) reject("'{}' must be a tensor, not a sequence or an optional", name);
   return value;

@@ -146,6 +146,11 @@ struct AxesAreData {
   bool order_matters = false;
 };
 
+/// Thrown by `integers` for a list whose length is not fixed, likewise.
+struct LengthIsOpen {
+  ValueId list = 0;
+};
+
 /// Such as "Conv '/stem/Conv'".
 std::string label_of(const NodeProto& node);
 

@@ -39,9 +39,7 @@ std::optional<std::vector<Expr>> Context::known_integers(ValueId value) const {
 std::vector<Expr> Context::integers(ValueId value) {
   if (auto known = known_integers(value)) return std::move(*known);
   const auto count = product(shape(value)).as_constant();
-  if (!count || *count > kLongestList) {
-    unsupported("a list of sizes or axes has the shape {}, but its length must be fixed", to_string(shape(value)));
-  }
+  if (!count || *count > kLongestList) throw LengthIsOpen{value};  // NOLINT(hicpp-exception-baseclass)
   Region& region = *scope_->region;
   const Elements* partial = region.facts.elements(value);
   std::vector<Expr> elements;

@@ -68,8 +68,8 @@ Port output_port(const ImportState& state, const Port& declared, const ir::Type&
   return port;
 }
 
-ir::Model lower_model(const ModelProto& proto, const Registry& known) {
-  ImportState state{&proto, &known};
+ir::Model lower_model(const ModelProto& proto, const ImportOptions& options) {
+  ImportState state{&proto, options.operators != nullptr ? options.operators : &operators()};
   check_operators(state);
   Region region(state, nullptr);
   Scope scope{&region, nullptr, &proto.metadata.opsets};
@@ -84,6 +84,9 @@ ir::Model lower_model(const ModelProto& proto, const Registry& known) {
     ValueInfoProto info = input;
     if (has_default && !info.port.shape) {
       info.port.shape.emplace(initializer->second.shape().size());
+    }
+    if (const auto given = options.shapes.find(name); !info.port.shape && given != options.shapes.end()) {
+      info.port.shape.emplace(given->second.size());
     }
     if (has_default) model.defaults.insert(*initializer);
     info.port.has_default = has_default;
@@ -109,9 +112,9 @@ ir::Model lower_model(const ModelProto& proto, const Registry& known) {
   return model;
 }
 
-ir::Model import_from(const SharedBytes& source, const std::filesystem::path& path, const Registry* custom) {
+ir::Model import_from(const SharedBytes& source, const std::filesystem::path& path, const ImportOptions& options) {
   try {
-    return lower_model(read_model(source, path), custom != nullptr ? *custom : operators());
+    return lower_model(read_model(source, path), options);
   } catch (const Error& error) {
     const std::string subject = path.empty() ? "the model" : fmt::format("'{}'", path.string());
     fail(error.kind(), "cannot import {}: {}", subject, error.what());
@@ -120,12 +123,12 @@ ir::Model import_from(const SharedBytes& source, const std::filesystem::path& pa
 
 }  // namespace
 
-ir::Model import_file(const std::filesystem::path& path, const Registry* custom) {
-  return import_from(map_file(path), path, custom);
+ir::Model import_file(const std::filesystem::path& path, const ImportOptions& options) {
+  return import_from(map_file(path), path, options);
 }
 
-ir::Model import_bytes(std::span<const std::byte> bytes, const Registry* custom) {
-  return import_from({nullptr, bytes}, {}, custom);
+ir::Model import_bytes(std::span<const std::byte> bytes, const ImportOptions& options) {
+  return import_from({nullptr, bytes}, {}, options);
 }
 
 }  // namespace smelt::onnx

@@ -10,10 +10,16 @@ namespace smelt::onnx {
 
 class Registry;
 
+struct ImportOptions {
+  /// If given, it takes the place of Smelt's own table of operators.
+  const Registry* operators = nullptr;
+  /// An input that declares no shape takes the rank that it has here.
+  std::map<std::string, Dims> shapes{};
+};
+
 /// Lowers an ONNX file to primitives. Constants may point into the mapped file, which they keep alive.
-/// `custom`, if given, takes the place of Smelt's own table of operators.
-ir::Model import_file(const std::filesystem::path& path, const Registry* custom = nullptr);
+ir::Model import_file(const std::filesystem::path& path, const ImportOptions& options = {});
 /// The model keeps no reference to `bytes`.
-ir::Model import_bytes(std::span<const std::byte> bytes, const Registry* custom = nullptr);
+ir::Model import_bytes(std::span<const std::byte> bytes, const ImportOptions& options = {});
 
 }  // namespace smelt::onnx

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "onnx/open_sizes.hpp"
 #include "onnx/rank_choice.hpp"
 #include "onnx/registry.hpp"
 #include "onnx/scope.hpp"
@@ -89,9 +90,13 @@ Values lower_operator(Context& c) {
     return inline_function(c, *function);
   }
   try {
-    return c.scope().region->state.operators->lower(c);
-  } catch (const AxesAreData& axes) {
-    return lower_for_each_axes(c, axes, lower_operator);
+    try {
+      return c.scope().region->state.operators->lower(c);
+    } catch (const AxesAreData& axes) {
+      return lower_for_each_axes(c, axes, lower_operator);
+    }
+  } catch (const LengthIsOpen& open) {
+    return lower_for_each_length(c, open.list, lower_operator);
   }
 }
 
@@ -120,15 +125,6 @@ void lower_node(Scope& scope, const NodeProto& node) {
   });
 }
 
-void collect_reads(const NodeProto& node, std::set<std::string>& names) {
-  names.insert(node.inputs.begin(), node.inputs.end());
-  for (const AttributeProto& attribute : node.attributes) {
-    if (!attribute.graph) continue;
-    for (const NodeProto& inner : attribute.graph->nodes) collect_reads(inner, names);
-    for (const ValueInfoProto& output : attribute.graph->outputs) names.insert(output.port.name);
-  }
-}
-
 // ONNX asks for producers before users, but graph editors often leave them in any order.
 std::vector<const NodeProto*> in_dependency_order(const GraphProto& graph) {
   std::multimap<std::string_view, const NodeProto*> pending;
@@ -143,16 +139,14 @@ std::vector<const NodeProto*> in_dependency_order(const GraphProto& graph) {
   while (!waiting.empty()) {
     std::vector<const NodeProto*> blocked;
     for (const NodeProto* node : waiting) {
-      std::set<std::string> reads;
-      collect_reads(*node, reads);
       const bool is_blocked =
-          std::ranges::any_of(reads, [&](const std::string& name) { return pending.contains(name); });
+          std::ranges::any_of(names_read_by(*node), [&](const std::string& name) { return pending.contains(name); });
       (is_blocked ? blocked : ordered).push_back(node);
       for (const std::string& name : node->outputs) {
         if (!is_blocked) pending.erase(name);
       }
     }
-    // What is left is a cycle, or a name that a subgraph also defines. Lowering tells the two apart.
+    // What is left is a cycle, which lowering reports.
     if (blocked.size() == waiting.size()) {
       ordered.push_back(blocked.front());
       for (const std::string& name : blocked.front()->outputs) pending.erase(name);
@@ -180,6 +174,24 @@ class Nesting {
 
 }  // namespace
 
+std::set<std::string> names_read_by(const NodeProto& node) {
+  std::set<std::string> names(node.inputs.begin(), node.inputs.end());
+  for (const AttributeProto& attribute : node.attributes) {
+    if (!attribute.graph) continue;
+    const GraphProto& graph = *attribute.graph;
+    std::set<std::string> inner;
+    for (const NodeProto& reader : graph.nodes) inner.merge(names_read_by(reader));
+    for (const ValueInfoProto& output : graph.outputs) inner.insert(output.port.name);
+    for (const ValueInfoProto& input : graph.inputs) inner.erase(input.port.name);
+    for (const auto& initializer : graph.initializers) inner.erase(initializer.first);
+    for (const NodeProto& writer : graph.nodes) {
+      for (const std::string& name : writer.outputs) inner.erase(name);
+    }
+    names.merge(inner);
+  }
+  return names;
+}
+
 void check_operators(const ImportState& state) {
   const ModelProto& model = *state.model;
   const std::string missing = OperatorSurvey(model, *state.operators).missing();
@@ -204,6 +216,11 @@ Values lower_graph(Scope& scope, const GraphProto& graph) {
   }
   const std::vector<const NodeProto*> nodes = in_dependency_order(graph);
   for (auto next = nodes.begin(); next != nodes.end();) {
+    if (const auto name = unranked_operand(scope, **next)) {
+      GraphProto rest{.outputs = graph.outputs};
+      for (; next != nodes.end(); ++next) rest.nodes.push_back(**next);
+      return lower_for_each_rank(scope, *name, rest);
+    }
     const NodeProto& given = **next++;
     const auto choice = on_behalf_of(given, [&] { return squeeze_as_choice(scope, given); });
     const NodeProto& node = choice ? *choice : given;

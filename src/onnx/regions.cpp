@@ -154,6 +154,19 @@ Values add_if(Context& c, ValueId condition, const Branch& then_branch, const Br
   return c.add_node(std::move(primitive), inputs, types, defines);
 }
 
+bool can_lower(Context& c, const Branch& branch) {
+  try {
+    Inner inner(c);
+    branch(inner.context);
+    return true;
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::Model && error.kind() != ErrorKind::Unsupported) throw;
+    return false;
+  } catch (const std::out_of_range&) {
+    return false;
+  }
+}
+
 Values add_loop(Context& c, std::optional<ValueId> trip_limit, std::optional<ValueId> condition, const Values& initial,
                 const LoopBody& body) {
   Values inputs = {trip_limit ? as_scalar(c, *trip_limit, DType::I64, "the trip count") : c.scalar(INT64_MAX),

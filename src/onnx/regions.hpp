@@ -28,6 +28,9 @@ using Branch = std::function<Values(Context& inner)>;
 /// tensor. If the choice is known, or one branch is invalid for these shapes, the other is lowered in place.
 Values add_if(Context& c, ValueId condition, const Branch& then_branch, const Branch& else_branch);
 
+/// Whether the branch suits the types that it is given. It adds no node.
+bool can_lower(Context& c, const Branch& branch);
+
 /// From (iteration, condition, carried...) to (condition, carried..., scanned...). It is called again, with more
 /// general types, until the carried values keep theirs.
 using LoopBody = std::function<Values(Context& inner, const Values& arguments)>;

@@ -1,6 +1,7 @@
 #include "onnx/registry.hpp"
 
 #include "onnx/ops/families.hpp"
+#include "smelt/operators.hpp"
 
 namespace smelt::onnx {
 
@@ -14,6 +15,13 @@ void Registry::add(const std::string& name, std::function<ValueId(Context&)> low
 
 void Registry::add_special_case(const std::string& name, Condition applies, Lowering lowering) {
   special_cases_.emplace(name, std::pair(std::move(applies), std::move(lowering)));
+}
+
+std::vector<std::string> Registry::names() const {
+  std::vector<std::string> all;
+  all.reserve(lowerings_.size());
+  for (const auto& entry : lowerings_) all.push_back(entry.first);
+  return all;
 }
 
 Values Registry::lower(Context& context) const {
@@ -38,3 +46,5 @@ const Registry& operators() {
 }
 
 }  // namespace smelt::onnx
+
+std::vector<std::string> smelt::supported_operators() { return onnx::operators().names(); }

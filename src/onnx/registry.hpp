@@ -25,6 +25,7 @@ class Registry {
   void add_special_case(const std::string& name, Condition applies, Lowering lowering);
 
   bool contains(const NodeProto& node) const { return lowerings_.contains(qualified_name(node)); }
+  std::vector<std::string> names() const;
   Values lower(Context& context) const;
 
   static std::string qualified_name(const NodeProto& node);

@@ -22,6 +22,8 @@ struct ImportState {
   std::vector<std::pair<ir::Expr, std::vector<ir::Expr>>> broadcasts;
   /// For an input of the main graph that indexes tables: the shortest table's length.
   std::map<ir::ValueId, std::int64_t> index_limits;
+  /// The ranks that the code being lowered assumes for tensors that declare none, outermost first.
+  std::vector<int> chosen_ranks;
   int random_node_count = 0;
   int depth = 0;
 

@@ -45,6 +45,7 @@ const HostFunction& host_function_of(const ir::Node& node) {
     functions["random_key"] = {random_key, "the host draws one key for each run; the device makes the numbers"};
     add_sequence_functions(functions);
     add_string_functions(functions);
+    add_image_functions(functions);
     add_ngram_functions(functions);
     return functions;
   }();

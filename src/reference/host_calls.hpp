@@ -46,6 +46,7 @@ struct HostFunction {
 using HostFunctions = std::map<std::string_view, HostFunction>;
 void add_sequence_functions(HostFunctions& functions);
 void add_string_functions(HostFunctions& functions);
+void add_image_functions(HostFunctions& functions);
 void add_ngram_functions(HostFunctions& functions);
 
 /// Throws if this release has no function of the node's name.

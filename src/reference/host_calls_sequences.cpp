@@ -1,4 +1,4 @@
-// Sequences and optionals. A position or a length arrives among the sizes.
+// Sequences, optionals and tensors of unknown rank. A position or a length arrives among the sizes.
 #include <algorithm>
 #include <numeric>
 
@@ -140,6 +140,9 @@ Values concat(const HostArguments& a) {
   return {evaluate_primitive({a.node, pieces, {}, pieces[0].dtype(), shape}, ir::Concat{static_cast<int>(axis)})};
 }
 
+Values rank_of(const HostArguments& a) { return {scalar(DType::I64, std::ssize(a.tensor(0).shape()))}; }
+Values with_rank(const HostArguments& a) { return {a.tensor(0)}; }
+
 bool holds_something(const HostArguments& a) { return !std::holds_alternative<std::monostate>(a.input(0)); }
 
 Values empty_optional(const HostArguments& /*a*/) { return Values(1); }
@@ -155,6 +158,7 @@ Values get_element(const HostArguments& a) {
 void add_sequence_functions(HostFunctions& functions) {
   constexpr std::string_view kKeepsLists = "the host keeps sequences and optionals; their tensors stay where they are";
   constexpr std::string_view kCountIsData = "the number of tensors is known only at run time";
+  constexpr std::string_view kRankIsOpen = "the model leaves a rank open, so the host picks the kernels for it";
   functions["sequence_construct"] = {construct, kKeepsLists, true};
   functions["sequence_insert"] = {insert, kKeepsLists, true};
   functions["sequence_erase"] = {erase, kKeepsLists, true};
@@ -163,6 +167,8 @@ void add_sequence_functions(HostFunctions& functions) {
   functions["optional_empty"] = {empty_optional, kKeepsLists, true};
   functions["optional_has_element"] = {has_element, kKeepsLists, true};
   functions["optional_get_element"] = {get_element, kKeepsLists, true};
+  functions["rank_of"] = {rank_of, kRankIsOpen, true};
+  functions["with_rank"] = {with_rank, kRankIsOpen, true};
   functions["sequence_split"] = {split, kCountIsData};
   functions["sequence_concat"] = {concat, kCountIsData};
 }

@@ -67,7 +67,7 @@ void adapt_ports(ir::Model& model, BuildOptions& options) {
   adapt::set_port_types(model, options.port_types);
 }
 
-Engine build_imported(const std::function<ir::Model(const onnx::Registry*)>& import, BuildOptions options) {
+Engine build_imported(const std::function<ir::Model(const onnx::ImportOptions&)>& import, BuildOptions options) {
   const runtime::NvtxRange range([] { return "build"; });
   // There are no 8-bit kernels, so the nearest precision stands in.
   const bool stands_in = options.for_timing && options.precision == Precision::Int8;
@@ -76,7 +76,7 @@ Engine build_imported(const std::function<ir::Model(const onnx::Registry*)>& imp
   const runtime::DeviceChoice choice = runtime::choose_for_build(options);
   report(options, "reading the model");
   const onnx::Registry operators = runtime::operators_with(runtime::load_plugins(options.plugins));
-  ir::Model model = import(&operators);
+  ir::Model model = import({&operators, options.shapes});
   const bool is_timing_only = stands_in && !has_scales(model.graph);
   report(options, "optimising");
   adapt_ports(model, options);
@@ -101,14 +101,14 @@ Engine build(const std::filesystem::path& onnx_file, const BuildOptions& options
   if (is_engine_file(onnx_file)) {
     fail(ErrorKind::File, "'{}' is a Smelt engine, not an ONNX model: load it instead", onnx_file.string());
   }
-  return build_imported([&](const auto* operators) { return onnx::import_file(onnx_file, operators); }, options);
+  return build_imported([&](const auto& settings) { return onnx::import_file(onnx_file, settings); }, options);
 }
 
 Engine build(std::span<const std::byte> onnx_bytes, const BuildOptions& options) {
   if (runtime::starts_as_engine(onnx_bytes)) {
     fail(ErrorKind::File, "these bytes are a Smelt engine, not an ONNX model: load its file instead");
   }
-  return build_imported([&](const auto* operators) { return onnx::import_bytes(onnx_bytes, operators); }, options);
+  return build_imported([&](const auto& settings) { return onnx::import_bytes(onnx_bytes, settings); }, options);
 }
 
 Engine load(const std::filesystem::path& engine_file, const LoadOptions& options) {

@@ -48,6 +48,19 @@ void pass_to_regions(const ir::Graph& graph, ir::Bindings& hints) {
   }
 }
 
+/// Keeps a host call's tensor with many free sizes from being guessed to be huge.
+void limit_host_results(const ir::Graph& graph, ir::Bindings& hints) {
+  constexpr std::size_t kMostBits = 20;
+  for (const ir::Node& node : graph.nodes) {
+    for (const ir::Graph* region : node.regions()) limit_host_results(*region, hints);
+    if (node.as<ir::HostCall>() == nullptr) continue;
+    for (const int symbol : node.defines) {
+      hints[static_cast<std::size_t>(symbol)] =
+          std::min(kGuessedLength, std::int64_t{1} << (kMostBits / node.defines.size()));
+    }
+  }
+}
+
 /// Fails as a run would, where the given shapes alone break one of the model's rules.
 void check_requirements(const ir::Graph& graph, const ir::Bindings& hints, const std::vector<bool>& given) {
   const auto is_given = [&](int symbol) -> bool { return given[static_cast<std::size_t>(symbol)]; };
@@ -90,6 +103,7 @@ void choose_hints(const ir::Model& model, backends::Settings& settings) {
   } catch (const Error& error) {
     fail(ErrorKind::Usage, "cannot tune for the given shapes: {}", error.what());
   }
+  limit_host_results(graph, settings.hints);
   pass_to_regions(graph, settings.hints);
 }
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from node_support import Weight, check_node, node_model, random_integers
-from support import normal, rng
+from support import assert_same, ints, normal, rng, run_onnxruntime
 
 import smelt
 
@@ -33,6 +33,10 @@ def key_mask(*shape):
         ("QuickGelu", [normal(2, 3, 8)], {}),
         ("FusedMatMul", [normal(2, 4, 3), normal(5, 4)], {"transA": 1, "transB": 1, "alpha": 0.5}),
         ("FusedMatMul", [normal(3, 2, 4), normal(5, 2, 4)], {"transBatchA": 1, "transBatchB": 1, "transB": 1}),
+        ("TransposeMatMul", [normal(2, 4, 3), normal(4, 5)], {"transA": 1}),
+        ("Trilu", [normal(2, 4, 3), np.int64(1)], {"upper": 0}),
+        ("GridSample", [normal(1, 2, 4, 3), normal(1, 2, 5, 2)], {"mode": "bilinear"}),
+        ("MatMulInteger16", [random_integers(np.int16, 3, 4) // 9, random_integers(np.int16, 4, 2) // 9], {}),
         ("FusedGemm", [normal(3, 4), weight(4, 5), weight(5)], {"activation": "LeakyRelu", "activation_alpha": 0.2}),
         (
             "FusedConv",
@@ -133,7 +137,73 @@ def test_group_query_attention(device, length, past, last_places, attributes, pa
     check_node(device, MS + "GroupQueryAttention", inputs, 3, num_heads=4, kv_num_heads=2, **attributes)
 
 
+def run_node(device, op, inputs, outputs=1, **attributes):
+    model, feed = node_model(op, inputs, outputs, **attributes)
+    return list(smelt.build(model, device=device, precision="fp32").run(feed).values())
+
+
+def run_reference(op, inputs, **attributes):
+    """For operators that ONNX Runtime has only on a GPU, which are held against the standard ones that define them."""
+    return run_onnxruntime(*node_model(op, inputs, **attributes))["out0"]
+
+
+def test_rotation_inside_attention(device):
+    x, w, bias, past = normal(2, 3, 8), normal(8, 48), normal(48), normal(2, 2, 2, 4, 8)
+    (y, _) = run_node(device, MS + "Attention", [x, w, bias, None, past], 2, num_heads=2, do_rotary=1)
+    angles = np.outer(np.arange(7), 10000.0 ** (-np.arange(4) / 4)).astype(np.float32)
+    q, k, v = np.split(x @ w + bias, 3, -1)
+    q, k = (run_reference(MS + "RotaryEmbedding", [t, ints(4), np.cos(angles), np.sin(angles)]) for t in (q, k))
+    inputs = [q, k, v, None, None, None, *past]
+    assert_same(y, run_reference(MS + "MultiHeadAttention", inputs, outputs=3, num_heads=2))
+
+
+def test_norms_of_queries_and_keys(device):
+    q, k, v, q_scale, k_scale = normal(1, 3, 32), normal(1, 3, 16), normal(1, 3, 16), normal(16), normal(16)
+    rest, heads = [v, None, None, int32(2), np.int32(3)], {"num_heads": 2, "kv_num_heads": 1}
+    (y,) = run_node(device, MS + "GroupQueryAttention", [q, k, *rest, *[None] * 7, q_scale, k_scale], **heads)
+
+    def normed(x, scale):
+        each = x.reshape(-1, 16)
+        return (each / np.sqrt(np.mean(each**2, -1, keepdims=True) + 1e-6) * scale).reshape(x.shape)
+
+    inputs = [normed(q, q_scale), normed(k, k_scale), *rest]
+    assert_same(y, run_reference(MS + "GroupQueryAttention", inputs, outputs=3, **heads))
+
+
+def test_statistics_of_a_skip_norm(device):
+    x, skip = normal(2, 3, 8), normal(2, 3, 8)
+    _, mean, inverse = run_node(device, MS + "SkipLayerNormalization", [x, skip, weight(8)], 3)
+    assert_same([mean, inverse], [(x + skip).mean(-1, keepdims=True), 1 / (x + skip).std(-1, keepdims=True)])
+
+
+@pytest.mark.parametrize("skip", [normal(2, 6), normal(2, 3, 4, 6)])
+def test_group_norms(device, skip):
+    x, scale, shift, bias = normal(2, 3, 4, 6), normal(6), normal(6), normal(6)
+    total = x + bias + (skip if skip.ndim == 4 else skip[:, None, None])
+    planes = total.transpose(0, 3, 1, 2)
+    expected = run_reference("GroupNormalization", [planes, scale, shift], num_groups=2)
+    actual = run_node(device, MS + "GroupNorm", [planes, scale, shift], groups=2, activation=0, channels_last=0)
+    assert_same(actual, [expected])
+    actual = run_node(device, MS + "SkipGroupNorm", [x, scale, shift, skip, bias], 2, groups=2, activation=1)
+    assert_same(actual, [(expected / (1 + np.exp(-expected))).transpose(0, 2, 3, 1), total])
+
+
+def test_channels_last(device):
+    x, w, bias = normal(2, 5, 6, 3), normal(4, 3, 2, 3), normal(4)
+    expected = run_reference("Conv", [x.transpose(0, 3, 1, 2), w.transpose(0, 3, 1, 2), bias], strides=[2, 1])
+    assert_same(run_node(device, MS + "NhwcConv", [x, w, bias], strides=[2, 1]), [expected.transpose(0, 2, 3, 1)])
+    check_node(device, MS + "NhwcMaxPool", [random_integers(np.int8, 2, 5, 6, 3)], kernel_shape=[2, 3], pads=[1] * 4)
+
+
+def test_added_biases(device):
+    x, bias, skip = normal(2, 3, 4), normal(4), normal(2, 3, 4)
+    assert_same(run_node(device, MS + "BiasAdd", [x, bias, skip]), [x + bias + skip])
+    expected = run_reference("Softmax", [x + bias], version=11, axis=1)
+    assert_same(run_node(device, MS + "BiasSoftmax", [x, bias], axis=1, is_inner_broadcast=0), [expected])
+
+
 def test_an_unsupported_feature_is_named():
-    model, _ = node_model(MS + "Attention", [normal(1, 3, 8), weight(8, 24), weight(24)], num_heads=2, do_rotary=1)
-    with pytest.raises(smelt.UnsupportedError, match="rotation inside Attention"):
+    inputs = [normal(1, 3, 8), weight(8, 24), weight(24)]
+    model, _ = node_model(MS + "Attention", inputs, num_heads=2, past_present_share_buffer=1)
+    with pytest.raises(smelt.UnsupportedError, match="a cache shared by past and present"):
         smelt.build(model, device="cpu")

@@ -20,7 +20,7 @@ CACHE = Path(__file__).parents[2] / "build" / f"onnx-{onnx.__version__}-node-cas
 REFUSED = {
     "(adagrad|adam|(nesterov_)?momentum|model_gradient).*": "It is for training.",
     "ai_onnx_ml_.*": "It belongs to classical machine learning's domain, ai.onnx.ml.",
-    "image_decoder_.*": "Smelt decodes images before the model, not inside it.",
+    "image_decoder_decode_(tiff|jpeg2k)_rgb": "Smelt decodes JPEG, PNG, WebP, BMP and PNM, but not TIFF or JPEG 2000.",
 }
 
 # ONNX computes these in single precision, and its rounding errors exceed its own tolerance. They must match the exact
@@ -95,7 +95,7 @@ def test_node(name, device):
     model, data_sets, rtol, atol = pickle.loads(CASES[name])
     if is_among(name, REFUSED):
         with pytest.raises(smelt.UnsupportedError):
-            smelt.backend.prepare(model, device)
+            smelt.backend.run_model(model, as_numpy(list(data_sets[0][0])), device)
         return
     prepared = smelt.backend.prepare(model, device)
     for inputs, outputs in data_sets:

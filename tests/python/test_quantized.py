@@ -1,9 +1,10 @@
 """Quantised operators against ONNX Runtime, beyond ONNX's own tests."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 from node_support import Weight, check_node, node_model, random_integers
-from support import normal, rng, run_onnxruntime
+from support import assert_same, normal, rng, run_onnxruntime
 
 import smelt
 
@@ -56,10 +57,11 @@ def test_integer_products_are_exact_past_the_precision_of_floats(device, a, b):
     np.testing.assert_array_equal(smelt.build(model, device=device).run(feed)["out0"], expected, strict=True)
 
 
-@pytest.mark.parametrize("channels", [4, 40])
-def test_conv_integer(device, channels):
-    inputs = [unsigned(2, channels, 5, 6), Weight(unsigned(3, channels, 3, 3)), np.uint8(3), Weight(5, np.uint8)]
-    check_node(device, "ConvInteger", inputs, pads=[1, 0, 1, 2])
+@pytest.mark.parametrize(("channels", "groups"), [(4, 1), (24, 1), (70, 1), (24, 2), (40, 2)])
+def test_conv_integer(device, channels, groups):
+    x, w = unsigned(2, groups * channels, 17, 18), unsigned(32, channels, 3, 3)
+    inputs = [x, Weight(w), np.uint8(3), Weight(5, np.uint8)]
+    check_node(device, "ConvInteger", inputs, pads=[1, 0, 1, 2], group=groups, free_axes=(0, 2))
 
 
 @pytest.mark.parametrize("channels_last", [False, True])
@@ -120,3 +122,50 @@ def test_matmul_nbits(device, bits, zeros):
     points = {None: None, "packed": Weight(unsigned(6, (3 * bits + 7) // 8)), "float": scales(6, 3, around=5)}[zeros]
     inputs = [normal(2, 3, 40), Weight(unsigned(6, 3, 2 * bits)), scales(6, 3), points, None, Weight(normal(6))]
     check_node(device, "com.microsoft.MatMulNBits", inputs, K=40, N=6, bits=bits, block_size=16)
+
+
+def test_matmul_nbits_with_a_group_index(device):
+    """ONNX Runtime's result on a CPU is not the one that its schema defines."""
+    a, packed, steps, groups = normal(2, 48), unsigned(6, 3, 8), scales(6, 3), rng.permutation(48) // 16
+    inputs = [a, Weight(packed), steps, None, Weight(groups, np.int32)]
+    model, feed = node_model("com.microsoft.MatMulNBits", inputs, K=48, N=6, bits=4, block_size=16)
+    weights = (np.stack([packed & 15, packed >> 4], -1).reshape(6, 48) - np.float32(8)) * steps.value[:, groups]
+    assert_same(smelt.build(model, device=device, precision="fp32").run(feed)["out0"], a @ weights.T)
+
+
+@pytest.mark.parametrize("quant_type", [0, 1])
+def test_matmul_bnb4(device, quant_type):
+    inputs = [normal(2, 3, 23), Weight(unsigned(81)), scales(11)]
+    check_node(device, "com.microsoft.MatMulBnb4", inputs, K=23, N=7, block_size=16, quant_type=quant_type)
+
+
+@pytest.mark.parametrize("has_zeros", [False, True])
+@pytest.mark.parametrize(("dtype", "bits"), [(np.uint8, 8), (np.uint8, 4), (ml_dtypes.int4, 4), (ml_dtypes.uint4, 4)])
+def test_gather_block_quantized(device, dtype, bits, has_zeros):
+    fields = 8 // bits if dtype == np.uint8 else 1
+    table, zeros = (Weight(unsigned(5, width // fields).astype(dtype)) for width in (64, 4))
+    inputs = [table, np.array([[4, 0, -2]]), scales(5, 4), *[zeros] * has_zeros]
+    check_node(device, "com.microsoft.GatherBlockQuantized", inputs, bits=bits, block_size=16)
+
+
+def test_quantized_embedding_norm(device):
+    ids, segments, mask = (np.array(x, np.int32) for x in ([[3, 1, 4]], [[0, 0, 1]], [[1, 1, 0]]))
+    tables = [Weight(unsigned(*shape)) for shape in ((10, 8), (6, 8), (2, 8), (8,), (8,))]
+    steps, zeros = zip(*(parameters() for _ in tables), strict=True)
+    check_node(device, "com.microsoft.QEmbedLayerNormalization", [ids, segments, *tables, mask, *steps, *zeros], 2)
+
+
+@pytest.mark.parametrize("columns", [(), (24,)])
+def test_dynamically_quantized_lstm(device, columns):
+    state = [Weight(normal(2, 48)), None, normal(2, 1, 6), normal(2, 1, 6), None]
+    ranges = [scales(2, *columns, around=0.005), Weight(np.zeros((2, *columns)), np.int8)]
+    inputs = [normal(3, 1, 5), Weight(signed(2, 5, 24)), Weight(signed(2, 6, 24)), *state, *ranges, *ranges]
+    check_node(device, "com.microsoft.DynamicQuantizeLSTM", inputs, 3, hidden_size=6, direction="bidirectional")
+
+
+def test_qlinear_reduce_mean(device):
+    x = unsigned(30, 4)
+    inputs = [x, np.float32(0.5), np.uint8(100), np.float32(1), np.uint8(60)]
+    model, feed = node_model("com.microsoft.QLinearReduceMean", inputs, axes=[1], keepdims=0)
+    expected = (np.round((x.mean(1) - 100) * 0.5) + 60).astype(np.uint8)
+    np.testing.assert_array_equal(smelt.build(model, device=device).run(feed)["out0"], expected, strict=True)

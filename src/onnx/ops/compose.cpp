@@ -21,6 +21,13 @@ ValueId lower_as(Context& c, const std::string& op, const std::vector<std::optio
   return operators().lower(inner).at(0);
 }
 
+std::vector<std::optional<ValueId>> optional_inputs(const Context& c) {
+  std::vector<std::optional<ValueId>> inputs;
+  inputs.reserve(c.node().inputs.size());
+  for (int position = 0; position < c.input_count(); ++position) inputs.push_back(c.optional_input(position));
+  return inputs;
+}
+
 void refuse_feature(const Context& c, std::string_view feature, std::initializer_list<int> inputs,
                     std::initializer_list<std::string_view> flags) {
   if (std::ranges::any_of(inputs, [&](int position) { return c.has_input(position); }) ||

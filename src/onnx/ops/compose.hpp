@@ -17,6 +17,9 @@ using Attributes = std::vector<AttributeProto>;
 ValueId lower_as(Context& c, const std::string& op, const std::vector<std::optional<ValueId>>& inputs,
                  const Attributes& attributes = {});
 
+/// The node's inputs, for `lower_as`.
+std::vector<std::optional<ValueId>> optional_inputs(const Context& c);
+
 inline AttributeProto with_int(std::string name, std::int64_t value) {
   return {.name = std::move(name), .ints = {value}};
 }

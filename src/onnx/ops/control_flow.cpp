@@ -71,13 +71,35 @@ Values scan_values(Context& c, const Values& inputs) {
   return outputs;
 }
 
+// The last input says how many steps to take. Zeros fill the scan outputs up to the whole length.
+Values scan_prefix(Context& c, Values inputs) {
+  const Expr length = c.as_size(c.integer(inputs.back()), "a sequence length");
+  inputs.pop_back();
+  const Expr whole = c.shape(inputs.back()).at(0);
+  const std::int64_t state_count = std::max<std::int64_t>(std::ssize(inputs) - c.int_attribute("num_scan_inputs"), 0);
+  for (std::int64_t i = state_count; i < std::ssize(inputs); ++i) {
+    const Expr steps = c.shape(nth(inputs, i)).at(0);
+    c.require(steps - length, "a sequence length is {}, but there are only {} steps", {length, steps});
+    nth(inputs, i) = c.slice(nth(inputs, i), 0, 0, length);
+  }
+  Values outputs = scan_values(c, inputs);
+  for (std::int64_t i = state_count; i < std::ssize(outputs); ++i) {
+    const ValueId y = nth(outputs, i);
+    nth(outputs, i) = c.map(c.dtype(y), with(c.shape(y), 0, whole), [&](BodyBuilder& b, const Index& at) {
+      return b.load(y, at, b.in_range(at[0], c.shape(y)[0]));
+    });
+  }
+  return outputs;
+}
+
 Values scan(Context& c) {
   if (c.opset() >= 9) return scan_values(c, c.inputs());
   // In opset 8 every input and output has a batch axis first.
-  if (c.has_input(0)) c.unsupported("sequence_lens of opset 8 is not supported: convert the model to opset 9");
-  const Values batches = c.inputs(1);
+  Values batches = c.inputs(1);
   if (batches.empty()) c.reject("it has no input to scan");
-  return for_each_row(c, {}, batches, scan_values);
+  if (!c.has_input(0)) return for_each_row(c, {}, batches, scan_values);
+  batches.push_back(c.integer_input(0));
+  return for_each_row(c, {}, batches, scan_prefix);
 }
 
 }  // namespace

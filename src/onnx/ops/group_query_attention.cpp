@@ -1,6 +1,7 @@
 // ONNX Runtime's attention for decoders. Each sequence of the batch has a length of its own in the cache.
 #include "onnx/ops/attend.hpp"
 #include "onnx/ops/compose.hpp"
+#include "onnx/ops/norms.hpp"
 #include "onnx/registry.hpp"
 
 namespace smelt::onnx {
@@ -18,7 +19,11 @@ enum Input : std::uint8_t {
   kSines,
   kPositions,
   kBias,
-  kSink
+  kSink,
+  kKeyScale,
+  kValueScale,
+  kQueryNorm,
+  kKeyNorm
 };
 
 Values read_heads(Context& c) {
@@ -63,9 +68,15 @@ ValueId softmax_with_sink(Context& c, ValueId scores) {
 }
 
 Values group_query_attention(Context& c) {
-  refuse_feature(c, "a quantised or sliding cache, a norm of queries and keys, or an output of the scores",
-                 {12, 13, 14, 15}, {"sliding_window_cache", "qk_output"});
+  refuse_feature(c, "a quantised or sliding cache, or an output of the scores,", {kKeyScale, kValueScale},
+                 {"sliding_window_cache", "qk_output"});
   Values qkv = read_heads(c);
+  for (const int position : {kQueryNorm, kKeyNorm}) {
+    if (!c.has_input(position)) continue;
+    ValueId& x = nth(qkv, position - kQueryNorm);
+    x = Norm{x, {3}, c.float_attribute("qk_norm_epsilon", 1e-6), c.float_input(position), std::nullopt, false}.result(
+        c);
+  }
   const Expr batch = c.shape(qkv[0])[0];
   const Expr length = c.shape(qkv[0])[2];
   const Expr total = c.as_size(c.integer(c.integer_input(kTotalLength)), "total_sequence_length");

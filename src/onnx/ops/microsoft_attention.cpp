@@ -3,6 +3,7 @@
 #include "onnx/ops/compose.hpp"
 #include "onnx/ops/linear.hpp"
 #include "onnx/ops/quantize.hpp"
+#include "onnx/ops/scalars.hpp"
 #include "onnx/registry.hpp"
 
 namespace smelt::onnx {
@@ -57,10 +58,27 @@ Values attend(Context& c, const Values& qkv, const Extras& extras) {
   return {merge_heads(c, mix_values(c, c.softmax(scores, 3), v)), k, v, scores};
 }
 
+// Turns the queries and keys by GPT-NeoX's angles, from the place `first` on.
+void rotate_as_neox(Context& c, Values& qkv, const Expr& first) {
+  const Shape shape = c.shape(qkv[0]);
+  const Expr turned = c.flag("rotary_embedding_dim") ? c.int_attribute("rotary_embedding_dim") : shape[3];
+  const Expr pairs = c.as_size(turned / 2, "half of rotary_embedding_dim");
+  const auto table = [&](Op function) {
+    return c.map(DType::F32, {shape[2], pairs}, [&](BodyBuilder& b, const Index& at) {
+      const Scalar base = b.constant(DType::F32, 10000);
+      const Scalar period = apply(Op::Pow, base, number_like(base, at[1]) / number_like(base, pairs));
+      return apply(function, number_like(base, first + at[0]) / period);
+    });
+  };
+  const Rotation rotation{table(Op::Cos), table(Op::Sin), false,
+                          [](BodyBuilder&, const Expr&, const Expr& place) { return Index{place}; }};
+  qkv[1] = c.conform(qkv[1], shape, "the key");
+  for (const std::size_t i : {0U, 1U}) qkv[i] = rotate(c, qkv[i], rotation);
+}
+
 // The keys and values of the past and the present are stacked in one tensor.
 Values attend_to_projection(Context& c, ValueId projected, Extras extras, std::optional<ValueId> past) {
-  refuse_feature(c, "rotation inside Attention, or a cache shared by past and present,", {},
-                 {"do_rotary", "past_present_share_buffer"});
+  refuse_feature(c, "a cache shared by past and present", {}, {"past_present_share_buffer"});
   c.expect_rank(projected, 3, "the input");
   const Expr width = c.shape(projected)[2];
   Shape widths = ir::to_shape(c.ints_attribute("qkv_hidden_sizes"));
@@ -82,6 +100,7 @@ Values attend_to_projection(Context& c, ValueId projected, Extras extras, std::o
     extras.past_key = half(0);
     extras.past_value = half(1);
   }
+  if (c.flag("do_rotary")) rotate_as_neox(c, qkv, past ? c.shape(*past)[3] : 0);
   const Values results = attend(c, qkv, extras);
   if (!c.wants_output(1)) return {results[0]};
   const auto stackable = [&](ValueId x) { return c.reshape(x, joined({1}, c.shape(x))); };

@@ -3,6 +3,8 @@
 #include "onnx/ops/compose.hpp"
 #include "onnx/ops/fused_activation.hpp"
 #include "onnx/ops/linear.hpp"
+#include "onnx/ops/norms.hpp"
+#include "onnx/ops/quantize.hpp"
 #include "onnx/registry.hpp"
 
 namespace smelt::onnx {
@@ -27,42 +29,40 @@ ValueId bias_split_gelu(Context& c) {
   return lower_as(c, "Mul", {c.slice(x, axis, 0, half), lower_as(c, "Gelu", {c.slice(x, axis, half, half)})});
 }
 
-ValueId normalized(Context& c, const std::string& op, const std::vector<std::optional<ValueId>>& inputs) {
-  const ValueId y = lower_as(c, op, inputs, {with_float("epsilon", c.float_attribute("epsilon", 1e-12))});
-  return c.cast(y, c.dtype(inputs[0].value_or(y)));
-}
-
-// The mean and the inverse deviation, which only training reads.
-void refuse_statistics(const Context& c, std::initializer_list<int> outputs) {
-  for (const int position : outputs) {
-    if (c.wants_output(position)) c.unsupported("its output {} is for training: export for inference", position);
-  }
-}
-
 Values skip_norm(Context& c, bool is_simplified) {
-  refuse_statistics(c, {1, 2});
   const ValueId sum =
       add_optional(c, add_optional(c, c.float_input(0), c.optional_input(is_simplified ? 3 : 4)), c.input(1));
-  const ValueId y = is_simplified ? normalized(c, "RMSNormalization", {sum, c.input(2)})
-                                  : normalized(c, "LayerNormalization", {sum, c.input(2), c.optional_input(3)});
-  return {y, y, y, sum};
+  const Norm norm{sum,
+                  {c.axis(-1, c.rank(sum))},
+                  c.float_attribute("epsilon", 1e-12),
+                  c.input(2),
+                  is_simplified ? std::nullopt : c.optional_input(3),
+                  !is_simplified};
+  return {norm.result(c), norm.mean(c, DType::F32), norm.inverse_deviation(c, DType::F32), sum};
 }
 
-ValueId simplified_norm(Context& c) {
-  refuse_statistics(c, {1});
-  return lower_as(c, "RMSNormalization", {c.input(0), c.input(1)}, c.node().attributes);
+Values simplified_norm(Context& c) {
+  const ValueId x = c.float_input(0);
+  const std::vector<int> axes = axis_range(c.axis(c.int_attribute("axis", -1), c.rank(x)), c.rank(x));
+  const Norm norm{x, axes, c.float_attribute("epsilon", 1e-5), c.float_input(1), std::nullopt, false};
+  return {norm.result(c, c.dtype(c.input(1))), norm.inverse_deviation(c, DType::F32)};
 }
 
-Values embed_norm(Context& c) {
+// The quantised form has the scales and then the zero points of its tables, scale and bias after the mask.
+Values embed_norm(Context& c, bool is_quantized) {
+  const auto real = [&](int position) {
+    if (!is_quantized) return c.input(position);
+    return dequantize(c, c.input(position), {c.float_input(position + 6), c.input(position + 11)});
+  };
   const ValueId ids = c.integer_input(0);
   c.expect_rank(ids, 2, "input_ids");
   const Shape shape = c.shape(ids);
   const ValueId positions =
-      c.has_input(8) ? c.input(8)
-                     : c.map(DType::I64, {shape[1]}, [](BodyBuilder& b, const Index& at) { return b.index(at[0]); });
-  ValueId sum =
-      add_optional(c, lower_as(c, "Gather", {c.input(2), ids}), lower_as(c, "Gather", {c.input(3), positions}));
-  if (c.has_input(1)) sum = add_optional(c, sum, lower_as(c, "Gather", {c.input(4), c.input(1)}));
+      !is_quantized && c.has_input(8)
+          ? c.input(8)
+          : c.map(DType::I64, {shape[1]}, [](BodyBuilder& b, const Index& at) { return b.index(at[0]); });
+  ValueId sum = add_optional(c, lower_as(c, "Gather", {real(2), ids}), lower_as(c, "Gather", {real(3), positions}));
+  if (c.has_input(1)) sum = add_optional(c, sum, lower_as(c, "Gather", {real(4), c.input(1)}));
   const ValueId mask =
       c.has_input(7) ? c.conform(c.integer_input(7), shape, "the mask") : c.filled(DType::I32, shape, 0);
   const ValueId lengths =
@@ -70,7 +70,14 @@ Values embed_norm(Context& c) {
         const Scalar entry = b.load(mask, joined(at, place));
         return apply(Op::ReduceSum, cast(equal(entry, like(entry, 1)), DType::I64));
       });
-  return {normalized(c, "LayerNormalization", {sum, c.input(5), c.input(6)}), lengths, sum};
+  return {Norm{sum, {c.rank(sum) - 1}, c.float_attribute("epsilon", 1e-12), real(5), real(6)}.result(c), lengths, sum};
+}
+
+ValueId bias_softmax(Context& c) {
+  const ValueId x = with_bias(c);
+  const Shape shape = c.shape(x);
+  const int axis = c.axis(c.int_attribute("axis", 1), c.rank(x));
+  return c.reshape(c.softmax(c.reshape(x, joined(part(shape, 0, axis), {product(part(shape, axis))})), axis), shape);
 }
 
 ValueId activated(Context& c, ValueId x, const std::vector<double>& parameters) {
@@ -119,10 +126,14 @@ void add_microsoft_fused_ops(Registry& ops) {
   ops.add(domain + "GemmFastGelu", gemm_fast_gelu);
   ops.add(domain + "SkipLayerNormalization", [](Context& c) { return skip_norm(c, false); });
   ops.add(domain + "SkipSimplifiedLayerNormalization", [](Context& c) { return skip_norm(c, true); });
-  ops.add(domain + "EmbedLayerNormalization", embed_norm);
+  ops.add(domain + "EmbedLayerNormalization", [](Context& c) { return embed_norm(c, false); });
+  ops.add(domain + "QEmbedLayerNormalization", [](Context& c) { return embed_norm(c, true); });
   ops.add(domain + "FusedConv", fused_conv);
   ops.add(domain + "FusedGemm", fused_gemm);
   ops.add(domain + "FusedMatMul", fused_matmul);
+  ops.add(domain + "TransposeMatMul", fused_matmul);
+  ops.add(domain + "BiasSoftmax", bias_softmax);
+  ops.add(domain + "Trilu", [](Context& c) { return lower_as(c, "Trilu", optional_inputs(c), c.node().attributes); });
   // ONNX Runtime puts this one in the default domain.
   ops.add("SimplifiedLayerNormalization", simplified_norm);
 }

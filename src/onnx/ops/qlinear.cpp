@@ -48,7 +48,7 @@ ValueId where(Context& c) {
 
 void add_qlinear_ops(Registry& ops) {
   const std::string prefix = "com.microsoft.QLinear";
-  for (const std::string op : {"LeakyRelu", "Sigmoid", "AveragePool", "GlobalAveragePool"}) {
+  for (const std::string op : {"LeakyRelu", "Sigmoid", "AveragePool", "GlobalAveragePool", "ReduceMean"}) {
     ops.add(prefix + op, [op](Context& c) { return unary(c, op); });
   }
   for (const std::string op : {"Add", "Mul"}) ops.add(prefix + op, [op](Context& c) { return binary(c, op); });

@@ -4,6 +4,7 @@
 #include "onnx/ops/compose.hpp"
 #include "onnx/ops/linear.hpp"
 #include "onnx/ops/quantize.hpp"
+#include "onnx/ops/window.hpp"
 #include "onnx/registry.hpp"
 
 namespace smelt::onnx {
@@ -90,26 +91,21 @@ ValueId to_integers(Context& c, ValueId sums) {
   return c.elementwise(DType::I32, {sums}, [](const Scalars& v) { return cast(in_integer_units(v[0]), DType::I32); });
 }
 
-// The sum is cut into runs that are exact, and those are added as integers.
-ValueId matmul_integer(Context& c) {
-  const bool has_one_matrix = c.rank(c.input(0)) >= 1 && c.rank(c.input(1)) == 2;
-  const DType type = has_one_matrix ? DType::F32 : DType::F64;
-  const ValueId a = centred(c, c.integer_input(0), c.optional_input(2), -2, type);
-  const ValueId b = centred(c, c.integer_input(1), c.optional_input(3), -1, type);
-  if (!has_one_matrix || provably_non_negative(kLongestExactSum - c.shape(b)[0])) {
-    return to_integers(c, broadcast_matmul(c, a, b));
-  }
+// The I32 product of centred F32 factors, of which `b` is one matrix. The sum is cut into runs that are exact, and
+// those are added as integers.
+ValueId exact_product(Context& c, ValueId a, ValueId b) {
+  if (provably_non_negative(kLongestExactSum - c.shape(b)[0])) return to_integers(c, broadcast_matmul(c, a, b));
   const Expr depth = c.shape(b)[0];
   const Expr columns = c.shape(b)[1];
   const Shape rows = part(c.shape(a), 0, c.rank(a) - 1);
   c.require_equal(c.shape(a).back(), depth, "the length of the first factor's rows");
   const Expr runs = ceil_div(depth, kLongestExactSum);
   const Expr length = ceil_div(depth, max(runs, 1));
-  const ValueId left = c.map(type, {runs, product(rows), length}, [&](BodyBuilder& body, const Index& at) {
+  const ValueId left = c.map(DType::F32, {runs, product(rows), length}, [&](BodyBuilder& body, const Index& at) {
     const Expr k = at[0] * length + at[2];
     return body.load(a, joined(unflatten(at[1], rows), {k}), body.in_range(k, depth));
   });
-  const ValueId right = c.map(type, {runs, length, columns}, [&](BodyBuilder& body, const Index& at) {
+  const ValueId right = c.map(DType::F32, {runs, length, columns}, [&](BodyBuilder& body, const Index& at) {
     const Expr k = at[0] * length + at[1];
     return body.load(b, {k, at[2]}, body.in_range(k, depth));
   });
@@ -119,6 +115,15 @@ ValueId matmul_integer(Context& c) {
                     const Expr row = flatten(part(at, 0, static_cast<int>(rows.size())), rows);
                     return apply(Op::ReduceSum, body.load(partial, {run[0], row, at.back()}));
                   });
+}
+
+ValueId matmul_integer(Context& c) {
+  const bool has_one_matrix = c.rank(c.input(0)) >= 1 && c.rank(c.input(1)) == 2;
+  const bool is_short = c.rank(c.input(0)) >= 1 && provably_non_negative(kLongestExactSum - c.shape(c.input(0)).back());
+  const DType type = has_one_matrix || is_short ? DType::F32 : DType::F64;
+  const ValueId a = centred(c, c.integer_input(0), c.optional_input(2), -2, type);
+  const ValueId b = centred(c, c.integer_input(1), c.optional_input(3), -1, type);
+  return has_one_matrix ? exact_product(c, a, b) : to_integers(c, broadcast_matmul(c, a, b));
 }
 
 ValueId convolve_centred(Context& c, ValueId x, std::optional<ValueId> x_zero, ValueId w, std::optional<ValueId> w_zero,
@@ -139,7 +144,30 @@ ValueId qlinear_conv(Context& c) {
   return channels_last ? move_axis(c, y, 1, c.rank(y) - 1) : y;
 }
 
+// As a product of matrices, because a back end may convolve by a method that rounds.
+ValueId exact_convolution(Context& c) {
+  c.expect_rank(c.integer_input(0), 3, 8, "the input");
+  const int rank = c.rank(c.input(0));
+  c.expect_rank(c.integer_input(1), rank, "the weights");
+  const Shape filter = c.shape(c.input(1));
+  const Shape from = with(c.shape(c.input(0)), 1, filter[1]);
+  const ValueId x = centred(c, c.conform(c.input(0), from, "the input"), c.optional_input(2), 1 - rank);
+  Window window(c, part(filter, 2));
+  const Shape places = joined({from[0]}, window.slide_over(c, part(from, 2)));
+  const Shape shape = joined(joined(places, window.kernel), {from[1]});
+  const ValueId patches = c.map(DType::F32, shape, [&](BodyBuilder& b, const Index& at) {
+    const Index source = window.source(part(at, 1, rank - 1), part(at, rank - 1, 2 * rank - 3));
+    return b.load(x, joined({at[0], at.back()}, source), b.inside(source, part(from, 2)));
+  });
+  const Expr depth = product(part(filter, 1));
+  const ValueId weights = move_axis(c, centred(c, c.input(1), c.optional_input(3), -rank), 1, rank - 1);
+  const ValueId sums = exact_product(c, c.reshape(patches, joined(places, {depth})),
+                                     transpose_matrices(c, c.reshape(weights, {filter[0], depth})));
+  return move_axis(c, sums, rank - 1, 1);
+}
+
 ValueId conv_integer(Context& c) {
+  if (c.int_attribute("group", 1) == 1) return exact_convolution(c);
   const ValueId w = c.integer_input(1);
   const bool is_short = c.rank(w) > 0 && provably_non_negative(kLongestExactSum - product(part(c.shape(w), 1)));
   return to_integers(c, convolve_centred(c, c.integer_input(0), c.optional_input(2), w, c.optional_input(3),
@@ -158,39 +186,10 @@ ValueId dynamic_quantize_matmul(Context& c) {
                       c.optional_input(4));
 }
 
-// Field `position` of a row of bytes in which fields of `bits` are packed from the low end.
-Scalar unpacked(BodyBuilder& b, ValueId rows, const Expr& row, const Expr& position, std::int64_t bits) {
-  const Scalar byte = b.load(rows, {row, position / (8 / bits)});
-  return apply(Op::ShiftRight, byte, b.index(position % (8 / bits) * bits)) & b.integer((1 << bits) - 1);
-}
-
-ValueId matmul_nbits(Context& c) {
-  refuse_feature(c, "a group index, or weights packed for one GPU,", {4}, {"weight_prepacked"});
-  const std::int64_t bits = c.int_attribute("bits", 4);
-  const std::int64_t block_size = c.int_attribute("block_size");
-  if (bits != 2 && bits != 4 && bits != 8) c.unsupported("weights of {} bits are not supported: use 2, 4 or 8", bits);
-  if (block_size <= 0 || block_size % 4 != 0) c.reject("block_size is {}, but must be a power of 2", block_size);
-  const Expr depth = c.as_size(c.int_attribute("K"), "K");
-  const Expr columns = c.as_size(c.int_attribute("N"), "N");
-  const Expr blocks = ceil_div(depth, block_size);
-  const auto table = [&](ValueId value, const Expr& width, std::string_view what) {
-    c.require_equal(product(c.shape(value)), columns * width, fmt::format("the element count of {}", what));
-    return c.reshape(value, {columns, width});
-  };
-  const ValueId a = c.float_input(0);
-  const ValueId packed = table(c.integer_input(1), blocks * block_size * bits / 8, "the weights");
-  const ValueId scales = table(c.float_input(2), blocks, "the scales");
-  std::optional<ValueId> zeros = c.optional_input(3);
-  const bool zeros_are_packed = zeros && is_integer(c.dtype(*zeros));
-  if (zeros) zeros = table(*zeros, zeros_are_packed ? ceil_div(blocks * bits, 8) : blocks, "the zero points");
-  const ValueId weights = c.map(c.dtype(a), {depth, columns}, [&](BodyBuilder& b, const Index& at) {
-    const Expr block = at[0] / block_size;
-    Scalar zero = b.integer(1 << (bits - 1));
-    if (zeros) zero = zeros_are_packed ? unpacked(b, *zeros, at[1], block, bits) : b.load(*zeros, {at[1], block});
-    const Scalar steps = cast(unpacked(b, packed, at[1], at[0], bits), DType::F32) - cast(zero, DType::F32);
-    return steps * cast(b.load(scales, {at[1], block}), DType::F32);
-  });
-  return add_optional(c, broadcast_matmul(c, a, weights), c.optional_input(5));
+ValueId matmul_integer16(Context& c) {
+  const bool is_unsigned = c.dtype(c.integer_input(0)) == DType::U16 && c.dtype(c.integer_input(1)) == DType::U16;
+  const DType dtype = is_unsigned ? DType::U32 : DType::I32;
+  return broadcast_matmul(c, c.cast(c.input(0), dtype), c.cast(c.input(1), dtype));
 }
 
 }  // namespace
@@ -208,7 +207,7 @@ void add_quantized_product_ops(Registry& ops) {
   ops.add("com.microsoft.QGemm", qgemm);
   ops.add("com.microsoft.MatMulIntegerToFloat", matmul_integer_to_float);
   ops.add("com.microsoft.DynamicQuantizeMatMul", dynamic_quantize_matmul);
-  ops.add("com.microsoft.MatMulNBits", matmul_nbits);
+  ops.add("com.microsoft.MatMulInteger16", matmul_integer16);
 }
 
 }  // namespace smelt::onnx

@@ -3,6 +3,7 @@
 #include "onnx/ops/axes.hpp"
 #include "onnx/ops/compose.hpp"
 #include "onnx/ops/fused_activation.hpp"
+#include "onnx/ops/quantize.hpp"
 #include "onnx/ops/recurrence.hpp"
 #include "onnx/ops/scalars.hpp"
 #include "onnx/registry.hpp"
@@ -10,7 +11,29 @@
 namespace smelt::onnx {
 namespace {
 
-enum Input : std::uint8_t { kX, kWeights, kRecurrence, kBias, kLengths, kInitialH, kInitialC, kPeepholes };
+enum Input : std::uint8_t { kX, kWeights, kRecurrence, kBias, kLengths, kInitialH, kInitialC, kPeepholes, kScales };
+
+// DynamicQuantizeLSTM has 8-bit weights, transposed, and rounds whatever multiplies them to 8 bits too.
+bool is_quantized(const Context& c) { return !c.node().domain.empty(); }
+
+ValueId as_factor(Context& c, ValueId x) {
+  if (!is_quantized(c)) return x;
+  const Values parts = quantize_dynamically(c, x);
+  return dequantize(c, parts[0], {parts[1], parts[2]});
+}
+
+ValueId weights_input(Context& c, Input position) {
+  const ValueId given = c.input(position);
+  c.expect_rank(given, 3, "each of W and R");
+  if (!is_quantized(c)) return given;
+  const auto parameter = [&](int offset) {
+    const ValueId x = c.cast(c.input(kScales + 2 * (position - kWeights) + offset), DType::F32);
+    c.expect_rank(x, 1, 2, "a scale or zero point");
+    return c.reshape(x, {c.shape(x)[0], c.rank(x) == 2 ? c.shape(x)[1] : 1, 1});
+  };
+  return c.elementwise(DType::F32, {c.transpose(given, {0, 2, 1}), parameter(0), parameter(1)},
+                       [](const Scalars& v) { return (cast(v[0], DType::F32) - v[2]) * v[1]; });
+}
 
 /// What all the steps of a layer share. Its tensors are time-major.
 struct Layer {
@@ -92,7 +115,7 @@ class Cell {
  private:
   std::optional<ValueId> take(std::optional<ValueId> value) const { return value ? step_.take(*value) : value; }
   ValueId hidden() const { return step_.state[0]; }
-  ValueId times(ValueId state, ValueId weights) const { return c_.matmul(state, step_.take(weights)); }
+  ValueId times(ValueId state, ValueId weights) const { return c_.matmul(as_factor(c_, state), step_.take(weights)); }
   ValueId product(ValueId a, ValueId b) const { return lower_as(c_, "Mul", {a, b}); }
 
   Term columns(ValueId sums, int number) const {
@@ -167,8 +190,9 @@ ValueId relaid(Context& c, ValueId value) {
 ValueId project(Context& c, const Layer& layer, ValueId x) {
   const Expr width = layer.gate_count * layer.hidden;
   const Expr all = layer.direction_count * width;
-  const ValueId weights = c.conform(c.input(kWeights), {layer.direction_count, width, c.shape(x)[2]}, "W");
-  const ValueId sums = c.matmul(x, c.transpose(c.reshape(weights, {all, c.shape(x)[2]}), {1, 0}));
+  const ValueId weights = c.conform(weights_input(c, kWeights), {layer.direction_count, width, c.shape(x)[2]}, "W");
+  c.expect_same_dtype({x, weights, layer.recurrence});
+  const ValueId sums = c.matmul(as_factor(c, x), c.transpose(c.reshape(weights, {all, c.shape(x)[2]}), {1, 0}));
   if (!layer.bias) return sums;
   return add_optional(c, sums, c.map(layer.dtype, {all}, [&](BodyBuilder& b, const Index& at) {
     const Index own = unflatten(at[0], {layer.direction_count, width});
@@ -179,8 +203,8 @@ ValueId project(Context& c, const Layer& layer, ValueId x) {
 }
 
 Layer read_layer(Context& c, const Kind& kind) {
-  c.expect_rank(c.input(kRecurrence), 3, "R");
-  for (const int position : {kWeights, kRecurrence, kBias, kInitialH, kInitialC, kPeepholes}) {
+  const ValueId recurrence = weights_input(c, kRecurrence);
+  for (const int position : {kBias, kInitialH, kInitialC, kPeepholes}) {
     if (c.has_input(position)) c.expect_same_dtype({c.input(kX), c.input(position)});
   }
   const ValueId x = relaid(c, c.float_input(kX));
@@ -188,14 +212,14 @@ Layer read_layer(Context& c, const Kind& kind) {
   Layer layer{.dtype = c.dtype(x),
               .length = c.shape(x)[0],
               .batch = c.shape(x)[1],
-              .hidden = c.shape(c.input(kRecurrence))[2],
+              .hidden = c.shape(recurrence)[2],
               .gate_count = kind.gate_count,
               .direction_count = direction == "bidirectional" ? 2 : 1,
               .starts_reversed = direction == "reverse",
               .linear_before_reset = kind.step == &Cell::gru && c.flag("linear_before_reset")};
   if (c.has_attribute("hidden_size")) c.require_equal(layer.hidden, c.int_attribute("hidden_size"), "R's last size");
   const Expr width = kind.gate_count * layer.hidden;
-  layer.recurrence = c.conform(c.input(kRecurrence), {layer.direction_count, width, layer.hidden}, "R");
+  layer.recurrence = c.conform(recurrence, {layer.direction_count, width, layer.hidden}, "R");
   if (c.has_input(kBias)) layer.bias = c.conform(c.input(kBias), {layer.direction_count, 2 * width}, "B");
   if (c.has_input(kPeepholes)) {
     layer.peepholes = c.conform(c.input(kPeepholes), {layer.direction_count, 3 * layer.hidden}, "P");
@@ -267,7 +291,9 @@ Values lower_layer(Context& c, const Kind& kind) {
 void add_recurrent_ops(Registry& ops) {
   ops.add("RNN", [](Context& c) { return lower_layer(c, {1, 1, {"Tanh"}, &Cell::rnn}); });
   ops.add("GRU", [](Context& c) { return lower_layer(c, {3, 1, {"Sigmoid", "Tanh"}, &Cell::gru}); });
-  ops.add("LSTM", [](Context& c) { return lower_layer(c, {4, 2, {"Sigmoid", "Tanh", "Tanh"}, &Cell::lstm}); });
+  for (const char* op : {"LSTM", "com.microsoft.DynamicQuantizeLSTM"}) {
+    ops.add(op, [](Context& c) { return lower_layer(c, {4, 2, {"Sigmoid", "Tanh", "Tanh"}, &Cell::lstm}); });
+  }
 }
 
 }  // namespace smelt::onnx

@@ -107,7 +107,7 @@ ValueId squeeze(Context& c) {
 ValueId unsqueeze(Context& c) {
   const ValueId x = c.data_input(0);
   const auto added = c.has_input(1) ? product(c.shape(c.input(1))).as_constant() : std::ssize(c.ints_attribute("axes"));
-  if (!added) c.unsupported("the number of its axes must be fixed");
+  if (!added) throw LengthIsOpen{c.input(1)};  // NOLINT(hicpp-exception-baseclass)
   const int rank = c.rank(x) + static_cast<int>(*added);
   const std::vector<int> axes = given_axes(c, 1, rank);
   const AxisSplit split(Shape(static_cast<std::size_t>(rank), 1), axes);
