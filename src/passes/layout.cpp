@@ -187,13 +187,17 @@ class Assigner {
   void place_source(const Node& movement) {
     const ValueId source = movement.inputs.front();
     const ValueId result = movement.outputs.front();
-    if (uses_.producer(source) < 0 || uses_.sole_user(source) < 0 || is_placed(source)) return;
+    const bool is_shared = uses_.sole_user(source) < 0;
+    if (uses_.producer(source) < 0 || is_placed(source) || (is_shared && !uses_.is_output(result))) return;
     if (!is_placed(result) && acceptable_view(movement, [&](ValueId) { return facts(source).expected; })) return;
     const auto inverse = invert((*movement.body())[0].index, graph().shape(result), graph().shape(source));
     if (!inverse) return;
     auto view = view_of(is_placed(result) ? layout(result) : facts(result).expected, *inverse, graph().shape(source));
     const auto& own = facts(source).of_producer;
     if (!view || (own && !satisfies(*view, graph().shape(source), *own))) return;
+    // Other readers keep the order that they would have had.
+    const Demand order{facts(source).chosen.order};
+    if (is_shared && !(satisfies(*view, graph().shape(source), order) && users_accept(source, *view))) return;
     if (!is_placed(result)) layout(result) = new_buffer(result, facts(result).chosen);
     view->buffer = layout(result).buffer;
     layout(source) = *view;

@@ -5,6 +5,7 @@
 
 #include "ir/analysis.hpp"
 #include "reference/host_calls.hpp"
+#include "runtime/handover.hpp"
 #include "runtime/stages.hpp"
 
 namespace smelt::runtime {
@@ -14,6 +15,7 @@ namespace {
 struct Known {
   const Tensor* constant = nullptr;
   bool on_host = false;
+  bool has_channels_last = false;
 };
 
 class Planner {
@@ -25,15 +27,18 @@ class Planner {
       constants_.push_back(graph.constant(static_cast<ir::ValueId>(i)));
       on_host_.push_back(constants_.back() != nullptr);
     }
+    std::vector<bool> reordered_inputs;
     for (std::size_t i = 0; i < graph.inputs.size(); ++i) {
       const ir::ValueId input = graph.inputs[i];
       const Known& known = inputs[i];
       slot_of(input);
+      reordered_inputs.push_back(known.has_channels_last);
       on_host_[static_cast<std::size_t>(input)] = known.on_host;
       if (known.constant != nullptr && ir::static_dims(graph.shape(input)) == known.constant->shape()) {
         constants_[static_cast<std::size_t>(input)] = known.constant;
       }
     }
+    has_channels_last_ = choose_channels_last(graph, backend, reordered_inputs);
   }
 
   Plan finish(bool is_loop_body) {
@@ -70,7 +75,7 @@ class Planner {
     std::vector<Known> known(node.inputs.size());
     for (std::size_t i = first; i < known.size(); ++i) {
       const auto input = static_cast<std::size_t>(node.inputs[i]);
-      known[i] = {constants_[input], on_host_[input]};
+      known[i] = {constants_[input], on_host_[input], has_channels_last_[input]};
     }
     return known;
   }
@@ -116,14 +121,17 @@ class Planner {
   void add_segment(const std::vector<std::size_t>& positions) {
     Step step;
     ir::Graph segment;
+    ir::Builder builder(segment);
     std::unordered_map<ir::ValueId, ir::ValueId> inner;
     const auto bring_in = [&](ir::ValueId outer) {
       if (const Tensor* constant = constants_[static_cast<std::size_t>(outer)]) return segment.add_constant(*constant);
       step.inputs.push_back(slot_of(outer));
-      return segment.inputs.emplace_back(segment.add_value(graph_.type(outer)));
+      if (!has_channels_last_[static_cast<std::size_t>(outer)]) return builder.input(graph_.type(outer));
+      return move_channels_back(builder, builder.input(with_channels_last(graph_.type(outer))));
     };
     for (const std::size_t position : positions) {
       ir::Node node = graph_.nodes[position];
+      builder.set_origins(node.origins);
       for (ir::ValueId& input : node.inputs) {
         if (!inner.contains(input)) inner[input] = bring_in(input);
         input = inner[input];
@@ -131,11 +139,14 @@ class Planner {
       for (ir::ValueId& output : node.outputs) {
         const ir::ValueId outer = output;
         output = inner[outer] = segment.add_value(graph_.type(outer));
-        if (!leaves_segment(outer, positions)) continue;
-        segment.outputs.push_back(output);
-        step.outputs.push_back(slot_of(outer));
       }
       segment.nodes.push_back(std::move(node));
+      for (const ir::ValueId outer : graph_.nodes[position].outputs) {
+        if (!leaves_segment(outer, positions)) continue;
+        const bool is_reordered = has_channels_last_[static_cast<std::size_t>(outer)];
+        segment.outputs.push_back(is_reordered ? move_channels_last(builder, inner[outer]) : inner[outer]);
+        step.outputs.push_back(slot_of(outer));
+      }
     }
     if (segment.outputs.empty()) return;
     step.program = backend_.compile(std::move(segment));
@@ -161,6 +172,7 @@ class Planner {
   ir::UseIndex uses_;
   std::vector<const Tensor*> constants_;  // by value, captured ones included
   std::vector<bool> on_host_;
+  std::vector<bool> has_channels_last_;
   std::unordered_map<ir::ValueId, Slot> slots_;
   Plan plan_;
 };

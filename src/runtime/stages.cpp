@@ -17,12 +17,6 @@ bool holds_numbers(const ir::Graph& graph, const std::vector<ir::ValueId>& value
   });
 }
 
-bool suits_backend(const ir::Graph& graph, const ir::Node& node, const backends::Backend& backend) {
-  if (node.as<ir::Require>() || node.as<ir::HostCall>() || node.as<ir::ReadScalars>()) return false;
-  return node.defines.empty() && holds_numbers(graph, node.inputs) && holds_numbers(graph, node.outputs) &&
-         backend.takes(graph, node);
-}
-
 bool is_tiny_map(const ir::Graph& graph, const ir::Node& node) {
   const auto* map = node.as<ir::Map>();
   if (map == nullptr) return false;
@@ -83,6 +77,12 @@ void sink_to_users(const ir::Graph& graph, const ir::UseIndex& uses, const std::
 }
 
 }  // namespace
+
+bool suits_backend(const ir::Graph& graph, const ir::Node& node, const backends::Backend& backend) {
+  if (node.as<ir::Require>() || node.as<ir::HostCall>() || node.as<ir::ReadScalars>()) return false;
+  return node.defines.empty() && holds_numbers(graph, node.inputs) && holds_numbers(graph, node.outputs) &&
+         backend.takes(graph, node);
+}
 
 std::vector<Runner> choose_runners(const ir::Graph& graph, const backends::Backend& backend, std::vector<bool> on_host,
                                    bool is_loop_body) {

@@ -20,6 +20,9 @@ struct Stage {
   std::vector<std::size_t> segment;
 };
 
+/// Whether a segment may hold the node.
+bool suits_backend(const ir::Graph& graph, const ir::Node& node, const backends::Backend& backend);
+
 /// `on_host` tells, by value, what is known without asking the device. A loop body's first output steers the loop.
 std::vector<Runner> choose_runners(const ir::Graph& graph, const backends::Backend& backend, std::vector<bool> on_host,
                                    bool is_loop_body);

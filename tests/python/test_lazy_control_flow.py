@@ -1,6 +1,7 @@
 """A branch that is not taken never runs, and loops run as often as they should."""
 
 import numpy as np
+import onnx
 import pytest
 from support import assert_same, check_model, ints, make_model, normal
 
@@ -80,3 +81,33 @@ def test_a_loop_with_a_branch_a_growing_value_and_an_early_stop(device):
     check_model(model, *({"x": x, "n": np.array(n), "most": np.array(m, np.float32)} for n, m in limits), device=device)
     outputs = smelt.build(model, device=device).run({"x": x, "n": 0, "most": 1.0})
     assert_same(outputs, {"grown": x, "totals": x[:0]})
+
+
+def test_a_branch_costs_no_kernel_of_its_own_on_the_cpu():
+    """The feature map that enters it is neither copied nor transposed."""
+    feeds = {"x": normal(1, 3, 16, 16), "threshold": np.array(0, np.float32)}
+    gated, cheap = early_exit(), early_exit()
+    cheap.graph.node[-1].CopyFrom(onnx.helper.make_node("GlobalAveragePool", ["h0"], ["y"]))
+    engines = [smelt.build(model, device="cpu") for model in (gated, cheap)]
+    counts = [sum(kernel.name in ("map", "conv") for kernel in engine.profile(feeds)) for engine in engines]
+    assert counts[0] == counts[1]
+
+
+@pytest.mark.parametrize("inner", ["Conv(k, w)", "Identity(k)", "Transpose(k)", "Add(k, t)"])
+def test_a_feature_map_is_read_inside_and_after_nested_regions(device, inner):
+    model = make_model(
+        f"""(float[N,3,H,5] x, bool c, int64 n) => (float[] y, float[] z, int64[] at) {{
+            h = Conv(x, stem)  k = Relu(h)
+            y = Loop(n, "", h) <body = b (int64 i, bool go, float[] v) => (bool on, float[] u) {{
+                on = Identity(go)  u = Add(v, h) }}>
+            r = If(c) <then_branch = p () => (float[] a) {{
+                           a = Loop(n, "") <body = d (int64 j, bool g) => (bool o, float[] s) {{
+                               o = Identity(g)  t = Cast<to = 1>(j)  s = {inner} }}> }},
+                       else_branch = q () => (float[] e) {{ e = Unsqueeze(k, front) }}>
+            large = Greater(k, one)  at = NonZero(large)  m = ReduceSum(r)  z = Mul(k, m) }}""",
+        {"stem": normal(4, 3, 2, 2), "w": normal(2, 4, 1, 1), "front": ints(0), "one": np.float32(1)},
+    )
+    runs = ((2, 4, True), (1, 7, False), (3, 2, True))
+    check_model(
+        model, *({"x": normal(n, 3, h, 5), "c": np.array(c), "n": np.array(2)} for n, h, c in runs), device=device
+    )
