@@ -15,7 +15,7 @@ import architectures
 import numpy as np
 import onnxruntime
 import published
-from exporting import Source
+from exporting import Source, reseed
 
 import smelt
 
@@ -34,6 +34,7 @@ def error_of(actual, expected):
 
 
 def check(name, source, device):
+    reseed()
     path, feeds = MODELS[name](source)
     session = onnxruntime.InferenceSession(str(path), providers=["CPUExecutionProvider"])
     passed = True

@@ -67,6 +67,11 @@ def write_onnx(path, make, example, axes, dynamo):
         torch.onnx.export(module, arguments, path, input_names=list(example), dynamo=dynamo, **options)
 
 
+def reseed():
+    """A model's feeds must not depend on which models came before it."""
+    rng.bit_generator.state = np.random.default_rng(0).bit_generator.state
+
+
 def tokens(batch, length, vocabulary=20000):
     return rng.integers(5, vocabulary, (batch, length))
 

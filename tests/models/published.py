@@ -110,10 +110,12 @@ def rcnn(name, least_score, source):
             rpn_post_nms_top_n_test=50,
             box_detections_per_img=10,
         )
-        # Fitted norms keep the activations in range, and a stronger classifier keeps the scores apart.
-        for norm in net.modules():
+        # Fitted norms keep the activations in range, weak residual branches keep rounding errors from growing until
+        # they move a mask by a pixel, and a stronger classifier keeps the scores apart.
+        for place, norm in net.named_modules():
             if isinstance(norm, torch.nn.BatchNorm2d):
                 norm.momentum = 1.0
+                torch.nn.init.constant_(norm.weight, 0.1 if place.endswith("bn3") else 1.0)
         with torch.no_grad():
             net.backbone.train()(net.transform.normalize(torch.from_numpy(feeds[0]["image"]))[None])
             net.roi_heads.box_predictor.cls_score.weight *= 4

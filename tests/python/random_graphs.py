@@ -1,153 +1,9 @@
-"""Grows a seeded random ONNX graph. ONNX Runtime runs each new node alone, at every size that the graph will be given:
-that rejects invalid nodes, and yields the expected values."""
+"""The steps that random graphs grow by. Each takes the graph and a value, and returns one new value or a list."""
 
 import numpy as np
-import onnxruntime
-from node_support import describe_input, model_of
+from node_support import describe_input
 from onnx import TensorProto, helper
-from onnxruntime.capi import onnxruntime_pybind11_state as ort_errors
-from support import ints
-
-RUNS = 3
-SIZES = (1, 2, 3, 4, 5, 6, 7, 8, 9, 12, 16, 17, 33)
-MOST_ELEMENTS = 40_000
-LARGEST_VALUE = 100
-
-
-class UnfitError(Exception):
-    """The step does not suit the values that it was given."""
-
-
-class RandomGraph:
-    """A value is a name. `arrays` has its contents in each run; a size that differs between runs is dynamic."""
-
-    def __init__(self, seed):
-        self.rng = np.random.default_rng(seed)
-        self.nodes, self.inputs, self.weights, self.arrays = [], [], {}, {}
-        self.pool = [self.new_input(self.random_shapes())]
-
-    def pick(self, options):
-        return options[self.rng.integers(len(options))]
-
-    def between(self, low, high, count=None):
-        return self.rng.integers(low, high + 1, count).tolist()
-
-    def chance(self, probability):
-        return self.rng.random() < probability
-
-    def normal(self, shape, scale=1.0):
-        return np.asarray(self.rng.standard_normal(shape) * scale, np.float32)
-
-    def random_shapes(self):
-        rank, is_dynamic, may_be_empty = self.pick((1, 2, 2, 3, 3, 4, 4, 4, 5)), self.chance(0.6), self.chance(0.15)
-        choices = SIZES[: 7 if rank == 5 else None] + (0, 0, 0) * may_be_empty
-        axes = []
-        for _ in range(rank):
-            sizes = [self.pick(choices) for _ in range(RUNS)]
-            axes.append(sizes if is_dynamic and self.chance(0.4) else sizes[:1] * RUNS)
-        shapes = list(zip(*axes, strict=True))
-        return shapes if np.prod(shapes, axis=1).max() <= MOST_ELEMENTS // 4 else self.random_shapes()
-
-    def store(self, arrays):
-        name = f"v{len(self.arrays)}"
-        self.arrays[name] = arrays
-        return name
-
-    def new_input(self, shapes):
-        name = self.store([self.normal(shape) for shape in shapes])
-        free_axes = [axis for axis in range(self.rank(name)) if self.size(name, axis) is None]
-        self.inputs.append(describe_input(name, self.arrays[name][0], free_axes))
-        return name
-
-    def constant(self, array):
-        name = self.store([np.asarray(array)] * RUNS)
-        self.weights[name] = np.asarray(array)
-        return name
-
-    def integers(self, *values):
-        return self.constant(ints(*values))
-
-    def weight(self, *shape, scale=1.0):
-        return self.constant(self.normal(shape, scale))
-
-    def shapes(self, x):
-        return [array.shape for array in self.arrays[x]]
-
-    def rank(self, x):
-        return self.arrays[x][0].ndim
-
-    def size(self, x, axis):
-        sizes = {shape[axis] for shape in self.shapes(x)}
-        return sizes.pop() if len(sizes) == 1 else None
-
-    def least(self, x, axis):
-        return min(shape[axis] for shape in self.shapes(x))
-
-    def is_ever_empty(self, x):
-        return any(array.size == 0 for array in self.arrays[x])
-
-    def axis(self, x):
-        need(self.rank(x) > 0)
-        return self.between(-self.rank(x), self.rank(x) - 1)
-
-    def add_all(self, op, inputs, count, **attributes):
-        outputs = [f"v{len(self.arrays) + position}" for position in range(count)]
-        node = helper.make_node(op, inputs, outputs, name=f"{op}_{outputs[0]}", **attributes)
-        arrays = {name: self.arrays[name] for name in inputs if name}
-        described = [describe_input(name, runs[0], range(runs[0].ndim)) for name, runs in arrays.items()]
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads, options.log_severity_level = 1, 4
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        try:
-            source = model_of([node], described, outputs, {}).SerializeToString()
-            session = onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
-            results = [session.run(None, {name: runs[i] for name, runs in arrays.items()}) for i in range(RUNS)]
-        except (ort_errors.Fail, ort_errors.InvalidArgument, ort_errors.RuntimeException) as error:
-            raise UnfitError from error
-        for array in (array for result in results for array in result):
-            need(array.size <= MOST_ELEMENTS and array.ndim <= 6)
-            need(array.dtype.kind != "f" or np.abs(array).max(initial=0) <= LARGEST_VALUE)
-        self.nodes.append(node)
-        return [self.store(list(runs)) for runs in zip(*results, strict=True)]
-
-    def add(self, op, *inputs, **attributes):
-        return self.add_all(op, list(inputs), 1, **attributes)[0]
-
-    def partner(self, x):
-        """A value that broadcasts with `x`."""
-        shapes = self.shapes(x)
-        if self.chance(0.5):
-            fitting = [y for y in self.pool if all(map(broadcasts, shapes, self.shapes(y)))]
-            return self.pick(fitting) if fitting else x
-        kept = [self.chance(0.6) for _ in range(self.between(0, self.rank(x)))]
-        axes = range(-len(kept), 0)
-        if self.chance(0.3):
-            return self.new_input([[shape[axis] if kept[axis] else 1 for axis in axes] for shape in shapes])
-        return self.weight(*(self.size(x, axis) or 1 if kept[axis] else 1 for axis in axes))
-
-    def grow(self, steps, count):
-        """Returns the model, and the feed and the expected outputs of each run."""
-        while len(self.pool) < count:
-            x = self.pool[-1] if self.chance(0.7) else self.pick(self.pool)
-            try:
-                result = self.pick(steps)(self, x)
-            except UnfitError:
-                continue
-            self.pool += result if isinstance(result, list) else [result]
-        read = {name for node in self.nodes for name in node.input}
-        outputs = [x for x in self.pool[1:] if x not in read or self.chance(0.1)]
-        feeds = [{value.name: self.arrays[value.name][i] for value in self.inputs} for i in range(RUNS)]
-        expected = [{name: self.arrays[name][i] for name in outputs} for i in range(RUNS)]
-        return model_of(self.nodes, self.inputs, outputs, self.weights), feeds, expected
-
-
-def need(condition):
-    if not condition:
-        raise UnfitError
-
-
-def broadcasts(a, b):
-    return all(x == y or 1 in (x, y) for x, y in zip(reversed(a), reversed(b), strict=False))
+from random_graph_builder import RUNS, SIZES, RandomGraph, need
 
 
 def unary(g, x):
@@ -315,6 +171,87 @@ def norm(g, x):
     return g.add(op, x, g.weight(size), g.weight(size), epsilon=0.1)
 
 
+def keep_some(g, x):
+    """The result has a size that depends on data."""
+    axis = g.axis(x)
+    need(not g.is_ever_empty(x))
+    if g.chance(0.3):
+        return g.add("GatherND", x, g.add("Transpose", g.add("NonZero", g.add("Greater", x, g.weight()))))
+    others = [other for other in range(g.rank(x)) if other != axis % g.rank(x)]
+    peaks = g.add("ReduceMax", x, g.integers(*others), keepdims=0, noop_with_empty_axes=1)
+    return g.add("Compress", x, g.add("Greater", peaks, g.weight()), axis=axis)
+
+
+def scatter(g, x):
+    axis = g.axis(x)
+    need(not g.is_ever_empty(x))
+    places = g.add("ArgMax", g.add("Add", g.new_input(g.shapes(x)), g.weight()), axis=axis)
+    updates = unary(g, g.add("GatherElements", x, places, axis=axis))
+    return g.add("ScatterElements", x, places, updates, axis=axis, reduction=g.pick(("none", "add", "max")))
+
+
+def in_doubles(g, x):
+    wide = g.add("Cast", x, to=TensorProto.DOUBLE)
+    return g.add("Cast", g.add(g.pick(("Add", "Mul")), wide, g.add("Abs", wide)), to=TensorProto.FLOAT)
+
+
+def through_a_sequence(g, x):
+    """One node of each kind would leave a sequence in the pool, so the two go into a branch."""
+    axis = g.axis(x)
+    need(not g.is_ever_empty(x))
+    result = f"joined{len(g.arrays)}"
+    nodes = [
+        helper.make_node("SplitToSequence", [x], [f"{result}_parts"], axis=axis, keepdims=0),
+        helper.make_node("ConcatFromSequence", [f"{result}_parts"], [result], axis=g.axis(x), new_axis=1),
+    ]
+    graph = helper.make_graph(nodes, result, [], [helper.make_empty_tensor_value_info(result)])
+    return g.add_all("If", [g.constant(True)], 1, [x], then_branch=graph, else_branch=graph)[0]
+
+
+def chain(g, x, steps, count):
+    for _ in range(count):
+        result = g.pick(steps)(g, x)
+        x = result[0] if isinstance(result, list) else result
+    return g.add("Identity", x)
+
+
+def branch(g, x):
+    """The condition comes from data or from a size, and the branches may differ in their sizes."""
+    if g.chance(0.5):
+        condition = g.add("Greater", g.add("ReduceSum", g.new_input([(2,)] * RUNS)), g.weight())
+    else:
+        condition = g.add("Greater", g.add("Size", x), g.constant(np.int64(g.arrays[x][0].size)))
+    steps, results = (*MOVEMENT, *ARITHMETIC, *ANCHORS, *CONTROL), []
+
+    def grow():
+        results.append(chain(g, x, steps, g.between(0, 2)))
+        return results[-1:]
+
+    (first, reads), (second, others) = g.subgraph(grow), g.subgraph(grow)
+    need(g.rank(results[0]) == g.rank(results[1]))
+    return g.add_all("If", [condition], 1, reads + others, then_branch=first, else_branch=second)[0]
+
+
+def loop(g, x):
+    """It carries `x`, which may grow, and stacks a number from each step."""
+    need(not g.is_ever_empty(x))
+    names = [g.store([np.array(0)] * RUNS), g.store([np.array(True)] * RUNS), g.store(g.arrays[x])]
+    inputs = [describe_input(name, g.arrays[name][0], range(g.rank(name))) for name in names]
+
+    def grow():
+        y = g.add("Tanh", g.add("Add", names[2], g.add("Cast", names[0], to=TensorProto.FLOAT)))
+        if g.chance(0.3):
+            y = g.add("Concat", y, names[2], axis=g.axis(y))
+        else:
+            y = chain(g, y, (*ARITHMETIC, matmul, convolve, scatter, branch), g.between(1, 2))
+            need(g.shapes(y) == g.shapes(x))
+        return [g.add("Identity", names[1]), y, g.add("ReduceMax", y, keepdims=0)]
+
+    body, reads = g.subgraph(grow, inputs)
+    return g.add_all("Loop", [g.constant(np.int64(g.between(1, 3))), "", x], 2, reads, body=body)
+
+
+CONTROL = (keep_some, scatter, in_doubles, through_a_sequence, branch, branch, loop)
 MOVEMENT = (transpose, transpose, reshape, reshape, regroup, expand, slice_axis, pad, gather, concat, concat, split)
 ARITHMETIC = (unary, unary, binary, binary, binary, where, reduce, along_axis, batch_norm, norm)
 ANCHORS = (matmul, matmul, convolve, convolve, convolve, pool, resize)
@@ -323,5 +260,5 @@ ANCHORS = (matmul, matmul, convolve, convolve, convolve, pool, resize)
 def random_graph(seed):
     """Each seed favours some kinds of step, so that long runs of one kind occur too."""
     graph = RandomGraph(seed)
-    steps = MOVEMENT + ARITHMETIC + ANCHORS + 2 * graph.pick((MOVEMENT, ARITHMETIC, ANCHORS, ()))
+    steps = MOVEMENT + ARITHMETIC + ANCHORS + 2 * graph.pick((MOVEMENT, ARITHMETIC, ANCHORS, CONTROL, CONTROL, ()))
     return graph.grow(steps, graph.between(4, 16))
