@@ -21,6 +21,7 @@ find_package(fmt REQUIRED)
 add_library(smelt STATIC)
 add_library(smelt::smelt ALIAS smelt)
 target_include_directories(smelt PUBLIC include PRIVATE src)
+target_compile_features(smelt PUBLIC cxx_std_20)
 target_link_libraries(smelt PRIVATE fmt::fmt Threads::Threads)
 
 function(smelt_add_sources target)

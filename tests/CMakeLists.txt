@@ -19,4 +19,8 @@ foreach(folder base ir reference onnx passes backends runtime tools)
 endforeach()
 target_link_libraries(tools_test PRIVATE smelt_tools)
 
+# It sees only what a user's program does.
+add_executable(run_model ${PROJECT_SOURCE_DIR}/examples/cpp/run_model.cpp)
+target_link_libraries(run_model PRIVATE smelt::smelt)
+
 add_subdirectory(stand_ins)

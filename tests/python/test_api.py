@@ -5,10 +5,12 @@ import os
 import pty
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
+from cli_support import COMMAND
 from support import assert_same, make_model, normal
 
 import smelt
@@ -161,3 +163,9 @@ def test_the_onnx_backend(device):
         assert_same(prepared.run(inputs)["y"], np.maximum(x @ WEIGHT, 0))
     (y,) = smelt.backend.run_node(onnx.helper.make_node("Neg", ["x"], ["y"]), [x], device.upper())
     assert_same(y, -x)
+
+
+def test_the_cpp_example(tmp_path):
+    onnx.save(make_model("(float[N,3] x) => (float[N,6] y) { y = Concat<axis = 1>(x, x) }"), tmp_path / "m.onnx")
+    program = Path(COMMAND).parent / "tests" / "run_model"
+    assert subprocess.check_output([program, tmp_path / "m.onnx"], text=True) == "y: 1x6\n"

@@ -1,70 +1,19 @@
-"""ONNX's own tests of its operators, and the small exported models that ship with it, through `smelt.backend`."""
+"""ONNX's own tests through `smelt.backend`, and the table of operators that the docs make of them."""
 
+import ctypes.util
 import pickle
-import re
-import warnings
-from pathlib import Path
 
 import numpy as np
 import onnx
+import operator_table
 import pytest
-from onnx.backend.test.loader import load_model_tests
+from node_cases import CASES, INEXACT, RANDOM, REFUSED, is_among
 from onnx.backend.test.runner import Runner
 
 import smelt
 import smelt.backend
 
-CACHE = Path(__file__).parents[2] / "build" / f"onnx-{onnx.__version__}-node-cases.pickle"
-
-# Smelt must refuse these as unsupported.
-REFUSED = {
-    "(adagrad|adam|(nesterov_)?momentum|model_gradient).*": "It is for training.",
-    "ai_onnx_ml_.*": "It belongs to classical machine learning's domain, ai.onnx.ml.",
-    "image_decoder_decode_(tiff|jpeg2k)_rgb": "Smelt decodes JPEG, PNG, WebP, BMP and PNM, but not TIFF or JPEG 2000.",
-}
-
-# ONNX computes these in single precision, and its rounding errors exceed its own tolerance. They must match the exact
-# transform instead, at that tolerance.
-INEXACT = ("dft_inverse(_opset19)?",)
-
-# These run, but random numbers cannot match NumPy's. Only their types and shapes are compared.
-RANDOM = ("bernoulli.*", r"training_dropout(_default)?(_mask)?")
-
-
-def read_tensors(folder, prefix):
-    return [onnx.load_tensor(path) for path in sorted(folder.glob(f"{prefix}_*.pb"))]
-
-
-def collect_cases():
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        cases = {
-            case.name: (case.model, case.data_sets, case.rtol, case.atol) for case in load_model_tests(kind="node")
-        }
-    for kind in ("pytorch-converted", "pytorch-operator", "simple"):
-        for case in load_model_tests(kind=kind):
-            folders = sorted(Path(case.model_dir).glob("test_data_set_*"))
-            data_sets = [(read_tensors(folder, "input"), read_tensors(folder, "output")) for folder in folders]
-            model = onnx.load(Path(case.model_dir) / "model.onnx")
-            cases[f"model_{case.name.removeprefix('test_')}"] = (model, data_sets, case.rtol, case.atol)
-    return {name.removeprefix("test_"): pickle.dumps(case) for name, case in cases.items()}
-
-
-def cached_cases():
-    """ONNX computes its cases on import, which is slow."""
-    if not CACHE.exists():
-        CACHE.parent.mkdir(exist_ok=True)
-        draft = CACHE.with_suffix(".draft")
-        draft.write_bytes(pickle.dumps(collect_cases()))
-        draft.replace(CACHE)
-    return pickle.loads(CACHE.read_bytes())
-
-
-CASES = cached_cases()
-
-
-def is_among(name, patterns):
-    return any(re.fullmatch(pattern, name) for pattern in patterns)
+CODECS = {"image_decoder_decode_jpeg_.*": "turbojpeg", "image_decoder_decode_webp_.*": "webp"}
 
 
 def as_numpy(value):
@@ -93,6 +42,9 @@ def assert_matches(actual, expected, rtol, atol):
 @pytest.mark.parametrize("name", CASES)
 def test_node(name, device):
     model, data_sets, rtol, atol = pickle.loads(CASES[name])
+    for pattern, library in CODECS.items():
+        if is_among(name, [pattern]) and not ctypes.util.find_library(library):
+            pytest.skip(f"lib{library} is not installed")
     if is_among(name, REFUSED):
         with pytest.raises(smelt.UnsupportedError):
             smelt.backend.run_model(model, as_numpy(list(data_sets[0][0])), device)
@@ -107,3 +59,12 @@ def test_node(name, device):
             assert [(x.dtype, x.shape) for x in actual] == [(x.dtype, x.shape) for x in expected]
         else:
             assert_matches(actual, expected, rtol, atol)
+
+
+def test_every_operator_of_the_default_domain_has_a_lowering():
+    standard = {schema.name for schema in onnx.defs.get_all_schemas() if not schema.domain}
+    assert standard - set(smelt.supported_operators()) == set()
+
+
+def test_the_docs_have_the_present_table():
+    assert operator_table.PAGE.read_text() == operator_table.updated_page(), "run scripts/operator-table"
