@@ -12,6 +12,7 @@ namespace smelt::onnx {
 namespace {
 
 constexpr int kDeepestNesting = 100;
+constexpr int kMostForks = 500;
 constexpr std::int64_t kOldestOpset = 1;
 constexpr std::int64_t kNewestOpset = 28;
 
@@ -227,6 +228,9 @@ Values lower_graph(Scope& scope, const GraphProto& graph) {
     const std::size_t node_count = region.graph.nodes.size();
     lower_node(scope, node);
     if (next == nodes.end() || !leaves_rank_open(scope, node)) continue;
+    if (++region.state.fork_count > kMostForks) {
+      fail(ErrorKind::Unsupported, "too many ranks depend on the run: give each Squeeze its axes, or fix the sizes");
+    }
     if (region.graph.nodes.size() > node_count && region.graph.nodes.back().as<ir::If>() != nullptr) {
       region.graph.nodes.pop_back();
       region.facts.update();

@@ -16,22 +16,23 @@ namespace smelt::onnx {
 namespace {
 
 constexpr int kHighestRank = 5;
+constexpr int kHighestRareRank = 8;
 constexpr int kLongestList = 10;
+constexpr int kMostNewAxes = 3;
 // Choices multiply, so later ones take a single rank.
 constexpr std::size_t kMostFreeRanks = 2;
 
 using Case = std::function<Values(Context&, int value)>;
 
-// The first `most` of the candidates for which `lower` succeeds. If there is none, this throws `likeliest`'s error.
-std::vector<int> suitable(Context& c, const std::vector<int>& candidates, std::size_t most, int likeliest,
-                          const Case& lower) {
+// The first `most` of the candidates for which `lower` succeeds.
+std::vector<int> suitable(Context& c, const std::vector<int>& candidates, std::size_t most, const Case& lower) {
   std::vector<int> found;
   for (const int value : candidates) {
     if (found.size() < most && can_lower(c, [&](Context& inner) { return lower(inner, value); })) {
       found.push_back(value);
     }
   }
-  return found.empty() ? std::vector{likeliest} : found;
+  return found;
 }
 
 Values choose(Context& c, const Expr& actual, std::span<const int> values, const Case& lower) {
@@ -95,7 +96,10 @@ Values lower_for_each_rank(Scope& scope, const std::string& name, const GraphPro
   std::vector<int> ranks = axis_range(0, kHighestRank + 1);
   const bool is_free = chosen.size() < kMostFreeRanks;
   if (!is_free) std::ranges::rotate(ranks, ranks.begin() + chosen.back());
-  ranks = suitable(c, ranks, is_free ? ranks.size() : 1, 4, with_rank);
+  ranks = suitable(c, ranks, is_free ? ranks.size() : 1, with_rank);
+  if (ranks.empty()) ranks = suitable(c, axis_range(kHighestRank + 1, kHighestRareRank + 1), 1, with_rank);
+  // Nothing suits, so this fails and says why.
+  if (ranks.empty()) return with_rank(c, 4);
 
   const Expr rank = c.integer(c.add(ir::HostCall{"rank_of"}, {scope.look_up(name)}, {DType::I64}));
   c.require(is_among(rank, ranks) - 1,
@@ -109,19 +113,28 @@ Values lower_for_each_rank(Scope& scope, const std::string& name, const GraphPro
 Values lower_for_each_length(Context& c, ValueId list, const std::function<Values(Context&)>& lower) {
   int position = 0;
   while (position < c.input_count() && !(c.has_input(position) && c.any_input(position) == list)) ++position;
-  if (position == c.input_count() || c.rank(list) != 1 || c.shape(list)[0].is_constant()) {
+  if (position == c.input_count() || c.rank(list) == 0 || c.shape(list).back().is_constant()) {
     c.unsupported("a list of sizes or axes has the shape {}, but must be short", to_string(c.shape(list)));
   }
   const std::string& name = nth(c.node().inputs, position);
+  // These two would otherwise have thousands of cases.
+  const std::vector<int> positions = c.node().op_type == "Slice" ? axis_range(1, 5) : std::vector{position};
+  const int longest = c.node().op_type == "Unsqueeze" ? kMostNewAxes : kLongestList;
   const Case with_length = [&](Context& inner, int length) {
     Scope scope = inner.scope().child(*inner.scope().region);
-    scope.names[name] = inner.conform(inner.input(position), {length}, "a list");
+    for (const int list_position : positions) {
+      if (!c.has_input(list_position)) continue;
+      const ValueId given = inner.input(list_position);
+      scope.names[nth(c.node().inputs, list_position)] =
+          inner.conform(given, with(inner.shape(given), inner.rank(given) - 1, length), "a list");
+    }
     Context fixed(scope, c.node());
     return lower(fixed);
   };
-  const std::vector<int> candidates = axis_range(0, kLongestList + 1);
-  const std::vector<int> lengths = suitable(c, candidates, candidates.size(), 1, with_length);
-  const Expr length = c.shape(list)[0];
+  const std::vector<int> candidates = axis_range(0, longest + 1);
+  const std::vector<int> lengths = suitable(c, candidates, candidates.size(), with_length);
+  if (lengths.empty()) return with_length(c, 1);
+  const Expr length = c.shape(list).back();
   c.require(is_among(length, lengths) - 1,
             fmt::format("'{}' has {{}} entries, but must have {}", name, fmt::join(lengths, ", ")), {length});
   return choose(c, length, lengths, with_length);

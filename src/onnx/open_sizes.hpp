@@ -16,7 +16,7 @@ std::optional<std::string> unranked_operand(const Scope& scope, const NodeProto&
 /// The outputs of `rest`, whose first node reads the tensor `name`.
 Values lower_for_each_rank(Scope& scope, const std::string& name, const GraphProto& rest);
 
-/// The node's outputs. `list` is one of its inputs.
+/// The node's outputs. `list` is one of its inputs, and its length is that of its last axis.
 Values lower_for_each_length(Context& c, ValueId list, const std::function<Values(Context&)>& lower);
 
 }  // namespace smelt::onnx

@@ -100,9 +100,22 @@ ValueId as_scalar(Context& c, ValueId value, DType dtype, std::string_view what)
   return c.cast(c.move(value, {}, [&](const Index&) { return Index(c.shape(value).size(), 0); }), dtype);
 }
 
+// What a branch around this one has settled already.
+std::optional<bool> settled(const Context& c, const Expr& condition) {
+  if (condition.is_constant()) return condition != 0;
+  for (const Region* region = c.scope().region; region != nullptr; region = region->parent) {
+    if (!region->premise) continue;
+    const auto& [earlier, holds] = *region->premise;
+    if (earlier == condition || earlier == 1 - condition) return holds == (earlier == condition);
+  }
+  return std::nullopt;
+}
+
 // Null, with the reason in `fault`, if the branch breaks ONNX's rules for these shapes.
-std::unique_ptr<Inner> try_branch(Context& c, const Branch& branch, std::optional<Error>& fault) {
+std::unique_ptr<Inner> try_branch(Context& c, const Branch& branch, ValueId condition, bool holds,
+                                  std::optional<Error>& fault) {
   auto inner = std::make_unique<Inner>(c);
+  if (const auto known = c.known_integers(condition)) inner->region.premise.emplace(known->front(), holds);
   try {
     inner->region.graph.outputs = branch(inner->context);
     return inner;
@@ -131,11 +144,14 @@ ValueId capture(Context& inner, const Context& outer, ValueId value) {
 
 Values add_if(Context& c, ValueId condition, const Branch& then_branch, const Branch& else_branch) {
   condition = as_scalar(c, condition, DType::Bool, "the condition");
-  if (const auto known = c.known_number(condition)) return *known != 0 ? then_branch(c) : else_branch(c);
+  const auto known = c.known_integers(condition);
+  if (const auto holds = known ? settled(c, known->front()) : std::nullopt) {
+    return *holds ? then_branch(c) : else_branch(c);
+  }
 
   std::optional<Error> fault;
-  const auto taken = try_branch(c, then_branch, fault);
-  const auto other = try_branch(c, else_branch, fault);
+  const auto taken = try_branch(c, then_branch, condition, true, fault);
+  const auto other = try_branch(c, else_branch, condition, false, fault);
   if (fault) {
     const Expr choice = c.integer(condition);
     c.require(taken ? choice - 1 : -choice, fmt::format("the branch taken cannot run: {}", fault->what()));

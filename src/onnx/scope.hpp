@@ -24,6 +24,8 @@ struct ImportState {
   std::map<ir::ValueId, std::int64_t> index_limits;
   /// The ranks that the code being lowered assumes for tensors that declare none, outermost first.
   std::vector<int> chosen_ranks;
+  /// How often the rest of a graph has been lowered for both outcomes of a choice.
+  int fork_count = 0;
   int random_node_count = 0;
   int depth = 0;
 
@@ -54,6 +56,8 @@ struct Region {
   std::map<ir::ValueId, ir::ValueId> captures;
   std::map<ir::ValueId, ir::ValueId> copies;
   std::unordered_set<ir::Expr, ir::ExprHash> required;
+  /// For a branch that sizes choose: its condition, which is 0 or 1, and the value that it has here.
+  std::optional<std::pair<ir::Expr, bool>> premise;
 };
 
 /// The names of one ONNX graph or function body. A branch that is always taken has a scope but no region of its own.

@@ -207,3 +207,23 @@ def test_ports_and_metadata():
 def test_broken_model_names_the_node_and_the_fault(body, message):
     with pytest.raises(smelt.ModelError, match=message):
         smelt.build(model_with_constants(f"(float[2,3] x, float[4] v) => (float[] y) {{ {body} }}"), device="cpu")
+
+
+def test_unpooling_undoes_the_pooling_of_an_odd_size(device):
+    model = make_model("""(float[N,2,H,W] x) => (float[] y) {
+        peaks, at = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(x)  s = Shape(x)
+        y = MaxUnpool<kernel_shape = [2, 2], strides = [2, 2]>(peaks, at, s) }""")
+    check_model(model, {"x": normal(2, 2, 5, 7)}, {"x": normal(1, 2, 4, 4)}, device=device)
+
+
+def test_a_choice_of_rank_is_made_once_however_often_it_recurs(device):
+    steps = (f"q{i} = Squeeze(x{i})  t{i} = Tanh(q{i})  x{i + 1} = Reshape(t{i}, s)" for i in range(30))
+    model = make_model(f"(float[N,M] x0) => (float[] x30) {{ s = Shape(x0)  {' '.join(steps)} }}")
+    check_model(model, *({"x0": normal(n, m)} for n, m in ((2, 3), (1, 3), (2, 1), (1, 1))), device=device)
+
+
+def test_too_many_choices_of_rank_are_refused():
+    inputs = ", ".join(f"float[N{i}] x{i}" for i in range(16))
+    steps = " ".join(f"q{i} = Squeeze(x{i})  y{i + 1} = Add(y{i}, q{i})" for i in range(16))
+    with pytest.raises(smelt.UnsupportedError, match="too many ranks depend on the run"):
+        smelt.build(make_model(f"(float y0, {inputs}) => (float[] y16) {{ {steps} }}"), device="cpu")

@@ -14,6 +14,8 @@ import smelt
 import smelt.backend
 
 CODECS = {"image_decoder_decode_jpeg_.*": "turbojpeg", "image_decoder_decode_webp_.*": "webp"}
+# Besides the refused: operators that need a fixed number of channels, and expansions, which take long to build.
+NEED_SIZES = [*REFUSED, *CODECS, "causal_conv.*", "linear_attention_gated_delta_beta_scalar", ".*_expanded.*"]
 
 
 def as_numpy(value):
@@ -49,7 +51,10 @@ def test_node(name, device):
         with pytest.raises(smelt.UnsupportedError):
             smelt.backend.run_model(model, as_numpy(list(data_sets[0][0])), device)
         return
-    prepared = smelt.backend.prepare(model, device)
+    check_case(name, smelt.backend.prepare(model, device), data_sets, rtol, atol)
+
+
+def check_case(name, prepared, data_sets, rtol, atol):
     for inputs, outputs in data_sets:
         actual, expected = list(prepared.run(as_numpy(list(inputs)))), as_numpy(list(outputs))
         if is_among(name, INEXACT):
@@ -59,6 +64,15 @@ def test_node(name, device):
             assert [(x.dtype, x.shape) for x in actual] == [(x.dtype, x.shape) for x in expected]
         else:
             assert_matches(actual, expected, rtol, atol)
+
+
+@pytest.mark.parametrize("name", [name for name in CASES if not is_among(name, NEED_SIZES)])
+def test_node_with_every_size_free(name):
+    model, data_sets, rtol, atol = pickle.loads(CASES[name])
+    for port in model.graph.input:
+        for axis, size in enumerate(port.type.tensor_type.shape.dim):
+            size.dim_param = f"{port.name}_{axis}"
+    check_case(name, smelt.backend.prepare(model), data_sets, rtol, atol)
 
 
 def test_every_operator_of_the_default_domain_has_a_lowering():

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from node_support import node_model
 from support import assert_same, check_model, ints, make_model
 
 import smelt
@@ -108,3 +109,24 @@ def test_ngrams_of_words(mode, device):
                 weights = [0.5, 2.0, 3.0, 4.0]>(x) }}"""
     )
     check_model(model, {"x": words(list("abbab"), list("cacbc"))}, device=device)
+
+
+LETTERS = words(["b", "", "a"], ["é", "a", "b"], ["b", "", "a"])
+
+
+@pytest.mark.parametrize(
+    ("op", "inputs", "attributes", "expected"),
+    [
+        ("Pad", [ints(0, 1, 0, 0), np.array("-", object)], {}, np.insert(LETTERS, 0, "-", 1)),
+        ("Pad", [ints(1, 0, 0, 0)], {}, np.insert(LETTERS, 0, "", 0)),
+        ("Pad", [ints(0, 0, 0, 1)], {"mode": "reflect"}, LETTERS[:, [0, 1, 2, 1]]),
+        ("CenterCropPad", [ints(1, 5)], {}, words(["", "é", "a", "b", ""])),
+        ("Trilu", [], {}, np.where(np.tri(3).T, LETTERS, "")),
+        ("NonZero", [], {}, np.array(np.nonzero(LETTERS != ""))),
+        ("Unique", [], {}, words("", "a", "b", "é")),
+        ("Unique", [], {"axis": 0, "sorted": 0}, LETTERS[:2]),
+    ],
+)
+def test_other_operators_take_strings(device, op, inputs, attributes, expected):
+    model, feed = node_model(op, [LETTERS, *inputs], **attributes)
+    assert_same(smelt.build(model, device=device).run(feed)["out0"], expected)

@@ -79,7 +79,7 @@ class Tuples {
     c.expect_rank(indices, 1, INT32_MAX, "the tensor of indices");
     outer_ = c.shape(indices);
     const auto length = outer_.back().as_constant();
-    if (!length) c.unsupported("the last dimension of its indices must be fixed");
+    if (!length) throw LengthIsOpen{indices};  // NOLINT(hicpp-exception-baseclass)
     if (batch_rank < 0 || batch_rank >= std::ssize(outer_) || batch_rank + *length > std::ssize(from_)) {
       c.reject("indices of {} do not fit data of {}", to_string(outer_), to_string(from_));
     }
@@ -153,13 +153,14 @@ ValueId scatter_nd(Context& c) {
 }
 
 ValueId tensor_scatter(Context& c) {
-  const ValueId cache = c.input(0);
+  const ValueId cache = c.data_input(0);
+  const ValueId given = c.data_input(1);
   const Shape shape = c.shape(cache);
   const int axis = c.axis(c.int_attribute("axis", -2), c.rank(cache));
-  c.expect_same_dtype({cache, c.input(1)});
-  const Expr length = nth(c.shape(c.input(1)), axis);
+  c.expect_same_dtype({cache, given});
+  const Expr length = nth(c.shape(given), axis);
   const Expr capacity = nth(shape, axis);
-  const ValueId update = c.conform(c.input(1), with(shape, axis, length), "the update");
+  const ValueId update = c.conform(given, with(shape, axis, length), "the update");
   const auto starts =
       c.has_input(2) ? std::optional(c.conform(c.integer_input(2), {shape[0]}, "write_indices")) : std::nullopt;
   const bool wraps = c.choice("mode", {"linear", "circular"}) == "circular";

@@ -4,6 +4,7 @@
 #include "onnx/ops/scalars.hpp"
 #include "onnx/ops/window.hpp"
 #include "onnx/registry.hpp"
+#include "onnx/scope.hpp"
 
 namespace smelt::onnx {
 namespace {
@@ -127,9 +128,11 @@ ValueId max_unpool(Context& c) {
   }
   const Shape shape = c.has_input(2) ? c.sizes(c.integer_input(2)) : inferred;
   if (shape.size() != from.size()) c.reject("its output_shape must hold {} sizes", from.size());
-  // The indices count through the inferred shape, which a larger output_shape extends at the far ends.
+  // A MaxPool's indices count through its input, whose shape is output_shape. ONNX's own test instead feeds indices
+  // that count through the inferred shape, which output_shape extends at the far ends.
+  const Shape counted = c.scope().region->facts.producer(c.input(1)) != nullptr ? shape : inferred;
   const ValueId positions = c.map(DType::I64, from, [&](BodyBuilder& b, const Index& at) {
-    const Index index = unflatten(checked_index(b.load(indices, at), product(inferred)), inferred);
+    const Index index = unflatten(checked_index(b.load(indices, at), product(counted)), counted);
     return b.check(b.index(flatten(index, shape)), b.inside(index, shape), "an index lies outside output_shape");
   });
   return c.add(ir::Scatter{}, {c.filled(c.dtype(x), shape, 0), positions, x}, {c.dtype(x), shape});

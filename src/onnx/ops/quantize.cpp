@@ -12,6 +12,8 @@ class Parameter {
   Parameter(Context& c, std::optional<ValueId> value, const Shape& shape, const Quantization& quantization)
       : c_(c), value_(value) {
     if (!value || product(c.shape(*value)) == 1) return;
+    // The default axis says nothing of a vector, so a parameter of a free length must then be one number.
+    if (quantization.axis == 1 && shape.size() < 2 && quantization.block_size == 0) return;
     axis_ = c.axis(quantization.axis, static_cast<int>(shape.size()));
     block_size_ = quantization.block_size;
     if (block_size_ < 0) c.reject("block_size is {}, but must not be negative", block_size_);

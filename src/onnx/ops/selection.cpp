@@ -28,7 +28,11 @@ ValueId placed(Context& c, const Expr& length, ValueId positions, ValueId values
 }
 
 ValueId non_zero(Context& c) {
-  const ValueId x = c.input(0);
+  ValueId x = c.data_input(0);
+  if (c.dtype(x) == DType::String) {
+    const ValueId empty = c.constant(Tensor(DType::String, {}));
+    x = c.elementwise(DType::Bool, {x, empty}, [](const Scalars& text) { return !equal(text[0], text[1]); });
+  }
   const Shape shape = c.rank(x) == 0 ? Shape{1} : c.shape(x);
   const ValueId positions = positions_of_true(c, c.cast(x, DType::Bool));
   return c.map(DType::I64, {std::ssize(shape), c.shape(positions)[0]}, [&](BodyBuilder& b, const Index& at) {
@@ -78,7 +82,7 @@ ValueId row_order(Context& c, ValueId rows) {
 }
 
 Values unique(Context& c) {
-  const auto [x, axis] = along_axis_or_flat(c, c.input(0));
+  const auto [x, axis] = along_axis_or_flat(c, c.data_input(0));
   const AxisSplit split(c.shape(x), {axis});
   const Expr length = split.chosen().front();
   const ValueId rows = c.reshape(move_axis(c, x, axis, 0), {length, product(split.kept())});

@@ -79,6 +79,7 @@ Values split(Context& c) {
     sizes.assign(static_cast<std::size_t>(count), each);
     if (c.opset() >= 18) sizes.back() = total - each * (count - 1);
   }
+  if (std::ssize(sizes) != c.output_count()) c.reject("it has {} sizes for {} outputs", sizes.size(), c.output_count());
   Values pieces;
   Expr start;
   for (const Expr& size : sizes) start += size;
@@ -135,6 +136,8 @@ ValueId pad_with(Context& c, ValueId x, const Shape& before, const Shape& after,
   }
   for (std::size_t i = 0; i < shape.size(); ++i) shape[i] = c.as_size(shape[i] + before[i] + after[i], "a padded size");
   const Shape from = c.shape(x);
+  const bool has_fill = c.has_input(2) && product(c.shape(c.data_input(2))) != 0;
+  if (has_fill && c.dtype(x) == DType::String) c.expect_same_dtype({x, c.data_input(2)});
   return c.map(c.dtype(x), shape, [&](BodyBuilder& b, Index at) {
     Scalar inside = b.boolean(true);
     for (std::size_t i = 0; i < at.size(); ++i) {
@@ -147,15 +150,17 @@ ValueId pad_with(Context& c, ValueId x, const Shape& before, const Shape& after,
       }
     }
     const Scalar element = b.load(x, at, inside);
-    const Scalar fill = c.has_input(2) && product(c.shape(c.input(2))) != 0
-                            ? cast(c.load_single(b, c.input(2)), element.type())
-                            : like(element, c.float_attribute("value", 0));
+    if (element.type() == DType::String) {
+      return has_fill ? select(inside, element, c.load_single(b, c.data_input(2))) : element;
+    }
+    const Scalar fill =
+        has_fill ? cast(c.load_single(b, c.input(2)), element.type()) : like(element, c.float_attribute("value", 0));
     return b[fill].op == Op::Constant && b[fill].bits == 0 ? element : select(inside, element, fill);
   });
 }
 
 ValueId pad(Context& c) {
-  const ValueId x = c.input(0);
+  const ValueId x = c.data_input(0);
   const std::vector<int> axes = c.has_input(3) ? c.axes_input(3, c.rank(x), true) : axis_range(0, c.rank(x));
   const std::vector<Expr> pads =
       c.opset() < 11 ? ir::to_shape(c.ints_attribute("pads")) : c.integers(c.integer_input(1));
@@ -172,7 +177,7 @@ ValueId pad(Context& c) {
 }
 
 ValueId center_crop_pad(Context& c) {
-  const ValueId x = c.input(0);
+  const ValueId x = c.data_input(0);
   const Shape from = c.shape(x);
   const std::vector<int> axes = c.has_attribute("axes") ? given_axes(c, 2, c.rank(x)) : axis_range(0, c.rank(x));
   const Shape sizes = c.sizes(c.integer_input(1));
@@ -187,7 +192,7 @@ ValueId center_crop_pad(Context& c) {
 }
 
 ValueId triangle(Context& c) {
-  const ValueId x = c.input(0);
+  const ValueId x = c.data_input(0);
   c.expect_rank(x, 2, INT32_MAX, "the input");
   return c.map(c.dtype(x), c.shape(x), [&](BodyBuilder& b, const Index& at) {
     const Scalar diagonal = c.has_input(1) ? cast(c.load_single(b, c.input(1)), DType::I64) : b.integer(0);
