@@ -25,7 +25,7 @@ def check_mapping(feeds: object, ports: Sequence[Port]) -> None:
 def prepare(feeds: Mapping[str, Any], ports: Sequence[Port], stream: int) -> dict[str, Any]:
     """GPU tensors are made ready for work on `stream`."""
     by_name = {port.name: port for port in ports}
-    prepared = {}
+    prepared: dict[str, Any] = {}
     for name, value in feeds.items():
         if name not in by_name:
             raise InputError(f"the model has no input {name!r}; its inputs are {', '.join(map(repr, by_name))}")
