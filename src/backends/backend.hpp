@@ -41,6 +41,15 @@ class Program {
   virtual std::size_t arena_bytes(const ir::Bindings& symbols) const = 0;
   /// What its kernels compute. They are listed and timed in the order of its nodes, whose origins they carry.
   virtual const passes::Schedule& schedule() const = 0;
+
+  /// A branch or a loop body that the device steers by itself.
+  struct Region {
+    std::size_t node = 0;  ///< In the schedule.
+    const char* role = "";
+    const Program* program = nullptr;
+  };
+  /// In the order of their nodes. `arena_bytes` counts them, and `kernels` does not.
+  virtual std::vector<Region> regions() const { return {}; }
 };
 
 struct Arguments {
@@ -48,6 +57,8 @@ struct Arguments {
   std::span<void* const> inputs;
   std::span<void* const> outputs;
   const ir::Bindings* symbols = nullptr;
+  /// In a profile, receives the times of each run of one of the program's regions, or of theirs.
+  std::function<void(const Program&, std::vector<KernelTime>)> on_region{};
 };
 
 /// One context's share of a device: its queue, its arena and its plans for each shape. One thread uses it at a time.

@@ -1,6 +1,7 @@
 #include "passes/layout.hpp"
 
 #include <algorithm>
+#include <ranges>
 #include <utility>
 
 #include "base/fail.hpp"
@@ -17,7 +18,7 @@ using ir::ValueId;
 
 bool satisfies(const Layout& layout, const ir::Shape& shape, const Demand& demand) {
   const ir::Index at = ir::coords_of(shape);
-  if (ir::is_multiple(layout.offset, demand.pitch) &&
+  if (ir::is_multiple(layout.offset, demand.pitch * demand.alignment) &&
       ir::dot(at, layout.strides) == ir::dot(at, strides_in_order(shape, demand.order, demand.pitch))) {
     return true;
   }
@@ -64,12 +65,20 @@ class Assigner {
   std::optional<Demand> demand(const Node& node, int slot) {
     if (node.as<ir::Map>() != nullptr || node.as<ir::Concat>() != nullptr) return std::nullopt;
     if (node.body() != nullptr) return rule_(graph(), node, slot);
-    return dense(slot == kResultSlot ? node.outputs.front() : node.inputs[static_cast<std::size_t>(slot)]);
+    return whole(node, slot == kResultSlot ? node.outputs.front() : node.inputs[static_cast<std::size_t>(slot)]);
+  }
+
+  // A region's kernels take its inputs and outputs for a graph's, which are aligned to 16 bytes.
+  Demand whole(const Node& node, ValueId value) {
+    Demand form = dense(value);
+    if (!node.regions().empty()) form.alignment = 16 / static_cast<std::int64_t>(size_of(graph().dtype(value)));
+    return form;
   }
 
   void collect_demands() {
     for (const Node& node : nodes_) {
       if (!node.outputs.empty()) facts(node.outputs.front()).of_producer = demand(node, kResultSlot);
+      for (const ValueId output : node.outputs | std::views::drop(1)) facts(output).of_producer = whole(node, output);
       for (std::size_t slot = 0; slot < node.inputs.size(); ++slot) {
         if (auto wish = demand(node, static_cast<int>(slot))) facts(node.inputs[slot]).of_users.push_back(*wish);
       }

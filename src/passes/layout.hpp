@@ -45,6 +45,7 @@ struct Demand {
   std::int64_t pitch = 1;
   /// Whether another layout, such as a slice of a wider tensor, will do. Unset, none will.
   std::function<bool(const Layout&, const ir::Shape&)> also_accepts{};
+  std::int64_t alignment = 1;  ///< Of its first element, besides the pitch.
 };
 
 inline constexpr int kResultSlot = -1;

@@ -24,10 +24,15 @@ std::string_view reason_for(const Step& step) {
   return "the back end has no kernel for it, so the reference evaluator runs it";
 }
 
+void add_kernels(const backends::Program& program, Description& description) {
+  std::ranges::move(program.kernels(), std::back_inserter(description.kernels));
+  for (const auto& region : program.regions()) add_kernels(*region.program, description);
+}
+
 void add_kernels(const Plan& plan, const ir::Bindings& hints, Description& description) {
   for (const Step& step : plan.steps) {
     if (step.kind == Step::Kind::Segment) {
-      std::ranges::move(step.program->kernels(), std::back_inserter(description.kernels));
+      add_kernels(*step.program, description);
       description.arena_bytes = std::max(description.arena_bytes, step.program->arena_bytes(hints));
     } else if (step.kind != Step::Kind::Require) {
       description.kernels.push_back(describe_step(step));

@@ -127,10 +127,12 @@ void Executor::run_segment(const Plan& plan, const Step& step, std::vector<Value
     addresses_.push_back(result.data());
   }
   const std::span<void* const> addresses = addresses_;
-  const backends::Arguments arguments{addresses.first(step.inputs.size()), addresses.last(step.outputs.size()),
-                                      &symbols_};
+  backends::Arguments arguments{addresses.first(step.inputs.size()), addresses.last(step.outputs.size()), &symbols_};
   if (profiler_ != nullptr) {
-    profiler_->add_segment(step, session_.profile(*step.program, arguments), symbols_);
+    arguments.on_region = [this](const backends::Program& program, std::vector<KernelTime> times) {
+      profiler_->add_program(program, std::move(times), symbols_);
+    };
+    profiler_->add_program(*step.program, session_.profile(*step.program, arguments), symbols_);
   } else {
     session_.run(*step.program, arguments);
   }

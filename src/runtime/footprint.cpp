@@ -32,6 +32,7 @@ class Accountant {
   /// The segments of a context share one arena.
   void add_segment(const backends::Program& program) {
     arena_ = std::max(arena_, program.arena_bytes(symbols_));
+    for (const auto& region : program.regions()) add_segment(*region.program);
     const passes::Schedule& schedule = program.schedule();
     for (const passes::Buffer& buffer : schedule.buffers) {
       if (buffer.kind != passes::Buffer::Kind::Constant) continue;

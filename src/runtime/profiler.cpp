@@ -19,12 +19,17 @@ std::size_t find_node(const ir::Graph& graph, std::size_t first, const KernelInf
   return first;
 }
 
+void add_every_kernel(const backends::Program& program, const ir::Bindings& symbols, Profiler& profiler) {
+  std::vector<KernelTime> times;
+  for (KernelInfo& kernel : program.kernels()) times.push_back({std::move(kernel)});
+  profiler.add_program(program, std::move(times), symbols);
+  for (const auto& region : program.regions()) add_every_kernel(*region.program, symbols, profiler);
+}
+
 void add_every_step(const Plan& plan, const ir::Bindings& symbols, Profiler& profiler) {
   for (const Step& step : plan.steps) {
     if (step.kind == Step::Kind::Segment) {
-      std::vector<KernelTime> times;
-      for (KernelInfo& kernel : step.program->kernels()) times.push_back({std::move(kernel)});
-      profiler.add_segment(step, std::move(times), symbols);
+      add_every_kernel(*step.program, symbols, profiler);
     } else if (step.kind != Step::Kind::Require) {
       profiler.add_host_step(step, 0);
     }
@@ -34,20 +39,22 @@ void add_every_step(const Plan& plan, const ir::Bindings& symbols, Profiler& pro
 
 }  // namespace
 
-void Profiler::add_segment(const Step& step, std::vector<KernelTime> times, const ir::Bindings& symbols) {
-  const passes::Schedule& schedule = step.program->schedule();
+void Profiler::add_program(const backends::Program& program, std::vector<KernelTime> times,
+                           const ir::Bindings& symbols) {
+  ++entries_[&program];
+  const passes::Schedule& schedule = program.schedule();
   const std::vector<ir::Node>& nodes = schedule.graph.nodes;
   const bool skips_empty = times.size() != nodes.size();
   std::size_t next = 0;
   for (KernelTime& time : times) {
     std::size_t position = find_node(schedule.graph, next, time.kernel, skips_empty, symbols);
     if (position == nodes.size() && next > 0) {  // a further launch for the same node
-      kernels_[&step][next - 1].milliseconds += time.milliseconds;
+      kernels_[&program][next - 1].milliseconds += time.milliseconds;
       continue;
     }
     position = std::min(position, nodes.size() - 1);
     next = position + 1;
-    KernelProfile& total = kernels_[&step][position];
+    KernelProfile& total = kernels_[&program][position];
     Work work = work_of(schedule, nodes[position], symbols);
     // The graph does not say whether a kernel rounds its FP32 factors.
     if (work.precision == "fp32" && time.kernel.detail.find("tf32") != std::string::npos) work.precision = "tf32";
@@ -71,6 +78,7 @@ Profile Profiler::take(const Plan& plan) {
 
 void Profiler::collect(const Plan& plan, std::optional<std::size_t> region, Profile& profile) {
   for (const Step& step : plan.steps) {
+    if (step.program) collect(*step.program, region, profile);
     for (auto& entry : kernels_[&step]) profile.kernels.emplace_back(std::move(entry.second)).region = region;
     for (const Plan& inner : step.regions) {
       const char* role = step.kind == Step::Kind::Loop ? "body" : &inner == step.regions.data() ? "then" : "else";
@@ -79,6 +87,22 @@ void Profiler::collect(const Plan& plan, std::optional<std::size_t> region, Prof
       collect(inner, profile.regions.size() - 1, profile);
     }
   }
+}
+
+void Profiler::collect(const backends::Program& program, std::optional<std::size_t> region, Profile& profile) {
+  std::map<std::size_t, KernelProfile>& kernels = kernels_[&program];
+  const auto take_through = [&](std::size_t node) {
+    for (; !kernels.empty() && kernels.begin()->first <= node; kernels.erase(kernels.begin())) {
+      profile.kernels.emplace_back(std::move(kernels.begin()->second)).region = region;
+    }
+  };
+  for (const backends::Program::Region& inner : program.regions()) {
+    take_through(inner.node);
+    const std::vector<std::string>& origins = program.schedule().graph.nodes[inner.node].origins;
+    profile.regions.push_back({origins.empty() ? "" : origins.front(), inner.role, region, entries_[inner.program]});
+    collect(*inner.program, profile.regions.size() - 1, profile);
+  }
+  take_through(SIZE_MAX);
 }
 
 Profile outline_of(const Plan& plan, const ir::Bindings& symbols) {

@@ -12,7 +12,7 @@ namespace smelt::runtime {
 /// Collects the times of one run. A kernel that runs many times, in a loop, gets their sum.
 class Profiler {
  public:
-  void add_segment(const Step& step, std::vector<KernelTime> times, const ir::Bindings& symbols);
+  void add_program(const backends::Program& program, std::vector<KernelTime> times, const ir::Bindings& symbols);
   void add_host_step(const Step& step, double milliseconds);
   void enter(const Plan& region) { ++entries_[&region]; }
   /// The kernels of `plan` that ran, and all its regions.
@@ -20,10 +20,11 @@ class Profiler {
 
  private:
   void collect(const Plan& plan, std::optional<std::size_t> region, Profile& profile);
+  void collect(const backends::Program& program, std::optional<std::size_t> region, Profile& profile);
 
-  /// For each step, by the position of the kernel's node in its schedule.
-  std::unordered_map<const Step*, std::map<std::size_t, KernelProfile>> kernels_;
-  std::unordered_map<const Plan*, std::int64_t> entries_;
+  /// For each program or host step, by the position of the kernel's node in its schedule.
+  std::unordered_map<const void*, std::map<std::size_t, KernelProfile>> kernels_;
+  std::unordered_map<const void*, std::int64_t> entries_;  ///< For each plan or program.
 };
 
 /// Every kernel of `plan` as if it ran once, in no time.

@@ -3,6 +3,7 @@
 #include <sstream>
 
 #include "backends/backend.hpp"
+#include "backends/cuda/codegen/control_flow.hpp"
 #include "backends/cuda/cubin_store.hpp"
 #include "backends/cuda/device/discovery.hpp"
 #include "backends/cuda/device/session.hpp"
@@ -38,7 +39,8 @@ std::map<int, std::string> read_tactics(const Artifacts& artifacts, std::size_t 
 // Code is always for the GPU that will run it, if that is known; an older --arch then chooses only the family.
 Target choose_target(const Settings& settings, const std::optional<Target>& present) {
   const auto artifact = settings.artifacts.find(kTargetArtifact);
-  const auto saved = artifact != settings.artifacts.end() ? deserialize_target(artifact->second) : std::nullopt;
+  auto saved = artifact != settings.artifacts.end() ? deserialize_target(artifact->second) : std::nullopt;
+  if (saved && present) saved->has_conditionals &= present->has_conditionals;
   if (saved && (!present || present->capability == saved->capability)) return *saved;
   if (present && (saved || settings.options.arch.empty())) return *present;
   if (settings.options.arch.empty())
@@ -71,12 +73,11 @@ class CudaBackend final : public Backend {
         cubins_(compilation_.target, settings_) {}
 
   Device device() const override { return {Device::Kind::Cuda, device_index_}; }
-  bool takes(const ir::Graph&, const ir::Node& node) const override { return node.regions().empty(); }
-
-  std::shared_ptr<const Program> compile(ir::Graph segment) override {
-    const auto tuned = read_tactics(settings_.artifacts, programs_.size());
-    return programs_.emplace_back(std::make_shared<CudaProgram>(compilation_, std::move(segment), tuned));
+  bool takes(const ir::Graph& graph, const ir::Node& node) const override {
+    return node.regions().empty() || (compilation_.target.has_conditionals && can_steer_on_device(graph, node));
   }
+
+  std::shared_ptr<const Program> compile(ir::Graph segment) override { return add_program(std::move(segment)); }
 
   void finish() override {
     if (settings_.options.tuning_seconds > 0 && !target_is_present()) {
@@ -124,12 +125,24 @@ class CudaBackend final : public Backend {
   }
 
  private:
+  std::shared_ptr<CudaProgram> add_program(ir::Graph segment) {
+    const std::size_t position = programs_.size();
+    programs_.emplace_back();
+    auto program =
+        std::make_shared<CudaProgram>(compilation_, std::move(segment), read_tactics(settings_.artifacts, position),
+                                      [this](ir::Graph region) { return add_program(std::move(region)).get(); });
+    return programs_[position] = std::move(program);
+  }
+
   bool target_is_present() const { return present_ && present_->capability == compilation_.target.capability; }
 
   template <class Visit>
   void for_each_kernel(Visit visit) const {
     for (const auto& program : programs_) {
-      for (Step& step : program->steps()) std::ranges::for_each(step.alternatives, visit);
+      for (Step& step : program->steps()) {
+        std::ranges::for_each(step.alternatives, visit);
+        if (step.advance) visit(*step.advance);
+      }
     }
   }
 

@@ -32,11 +32,17 @@ Dependencies find_dependencies(const passes::Schedule& schedule, const passes::M
   std::vector<LaunchSet> writers(schedule.buffers.size());
   std::vector<LaunchSet> users(schedule.buffers.size());
   std::vector<LaunchSet> ancestors(nodes.size());
+  LaunchSet with_regions;
   Dependencies dependencies(nodes.size());
   for (std::size_t launch = 0; launch < nodes.size(); ++launch) {
     const ir::Node& node = schedule.graph.nodes[static_cast<std::size_t>(nodes[launch])];
     LaunchSet needed;
     if (launch > 0 && nodes[launch - 1] == nodes[launch]) needed.set(launch - 1);
+    if (!node.regions().empty()) {
+      // They share one part of the arena.
+      needed |= with_regions;
+      with_regions.set(launch);
+    }
     for (const ir::ValueId input : node.inputs) needed |= writers[buffer_of(input)];
     // The nodes that write one buffer write different parts of it, so only earlier tenants of its bytes matter.
     for (const ir::ValueId output : node.outputs) {

@@ -40,7 +40,8 @@ struct TensorMapSpec {
   std::optional<Windows> windows{};
 };
 
-/// The kernel's one parameter holds the maps, the pointers, the scalars and its step's direction, in that order.
+/// The kernel's one parameter holds the maps, the pointers, the scalars, its step's direction and the handle of the
+/// conditional node that it steers, in that order.
 struct Kernel {
   KernelInfo info;
   std::string source;
@@ -61,12 +62,25 @@ inline constexpr std::int64_t kNarrowIndexLimit = std::int64_t{1} << 30;
 inline constexpr const char* kEntryName = "smelt_kernel";
 inline constexpr const char* kWideEntryName = "smelt_kernel_wide";
 
+class CudaProgram;
+
+/// A branch or a loop body, and where its inputs and outputs lie in the program around it.
+struct Region {
+  const CudaProgram* program = nullptr;
+  std::vector<Address> inputs;
+  std::vector<Address> outputs;
+};
+
 /// One launch, by whichever alternative costs least at the shape in hand.
 struct Step {
   int node = 0;  ///< In the schedule. The steps of one node run in order.
   std::vector<Kernel> alternatives;
   bool backwards = false;  ///< Whether its blocks take their work from last to first.
   std::string tuned{};     ///< The tactic that timings chose, if any did.
+  /// Of an If or a Loop, for which the launch makes the first decision.
+  std::vector<Region> regions{};
+  std::optional<Kernel> advance{};  ///< Ends each iteration of a Loop.
+  Address decision{};               ///< Its first byte says whether the first region runs next.
 
   const Kernel& choose(const ir::Bindings& symbols) const {
     const Kernel* best = &alternatives.front();

@@ -1,5 +1,6 @@
 #include "backends/cuda/prepare.hpp"
 
+#include "backends/cuda/codegen/control_flow.hpp"
 #include "backends/cuda/codegen/hopper_gemm_rules.hpp"
 #include "passes/contraction.hpp"
 #include "passes/expand_anchors.hpp"
@@ -11,6 +12,7 @@
 #include "passes/narrow_storage.hpp"
 #include "passes/rejoin_slices.hpp"
 #include "passes/shrink_broadcasts.hpp"
+#include "passes/split_reductions.hpp"
 #include "passes/widen_thin_convs.hpp"
 
 namespace smelt::backends::cuda {
@@ -90,8 +92,11 @@ passes::Schedule prepare(const Compilation& compilation, ir::Graph graph) {
   passes::match_attention(graph, takes_attention);
   passes::merge_projections(graph);
   passes::fuse(graph, [](const ir::Graph&, const ir::Node&) { return true; });
+  passes::split_reductions(graph, compilation.target.multiprocessors,
+                           [&](const ir::Expr& size) { return compilation.likely(size); });
   if (narrow) passes::narrow_storage(graph, *narrow);
   add_workspaces(graph);
+  add_loop_workspaces(graph);
   return passes::assign_layouts(std::move(graph), [&](const ir::Graph& g, const ir::Node& node, int slot) {
     return demand_of(compilation, g, node, slot);
   });

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "backends/cuda/codegen/control_flow.hpp"
 #include "backends/cuda/prepare.hpp"
 #include "ir/analysis.hpp"
 #include "passes/memory_plan.hpp"
@@ -15,14 +16,19 @@ constexpr double kWorthwhileGain = 1.15;
 
 }  // namespace
 
-CudaProgram::CudaProgram(Compilation& compilation, ir::Graph segment, const std::map<int, std::string>& tuned)
+CudaProgram::CudaProgram(Compilation& compilation, ir::Graph segment, const std::map<int, std::string>& tuned,
+                         const RegionCompiler& compile_region)
     : compilation_(compilation) {
   std::set<int> used;
   for (const ir::Node& node : segment.nodes) used.merge(ir::symbols_of(segment, node));
   symbols_.assign(used.begin(), used.end());
   schedule_ = prepare(compilation, std::move(segment));
   for (int node = 0; node < std::ssize(schedule_.graph.nodes); ++node) {
-    lower(node, tuned.contains(node) ? tuned.at(node) : "");
+    if (lowering(node).node.regions().empty()) {
+      lower(node, tuned.contains(node) ? tuned.at(node) : "");
+    } else {
+      lower_regions(node, compile_region);
+    }
   }
   choose_directions();
 }
@@ -75,6 +81,30 @@ void CudaProgram::lower(int node, const std::string& tuned) {
   }
 }
 
+void CudaProgram::lower_regions(int node, const RegionCompiler& compile_region) {
+  LoweredControl control = lower_control_flow(lowering(node));
+  Step step{.node = node,
+            .alternatives = {std::move(control.start)},
+            .advance = std::move(control.advance),
+            .decision = control.decision};
+  for (LoweredRegion& region : control.regions) {
+    step.regions.push_back(
+        {compile_region(std::move(region.segment)), std::move(region.inputs), std::move(region.outputs)});
+  }
+  steps_.push_back(std::move(step));
+}
+
+std::vector<Program::Region> CudaProgram::regions() const {
+  std::vector<Program::Region> regions;
+  for (const Step& step : steps_) {
+    for (const cuda::Region& region : step.regions) {
+      const char* role = step.advance ? "body" : &region == step.regions.data() ? "then" : "else";
+      regions.push_back({static_cast<std::size_t>(step.node), role, region.program});
+    }
+  }
+  return regions;
+}
+
 // Each step walks against the last one that touched its largest input, whose end is still in the L2 cache.
 void CudaProgram::choose_directions() {
   std::vector<bool> ended_at_start(schedule_.buffers.size(), true);
@@ -99,7 +129,10 @@ std::vector<KernelInfo> CudaProgram::kernels() const {
 }
 
 std::size_t CudaProgram::arena_bytes(const ir::Bindings& symbols) const {
-  return passes::plan_memory(schedule_, symbols).arena_bytes;
+  // Regions run one at a time, behind the program's own buffers.
+  std::size_t largest = 0;
+  for (const Program::Region& region : regions()) largest = std::max(largest, region.program->arena_bytes(symbols));
+  return passes::plan_memory(schedule_, symbols).arena_bytes + largest;
 }
 
 }  // namespace smelt::backends::cuda

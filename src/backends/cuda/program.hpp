@@ -12,8 +12,10 @@ namespace smelt::backends::cuda {
 /// A segment as a list of launches. Its kernels refer to its schedule, so it stays where it is made.
 class CudaProgram final : public Program {
  public:
+  using RegionCompiler = std::function<const CudaProgram*(ir::Graph)>;
   /// `tuned` names the tactics of some of the schedule's nodes. A name that is not among a node's is passed over.
-  CudaProgram(Compilation& compilation, ir::Graph segment, const std::map<int, std::string>& tuned);
+  CudaProgram(Compilation& compilation, ir::Graph segment, const std::map<int, std::string>& tuned,
+              const RegionCompiler& compile_region);
   CudaProgram(const CudaProgram&) = delete;
   CudaProgram& operator=(const CudaProgram&) = delete;
 
@@ -21,6 +23,7 @@ class CudaProgram final : public Program {
   std::size_t arena_bytes(const ir::Bindings& symbols) const override;
 
   const passes::Schedule& schedule() const { return schedule_; }
+  std::vector<Program::Region> regions() const override;
   const std::vector<Step>& steps() const { return steps_; }
   std::vector<Step>& steps() { return steps_; }
   /// The symbols that its launches depend on.
@@ -34,6 +37,7 @@ class CudaProgram final : public Program {
  private:
   Lowering lowering(int node) const;
   void lower(int node, const std::string& tuned);
+  void lower_regions(int node, const RegionCompiler& compile_region);
   void choose_directions();
 
   Compilation& compilation_;

@@ -31,12 +31,14 @@ Target target_named(std::string_view arch) {
     fail(ErrorKind::Usage, "unknown architecture '{}': write it as sm_87 (Jetson Orin), sm_90 (H100) or the like",
          arch);
   }
+  // A Jetson's driver is often too old for conditional nodes, and cannot be updated by itself.
   return {capability, typical_multiprocessors(capability),
-          capability == 90 ? Target::Family::Hopper : Target::Family::Plain};
+          capability == 90 ? Target::Family::Hopper : Target::Family::Plain, capability != 72 && capability != 87};
 }
 
 std::string serialize(const Target& target) {
-  return fmt::format("{} {} {}", target.capability, target.multiprocessors, target.family_name());
+  return fmt::format("{} {} {} {:d}", target.capability, target.multiprocessors, target.family_name(),
+                     target.has_conditionals);
 }
 
 std::optional<Target> deserialize_target(const std::string& text) {
@@ -44,6 +46,7 @@ std::optional<Target> deserialize_target(const std::string& text) {
   Target target;
   std::string family;
   if (!(fields >> target.capability >> target.multiprocessors >> family) || target.multiprocessors < 1) return {};
+  fields >> target.has_conditionals;
   if (family == "hopper" && target.capability == 90) target.family = Target::Family::Hopper;
   return target;
 }

@@ -14,6 +14,7 @@ struct Target {
   int capability = 0;  ///< Such as 90.
   int multiprocessors = 0;
   Family family = Family::Plain;
+  bool has_conditionals = false;  ///< Whether its driver's graphs have If, with an else, and While.
 
   /// Such as "sm_90".
   std::string name() const { return "sm_" + std::to_string(capability); }

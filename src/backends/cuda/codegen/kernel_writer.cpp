@@ -125,8 +125,8 @@ Kernel KernelWriter::finish(std::string_view header, const std::string& body, co
   for (std::size_t i = 0; i < kernel_.maps.size(); ++i) source += fmt::format("TensorMap m{};\n", i);
   for (std::size_t i = 0; i < pointer_types_.size(); ++i) source += fmt::format("{}* p{};\n", pointer_types_[i], i);
   for (std::size_t i = 0; i < kernel_.scalars.size(); ++i) source += fmt::format("i64 n{};\n", i);
-  source += "i64 backwards;\n};\n" + definitions_ + "template <class I>\nSMELT_DEVICE void run(const Args& a) {\n" +
-            body + "}\n";
+  source += "i64 backwards;\nu64 condition;\n};\n" + definitions_ +
+            "template <class I>\nSMELT_DEVICE void run(const Args& a) {\n" + body + "}\n";
 
   const auto add_entry = [&](const char* name, const char* index_type) {
     source += fmt::format(

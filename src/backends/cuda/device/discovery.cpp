@@ -32,6 +32,7 @@ Target target_of(CUdevice device) {
   Target target = target_named(fmt::format("sm_{}{}", attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR),
                                            attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)));
   target.multiprocessors = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
+  target.has_conditionals = driver().graph_add_node != nullptr;
   return target;
 }
 

@@ -11,6 +11,7 @@ namespace smelt::backends::cuda {
 namespace {
 
 constexpr int kOldestDriver = 12000;
+constexpr int kElseBranches = 12080;
 constexpr int kProgrammaticEdges = 12030;
 
 struct Loaded {
@@ -50,6 +51,10 @@ Loaded load_driver() {
   d.driver_version(&d.version);
   if (d.version < kOldestDriver) return {{}, "the NVIDIA driver is older than CUDA 12.0; update it"};
   if (d.version >= kProgrammaticEdges) bind(d.graph_add_edges, "cuGraphAddDependencies", kProgrammaticEdges);
+  if (d.version >= kElseBranches) {
+    bind(d.graph_add_node, "cuGraphAddNode", kProgrammaticEdges);
+    bind(d.graph_make_condition, "cuGraphConditionalHandleCreate", kProgrammaticEdges);
+  }
   return {d, std::nullopt};
 }
 

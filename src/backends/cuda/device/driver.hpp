@@ -9,54 +9,54 @@
 namespace smelt::backends::cuda {
 
 // Each entry point, with the CUDA version whose signature we call.
-#define SMELT_DRIVER_FUNCTIONS(X)                                    \
-  X(init, cuInit, 2000)                                              \
-  X(driver_version, cuDriverGetVersion, 2020)                        \
-  X(error_string, cuGetErrorString, 6000)                            \
-  X(device_count, cuDeviceGetCount, 2000)                            \
-  X(device_get, cuDeviceGet, 2000)                                   \
-  X(device_name, cuDeviceGetName, 2000)                              \
-  X(device_memory, cuDeviceTotalMem, 3020)                           \
-  X(device_attribute, cuDeviceGetAttribute, 2000)                    \
-  X(context_retain, cuDevicePrimaryCtxRetain, 7000)                  \
-  X(context_current, cuCtxGetCurrent, 4000)                          \
-  X(context_push, cuCtxPushCurrent, 4000)                            \
-  X(context_pop, cuCtxPopCurrent, 4000)                              \
-  X(module_load, cuModuleLoadData, 2000)                             \
-  X(module_unload, cuModuleUnload, 2000)                             \
-  X(module_function, cuModuleGetFunction, 2000)                      \
-  X(function_set_attribute, cuFuncSetAttribute, 9000)                \
-  X(launch_kernel, cuLaunchKernel, 4000)                             \
-  X(allocate, cuMemAlloc, 3020)                                      \
-  X(free, cuMemFree, 3020)                                           \
-  X(host_allocate, cuMemHostAlloc, 2020)                             \
-  X(host_free, cuMemFreeHost, 2000)                                  \
-  X(pool_create, cuMemPoolCreate, 11020)                             \
-  X(pool_destroy, cuMemPoolDestroy, 11020)                           \
-  X(pool_set_attribute, cuMemPoolSetAttribute, 11020)                \
-  X(pool_allocate, cuMemAllocFromPoolAsync, 11020)                   \
-  X(pool_free, cuMemFreeAsync, 11020)                                \
-  X(pointer_attribute, cuPointerGetAttribute, 4000)                  \
-  X(upload, cuMemcpyHtoDAsync, 3020)                                 \
-  X(download, cuMemcpyDtoHAsync, 3020)                               \
-  X(copy, cuMemcpyDtoDAsync, 3020)                                   \
-  X(fill, cuMemsetD8Async, 3020)                                     \
-  X(stream_create, cuStreamCreate, 2000)                             \
-  X(stream_destroy, cuStreamDestroy, 4000)                           \
-  X(stream_synchronize, cuStreamSynchronize, 2000)                   \
-  X(stream_wait, cuStreamWaitEvent, 3020)                            \
-  X(event_create, cuEventCreate, 2000)                               \
-  X(event_destroy, cuEventDestroy, 4000)                             \
-  X(event_record, cuEventRecord, 2000)                               \
-  X(event_elapsed, cuEventElapsedTime, 2000)                         \
-  X(graph_create, cuGraphCreate, 10000)                              \
-  X(graph_destroy, cuGraphDestroy, 10000)                            \
-  X(graph_add_kernel, cuGraphAddKernelNode, 12000)                   \
-  X(graph_instantiate, cuGraphInstantiateWithFlags, 11040)           \
-  X(graph_update_kernel, cuGraphExecKernelNodeSetParams, 12000)      \
-  X(graph_launch, cuGraphLaunch, 10000)                              \
-  X(graph_exec_destroy, cuGraphExecDestroy, 10000)                   \
-  X(encode_tiled, cuTensorMapEncodeTiled, 12000)                     \
+#define SMELT_DRIVER_FUNCTIONS(X)                               \
+  X(init, cuInit, 2000)                                         \
+  X(driver_version, cuDriverGetVersion, 2020)                   \
+  X(error_string, cuGetErrorString, 6000)                       \
+  X(device_count, cuDeviceGetCount, 2000)                       \
+  X(device_get, cuDeviceGet, 2000)                              \
+  X(device_name, cuDeviceGetName, 2000)                         \
+  X(device_memory, cuDeviceTotalMem, 3020)                      \
+  X(device_attribute, cuDeviceGetAttribute, 2000)               \
+  X(context_retain, cuDevicePrimaryCtxRetain, 7000)             \
+  X(context_current, cuCtxGetCurrent, 4000)                     \
+  X(context_push, cuCtxPushCurrent, 4000)                       \
+  X(context_pop, cuCtxPopCurrent, 4000)                         \
+  X(module_load, cuModuleLoadData, 2000)                        \
+  X(module_unload, cuModuleUnload, 2000)                        \
+  X(module_function, cuModuleGetFunction, 2000)                 \
+  X(function_set_attribute, cuFuncSetAttribute, 9000)           \
+  X(launch_kernel, cuLaunchKernel, 4000)                        \
+  X(allocate, cuMemAlloc, 3020)                                 \
+  X(free, cuMemFree, 3020)                                      \
+  X(host_allocate, cuMemHostAlloc, 2020)                        \
+  X(host_free, cuMemFreeHost, 2000)                             \
+  X(pool_create, cuMemPoolCreate, 11020)                        \
+  X(pool_destroy, cuMemPoolDestroy, 11020)                      \
+  X(pool_set_attribute, cuMemPoolSetAttribute, 11020)           \
+  X(pool_allocate, cuMemAllocFromPoolAsync, 11020)              \
+  X(pool_free, cuMemFreeAsync, 11020)                           \
+  X(pointer_attribute, cuPointerGetAttribute, 4000)             \
+  X(upload, cuMemcpyHtoDAsync, 3020)                            \
+  X(download, cuMemcpyDtoHAsync, 3020)                          \
+  X(copy, cuMemcpyDtoDAsync, 3020)                              \
+  X(fill, cuMemsetD8Async, 3020)                                \
+  X(stream_create, cuStreamCreate, 2000)                        \
+  X(stream_destroy, cuStreamDestroy, 4000)                      \
+  X(stream_synchronize, cuStreamSynchronize, 2000)              \
+  X(stream_wait, cuStreamWaitEvent, 3020)                       \
+  X(event_create, cuEventCreate, 2000)                          \
+  X(event_destroy, cuEventDestroy, 4000)                        \
+  X(event_record, cuEventRecord, 2000)                          \
+  X(event_elapsed, cuEventElapsedTime, 2000)                    \
+  X(graph_create, cuGraphCreate, 10000)                         \
+  X(graph_destroy, cuGraphDestroy, 10000)                       \
+  X(graph_add_kernel, cuGraphAddKernelNode, 12000)              \
+  X(graph_instantiate, cuGraphInstantiateWithFlags, 11040)      \
+  X(graph_update_kernel, cuGraphExecKernelNodeSetParams, 12000) \
+  X(graph_launch, cuGraphLaunch, 10000)                         \
+  X(graph_exec_destroy, cuGraphExecDestroy, 10000)              \
+  X(encode_tiled, cuTensorMapEncodeTiled, 12000)                \
   X(encode_im2col, cuTensorMapEncodeIm2col, 12000)
 
 /// The CUDA driver, loaded at run time so that one binary works with or without it.
@@ -66,6 +66,9 @@ struct Driver {
 #undef SMELT_DECLARE
   /// Null before CUDA 12.3, which brought programmatic edges.
   PFN_cuGraphAddDependencies_v12030 graph_add_edges = nullptr;
+  /// Both are null before CUDA 12.8, which brought the else branch.
+  PFN_cuGraphAddNode_v12030 graph_add_node = nullptr;
+  PFN_cuGraphConditionalHandleCreate_v12030 graph_make_condition = nullptr;
   int version = 0;  ///< Such as 13000.
 };
 

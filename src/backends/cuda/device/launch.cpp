@@ -66,17 +66,35 @@ void encode(CUtensorMap& map, const TensorMapSpec& spec, void* base, const ir::B
   mend_small_map(map, span);
 }
 
+const passes::Buffer* boundary_buffer(const Places& places, const Address& address) {
+  if (address.space != Address::Space::Buffer) return nullptr;
+  const passes::Buffer& buffer = places.schedule->buffers[static_cast<std::size_t>(address.id)];
+  return buffer.kind == passes::Buffer::Kind::Input || buffer.kind == passes::Buffer::Kind::Output ? &buffer : nullptr;
+}
+
+const Address& in_outer(const Region& region, const passes::Buffer& buffer) {
+  return (buffer.kind == passes::Buffer::Kind::Input ? region.inputs
+                                                     : region.outputs)[static_cast<std::size_t>(buffer.source)];
+}
+
 }  // namespace
 
 void* Places::resolve(const Address& address, const ir::Bindings& symbols) const {
   if (address.space == Address::Space::Fault) return fault;
+  const passes::Buffer* lent = region != nullptr ? boundary_buffer(*this, address) : nullptr;
   void* start = address.space == Address::Space::Weight ? residents->weight(address.id)
+                : lent != nullptr                       ? outer->resolve(in_outer(*region, *lent), symbols)
                                                         : buffers[static_cast<std::size_t>(address.id)];
   return static_cast<std::byte*>(start) + ir::evaluate(address.byte_offset, symbols);
 }
 
+bool Places::may_move(const Address& address) const {
+  const passes::Buffer* buffer = boundary_buffer(*this, address);
+  return buffer != nullptr && (region == nullptr || outer->may_move(in_outer(*region, *buffer)));
+}
+
 Launch::Launch(const Kernel& kernel, bool backwards, const ir::Bindings& symbols, const Places& places)
-    : kernel_(&kernel) {
+    : kernel_(&kernel), places_(&places) {
   const std::int64_t blocks = std::max<std::int64_t>(ir::evaluate(kernel.blocks, symbols), 0);
   if (blocks > INT32_MAX) fail(ErrorKind::Unsupported, "{} is too large for one GPU launch", kernel.info.detail);
   blocks_ = static_cast<unsigned>(blocks);
@@ -86,29 +104,48 @@ Launch::Launch(const Kernel& kernel, bool backwards, const ir::Bindings& symbols
     return value >= kNarrowIndexLimit || value <= -kNarrowIndexLimit;
   });
   function_ = places.residents->function(kernel, wide);
-  const std::size_t words = kernel.pointers.size() + kernel.scalars.size() + 1;
-  arguments_.resize(kernel.maps.size() + words * sizeof(std::int64_t) / sizeof(CUtensorMap) + 1);
-  auto* scalars =
-      reinterpret_cast<std::byte*>(&arguments_[kernel.maps.size()]) + kernel.pointers.size() * sizeof(void*);
   Dims values = ir::evaluate(kernel.scalars, symbols);
-  values.push_back(backwards ? 1 : 0);
-  std::ranges::copy(std::as_bytes(std::span(values)), scalars);
+  constexpr std::int64_t kNoCondition = -1;
+  values.insert(values.end(), {backwards ? 1 : 0, kNoCondition});
+  const std::size_t words = kernel.pointers.size() + values.size();
+  arguments_.resize(kernel.maps.size() + words * sizeof(std::int64_t) / sizeof(CUtensorMap) + 1);
+  std::ranges::copy(std::as_bytes(std::span(values)), word(kernel.pointers.size()));
   addresses_.resize(kernel.maps.size() + kernel.pointers.size());
-  update(symbols, places);
+  update(symbols);
 }
 
-bool Launch::update(const ir::Bindings& symbols, const Places& places) {
+std::byte* Launch::word(std::size_t position) {
+  return reinterpret_cast<std::byte*>(&arguments_[kernel_->maps.size()]) + position * sizeof(std::int64_t);
+}
+
+void Launch::steer(CUgraphConditionalHandle condition) {
+  std::memcpy(word(kernel_->pointers.size() + kernel_->scalars.size() + 1), &condition, sizeof condition);
+}
+
+bool Launch::may_move() const {
+  const auto moves = [&](const Address& address) { return places_->may_move(address); };
+  return std::ranges::any_of(kernel_->pointers, moves) ||
+         std::ranges::any_of(kernel_->maps, moves, &TensorMapSpec::base);
+}
+
+void Launch::enqueue(CUstream stream) {
+  const CUDA_KERNEL_NODE_PARAMS p = parameters();
+  check(driver().launch_kernel(p.func, p.gridDimX, 1, 1, p.blockDimX, 1, 1, p.sharedMemBytes, stream, p.kernelParams,
+                               nullptr),
+        "launch a kernel");
+}
+
+bool Launch::update(const ir::Bindings& symbols) {
   const std::size_t maps = kernel_->maps.size();
   bool moved = false;
   for (std::size_t i = 0; i < addresses_.size(); ++i) {
-    void* address = places.resolve(i < maps ? kernel_->maps[i].base : kernel_->pointers[i - maps], symbols);
+    void* address = places_->resolve(i < maps ? kernel_->maps[i].base : kernel_->pointers[i - maps], symbols);
     if (address == addresses_[i]) continue;
     if (i < maps) encode(arguments_[i], kernel_->maps[i], address, symbols);
     addresses_[i] = address;
     moved = true;
   }
-  std::ranges::copy(std::as_bytes(std::span(addresses_).subspan(maps)),
-                    reinterpret_cast<std::byte*>(&arguments_[maps]));
+  std::ranges::copy(std::as_bytes(std::span(addresses_).subspan(maps)), word(0));
   return moved;
 }
 

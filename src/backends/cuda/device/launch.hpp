@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "backends/cuda/device/residents.hpp"
+#include "passes/layout.hpp"
 
 namespace smelt::backends::cuda {
 
@@ -12,25 +13,40 @@ namespace smelt::backends::cuda {
 struct Places {
   const Residents* residents = nullptr;
   void* fault = nullptr;
+  const passes::Schedule* schedule = nullptr;
   std::vector<void*> buffers{};  ///< By the schedule's buffer.
+  /// For a region's program, whose inputs and outputs lie in `outer`.
+  const Region* region = nullptr;
+  const Places* outer = nullptr;
 
   void* resolve(const Address& address, const ir::Bindings& symbols) const;
+  /// Whether it is in the caller's memory, which may move from run to run.
+  bool may_move(const Address& address) const;
 };
 
-/// A kernel with its sizes and addresses filled in.
+/// A kernel with its sizes and addresses filled in. Its places must outlive it.
 class Launch {
  public:
   Launch(const Kernel& kernel, bool backwards, const ir::Bindings& symbols, const Places& places);
 
   const Kernel& kernel() const { return *kernel_; }
+  const Places& places() const { return *places_; }
   bool is_empty() const { return blocks_ == 0; }
+  bool may_move() const;
   /// Takes the new addresses of buffers that have moved. Returns whether any had.
-  bool update(const ir::Bindings& symbols, const Places& places);
+  bool update(const ir::Bindings& symbols);
+  void steer(CUgraphConditionalHandle condition);
   /// Valid until the launch moves.
   CUDA_KERNEL_NODE_PARAMS parameters();
+  /// Outside any graph.
+  void enqueue(CUstream stream);
 
  private:
+  /// The argument at `position` among those that follow the maps.
+  std::byte* word(std::size_t position);
+
   const Kernel* kernel_;
+  const Places* places_;
   CUfunction function_ = nullptr;
   unsigned blocks_ = 0;
   std::vector<CUtensorMap> arguments_;  ///< The maps, and then the other arguments in slots of the same alignment.

@@ -4,36 +4,76 @@
 
 namespace smelt::backends::cuda {
 
-LaunchGraph::LaunchGraph(std::vector<Launch> launches, const Dependencies& dependencies, bool overlapping)
-    : launches_(std::move(launches)), nodes_(launches_.size()) {
-  if (launches_.empty()) return;
-  const Driver& d = driver();
-  overlapping &= d.graph_add_edges != nullptr;
+LaunchGraph::LaunchGraph(std::vector<Job> jobs, bool overlapping)
+    : jobs_(std::move(jobs)), overlapping_(overlapping && driver().graph_add_edges != nullptr) {
+  if (jobs_.empty()) return;
   CUgraph graph = nullptr;
-  check(d.graph_create(&graph, 0), "create a graph");
-  graph_ = own(graph, d.graph_destroy);
+  check(driver().graph_create(&graph, 0), "create a graph");
+  graph_ = own(graph, driver().graph_destroy);
+  add(graph, jobs_);
+  instantiate();
+}
+
+void LaunchGraph::instantiate() {
+  CUgraphExec executable = nullptr;
+  check(driver().graph_instantiate(&executable, graph_.get(), 0), "instantiate a graph");
+  executable_ = own(executable, driver().graph_exec_destroy);
+}
+
+void LaunchGraph::add(CUgraph graph, std::vector<Job>& jobs) {
+  const Driver& d = driver();
   CUgraphEdgeData early_start{};
   early_start.from_port = CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC;
   early_start.type = CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC;
-  for (std::size_t i = 0; i < launches_.size(); ++i) {
+  std::vector<CUgraphNode> ends;
+  for (Job& job : jobs) {
+    CUgraphConditionalHandle condition{};
+    if (!job.regions.empty()) {
+      CUcontext context = nullptr;
+      d.context_current(&context);
+      check(d.graph_make_condition(&condition, graph, context, 0, 0), "make a graph's condition");
+      job.launch.steer(condition);
+    }
+    // Only kernels can let the next one start early.
     std::vector<CUgraphNode> before;
-    for (const std::size_t earlier : dependencies[i]) before.push_back(nodes_[earlier]);
-    const CUDA_KERNEL_NODE_PARAMS parameters = launches_[i].parameters();
-    check(d.graph_add_kernel(&nodes_[i], graph, before.data(), overlapping ? 0 : before.size(), &parameters),
+    bool starts_early = overlapping_;
+    for (const std::size_t earlier : job.after) {
+      before.push_back(ends[earlier]);
+      starts_early &= jobs[earlier].regions.empty();
+    }
+    CUgraphNode node = nullptr;
+    const CUDA_KERNEL_NODE_PARAMS parameters = job.launch.parameters();
+    check(d.graph_add_kernel(&node, graph, before.data(), starts_early ? 0 : before.size(), &parameters),
           "add a kernel to a graph");
     for (CUgraphNode earlier : before) {
-      if (overlapping) check(d.graph_add_edges(graph, &earlier, &nodes_[i], &early_start, 1), "order two kernels");
+      if (starts_early) check(d.graph_add_edges(graph, &earlier, &node, &early_start, 1), "order two kernels");
     }
+    if (job.launch.may_move()) movable_.emplace_back(&job.launch, node);
+    ends.push_back(job.regions.empty() ? node : add_regions(graph, job, node, condition));
   }
-  CUgraphExec executable = nullptr;
-  check(d.graph_instantiate(&executable, graph, 0), "instantiate a graph");
-  executable_ = own(executable, d.graph_exec_destroy);
 }
 
-void LaunchGraph::update(std::size_t launch, const ir::Bindings& symbols, const Places& places) {
-  if (!launches_[launch].update(symbols, places)) return;
-  const CUDA_KERNEL_NODE_PARAMS parameters = launches_[launch].parameters();
-  check(driver().graph_update_kernel(executable_.get(), nodes_[launch], &parameters), "give a kernel new addresses");
+CUgraphNode LaunchGraph::add_regions(CUgraph graph, Job& job, CUgraphNode decider, CUgraphConditionalHandle condition) {
+  const bool loops = job.step->advance.has_value();
+  CUgraphNodeParams parameters{};
+  parameters.type = CU_GRAPH_NODE_TYPE_CONDITIONAL;
+  parameters.conditional.handle = condition;
+  parameters.conditional.type = loops ? CU_GRAPH_COND_TYPE_WHILE : CU_GRAPH_COND_TYPE_IF;
+  parameters.conditional.size = static_cast<unsigned>(job.regions.size());
+  driver().context_current(&parameters.conditional.ctx);
+  CUgraphNode node = nullptr;
+  check(driver().graph_add_node(&node, graph, &decider, nullptr, 1, &parameters), "add a condition to a graph");
+  if (loops) job.regions.front().back().launch.steer(condition);
+  for (std::size_t i = 0; i < job.regions.size(); ++i) add(parameters.conditional.phGraph_out[i], job.regions[i]);
+  return node;
+}
+
+void LaunchGraph::update(const ir::Bindings& symbols) {
+  for (const auto& [launch, node] : movable_) {
+    if (!launch->update(symbols)) continue;
+    const CUDA_KERNEL_NODE_PARAMS parameters = launch->parameters();
+    check(driver().graph_update_kernel(executable_.get(), node, &parameters), "give a kernel new addresses");
+  }
 }
 
 void LaunchGraph::enqueue(CUstream stream) const {
@@ -56,11 +96,13 @@ std::vector<double> LaunchGraph::time(int rounds, CUstream stream) const {
 
 double time_launches(const std::vector<Launch>& launches, bool overlapping, CUstream stream) {
   // Repeats share out the cost of starting a graph.
-  constexpr int kRepeats = 8;
-  std::vector<Launch> repeated;
-  for (int i = 0; i < kRepeats; ++i) repeated.insert(repeated.end(), launches.begin(), launches.end());
-  const Dependencies order = in_sequence(repeated.size());
-  return std::ranges::min(LaunchGraph(std::move(repeated), order, overlapping).time(2, stream)) / kRepeats;
+  constexpr std::size_t kRepeats = 8;
+  std::vector<Job> repeated;
+  for (std::size_t i = 0; i < kRepeats * launches.size(); ++i) {
+    repeated.push_back({launches[i % launches.size()]});
+    if (i > 0) repeated.back().after = {i - 1};
+  }
+  return std::ranges::min(LaunchGraph(std::move(repeated), overlapping).time(2, stream)) / kRepeats;
 }
 
 }  // namespace smelt::backends::cuda

@@ -2,25 +2,30 @@
 
 #include <vector>
 
-#include "backends/cuda/dependencies.hpp"
-#include "backends/cuda/device/launch.hpp"
+#include "backends/cuda/device/jobs.hpp"
 
 namespace smelt::backends::cuda {
 
-/// Launches as a CUDA graph. Those that touch a caller's memory are patched when it moves.
+/// Jobs as a CUDA graph. Those that touch a caller's memory are patched when it moves.
 class LaunchGraph {
  public:
   /// With `overlapping`, a kernel starts while those that it depends on are running, and waits for them by itself.
-  LaunchGraph(std::vector<Launch> launches, const Dependencies& dependencies, bool overlapping);
+  LaunchGraph(std::vector<Job> jobs, bool overlapping);
 
-  void update(std::size_t launch, const ir::Bindings& symbols, const Places& places);
+  /// Takes the new addresses of the caller's tensors.
+  void update(const ir::Bindings& symbols);
   void enqueue(CUstream stream) const;
   /// The milliseconds of each of `rounds` runs in a row.
   std::vector<double> time(int rounds, CUstream stream) const;
 
  private:
-  std::vector<Launch> launches_;
-  std::vector<CUgraphNode> nodes_;
+  void add(CUgraph graph, std::vector<Job>& jobs);
+  CUgraphNode add_regions(CUgraph graph, Job& job, CUgraphNode decider, CUgraphConditionalHandle condition);
+  void instantiate();
+
+  std::vector<Job> jobs_;
+  bool overlapping_;
+  std::vector<std::pair<Launch*, CUgraphNode>> movable_;
   Owned<CUgraph> graph_;
   Owned<CUgraphExec> executable_;
 };

@@ -84,12 +84,10 @@ void Residents::load_code(const Kernel& kernel, const CubinStore& cubins) {
                                           kernel.shared_bytes),
           "give a kernel its shared memory");
   }
-  if (kernel.shared_bytes > 0 || std::getenv("X_CARVE")) {
-    // Kernels overlap only if they split the multiprocessor's memory alike.
-    check(driver().function_set_attribute(module.narrow, CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT,
-                                          CU_SHAREDMEM_CARVEOUT_MAX_SHARED),
-          "give a kernel its shared memory");
-  }
+  // Kernels overlap only if they split the multiprocessor's memory alike.
+  check(driver().function_set_attribute(module.narrow, CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT,
+                                        CU_SHAREDMEM_CARVEOUT_MAX_SHARED),
+        "give a kernel its shared memory");
   modules_.emplace(kernel.key, std::move(module));
 }
 

@@ -5,6 +5,7 @@
 #include <map>
 #include <utility>
 
+#include "backends/cuda/device/job_profiler.hpp"
 #include "backends/cuda/device/launch_graph.hpp"
 #include "backends/cuda/device/queue.hpp"
 #include "backends/cuda/program.hpp"
@@ -19,22 +20,11 @@ constexpr std::size_t kMostPlans = 256;
 
 // A program at one shape.
 struct Plan {
-  Places places;
-  std::vector<std::size_t> boundary_buffers;
-  std::vector<std::size_t> boundary_launches;
-  std::optional<LaunchGraph> graph;
+  std::unique_ptr<Placement> placement;
+  std::vector<std::size_t> boundary_buffers{};
+  std::optional<LaunchGraph> graph{};
   std::uint64_t last_use = 0;
 };
-
-bool is_boundary(const Buffer& buffer) {
-  return buffer.kind == Buffer::Kind::Input || buffer.kind == Buffer::Kind::Output;
-}
-
-bool touches_boundary(const passes::Schedule& schedule, const Step& step) {
-  const ir::Node& node = schedule.graph.nodes[static_cast<std::size_t>(step.node)];
-  const auto on_boundary = [&](ir::ValueId value) { return is_boundary(schedule.buffer_of(value)); };
-  return std::ranges::any_of(node.inputs, on_boundary) || std::ranges::any_of(node.outputs, on_boundary);
-}
 
 // A word that kernels write and the host reads with no copy.
 std::shared_ptr<void> make_fault_word() {
@@ -89,31 +79,15 @@ class CudaSession final : public Session {
     const ContextScope scope(context_);
     const auto& own = static_cast<const CudaProgram&>(program);
     Plan& plan = find_plan(own, arguments);
-    if (bind(plan, own, arguments)) {
-      for (const std::size_t launch : plan.boundary_launches)
-        plan.graph->update(launch, *arguments.symbols, plan.places);
-    }
+    if (bind(plan, own, arguments)) plan.graph->update(*arguments.symbols);
     plan.graph->enqueue(queue_->stream());
   }
 
   std::vector<KernelTime> profile(const Program& program, const Arguments& arguments) override {
     const ContextScope scope(context_);
-    const auto& own = static_cast<const CudaProgram&>(program);
-    Plan& plan = find_plan(own, arguments);
-    Plan scratch{plan.places, plan.boundary_buffers};
-    bind(scratch, own, arguments);
-    std::vector<KernelTime> times;
-    std::vector<Launch> launches;
-    // The launches of one node are timed together, as only the whole of them can be repeated.
-    for (auto step = own.steps().begin(); step != own.steps().end(); ++step) {
-      const Kernel& kernel = step->choose(*arguments.symbols);
-      if (launches.emplace_back(kernel, step->backwards, *arguments.symbols, scratch.places).is_empty())
-        launches.pop_back();
-      if (launches.empty() || (step + 1 != own.steps().end() && step[1].node == step->node)) continue;
-      times.push_back({kernel.info, time_launches(launches, compilation_.target.overlaps_kernels(), queue_->stream())});
-      launches.clear();
-    }
-    return times;
+    const Plan plan = place(static_cast<const CudaProgram&>(program), arguments);
+    std::vector<Job> jobs = jobs_of(plan, arguments);
+    return JobProfiler(arguments, compilation_.target.overlaps_kernels(), queue_->stream()).run(jobs);
   }
 
   void raise_fault() override {
@@ -161,7 +135,7 @@ class CudaSession final : public Session {
                                                           : arguments.outputs)[static_cast<std::size_t>(buffer.source)];
       // An empty tensor may have no address, which a tensor map must have.
       if (address == nullptr) address = arena_.get();
-      moved |= std::exchange(plan.places.buffers[id], address) != address;
+      moved |= std::exchange(plan.placement->places().buffers[id], address) != address;
     }
     return moved;
   }
@@ -173,7 +147,8 @@ class CudaSession final : public Session {
       key_.second.push_back(arguments.symbols->at(static_cast<std::size_t>(symbol)));
     auto found = plans_.find(key_);
     if (found == plans_.end()) {
-      Plan plan = make_plan(program, arguments);
+      Plan plan = place(program, arguments);
+      plan.graph.emplace(jobs_of(plan, arguments), compilation_.target.overlaps_kernels());
       if (plans_.size() >= kMostPlans) {
         plans_.erase(std::ranges::min_element(plans_, {}, [](const auto& entry) { return entry.second.last_use; }));
       }
@@ -195,28 +170,22 @@ class CudaSession final : public Session {
     arena_bytes_ = size;
   }
 
-  Plan make_plan(const CudaProgram& program, const Arguments& arguments) {
+  Plan place(const CudaProgram& program, const Arguments& arguments) {
     const passes::Schedule& schedule = program.schedule();
-    const passes::MemoryPlan memory = passes::plan_memory(schedule, *arguments.symbols);
-    reserve_arena(memory.arena_bytes);
-    Plan plan{{&residents_, fault_.get()}};
+    passes::MemoryPlan memory = passes::plan_memory(schedule, *arguments.symbols);
+    reserve_arena(program.regions().empty() ? memory.arena_bytes : program.arena_bytes(*arguments.symbols));
+    Plan plan{std::make_unique<Placement>(program, std::move(memory), *arguments.symbols, residents_, fault_.get(),
+                                          arena_.get())};
     for (std::size_t id = 0; id < schedule.buffers.size(); ++id) {
-      plan.places.buffers.push_back(static_cast<std::byte*>(arena_.get()) + memory.offsets[id]);
-      if (is_boundary(schedule.buffers[id])) plan.boundary_buffers.push_back(id);
+      const Buffer::Kind kind = schedule.buffers[id].kind;
+      if (kind == Buffer::Kind::Input || kind == Buffer::Kind::Output) plan.boundary_buffers.push_back(id);
     }
     bind(plan, program, arguments);
-    std::vector<Launch> launches;
-    std::vector<int> nodes;
-    for (const Step& step : program.steps()) {
-      Launch launch(step.choose(*arguments.symbols), step.backwards, *arguments.symbols, plan.places);
-      if (launch.is_empty()) continue;
-      if (touches_boundary(schedule, step)) plan.boundary_launches.push_back(launches.size());
-      launches.push_back(std::move(launch));
-      nodes.push_back(step.node);
-    }
-    plan.graph.emplace(std::move(launches), find_dependencies(schedule, memory, nodes),
-                       compilation_.target.overlaps_kernels());
     return plan;
+  }
+
+  static std::vector<Job> jobs_of(const Plan& plan, const Arguments& arguments) {
+    return plan.placement->jobs([&](const Step& step) { return &step.choose(*arguments.symbols); });
   }
 
   const Compilation& compilation_;

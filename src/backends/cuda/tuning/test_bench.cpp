@@ -62,13 +62,11 @@ TestBench::TestBench(const CudaProgram& program, const Target& target, ir::Bindi
   };
   arena_ = allocate(memory_.arena_bytes);
   verdict_ = allocate(2 * sizeof(float));
-  places_ = {&residents, allocate(sizeof(std::uint32_t))};
+  placement_.emplace(program, memory_, symbols_, residents, allocate(sizeof(std::uint32_t)), arena_);
   std::size_t largest = 0;
   for (std::size_t id = 0; id < memory_.sizes.size(); ++id) {
     const Buffer::Kind kind = program.schedule().buffers[id].kind;
-    const bool is_own = kind == Buffer::Kind::Input || kind == Buffer::Kind::Output;
-    places_.buffers.push_back(is_own ? allocate(memory_.sizes[id])
-                                     : static_cast<std::byte*>(arena_) + memory_.offsets[id]);
+    if (kind == Buffer::Kind::Input || kind == Buffer::Kind::Output) places().buffers[id] = allocate(memory_.sizes[id]);
     if (kind == Buffer::Kind::Input) make_input(id);
     if (kind == Buffer::Kind::Arena || kind == Buffer::Kind::Output) largest = std::max(largest, memory_.sizes[id]);
   }
@@ -79,7 +77,7 @@ TestBench::TestBench(const CudaProgram& program, const Target& target, ir::Bindi
 void TestBench::make_input(std::size_t buffer) {
   const std::vector<std::uint64_t> words =
       sample_words(program_.schedule().buffers[buffer].dtype, memory_.sizes[buffer]);
-  check(driver().upload(device_address(places_.buffers[buffer]), words.data(), memory_.sizes[buffer], stream_.get()),
+  check(driver().upload(device_address(places().buffers[buffer]), words.data(), memory_.sizes[buffer], stream_.get()),
         "copy to the GPU");
   check(driver().stream_synchronize(stream_.get()), "copy to the GPU");
 }
@@ -90,7 +88,7 @@ void TestBench::restart() {
   };
   poison(arena_, memory_.arena_bytes);
   for (std::size_t id = 0; id < memory_.sizes.size(); ++id) {
-    if (program_.schedule().buffers[id].kind == Buffer::Kind::Output) poison(places_.buffers[id], memory_.sizes[id]);
+    if (program_.schedule().buffers[id].kind == Buffer::Kind::Output) poison(places().buffers[id], memory_.sizes[id]);
   }
 }
 
@@ -99,19 +97,15 @@ void TestBench::copy(void* to, const void* from, std::size_t bytes) const {
 }
 
 void TestBench::run(const Step& step, const Kernel& kernel) {
-  Launch launch(kernel, step.backwards, symbols_, places_);
-  if (launch.is_empty()) return;
-  const CUDA_KERNEL_NODE_PARAMS p = launch.parameters();
-  check(driver().launch_kernel(p.func, p.gridDimX, 1, 1, p.blockDimX, 1, 1, p.sharedMemBytes, stream_.get(),
-                               p.kernelParams, nullptr),
-        "launch a kernel");
+  Launch launch(kernel, step.backwards, symbols_, places());
+  if (!launch.is_empty() && step.regions.empty()) launch.enqueue(stream_.get());
 }
 
 bool TestBench::agrees(std::size_t buffer) {
   const DType dtype = program_.schedule().buffers[buffer].dtype;
   CompareArguments arguments{before_,
                              expected_,
-                             places_.buffers[buffer],
+                             places().buffers[buffer],
                              verdict_,
                              static_cast<std::int64_t>(memory_.sizes[buffer] / size_of(dtype)),
                              float_format(dtype)};
@@ -132,7 +126,7 @@ std::vector<std::optional<double>> TestBench::try_out(const Step& step, const Ke
   const ir::ValueId result = schedule.graph.nodes[static_cast<std::size_t>(step.node)].outputs.front();
   const auto buffer = static_cast<std::size_t>(schedule.layout(result).buffer);
   // The buffer may hold other tensors, the step's inputs among them, so it is restored and not cleared.
-  void* place = places_.buffers[buffer];
+  void* place = places().buffers[buffer];
   const std::size_t bytes = memory_.sizes[buffer];
   copy(before_, place, bytes);
   run(step, trusted);
@@ -143,26 +137,18 @@ std::vector<std::optional<double>> TestBench::try_out(const Step& step, const Ke
     run(step, *candidate);
     times.emplace_back();
     if (!agrees(buffer)) continue;
-    times.back() = time_launches({Launch(*candidate, step.backwards, symbols_, places_)}, overlapping_, stream_.get());
+    times.back() = time_launches({Launch(*candidate, step.backwards, symbols_, places())}, overlapping_, stream_.get());
   }
   copy(place, expected_, bytes);
   return times;
 }
 
 double TestBench::time_all(std::span<const Kernel* const> kernels) {
-  std::vector<Launch> launches;
-  std::vector<int> nodes;
-  for (std::size_t i = 0; i < kernels.size(); ++i) {
-    const Step& step = program_.steps()[i];
-    Launch launch(*kernels[i], step.backwards, symbols_, places_);
-    if (launch.is_empty()) continue;
-    launches.push_back(std::move(launch));
-    nodes.push_back(step.node);
-  }
-  constexpr int kRounds = 14;
-  std::vector<double> times =
-      LaunchGraph(std::move(launches), find_dependencies(program_.schedule(), memory_, nodes), overlapping_)
-          .time(kRounds, stream_.get());
+  const auto choose = [&](const Step& step) {
+    return step.regions.empty() ? kernels[static_cast<std::size_t>(&step - program_.steps().data())] : nullptr;
+  };
+  constexpr int kRounds = 18;
+  std::vector<double> times = LaunchGraph(placement_.value().jobs(choose), overlapping_).time(kRounds, stream_.get());
   std::ranges::sort(times);
   return times[kRounds / 3];
 }

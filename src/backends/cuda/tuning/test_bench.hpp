@@ -20,6 +20,7 @@ class TestBench {
             const std::string& comparer);
 
   /// Poisons all but the inputs. The steps must then be run in order, so that each meets the data that it expects.
+  /// Steps with regions are left out.
   void restart();
   void run(const Step& step, const Kernel& kernel);
   /// Runs `trusted` as the step, and gives each candidate's milliseconds, or nothing if its result is another.
@@ -29,6 +30,7 @@ class TestBench {
   double time_all(std::span<const Kernel* const> kernels);
 
  private:
+  Places& places() { return placement_.value().places(); }
   void make_input(std::size_t buffer);
   void copy(void* to, const void* from, std::size_t bytes) const;
   bool agrees(std::size_t buffer);
@@ -44,7 +46,7 @@ class TestBench {
   void* before_ = nullptr;
   void* expected_ = nullptr;
   void* verdict_ = nullptr;
-  Places places_;
+  std::optional<Placement> placement_;
 };
 
 }  // namespace smelt::backends::cuda

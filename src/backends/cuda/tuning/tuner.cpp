@@ -17,6 +17,7 @@ using Seconds = std::chrono::duration<double>;
 
 // In a shorter program a kernel's time depends on its neighbours, and the whole is steady enough to show how.
 constexpr double kLongestProgramTimedWhole = 1.0;  // milliseconds
+constexpr double kLeastGain = 1e-4;                // milliseconds
 constexpr std::size_t kFinalists = 8;
 constexpr double kShareForTimingWhole = 0.25;
 
@@ -179,8 +180,10 @@ class Search {
   void compare_in_place(TestBench& bench, Clock::time_point deadline) {
     std::vector<Problem*> order;
     for (Problem& problem : problems_) {
-      if (problem.trials.empty()) continue;
-      in_use_ = with_tactic(in_use_, problem, problem.trials.front());
+      // The cost model's choice is in place, and must be beaten there.
+      const auto untuned = std::ranges::find(problem.trials, std::size_t{0}, &Trial::tactic);
+      if (untuned == problem.trials.end()) continue;
+      std::rotate(problem.trials.begin(), untuned, untuned + 1);
       order.push_back(&problem);
     }
     std::ranges::sort(order, std::greater{}, [](const Problem* problem) {
@@ -190,7 +193,7 @@ class Search {
       double best = bench.time_all(in_use_);
       for (std::size_t i = 1; i < std::min(problem->trials.size(), kFinalists) && Clock::now() < deadline; ++i) {
         std::vector<const Kernel*> kernels = with_tactic(in_use_, *problem, problem->trials[i]);
-        if (const double time = bench.time_all(kernels); time < best) {
+        if (const double time = bench.time_all(kernels); time < best - kLeastGain) {
           best = time;
           in_use_ = std::move(kernels);
           std::swap(problem->trials.front(), problem->trials[i]);

@@ -1,0 +1,67 @@
+#include "backends/cuda/device/jobs.hpp"
+
+#include <set>
+#include <utility>
+
+#include "backends/cuda/dependencies.hpp"
+
+namespace smelt::backends::cuda {
+namespace {
+
+std::vector<void*> addresses_in(std::byte* arena, const passes::MemoryPlan& memory) {
+  std::vector<void*> addresses;
+  addresses.reserve(memory.offsets.size());
+  for (const std::size_t offset : memory.offsets) addresses.push_back(arena + offset);
+  return addresses;
+}
+
+// Those that no other waits for.
+std::vector<std::size_t> last_jobs(const std::vector<Job>& jobs) {
+  std::set<std::size_t> last;
+  for (std::size_t i = 0; i < jobs.size(); ++i) {
+    for (const std::size_t earlier : jobs[i].after) last.erase(earlier);
+    last.insert(i);
+  }
+  return {last.begin(), last.end()};
+}
+
+}  // namespace
+
+Placement::Placement(const CudaProgram& program, passes::MemoryPlan memory, ir::Bindings symbols,
+                     const Residents& residents, void* fault, void* arena)
+    : program_(program),
+      memory_(std::move(memory)),
+      symbols_(std::move(symbols)),
+      arena_(static_cast<std::byte*>(arena)),
+      frames_{{&residents, fault, &program.schedule(), addresses_in(arena_, memory_)}} {}
+
+std::vector<Job> Placement::jobs(const std::function<const Kernel*(const Step&)>& choose) {
+  return jobs_of(program_, memory_, places(), arena_ + memory_.arena_bytes, choose);
+}
+
+std::vector<Job> Placement::jobs_of(const CudaProgram& program, const passes::MemoryPlan& memory, const Places& places,
+                                    std::byte* free_arena, const std::function<const Kernel*(const Step&)>& choose) {
+  std::vector<Job> jobs;
+  std::vector<int> nodes;
+  for (const Step& step : program.steps()) {
+    const Kernel* kernel = choose(step);
+    if (kernel == nullptr) continue;
+    Job job{Launch(*kernel, step.backwards, symbols_, places), &step};
+    if (job.launch.is_empty()) continue;
+    for (const Region& region : step.regions) {
+      const passes::Schedule& schedule = region.program->schedule();
+      const passes::MemoryPlan own = passes::plan_memory(schedule, symbols_);
+      const Places& inner = frames_.emplace_back(
+          Places{places.residents, places.fault, &schedule, addresses_in(free_arena, own), &region, &places});
+      auto& body = job.regions.emplace_back(jobs_of(*region.program, own, inner, free_arena + own.arena_bytes, choose));
+      if (step.advance) body.push_back({Launch(*step.advance, false, symbols_, places), nullptr, last_jobs(body)});
+    }
+    jobs.push_back(std::move(job));
+    nodes.push_back(step.node);
+  }
+  Dependencies order = find_dependencies(program.schedule(), memory, nodes);
+  for (std::size_t i = 0; i < jobs.size(); ++i) jobs[i].after = std::move(order[i]);
+  return jobs;
+}
+
+}  // namespace smelt::backends::cuda

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <deque>
+#include <vector>
+
+#include "backends/cuda/device/launch.hpp"
+#include "backends/cuda/program.hpp"
+#include "passes/memory_plan.hpp"
+
+namespace smelt::backends::cuda {
+
+/// A launch, and what it leads to.
+struct Job {
+  Launch launch;
+  const Step* step = nullptr;
+  std::vector<std::size_t> after{};  ///< Earlier jobs of the same list.
+  /// One list for each of the step's regions. A loop's ends with its `advance`.
+  std::vector<std::vector<Job>> regions{};
+};
+
+/// A program's memory at one shape, its regions' included.
+class Placement {
+ public:
+  /// `memory` is the program's own plan, and `arena` holds the program's `arena_bytes`.
+  Placement(const CudaProgram& program, passes::MemoryPlan memory, ir::Bindings symbols, const Residents& residents,
+            void* fault, void* arena);
+  Placement(const Placement&) = delete;
+  Placement& operator=(const Placement&) = delete;
+
+  /// The program's own. The caller fills in its inputs and outputs before it asks for jobs.
+  Places& places() { return frames_.front(); }
+  /// A job for each step that has work, by the kernel that `choose` gives for it, if it gives one. They refer to this
+  /// placement.
+  std::vector<Job> jobs(const std::function<const Kernel*(const Step&)>& choose);
+
+ private:
+  std::vector<Job> jobs_of(const CudaProgram& program, const passes::MemoryPlan& memory, const Places& places,
+                           std::byte* free_arena, const std::function<const Kernel*(const Step&)>& choose);
+
+  const CudaProgram& program_;
+  passes::MemoryPlan memory_;
+  ir::Bindings symbols_;
+  std::byte* arena_;
+  std::deque<Places> frames_;
+};
+
+}  // namespace smelt::backends::cuda
