@@ -29,7 +29,8 @@ def conv(x, columns, taps, *, stride=1, pad=None, dilation=1, group=1, residual=
     filter_shape = (columns, x[1] // group, *[taps] * axes)
     weights = {"w": normal(*filter_shape, scale=np.prod(filter_shape[1:]) ** -0.5), "b": normal(columns)}
     body = f"""t = Neg(x)
-        c = Conv <strides = {[stride] * axes}, pads = {pads}, dilations = {[dilation] * axes}, group = {group}> (t, w, b)
+        c = Conv <strides = {[stride] * axes}, pads = {pads}, dilations = {[dilation] * axes}, group = {group}>
+            (t, w, b)
         s = {"Add(c, t)" if residual else "Identity(c)"}
         r = Relu(s)
         y = {"Identity(r)" if last else f"MaxPool <kernel_shape = {[1] * (axes - 1) + [2]}> (r)"}"""

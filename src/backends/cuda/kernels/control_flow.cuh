@@ -21,17 +21,20 @@ SMELT_DEVICE void decide(u64 handle, bool value) {
   if (handle != kNoCondition) cudaGraphSetConditional(handle, value);
 }
 
+template <class Unit>
+SMELT_DEVICE void copy_in(void* to, const void* from, i64 bytes) {
+  const i64 stride = i64(gridDim.x) * blockDim.x;
+  for (i64 i = i64(blockIdx.x) * blockDim.x + threadIdx.x; i < bytes / i64(sizeof(Unit)); i += stride) {
+    static_cast<Unit*>(to)[i] = static_cast<const Unit*>(from)[i];
+  }
+}
+
 /// The whole grid takes part.
-SMELT_DEVICE void copy_bytes(void* to, const void* from, i64 count) {
-  const i64 first = i64(blockIdx.x) * blockDim.x + threadIdx.x, stride = i64(gridDim.x) * blockDim.x;
-  const u64 misfit = reinterpret_cast<u64>(to) | reinterpret_cast<u64>(from) | u64(count);
-  const auto copy_as = [&](auto word) {
-    using Unit = decltype(word);
-    for (i64 i = first; i < count / i64(sizeof word); i += stride) {
-      static_cast<Unit*>(to)[i] = static_cast<const Unit*>(from)[i];
-    }
-  };
-  misfit % 16 == 0 ? copy_as(Word<16>{}) : misfit % 4 == 0 ? copy_as(Word<4>{}) : copy_as(Word<1>{});
+SMELT_DEVICE void copy_bytes(void* to, const void* from, i64 bytes) {
+  const u64 misfit = reinterpret_cast<u64>(to) | reinterpret_cast<u64>(from) | u64(bytes);
+  if (misfit % 16 == 0) return copy_in<Word<16>>(to, from, bytes);
+  if (misfit % 4 == 0) return copy_in<Word<4>>(to, from, bytes);
+  copy_in<Word<1>>(to, from, bytes);
 }
 
 SMELT_DEVICE void start_loop(u64 handle, LoopControl* control, bool proceeds) {
