@@ -7,6 +7,7 @@
 #include "base/fail.hpp"
 #include "ir/analysis.hpp"
 #include "ir/body_builder.hpp"
+#include "passes/captures.hpp"
 #include "passes/estimate.hpp"
 #include "passes/invert.hpp"
 
@@ -65,10 +66,11 @@ class Assigner {
   std::optional<Demand> demand(const Node& node, int slot) {
     if (node.as<ir::Map>() != nullptr || node.as<ir::Concat>() != nullptr) return std::nullopt;
     if (node.body() != nullptr) return rule_(graph(), node, slot);
+    if (slot != kResultSlot && is_capture(node, static_cast<std::size_t>(slot))) return std::nullopt;
     return whole(node, slot == kResultSlot ? node.outputs.front() : node.inputs[static_cast<std::size_t>(slot)]);
   }
 
-  // A region's kernels take its inputs and outputs for a graph's, which are aligned to 16 bytes.
+  // A region's kernels take these for a graph's inputs and outputs, which are aligned to 16 bytes.
   Demand whole(const Node& node, ValueId value) {
     Demand form = dense(value);
     if (!node.regions().empty()) form.alignment = 16 / static_cast<std::int64_t>(size_of(graph().dtype(value)));

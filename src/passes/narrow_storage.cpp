@@ -7,6 +7,7 @@
 
 #include "ir/analysis.hpp"
 #include "ir/builder.hpp"
+#include "passes/captures.hpp"
 #include "passes/estimate.hpp"
 
 namespace smelt::passes {
@@ -51,7 +52,7 @@ class Narrower {
       input.wanted |= slot < factor_count(node) || ((is_concat || is_view) && facts(node.outputs.front()).wanted);
       if (is_concat || is_view) {
         input.pinned |= facts(node.outputs.front()).pinned && uses_.sole_user(node.inputs[slot]) >= 0;
-      } else if (node.body() == nullptr) {
+      } else if (node.body() == nullptr && !is_capture(node, slot)) {
         input.pinned = true;
       }
     }

@@ -14,9 +14,10 @@ using ir::Op;
 using ir::Scalar;
 using ir::ValueId;
 
-// A shorter row, or part of one, is over before another kernel could start.
-constexpr std::int64_t kShortestRow = 1 << 16;
-constexpr std::int64_t kShortestPart = 1 << 12;
+// Less than this is over before another kernel could start.
+constexpr std::int64_t kShortestRow = 1 << 13;
+constexpr std::int64_t kFewestTerms = 1 << 17;
+constexpr std::int64_t kShortestPart = 1 << 8;
 
 class Splitter {
  public:
@@ -103,9 +104,9 @@ void split_reductions(ir::Graph& graph, std::int64_t workers, const std::functio
     Splitter splitter(builder, node);
     const std::optional<ir::Shape> rows = splitter.rows();
     const std::int64_t row_count = rows ? likely(ir::product(*rows)) : 0;
-    if (row_count < 1 || 2 * row_count > workers) return std::nullopt;
+    if (row_count * length < kFewestTerms || row_count > workers) return std::nullopt;
     const auto longest = std::ranges::max_element(map->reduced, {}, likely);
-    const std::int64_t parts = std::min(length / kShortestPart, 2 * workers / row_count);
+    const std::int64_t parts = std::min(length / kShortestPart, workers * (row_count > 1 ? 1 : 4));
     // Whole vectors, unless there are few elements to share out.
     const std::int64_t each = (likely(*longest) + parts - 1) / parts;
     return splitter.split(*rows, static_cast<std::size_t>(longest - map->reduced.begin()),

@@ -94,6 +94,7 @@ passes::Schedule prepare(const Compilation& compilation, ir::Graph graph) {
   passes::fuse(graph, [](const ir::Graph&, const ir::Node&) { return true; });
   passes::split_reductions(graph, compilation.target.multiprocessors,
                            [&](const ir::Expr& size) { return compilation.likely(size); });
+  passes::inline_maps(graph, passes::Inlining::All);
   if (narrow) passes::narrow_storage(graph, *narrow);
   add_workspaces(graph);
   add_loop_workspaces(graph);

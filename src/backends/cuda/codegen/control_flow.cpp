@@ -7,6 +7,7 @@
 #include "backends/cuda/codegen/kernel_writer.hpp"
 #include "base/fail.hpp"
 #include "ir/builder.hpp"
+#include "passes/captures.hpp"
 #include "passes/remove_dead_code.hpp"
 
 namespace smelt::backends::cuda {
@@ -45,10 +46,26 @@ std::vector<ValueId> stored_results(const ir::Graph& body) {
   return values;
 }
 
-Address address_of(const Lowering& lowering, ValueId value) { return KernelWriter(lowering, "").operand(value).base; }
+Address address_in(const Lowering& lowering, const passes::Layout& layout) {
+  return KernelWriter(lowering, "").operand(layout).base;
+}
+Address address_of(const Lowering& lowering, ValueId value) {
+  return address_in(lowering, lowering.schedule.layout(value));
+}
 
 Expr byte_count(const ir::Type& type) {
   return ir::product(type.shape) * static_cast<std::int64_t>(size_of(type.dtype));
+}
+
+// The region gets the whole buffer, and `inner` as a view of it, so that nothing is copied for a branch not taken.
+Address view_capture(ir::Builder& builder, const Lowering& lowering, ValueId outer, ValueId inner) {
+  const passes::Layout& layout = lowering.schedule.layout(outer);
+  const passes::Buffer& buffer = lowering.schedule.buffer_of(outer);
+  const ValueId whole = builder.input({buffer.dtype, {buffer.element_count}});
+  builder.map(builder.dtype(inner), builder.shape(inner),
+              [&](ir::BodyBuilder& b, const ir::Index& at) { return b.load(whole, {layout.address(at)}); });
+  builder.graph().nodes.back().outputs = {inner};
+  return address_in(lowering, {layout.buffer, 0, {}});
 }
 
 // `sources` are the outer values that the region's inputs stand for. Constants move in, where they can be repacked.
@@ -56,18 +73,23 @@ LoweredRegion lower_region(const Lowering& lowering, ir::Graph region, std::span
                            std::span<const ValueId> targets) {
   LoweredRegion lowered;
   const std::vector<ValueId> inputs = std::exchange(region.inputs, {});
+  std::vector<ir::Node> nodes = std::exchange(region.nodes, {});
+  std::set<ValueId> unclaimed;
+  for (const ir::Node& node : nodes) unclaimed.insert(node.outputs.begin(), node.outputs.end());
+  ir::Builder builder(region);
+  builder.set_origins(lowering.node.origins);
+  const std::size_t first_slot = lowering.node.inputs.size() - inputs.size();
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     if (const Tensor* constant = lowering.graph().constant(sources[i])) {
       region.values[static_cast<std::size_t>(inputs[i])].constant = *constant;
+    } else if (passes::is_capture(lowering.node, first_slot + i)) {
+      lowered.inputs.push_back(view_capture(builder, lowering, sources[i], inputs[i]));
     } else {
       region.inputs.push_back(inputs[i]);
       lowered.inputs.push_back(address_of(lowering, sources[i]));
     }
   }
-  std::set<ValueId> unclaimed;
-  for (const ir::Node& node : region.nodes) unclaimed.insert(node.outputs.begin(), node.outputs.end());
-  ir::Builder builder(region);
-  builder.set_origins(lowering.node.origins);
+  std::ranges::move(nodes, std::back_inserter(region.nodes));
   for (std::size_t i = 0; i < targets.size(); ++i) {
     const ValueId value = region.outputs[i];
     if (unclaimed.erase(value) == 0) {
