@@ -83,6 +83,13 @@ def chain(x, *layers):
     return graph({"x": x}, 4, f"{body}y = Identity({last})", weights)
 
 
+def transposed(x, columns, taps, stride, pad):
+    axes = len(x) - 2
+    weights = {"w": normal(x[1], columns, *[taps] * axes, scale=x[1] ** -0.5), "b": normal(columns)}
+    options = f"strides = {[stride] * axes}, pads = {[pad] * 2 * axes}, output_padding = {[stride - 1] * axes}"
+    return graph({"x": x}, len(x), f"c = ConvTranspose <{options}> (x, w, b)  y = Relu(c)", weights)
+
+
 def shortcut():
     """The sum of two pointwise convolutions, large enough to be merged."""
     weights = {"u": normal(256, 24, 1, 1), "v": normal(256, 40, 1, 1), "b": normal(256)}
@@ -111,6 +118,11 @@ CASES = {
     "3x3, uneven padding": lambda: conv((2, 64, 15, 18), 40, 3, pad=[0, 2, 1, 0]),
     "3x3, odd channels": lambda: conv((2, 37, 15, 18), 51, 3),
     "3x3, grouped": lambda: conv((2, 128, 15, 18), 64, 3, group=4),
+    "3x3, narrow groups": lambda: conv((2, 128, 15, 18), 128, 3, group=32),
+    "3x3, odd groups": lambda: conv((2, 72, 15, 18), 27, 3, group=3, stride=2),
+    "transposed": lambda: transposed((2, 40, 9, 11), 24, 3, 2, 1),
+    "transposed, one axis": lambda: transposed((2, 64, 51), 32, 16, 8, 4),
+    "transposed, three axes": lambda: transposed((1, 16, 4, 5, 6), 8, 2, 2, 0),
     "3x3, last": lambda: conv((2, 64, 15, 18), 45, 3, last=True),
     "depthwise": lambda: conv((2, 72, 15, 18), 72, 5, group=72),
     "depthwise, strided": lambda: conv((9, 30, 57, 55), 30, 3, stride=2, group=30),
@@ -174,7 +186,7 @@ def test_compiles_for_hopper_and_stays_in_registers(case, tmp_path, monkeypatch)
     monkeypatch.setenv("SMELT_DUMP_KERNELS", str(tmp_path))
     monkeypatch.setenv("CUDA_CACHE_DISABLE", "1")
     kernels = smelt.build(CASES[case](), device="cuda", arch="sm_90", precision="fp16", cache=False).inspect().kernels
-    assert case == "three axes" or not any("plain" in kernel.detail for kernel in kernels)
+    assert not any("plain" in kernel.detail for kernel in kernels)
     assert ("attention" in case) == any(kernel.name == "attention" for kernel in kernels)
     for source in tmp_path.glob("*.cu"):
         log = source.with_suffix(".log").read_text()

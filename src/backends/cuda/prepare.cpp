@@ -11,6 +11,7 @@
 #include "passes/merge_summed_convs.hpp"
 #include "passes/narrow_storage.hpp"
 #include "passes/rejoin_slices.hpp"
+#include "passes/reshape_convs.hpp"
 #include "passes/shrink_broadcasts.hpp"
 #include "passes/split_reductions.hpp"
 #include "passes/widen_thin_convs.hpp"
@@ -77,12 +78,17 @@ passes::Schedule prepare(const Compilation& compilation, ir::Graph graph) {
     const auto fits = [](const ir::Expr& size) {
       return size.is_constant() && size.constant() > 0 && size.constant() <= kLargestHead;
     };
-    return compilation.target.family == Target::Family::Hopper &&
+    // It rounds its weights before it normalises them, which FP32, the most faithful precision, does not allow.
+    return compilation.target.family == Target::Family::Hopper && compilation.precision != Precision::Fp32 &&
            (is_half_width(dtype) || (dtype == DType::F32 && narrow)) && fits(key_size) && fits(value_size);
   };
+  const auto is_for_tensor_cores = [&](const ir::Node& conv) {
+    const DType dtype = graph.dtype(conv.inputs[0]);
+    return (dtype == DType::F32 || is_half_width(dtype)) && has_tensor_cores_for(compilation, dtype);
+  };
+  passes::reshape_convs(graph, is_for_tensor_cores);
   passes::expand_anchors(graph, is_better_as_map);
-  passes::widen_thin_convs(
-      graph, [&](const ir::Node& conv) { return has_tensor_cores_for(compilation, graph.dtype(conv.inputs[0])); });
+  passes::widen_thin_convs(graph, is_for_tensor_cores);
   passes::merge_summed_convs(
       graph, [&](const ir::Shape& sum) { return compilation.likely(ir::product(sum)) >= kLeastElementsWorthMerging; });
   passes::rejoin_slices(graph);

@@ -171,6 +171,9 @@ class Chooser {
       innermost.tile = std::max<std::int64_t>(innermost.extent.constant(), 1);
       return;
     }
+    // Where only the stores are vectors, each should fill its sectors by itself.
+    const auto widest = static_cast<std::int64_t>(16 / size_of(lowering_.graph().dtype(lowering_.result())));
+    if (gathers) innermost.tile = std::min(innermost.tile, widest);
     // A second axis turns a transposition's reads into vectors, and lets neighbouring windows share theirs.
     const std::int64_t room = std::min(likely(s_.rows.tile_count()) / busy_threads_, point_budget() / innermost.tile);
     for (auto axis = s_.rows.axes.rbegin() + 1; axis != s_.rows.axes.rend(); ++axis) {

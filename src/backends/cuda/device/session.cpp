@@ -90,6 +90,11 @@ class CudaSession final : public Session {
     return JobProfiler(arguments, compilation_.target.overlaps_kernels(), queue_->stream()).run(jobs);
   }
 
+  void lend_stream(const std::function<void(void*)>& work) override {
+    const ContextScope scope(context_);
+    work(queue_->stream());
+  }
+
   void raise_fault() override {
     if (!fault_) return;
     const std::atomic_ref word(*static_cast<std::uint32_t*>(fault_.get()));
