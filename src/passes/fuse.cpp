@@ -2,11 +2,13 @@
 
 #include "passes/fuse_epilogues.hpp"
 #include "passes/inline_maps.hpp"
+#include "passes/nest_concats.hpp"
 #include "passes/rejoin_slices.hpp"
 
 namespace smelt::passes {
 
 void fuse(ir::Graph& graph, const EpilogueRule& takes_epilogue) {
+  nest_concats(graph);
   rejoin_slices(graph);
   // Anchors choose before reductions do: in an epilogue, arithmetic is done once and hides behind the next tile.
   inline_maps(graph, Inlining::Elementwise);

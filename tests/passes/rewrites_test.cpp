@@ -3,6 +3,7 @@
 
 #include "ir/builder.hpp"
 #include "passes/merge_summed_convs.hpp"
+#include "passes/nest_concats.hpp"
 #include "passes/reshape_convs.hpp"
 #include "passes/split_reductions.hpp"
 #include "passes/widen_thin_convs.hpp"
@@ -98,6 +99,17 @@ TEST_F(Rewrites, SummedConvolutionsMerge) {
   });
   expect_same_after({sum}, [&] { passes::merge_summed_convs(graph, [](const ir::Shape&) { return true; }); });
   EXPECT_EQ(convs().size(), 1U);
+}
+
+TEST_F(Rewrites, AGrowingListOfPiecesNests) {
+  std::vector<ValueId> pieces{input({2, 3})};
+  std::vector<ValueId> lists;
+  for (const std::int64_t width : {1, 4, 2}) {
+    pieces.push_back(input({2, width}));
+    lists.push_back(b.concat(pieces, 1));
+  }
+  expect_same_after(lists, [&] { passes::nest_concats(graph); });
+  EXPECT_EQ(graph.nodes.back().inputs, (std::vector{lists[1], pieces[3]}));
 }
 
 TEST_F(Rewrites, EachReductionOfALongRowTakesTwoStages) {
