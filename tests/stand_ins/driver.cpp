@@ -18,7 +18,6 @@ constexpr std::size_t kMemoryBytes = std::size_t{64} << 20U;
 thread_local double clock_ms = 0;
 
 int do_nothing() { return 0; }
-int refuse() { return CUDA_ERROR_INVALID_VALUE; }
 
 template <auto Value>
 int give(decltype(Value)* result) {
@@ -121,7 +120,6 @@ CUresult cuGetProcAddress(const char* name, void** function, int /*version*/, cu
       {"cuMemFreeHost", address_of(release)},
       {"cuMemcpyHtoDAsync", address_of(copy<kUploadMs>)},
       {"cuMemcpyDtoHAsync", address_of(copy<kDownloadMs>)},
-      {"cuPointerGetAttribute", address_of(refuse)},
       {"cuEventCreate", address_of(create_event)},
       {"cuEventDestroy", address_of(release)},
       {"cuEventRecord", address_of(record_event)},

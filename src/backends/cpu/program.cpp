@@ -8,12 +8,13 @@
 #include "backends/cpu/anchors.hpp"
 #include "backends/cpu/irregular.hpp"
 #include "backends/cpu/map/map_kernel.hpp"
+#include "backends/cpu/map/storage.hpp"
 #include "backends/cpu/threads.hpp"
-#include "backends/cpu/widen_anchors.hpp"
 #include "base/fail.hpp"
 #include "ir/analysis.hpp"
 #include "passes/expand_anchors.hpp"
 #include "passes/fuse.hpp"
+#include "passes/widen_anchors.hpp"
 #include "reference/primitives.hpp"
 
 namespace smelt::backends::cpu {
@@ -22,7 +23,9 @@ namespace {
 using passes::Buffer;
 
 passes::Schedule schedule_of(ir::Graph graph) {
-  widen_anchors(graph);
+  passes::widen_anchors(graph, [](const Tensor& narrow, Tensor& wide) {
+    storage_of(narrow.dtype()).read(wide.data(), narrow.data(), 1, wide.element_count());
+  });
   passes::expand_anchors(graph, runs_as_map);
   passes::fuse(graph, takes_epilogue);
   return passes::assign_layouts(std::move(graph), layout_demand);

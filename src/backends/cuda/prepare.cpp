@@ -14,7 +14,9 @@
 #include "passes/reshape_convs.hpp"
 #include "passes/shrink_broadcasts.hpp"
 #include "passes/split_reductions.hpp"
+#include "passes/widen_anchors.hpp"
 #include "passes/widen_thin_convs.hpp"
+#include "reference/primitives.hpp"
 
 namespace smelt::backends::cuda {
 namespace {
@@ -61,15 +63,20 @@ std::optional<passes::Demand> demand_of(const Compilation& compilation, const ir
                         [](const passes::Layout&, const ir::Shape&) { return true; }};
 }
 
-bool has_tensor_cores_for(const Compilation& compilation, DType dtype) {
-  return compilation.target.family == Target::Family::Hopper &&
-         (compilation.precision != Precision::Fp32 || is_half_width(dtype));
+void widen_constant(const Tensor& narrow, Tensor& wide) {
+  std::int64_t position = 0;
+  for (float& value : wide.elements<float>())
+    value = static_cast<float>(reference::element(narrow, position++).as_float());
+}
+
+bool has_tensor_cores(const Compilation& compilation) {
+  return compilation.target.family == Target::Family::Hopper && compilation.precision != Precision::Fp32;
 }
 
 }  // namespace
 
 bool uses_tensor_cores(const Compilation& compilation, const ir::Graph& graph, const ir::Node& anchor) {
-  return has_tensor_cores_for(compilation, graph.dtype(anchor.inputs[0])) && suits_hopper_gemm(graph, anchor);
+  return has_tensor_cores(compilation) && suits_hopper_gemm(graph, anchor);
 }
 
 passes::Schedule prepare(const Compilation& compilation, ir::Graph graph) {
@@ -78,14 +85,14 @@ passes::Schedule prepare(const Compilation& compilation, ir::Graph graph) {
     const auto fits = [](const ir::Expr& size) {
       return size.is_constant() && size.constant() > 0 && size.constant() <= kLargestHead;
     };
-    // It rounds its weights before it normalises them, which FP32, the most faithful precision, does not allow.
-    return compilation.target.family == Target::Family::Hopper && compilation.precision != Precision::Fp32 &&
-           (is_half_width(dtype) || (dtype == DType::F32 && narrow)) && fits(key_size) && fits(value_size);
+    return has_tensor_cores(compilation) && (is_half_width(dtype) || (dtype == DType::F32 && narrow)) &&
+           fits(key_size) && fits(value_size);
   };
   const auto is_for_tensor_cores = [&](const ir::Node& conv) {
     const DType dtype = graph.dtype(conv.inputs[0]);
-    return (dtype == DType::F32 || is_half_width(dtype)) && has_tensor_cores_for(compilation, dtype);
+    return (dtype == DType::F32 || is_half_width(dtype)) && has_tensor_cores(compilation);
   };
+  if (compilation.precision == Precision::Fp32) passes::widen_anchors(graph, widen_constant);
   passes::reshape_convs(graph, is_for_tensor_cores);
   passes::expand_anchors(graph, is_better_as_map);
   passes::widen_thin_convs(graph, is_for_tensor_cores);

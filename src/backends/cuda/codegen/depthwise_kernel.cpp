@@ -58,12 +58,14 @@ class Depthwise {
     const double warps = std::ceil(real(ir::evaluate(threads(tile), symbols)) / 32);
     const double loads = real(reach(tile.rows, 0) * reach(tile.columns, 1));
     const double outputs = real(tile.rows * tile.columns);
-    const double instructions = 60 + real(products(tile)) + loads * real(3 + tile.lanes) +
-                                outputs * real(4 + 4 * tile.lanes) + real(taps() * (1 + tile.lanes));
+    const double instructions = 60 + real(products(tile)) + loads * real(10 + tile.lanes) +
+                                outputs * real(10 + 4 * tile.lanes) + real(taps() * (1 + tile.lanes));
     const double resident = std::min(16.0, 512 / real(registers(tile) + 30));
     const double each_scheduler = warps / (4.0 * lowering_.compilation.target.multiprocessors);
     const double alone = 2 * instructions + 600 + 150 * real(reach(tile.rows, 0));
-    return std::max(each_scheduler * instructions * (1 + 1 / resident), std::ceil(each_scheduler / resident) * alone);
+    // The longer a thread runs, the longer the last ones run on a chip that is half empty.
+    return std::max(each_scheduler * instructions * (1 + 1 / resident), std::ceil(each_scheduler / resident) * alone) +
+           alone / 2;
   }
 
   Kernel kernel(const Tile& tile, const std::string& name) const {

@@ -348,11 +348,11 @@ Kernel HopperGemm::kernel(const GemmTactic& tactic) const {
   const int resident = tactic.moves_registers() || tactic.slabs * tactic.columns > 128 ? 1
                        : tactic.groups == 1                                            ? 2
                                             : tactic.blocks_per_multiprocessor;
-  return writer.finish(
-      "hopper_gemm.cuh", "HopperGemm<Problem<I>, Args>(a).run();\n",
-      {blocks, tactic.threads(), tactic.shared_bytes(likely), resident, tactic.cluster()},
-      fmt::format("{} depth {}x{} in {}, {}", describe(lowering_.graph(), lowering_.result()), taps(),
-                  ir::to_string(depth_), dtype_ == DType::F32 ? "tf32" : name_of(dtype_), name(tactic)));
+  return writer.finish("hopper_gemm.cuh", "HopperGemm<Problem<I>, Args>(a).run();\n",
+                       {blocks, tactic.threads(), tactic.shared_bytes(likely), resident, tactic.cluster()},
+                       fmt::format("{} depth {}x{} in {}{}, {}", describe(lowering_.graph(), lowering_.result()),
+                                   taps(), ir::to_string(depth_), dtype_ == DType::F32 ? "tf32" : name_of(dtype_),
+                                   residual_ >= 0 ? " with residual" : "", name(tactic)));
 }
 
 }  // namespace smelt::backends::cuda

@@ -196,8 +196,8 @@ class Chooser {
     if (length >= kShortReduction && rows < busy_threads_) {
       // Eight vectors fill a cache line, but few rows are better spread over many blocks.
       s_.team_stride = power_of_two_within(rows / lowering_.compilation.target.multiprocessors, 8);
-      s_.team_stride = std::max(s_.team_stride, power_of_two_within(rows, 2));
-      s_.team = power_of_two_within(std::min(length / 4, 4 * busy_threads_ / rows), kLargestBlock / s_.team_stride);
+      s_.team_stride = std::max(s_.team_stride, power_of_two_within(rows, rows < 256 ? 2 : 4));
+      s_.team = power_of_two_within(std::min(length / 4, busy_threads_ / rows), kLargestBlock / s_.team_stride);
       return;
     }
     for (Tiling* tiling : {&s_.reduced, &s_.rest}) {

@@ -36,7 +36,7 @@ namespace smelt::backends::cuda {
   X(pool_set_attribute, cuMemPoolSetAttribute, 11020)           \
   X(pool_allocate, cuMemAllocFromPoolAsync, 11020)              \
   X(pool_free, cuMemFreeAsync, 11020)                           \
-  X(pointer_attribute, cuPointerGetAttribute, 4000)             \
+  X(pointer_attributes, cuPointerGetAttributes, 7000)           \
   X(upload, cuMemcpyHtoDAsync, 3020)                            \
   X(download, cuMemcpyDtoHAsync, 3020)                          \
   X(copy, cuMemcpyDtoDAsync, 3020)                              \

@@ -58,9 +58,11 @@ class CudaSession final : public Session {
     const ContextScope scope(context_);
     check(driver().upload(device_address(to), from, bytes, queue_->stream()), "copy to the GPU");
     // The driver stages ordinary memory before it returns, but reads pinned memory later.
-    CUmemorytype type{};
-    if (driver().pointer_attribute(&type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE, device_address(from)) == CUDA_SUCCESS)
-      wait();
+    unsigned type = 0;
+    void* answer = &type;
+    CUpointer_attribute question = CU_POINTER_ATTRIBUTE_MEMORY_TYPE;
+    check(driver().pointer_attributes(1, &question, &answer, device_address(from)), "look up an input's memory");
+    if (type != 0) wait();
   }
 
   void download(void* to, const void* from, std::size_t bytes) override {

@@ -1,26 +1,25 @@
-#include "backends/cpu/widen_anchors.hpp"
+#include "passes/widen_anchors.hpp"
 
 #include <map>
 #include <utility>
 
-#include "backends/cpu/map/storage.hpp"
 #include "base/small_float.hpp"
 #include "ir/builder.hpp"
 
-namespace smelt::backends::cpu {
+namespace smelt::passes {
 namespace {
 
-ir::ValueId widen(ir::Builder& builder, ir::ValueId value) {
+ir::ValueId widen(ir::Builder& builder, ir::ValueId value, const Widener& convert) {
   const Tensor* narrow = builder.graph().constant(value);
   if (narrow == nullptr) return builder.cast(value, DType::F32);
   Tensor wide(DType::F32, narrow->shape());
-  storage_of(narrow->dtype()).read(wide.data(), narrow->data(), 1, wide.element_count());
+  convert(*narrow, wide);
   return builder.constant(std::move(wide));
 }
 
 }  // namespace
 
-void widen_anchors(ir::Graph& graph) {
+void widen_anchors(ir::Graph& graph, const Widener& convert) {
   ir::Builder builder(graph);
   std::map<ir::ValueId, ir::ValueId> widened;
   for (ir::Node& node : std::exchange(graph.nodes, {})) {
@@ -31,7 +30,7 @@ void widen_anchors(ir::Graph& graph) {
     builder.set_origins(node.origins);
     for (ir::ValueId& input : node.inputs) {
       if (!is_small_float(graph.dtype(input))) continue;
-      if (!widened.contains(input)) widened[input] = widen(builder, input);
+      if (!widened.contains(input)) widened[input] = widen(builder, input, convert);
       input = widened[input];
     }
     const ir::ValueId result = node.outputs[0];
@@ -44,4 +43,4 @@ void widen_anchors(ir::Graph& graph) {
   }
 }
 
-}  // namespace smelt::backends::cpu
+}  // namespace smelt::passes

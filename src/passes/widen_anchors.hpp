@@ -1,0 +1,14 @@
+#pragma once
+
+#include <functional>
+
+#include "ir/graph.hpp"
+
+namespace smelt::passes {
+
+/// Casts the small floats that a MatMul or a Conv reads and writes from and to float, which is what it computes in, so
+/// that the matrix kernels serve it. Constants are converted here, by `convert`.
+using Widener = std::function<void(const Tensor& narrow, Tensor& wide)>;
+void widen_anchors(ir::Graph& graph, const Widener& convert);
+
+}  // namespace smelt::passes
