@@ -48,15 +48,19 @@ void pass_to_regions(const ir::Graph& graph, ir::Bindings& hints) {
   }
 }
 
-/// Keeps a host call's tensor with many free sizes from being guessed to be huge.
-void limit_host_results(const ir::Graph& graph, ir::Bindings& hints) {
+/// Keeps a tensor with many sizes that depend on data from being guessed to be huge.
+void limit_data_sizes(const ir::Graph& graph, ir::Bindings& hints) {
   constexpr std::size_t kMostBits = 20;
   for (const ir::Node& node : graph.nodes) {
-    for (const ir::Graph* region : node.regions()) limit_host_results(*region, hints);
-    if (node.as<ir::HostCall>() == nullptr) continue;
+    for (const ir::Graph* region : node.regions()) limit_data_sizes(*region, hints);
+    // The symbols of a node with several outputs are spread over them.
+    std::size_t together = node.outputs.empty() ? node.defines.size() : 0;
+    for (const ir::ValueId output : node.outputs) {
+      together = std::max(together, std::min(graph.shape(output).size(), node.defines.size() / node.outputs.size()));
+    }
     for (const int symbol : node.defines) {
       hints[static_cast<std::size_t>(symbol)] =
-          std::min(kGuessedLength, std::int64_t{1} << (kMostBits / node.defines.size()));
+          std::min(kGuessedLength, std::int64_t{1} << (kMostBits / std::max<std::size_t>(together, 1)));
     }
   }
 }
@@ -103,7 +107,7 @@ void choose_hints(const ir::Model& model, backends::Settings& settings) {
   } catch (const Error& error) {
     fail(ErrorKind::Usage, "cannot tune for the given shapes: {}", error.what());
   }
-  limit_host_results(graph, settings.hints);
+  limit_data_sizes(graph, settings.hints);
   pass_to_regions(graph, settings.hints);
 }
 

@@ -37,7 +37,9 @@ def node_tests():
     summary = (
         f"Through `smelt.backend`, Smelt passes {passing(NODE_CASES)} node tests of ONNX {release} ({share:.1%}), and "
         f"{passing(CASES.keys() - NODE_CASES)} of the small models that ship with it. "
-        "`scripts/test tests/python/test_onnx_node.py` runs them on each device present. These are all the exceptions:"
+        "`scripts/test tests/python/test_onnx_node.py` runs them on each device present. "
+        "ONNX's own runner counts one fewer, as it cannot compare the scalar in the sequence of `loop16_seq_none`. "
+        "These are all the exceptions:"
     )
     return ["## ONNX's node tests", textwrap.fill(summary, 120), table(["Tests", "Reason"], rows)]
 

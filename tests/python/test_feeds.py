@@ -172,3 +172,13 @@ def test_threads_share_an_engine(device):
 
     with ThreadPoolExecutor(6) as pool:
         assert_same(list(pool.map(work, range(len(inputs)))), expected, tolerance=1e-6)
+
+
+def test_shapes_beyond_the_store_of_plans_stay_right(device):
+    """The first shapes return after their plans have been dropped."""
+    weight = normal(8, 8)
+    model = make_model("(float[N,8] x) => (float[N,8] y) { h = MatMul(x, w)  y = Add(h, x) }", {"w": weight})
+    engine = smelt.build(model, device=device, precision="fp32")
+    for rows in (*range(1, 300), *range(1, 5)):
+        x = normal(rows, 8)
+        assert_same(engine.run({"x": x})["y"], x @ weight + x)

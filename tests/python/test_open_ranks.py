@@ -73,5 +73,6 @@ def test_a_sequence_of_tensors_of_several_ranks(device):
 def test_a_list_of_any_length(device, node, lists):
     model = make_model(f"(float[2,3] x, int64[K] k) => (float[] y) {{ r = {node}  y = Neg(r) }}")
     engine = check_model(model, *({"x": normal(2, 3), "k": ints(*k)} for k in lists), device=device)
+    assert engine.inspect().arena_bytes < 2**30
     with pytest.raises(smelt.InputError, match="'k' has 20 entries"):
         engine.run({"x": normal(2, 3), "k": np.ones(20, np.int64)})
