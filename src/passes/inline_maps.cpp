@@ -18,6 +18,7 @@ using ir::ValueId;
 // Bounds on a fused body, which keep kernels quick to compile and their argument lists short.
 constexpr std::size_t kMostInstructions = 192;
 constexpr std::size_t kMostOperands = 24;
+constexpr std::size_t kMostCoordinatesInIndex = 512;
 // Arithmetic that is cheaper to repeat than a trip through memory.
 constexpr int kCheapCost = 3;
 // A row of a reduction is one block's work on a GPU.
@@ -28,6 +29,19 @@ bool has_reduction(const ir::Body& body) {
 }
 
 bool has_check(const ir::Body& body) { return !body.messages.empty(); }
+
+// An index that repeats its coordinate, as a reflection does, multiplies with each one that it is composed with.
+std::size_t coordinate_count(const ir::Body& body) {
+  std::size_t most = 0;
+  for (const ir::Instruction& instruction : body.instructions) {
+    for (const ir::Expr& index : instruction.index) {
+      std::size_t count = 0;
+      for_each_leaf(index, [&](const ir::Atom& leaf) { count += leaf.kind == ir::AtomKind::Coord ? 1 : 0; });
+      most = std::max(most, count);
+    }
+  }
+  return most;
+}
 
 std::vector<int> loads_of(const Node& node, ValueId value) {
   const ir::Body& body = *node.body();
@@ -144,6 +158,7 @@ class Inliner {
         builder.splice(*consumer.body(), consumer.inputs, ir::coords_of(loop_extents(consumer)), std::nullopt, hook));
     const bool grows = body.instructions.size() > consumer.body()->instructions.size();
     if (grows && (body.instructions.size() > kMostInstructions || operands.size() > kMostOperands)) return;
+    if (coordinate_count(body) > kMostCoordinatesInIndex) return;
     ir::Shape kept_loop = has_reduction(body) ? reduced : ir::Shape{};
     Node fused{Map{std::move(body), std::move(kept_loop)}, std::move(operands), consumer.outputs, consumer.defines,
                producer.origins};

@@ -227,3 +227,9 @@ def test_too_many_choices_of_rank_are_refused():
     steps = " ".join(f"q{i} = Squeeze(x{i})  y{i + 1} = Add(y{i}, q{i})" for i in range(16))
     with pytest.raises(smelt.UnsupportedError, match="too many ranks depend on the run"):
         smelt.build(make_model(f"(float y0, {inputs}) => (float[] y16) {{ {steps} }}"), device="cpu")
+
+
+def test_a_long_chain_of_reflections(device):
+    steps = (f'c{i} = Slice(x{i}, one, minus)  x{i + 1} = Pad<mode = "reflect">(c{i}, pads)' for i in range(30))
+    model = model_with_constants(f"(float[N] x0) => (float[] x30) <int64[2] pads = {{2, 1}}> {{ {' '.join(steps)} }}")
+    check_model(model, {"x0": normal(9)}, {"x0": normal(40)}, device=device)
