@@ -22,6 +22,8 @@ SUITE = (
     "vit:1", "vit:64",
 )  # fmt: skip
 NETWORKS = tuple(dict.fromkeys(case.split(":")[0] for case in SUITE))
+# Networks whose kernels nobody has looked at, to show whether the gains are general. Look, and they must be replaced.
+UNSEEN = ("mobilenet:32", "regnet:16", "inception:8", "gpt2:4")
 HERE = Path(__file__).resolve().parent
 
 Array = NDArray[Any]

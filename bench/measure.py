@@ -60,7 +60,11 @@ def steps(args: argparse.Namespace) -> Iterator[dict[str, Any]]:
     with tempfile.TemporaryDirectory() as empty:
         began = time.perf_counter()
         engine = smelt.build(
-            stem.with_suffix(".onnx"), device=args.device, precision=args.precision, cache=args.warm_cache or empty
+            stem.with_suffix(".onnx"),
+            device=args.device,
+            precision=args.precision,
+            cache=args.warm_cache or empty,
+            tune=args.tune,
         )
         yield {"build_s": time.perf_counter() - began}
 
@@ -98,6 +102,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--profile", action="store_true")
     parser.add_argument("--warm-cache", action="store_true")
+    parser.add_argument("--tune", type=float, default=0)
     try:
         for report in steps(parser.parse_args()):
             print(json.dumps(report), flush=True)

@@ -1,8 +1,8 @@
-"""Times PyTorch's fastest FP16 paths on the suite: one JSON line for each case and path.
+"""Times PyTorch's fastest paths on the suite: one JSON line for each case and path.
 
     python peers.py --paths graph,compile --seconds 300 resnet50:1 bert:32
 
-Every path runs channels-last with cuDNN's autotuner on, and is replayed as a CUDA graph, so
+In FP16 every path runs channels-last. Each has cuDNN's autotuner on, and is replayed as a CUDA graph, so
 no Python or launch overhead counts against it. A figure is the median time between two events
 around one replay. Cases compile side by side; then all wait, and each is timed with the GPU
 to itself. A case that hangs holds the others up until --seconds have passed.
@@ -38,7 +38,7 @@ def replay_ms(call: Callable[[], object]) -> float:
     return event_ms(graph.replay)
 
 
-def measure(case: str, paths: list[str], gpu: Any) -> Iterator[None]:
+def measure(case: str, paths: list[str], precision: str, gpu: Any) -> Iterator[None]:
     """Yields wherever it must wait for all other cases: twice for each path."""
     os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "4")
     import torch
@@ -57,11 +57,12 @@ def measure(case: str, paths: list[str], gpu: Any) -> Iterator[None]:
     benchmarker.benchmark_gpu = alone
     config.freezing = True
     torch.backends.cudnn.benchmark = True
+    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = precision == "tf32"
     torch.set_grad_enabled(False)
     torch.set_num_threads(2)
     model, inputs = workloads.load(case)
     with gpu:
-        inputs = workloads.move(case, model, inputs, "cuda", half=True)
+        inputs = workloads.move(case, model, inputs, "cuda", half=precision == "fp16")
         model(*inputs)
         with FlopCounterMode(display=False) as counter:
             model(*inputs)
@@ -80,9 +81,9 @@ def measure(case: str, paths: list[str], gpu: Any) -> Iterator[None]:
         yield
 
 
-def attend(case: str, paths: list[str], gpu: Any, everyone: Any) -> None:
+def attend(case: str, paths: list[str], precision: str, gpu: Any, everyone: Any) -> None:
     """Meets the other cases at every barrier, even after its own has failed."""
-    steps = measure(case, paths, gpu)
+    steps = measure(case, paths, precision, gpu)
     for _ in range(2 * len(paths)):
         try:
             next(steps, None)
@@ -95,10 +96,11 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description="Time PyTorch on benchmark cases.")
     parser.add_argument("cases", nargs="+")
     parser.add_argument("--paths", default="graph,compile", help="any of " + ", ".join(MODES))
+    parser.add_argument("--precision", choices=("fp32", "tf32", "fp16"), default="fp16")
     parser.add_argument("--seconds", type=float, default=300, help="stop unfinished cases after this long")
     args = parser.parse_args()
     context = multiprocessing.get_context("spawn")
-    shared = (args.paths.split(","), context.RLock(), context.Barrier(len(args.cases)))
+    shared = (args.paths.split(","), args.precision, context.RLock(), context.Barrier(len(args.cases)))
     workers = [context.Process(target=attend, args=(case, *shared)) for case in args.cases]
     deadline = time.time() + args.seconds
     for worker in workers:

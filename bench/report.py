@@ -73,7 +73,7 @@ class Results:
             cells = [case, number(row.get("ms"), 3) or "failed", *[number(row.get("wall_ms"), 3)] * on_gpu]
             cells += [number(row["peers"].get(path), 3) for path in peers] + [number(ratio(row), 2)] * bool(peers)
             rows.append([*cells, row.get("accuracy", ""), number(row.get("build_s"), 1)])
-        text = f"{self.hardware}. Smelt in {self.precision}{', peers in fp16' * (on_gpu and bool(peers))}; "
+        text = f"{self.hardware}. Smelt{' and its peers' * bool(peers)} in {self.precision}; "
         text += f"milliseconds; builds {self.builds}.\n\n    {self.command}\n\n{table(header, rows)}"
         mean, count = self.geometric_mean()
         if mean is not None:

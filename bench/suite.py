@@ -22,7 +22,7 @@ from pathlib import Path
 from typing import Any
 
 import report
-from cases import HERE, NETWORKS, SUITE, default_folder, stem_of
+from cases import HERE, SUITE, UNSEEN, default_folder, stem_of
 from worker import Worker
 
 CORES = len(os.sched_getaffinity(0))
@@ -34,17 +34,20 @@ def say(text: str) -> None:
 
 
 def named_cases(name: str) -> list[str]:
-    if name in NETWORKS:
-        return [case for case in SUITE if case.startswith(f"{name}:")]
-    if re.fullmatch(rf"({'|'.join(NETWORKS)}):[1-9]\d*", name):
+    known = dict.fromkeys(case.split(":")[0] for case in SUITE + UNSEEN)
+    if name == "unseen":
+        return list(UNSEEN)
+    if name in known:
+        return [case for case in SUITE + UNSEEN if case.startswith(f"{name}:")]
+    if re.fullmatch(rf"({'|'.join(known)}):[1-9]\d*", name):
         return [name]
-    raise argparse.ArgumentTypeError(f"'{name}' is not NETWORK or NETWORK:BATCH; networks: {', '.join(NETWORKS)}")
+    raise argparse.ArgumentTypeError(f"'{name}' is not NETWORK, NETWORK:BATCH or unseen; networks: {', '.join(known)}")
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     add = parser.add_argument
-    add("cases", nargs="*", type=named_cases, help="NETWORK or NETWORK:BATCH (default: the whole suite)")
+    add("cases", nargs="*", type=named_cases, help="NETWORK, NETWORK:BATCH or unseen (default: the whole suite)")
     add("--device", choices=("cuda", "cpu"), default="cuda")
     add("--precision", choices=("fp32", "tf32", "fp16"), help="default: fp16 on the GPU, fp32 on the CPU")
     add("--peers", action=argparse.BooleanOptionalAction, default=True)
@@ -54,10 +57,13 @@ def parse_arguments() -> argparse.Namespace:
     add("--models", type=Path, default=default_folder(), help="where exports and references are kept")
     add("--timeout", type=float, default=120, help="seconds for one build, and again for its runs")
     add("--jobs", type=int, default=1, help="builds at a time; more than 1 inflates the build times")
+    add("--tune", type=float, default=0, help="seconds that each build may spend on timing kernels")
     add("--warm-cache", action="store_true", help="let builds use Smelt's cache")
     args = parser.parse_args()
     if args.jobs < 1:
         parser.error("--jobs must be at least 1")
+    if args.tune and args.jobs > 1:
+        parser.error("--tune needs the GPU to itself: leave out --jobs")
     args.cases = list(dict.fromkeys(case for cases in args.cases for case in cases)) or list(SUITE)
     args.precision = args.precision or ("fp16" if args.device == "cuda" else "fp32")
     args.models = args.models / args.device
@@ -87,7 +93,7 @@ def prepare(args: argparse.Namespace, results: report.Results) -> list[str]:
 
 def measure_smelt(args: argparse.Namespace, results: report.Results) -> list[str]:
     """Returns the cases that could be exported."""
-    flags = ["--profile"] * args.profile + ["--warm-cache"] * args.warm_cache
+    flags = ["--profile"] * args.profile + ["--warm-cache"] * args.warm_cache + ["--tune", str(args.tune)]
     environment = {} if args.warm_cache else {"CUDA_CACHE_DISABLE": "1"}  # NVRTC has a cache of its own
     with contextlib.ExitStack() as stack:
         # Started now, they import their libraries during the exports and then sleep until their turn.
@@ -136,8 +142,11 @@ def save_profile(case: str, worker: Worker, args: argparse.Namespace) -> None:
 def measure_peers(args: argparse.Namespace, cases: list[str], results: report.Results) -> None:
     commands: list[tuple[Any, ...]] = [("peer_onnxruntime.py", args.models, *cases)]
     if args.device == "cuda":
-        commands = [("peers.py", "--paths", args.paths, "--seconds", SLOW_STEP_SECONDS, *cases)]
-        if convolutional := [case for case in cases if case.startswith(("resnet50:", "retinanet:"))]:
+        commands = [
+            ("peers.py", "--paths", args.paths, "--precision", args.precision, "--seconds", SLOW_STEP_SECONDS, *cases)
+        ]
+        convolutional = [case for case in cases if case.startswith(("resnet50:", "retinanet:"))]
+        if convolutional and args.precision == "fp16":
             commands.append(("peer_cudnn.py", *convolutional))
     for command in commands:
         with Worker(*command) as worker:
@@ -158,6 +167,7 @@ def main() -> int:
     (args.out / "profile.md").unlink(missing_ok=True)
     builds = "with the cache on" if args.warm_cache else "with empty caches"
     builds += f", {args.jobs} at a time" if args.jobs > 1 else ""
+    builds += f", tuned for up to {args.tune:g} s" if args.tune else ", untuned" * (args.device == "cuda")
     results = report.Results(shlex.join(["python", *sys.argv]), args.device, args.precision, builds)
     results.cases = {case: {"peers": {}} for case in args.cases}
     cases = measure_smelt(args, results)

@@ -48,6 +48,20 @@ class Bert(nn.Module):
         return self.net(input_ids=input_ids, attention_mask=mask).last_hidden_state
 
 
+class Gpt2(nn.Module):
+    """GPT-2 without its head or cache, returning the last hidden state."""
+
+    def __init__(self, length: int) -> None:
+        from transformers import GPT2Config, GPT2Model
+
+        super().__init__()
+        self.net = GPT2Model(GPT2Config(use_cache=False))
+        self.register_buffer("causal", torch.ones(1, 1, length, length, dtype=torch.bool).tril())
+
+    def forward(self, input_ids: Tensor) -> Tensor:
+        return self.net(input_ids=input_ids, attention_mask=self.causal).last_hidden_state
+
+
 def yolov8n() -> nn.Module:
     os.environ["YOLO_OFFLINE"] = "true"  # without it the import probes the network
     from ultralytics.nn.tasks import DetectionModel
@@ -87,12 +101,19 @@ def load(case: str) -> tuple[nn.Module, tuple[Tensor, ...]]:
         bert = Bert().eval()
         vary_vectors(bert)
         return bert, (torch.randint(1000, 30000, (batch, 128)), mask)
+    if name == "gpt2":
+        gpt2 = Gpt2(512).eval()
+        vary_vectors(gpt2)
+        return gpt2, (torch.randint(0, 50000, (batch, 512)),)
     build, side = {
         "resnet50": (torchvision.models.resnet50, 224),
         "efficientnet": (torchvision.models.efficientnet_b0, 224),
         "vit": (torchvision.models.vit_b_16, 224),
         "retinanet": (RetinaNet, 1280),
         "yolov8n": (yolov8n, 640),
+        "mobilenet": (torchvision.models.mobilenet_v3_large, 224),
+        "regnet": (torchvision.models.regnet_y_3_2gf, 224),
+        "inception": (lambda: torchvision.models.inception_v3(aux_logits=False, init_weights=False), 299),
     }[name]
     model, inputs = build().eval(), (torch.rand(batch, 3, side, side),)
     if name == "vit":
