@@ -94,7 +94,7 @@ struct Conv : Anchor {
 };
 
 /// softmax(scale * q k^T + mask) v, with q [B, H, S, D], k [B, H, T, D], v [B, H, T, E] and the output [B, H, S, E].
-/// Only a back end's own passes make one.
+/// k and v may have a divisor of H as their heads, each serving a run. Only a back end's own passes make one.
 struct Attention {
   /// From the Accumulator q k^T to the softmax's argument, over [B, H, S, T]. Its operands follow q, k and v.
   Body score;

@@ -83,9 +83,10 @@ class Signature {
     }
     const Shape& o = out().shape;
     const Shape& k = in(1).shape;
-    expect(may_equal(in(0).shape, Shape{o[0], o[1], o[2], k[3]}) && may_equal(k, Shape{o[0], o[1], k[2], k[3]}) &&
-               may_equal(in(2).shape, Shape{o[0], o[1], k[2], o[3]}),
+    expect(may_equal(in(0).shape, Shape{o[0], o[1], o[2], k[3]}) && may_equal(k, Shape{o[0], k[1], k[2], k[3]}) &&
+               may_equal(in(2).shape, Shape{o[0], in(2).shape[1], k[2], o[3]}),
            "q, k and v do not fit the output");
+    expect(is_multiple(o[1], k[1]) && is_multiple(o[1], in(2).shape[1]), "the heads of k and v do not divide q's");
     verify_body(graph_, node_, 4, 0);
   }
 

@@ -138,7 +138,9 @@ std::optional<Tensor> scaled_weights(const ir::Node& node, const Tensor& weights
     for (std::int64_t channel = 0; channel < channels; ++channel) {
       for (const std::int64_t end = i + run; i < end; ++i) {
         const double weight = reference::load(weights.dtype(), weights.data(), i).as_float();
-        if (!put(result, i, weight * factors[channel])) return std::nullopt;
+        const double scaled = weight * factors[channel];
+        // The weights may yet be rounded to FP16.
+        if (std::abs(scaled) > std::max(65504.0, std::abs(weight)) || !put(result, i, scaled)) return std::nullopt;
       }
     }
   }

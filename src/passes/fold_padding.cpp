@@ -30,6 +30,12 @@ bool tests_only_bounds(const ir::Body& body, int guard, const std::vector<ir::Ex
          tests_only_bounds(body, test.args[1], bounds);
 }
 
+// A GPU's copy engine reaches only so far past an edge.
+bool is_narrow(const ir::Expr& pad) {
+  constexpr std::int64_t kWidest = 32;
+  return provably_non_negative(pad) && provably_non_negative(kWidest - pad);
+}
+
 // What a Map adds at the near end of each spatial axis, if it does nothing but pad those with zeros.
 std::optional<ir::Shape> zero_padding_of(const ir::Graph& graph, const ir::Node& node) {
   if (node.as<ir::Map>() == nullptr || node.inputs.size() != 1) return std::nullopt;
@@ -44,9 +50,7 @@ std::optional<ir::Shape> zero_padding_of(const ir::Graph& graph, const ir::Node&
     const ir::Expr near = coords[axis] - load->index[axis];
     const ir::Expr far = to.shape[axis] - from.shape[axis] - near;
     if (near.coord_mask() != 0 || near.has_refs()) return std::nullopt;
-    if (axis < 2 ? near != 0 || far != 0 : !provably_non_negative(near) || !provably_non_negative(far)) {
-      return std::nullopt;
-    }
+    if (axis < 2 ? near != 0 || far != 0 : !is_narrow(near) || !is_narrow(far)) return std::nullopt;
     if (axis >= 2) pads.push_back(near);
     bounds.push_back(load->index[axis]);
     bounds.push_back(from.shape[axis] - 1 - load->index[axis]);

@@ -141,28 +141,58 @@ class Matcher {
     return true;
   }
 
-  // A factor with four axes. A constant scale on it moves to the scores, so that the factor can stay a view.
-  ValueId factor(ValueId value, bool transposed, double* scale) {
-    ir::Shape shape = with_four_axes(builder_.shape(value));
-    if (transposed) std::swap(shape[2], shape[3]);
-    const Node* scaling = scale != nullptr ? private_producer(value) : nullptr;
-    const ir::Body* body = scaling != nullptr && scaling->as<ir::Map>() != nullptr ? scaling->body() : nullptr;
-    const bool peels = body != nullptr && body->result() == 2 && (*body)[0].op == Op::Load && (*body)[0].args.empty() &&
-                       (*body)[1].op == Op::Constant && ((*body)[2].op == Op::Mul || (*body)[2].op == Op::Div) &&
-                       (*body)[2].args == std::vector{0, 1};
-    if (peels) *scale *= (*body)[2].op == Op::Mul ? (*body)[1].float_value() : 1 / (*body)[1].float_value();
-    return builder_.map(builder_.dtype(value), shape, [&](ir::BodyBuilder& b, Index at) {
-      if (transposed) std::swap(at[2], at[3]);
-      at = last_axes(at, builder_.rank(value));
-      return peels ? b.load(scaling->inputs.front(), composed((*body)[0].index, at)) : b.load(value, at);
-    });
+  // A factor as four axes read it from `source`.
+  struct Factor {
+    ValueId source;
+    ir::Shape shape;
+    Index index;
+  };
+
+  // A constant scale on a factor moves to the scores, so that the factor can stay a view.
+  Factor find_factor(ValueId value, bool transposed, double* scale) const {
+    Factor factor{value, with_four_axes(builder_.shape(value)), {}};
+    if (transposed) std::swap(factor.shape[2], factor.shape[3]);
+    Index at = ir::coords_of(factor.shape);
+    if (transposed) std::swap(at[2], at[3]);
+    factor.index = last_axes(at, builder_.rank(value));
+    const Node* map = private_producer(value);
+    if (map == nullptr || map->as<ir::Map>() == nullptr) return factor;
+    const ir::Body& body = *map->body();
+    const bool peels = scale != nullptr && body.result() == 2 && body[0].op == Op::Load && body[0].args.empty() &&
+                       body[1].op == Op::Constant && (body[2].op == Op::Mul || body[2].op == Op::Div) &&
+                       body[2].args == std::vector{0, 1} && graph_.dtype(map->inputs.front()) == graph_.dtype(value);
+    if (peels) *scale *= body[2].op == Op::Mul ? body[1].float_value() : 1 / body[1].float_value();
+    if (!peels && ir::movement_of(graph_, *map) == nullptr) return factor;
+    return {map->inputs.front(), factor.shape, composed(body[0].index, factor.index)};
+  }
+
+  // Where runs of heads read the same elements, as grouped queries' keys and values do, each run keeps one.
+  ValueId view_of_distinct_heads(Factor factor) {
+    const std::int64_t heads = factor.shape[1].as_constant().value_or(1);
+    for (std::int64_t run = heads; run > 1; --run) {
+      if (heads % run != 0) continue;
+      constexpr int kPlaceInRun = 4;
+      ir::Shape fewer = factor.shape;
+      fewer[1] = heads / run;
+      Index at = ir::coords_of(fewer);
+      at[1] = at[1] * run + ir::Expr::coord(kPlaceInRun, run);
+      const Index index = composed(factor.index, at);
+      if (std::ranges::any_of(index, [](const ir::Expr& e) { return e.coord_mask() >> kPlaceInRun != 0; })) continue;
+      factor = {factor.source, fewer, index};
+      break;
+    }
+    return view(factor);
+  }
+
+  ValueId view(const Factor& factor) {
+    return builder_.move(factor.source, factor.shape, [&](const Index& at) { return composed(factor.index, at); });
   }
 
   std::optional<ValueId> build() {
     double scale = 1;
-    const ValueId queries = factor(product_->inputs[0], false, &scale);
-    const ValueId keys = factor(product_->inputs[1], true, &scale);
-    ir::BodyBuilder b(graph_, {queries, keys, factor(last_.inputs[1], false, nullptr)});
+    const ValueId queries = view(find_factor(product_->inputs[0], false, &scale));
+    const ValueId keys = view_of_distinct_heads(find_factor(product_->inputs[1], true, &scale));
+    ir::BodyBuilder b(graph_, {queries, keys, view_of_distinct_heads(find_factor(last_.inputs[1], false, nullptr))});
     const ValueId product = product_->outputs.front();
     bool in_place = true;
     const auto hook = [&](ValueId read, const Index& at, std::optional<Scalar> guard) -> std::optional<Scalar> {

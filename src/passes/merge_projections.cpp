@@ -45,9 +45,10 @@ bool is_projection(const ir::Graph& graph, const std::vector<Node>& nodes, const
   const auto is_view = [&](int user) {
     return ir::movement_of(graph, nodes[static_cast<std::size_t>(user)]) != nullptr;
   };
+  // A product whose one user computes something is better off with that as its epilogue.
   const ir::Expr& columns = graph.shape(result).back();
   return std::all_of(node.inputs.begin() + 1, node.inputs.end(), is_fixed) && columns != 0 &&
-         ir::is_multiple(columns, kColumnAlignment) && std::ranges::all_of(uses.users(result), is_view);
+         ir::is_multiple(columns, kColumnAlignment) && (uses.sole_user(result) < 0 || is_view(uses.sole_user(result)));
 }
 
 }  // namespace

@@ -35,7 +35,9 @@ void widen_thin_convs(ir::Graph& graph, const std::function<bool(const ir::Node&
     const Tensor filter = *graph.constant(node.inputs[1]);
     const Dims& size = filter.shape();
     const Dims& block = conv->strides;
-    if (size[1] >= kChannelMultiple || size[2] * size[3] == 1 || size[2] < block[0] || size[3] < block[1]) return {};
+    if (filter.element_count() == 0 || size[1] >= kChannelMultiple || size[2] * size[3] == 1 || size[2] < block[0] ||
+        size[3] < block[1])
+      return {};
     const Expr channels = ir::round_up(size[1] * block[0] * block[1], kChannelMultiple);
     const ir::Shape taps{ir::ceil_div(size[2], block[0]), ir::ceil_div(size[3], block[1])};
 

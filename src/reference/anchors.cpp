@@ -139,6 +139,21 @@ void softmax(std::span<double> row, bool zero_if_masked) {
   for (double& score : row) score /= total;
 }
 
+// Keys or values, with each head repeated for the queries' heads that it serves.
+Tensor with_heads(const Tensor& grouped, std::int64_t heads) {
+  Dims shape = grouped.shape();
+  if (shape[1] == heads || shape[1] == 0) return grouped;
+  const std::int64_t run = heads / shape[1];
+  shape[1] = heads;
+  const Tensor all(grouped.dtype(), shape);
+  const auto bytes = static_cast<std::int64_t>(size_of(all.dtype())) * shape[2] * shape[3];
+  for (std::int64_t head = 0; head < shape[0] * heads; ++head) {
+    std::copy_n(static_cast<const std::byte*>(grouped.data()) + head / run * bytes, bytes,
+                static_cast<std::byte*>(all.data()) + head * bytes);
+  }
+  return all;
+}
+
 }  // namespace
 
 Tensor evaluate_primitive(const Call& call, const ir::MatMul& matmul) {
@@ -156,7 +171,7 @@ Tensor evaluate_primitive(const Call& call, const ir::Attention& attention) {
   scoring.dtype = DType::F64;
   scoring.shape.back() = from_end(call.inputs[1].shape(), 2);
   Tensor scores = initial_sums<double>(scoring, {}, 0);
-  multiply_into<double>(scores, call.inputs[0], call.inputs[1], /*transposed=*/true);
+  multiply_into<double>(scores, call.inputs[0], with_heads(call.inputs[1], call.shape[1]), /*transposed=*/true);
   if (!attention.score.empty()) scores = evaluate_body(scoring, attention.score, {}, &scores);
 
   const std::span<double> all = scores.elements<double>();
@@ -165,7 +180,7 @@ Tensor evaluate_primitive(const Call& call, const ir::Attention& attention) {
     softmax(all.subspan(start, length), attention.zero_masked_rows);
   }
   const Tensor sums = initial_sums<double>(call, {}, 0);
-  multiply_into<double>(sums, scores, call.inputs[2]);
+  multiply_into<double>(sums, scores, with_heads(call.inputs[2], call.shape[1]));
   return converted(sums, call.dtype);
 }
 

@@ -2,6 +2,8 @@
 #include <algorithm>
 
 #include "ir/builder.hpp"
+#include "passes/dissolve_concats.hpp"
+#include "passes/fuse.hpp"
 #include "passes/merge_summed_convs.hpp"
 #include "passes/nest_concats.hpp"
 #include "passes/reshape_convs.hpp"
@@ -110,6 +112,19 @@ TEST_F(Rewrites, AGrowingListOfPiecesNests) {
   }
   expect_same_after(lists, [&] { passes::nest_concats(graph); });
   EXPECT_EQ(graph.nodes.back().inputs, (std::vector{lists[1], pieces[3]}));
+}
+
+TEST_F(Rewrites, ARollFusesWithItsUser) {
+  const ValueId x = input({3, 7});
+  const ValueId rolled = b.concat({b.slice(x, 1, 5, 2), b.slice(x, 1, 0, 0), b.slice(x, 1, 0, 5)}, 1);
+  const ValueId sum = b.map(DType::F32, {3, 7}, [&](ir::BodyBuilder& body, const ir::Index& at) {
+    return body.load(rolled, at) + body.load(x, at);
+  });
+  expect_same_after({sum}, [&] {
+    passes::dissolve_concats(graph);
+    passes::fuse(graph, [](const ir::Graph&, const ir::Node&) { return true; });
+  });
+  EXPECT_EQ(graph.nodes.size(), 1U);
 }
 
 TEST_F(Rewrites, EachReductionOfALongRowTakesTwoStages) {

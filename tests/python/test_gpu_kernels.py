@@ -66,6 +66,15 @@ def attention(batch, heads, queries, keys, size, *, causal=False):
     return graph({name: (batch, heads, count, size) for name, count in rows.items()}, 3, body, weights)
 
 
+def grouped_attention():
+    """Six heads of queries share two of keys and values, which are repeated as exporters do it."""
+    weights = {"scale": np.float32(0.125), "axis": ints(2), "runs": ints(2, 2, 3, 90, 64), "all": ints(2, 6, 90, 64)}
+    repeat = "{0}1 = Unsqueeze({0}, axis)  {0}2 = Expand({0}1, runs)  {0}3 = Reshape({0}2, all)\n"
+    body = f"""{repeat.format("k")} {repeat.format("v")} t = Transpose <perm = [0, 1, 3, 2]> (k3)
+        s = Mul(t, scale)  p = MatMul(q, s)  w = Softmax(p)  y = MatMul(w, v3)"""
+    return graph({"q": (2, 6, 90, 64), "k": (2, 2, 90, 64), "v": (2, 2, 90, 64)}, 4, body, weights)
+
+
 def chain(x, *layers):
     """Convolutions in a row, each given as (channels, taps, stride, groups), or as "pool"."""
     weights, body, channels, last = {}, "", x[1], "x"
@@ -146,6 +155,7 @@ CASES = {
     "attention, ragged": lambda: attention(1, 2, 197, 197, 64),
     "attention, causal": lambda: attention(2, 2, 300, 300, 40, causal=True),
     "attention, one query": lambda: attention(2, 2, 1, 777, 128),
+    "attention, grouped": grouped_attention,
     "attention, widest": lambda: attention(1, 2, 70, 130, 256),
 }
 

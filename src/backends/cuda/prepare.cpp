@@ -3,6 +3,7 @@
 #include "backends/cuda/codegen/control_flow.hpp"
 #include "backends/cuda/codegen/hopper_gemm_rules.hpp"
 #include "passes/contraction.hpp"
+#include "passes/dissolve_concats.hpp"
 #include "passes/expand_anchors.hpp"
 #include "passes/fuse.hpp"
 #include "passes/inline_maps.hpp"
@@ -43,7 +44,9 @@ bool is_better_as_map(const ir::Graph& graph, const ir::Node& anchor) {
   const auto* conv = anchor.as<ir::Conv>();
   const ir::Shape summed = passes::summed_extents(graph, anchor);
   const bool one_short_column = GemmView(graph, anchor).columns() == 1 && ir::product(summed).bounds().high <= 64;
-  return one_short_column || (conv != nullptr && conv->groups > 1 && summed.back().bounds().high < 8);
+  // An outer product, such as a rotary embedding's angles, must not have its factors rounded.
+  const bool is_outer = conv == nullptr && summed.front().bounds().high <= 4;
+  return one_short_column || is_outer || (conv != nullptr && conv->groups > 1 && summed.back().bounds().high < 8);
 }
 
 std::optional<passes::Demand> demand_of(const Compilation& compilation, const ir::Graph& graph, const ir::Node& node,
@@ -100,6 +103,7 @@ passes::Schedule prepare(const Compilation& compilation, ir::Graph graph) {
       graph, [&](const ir::Shape& sum) { return compilation.likely(ir::product(sum)) >= kLeastElementsWorthMerging; });
   passes::rejoin_slices(graph);
   passes::inline_maps(graph, passes::Inlining::Elementwise);
+  passes::dissolve_concats(graph);
   passes::shrink_broadcasts(graph);
   passes::inline_maps(graph, passes::Inlining::Movement);
   passes::match_attention(graph, takes_attention);

@@ -24,6 +24,8 @@ int choose_key_tile(std::int64_t keys, int value_panels) {
 std::string move_hook(KernelWriter& writer, const char* name, ir::ValueId value, int box_rows, bool stores) {
   const Operand tensor = writer.operand(value);
   const ir::Shape& shape = writer.lowering().graph().shape(value);
+  const Expr& heads = writer.lowering().graph().shape(writer.lowering().result())[1];
+  const std::string run = heads == shape[1] ? "" : " / " + writer.scalar(heads / shape[1]);
   const std::string map = writer.tensor_map({tensor.base,
                                              tensor.dtype,
                                              {shape.rbegin(), shape.rend()},
@@ -32,8 +34,8 @@ std::string move_hook(KernelWriter& writer, const char* name, ir::ValueId value,
                                              box_rows});
   return fmt::format(
       "static SMELT_DEVICE void {}(const Args& a, u32 tile, {}int batch, int head, int row, int column) {{\n"
-      "{}, {}, column, row, head, batch);\n}}\n",
-      name, stores ? "" : "u32 ready, ", stores ? "tma_store(tile" : "tma_load(tile, ready", map);
+      "{}, {}, column, row, head{}, batch);\n}}\n",
+      name, stores ? "" : "u32 ready, ", stores ? "tma_store(tile" : "tma_load(tile, ready", map, run);
 }
 
 std::string score_hook(KernelWriter& writer, const ir::Shape& queries, const Expr& keys) {

@@ -7,6 +7,7 @@
 #include "backends/cuda/codegen/gemm_cost.hpp"
 #include "backends/cuda/codegen/hopper_gemm.hpp"
 #include "base/fail.hpp"
+#include "passes/estimate.hpp"
 
 namespace smelt::backends::cuda {
 namespace {
@@ -39,7 +40,8 @@ bool suits_hopper_gemm(const ir::Graph& graph, const ir::Node& anchor) {
     const Expr& pad = conv->pads[axis];
     if (conv->strides[axis] > 8 || reach > 112) return false;
     if (pad.is_constant() && (pad.constant() < 0 || pad.constant() > 112)) return false;
-    if (ir::provably_non_negative(overhang - 112) || ir::provably_non_negative(-128 - overhang)) return false;
+    // Padding is fixed or within the filter's reach, so the overhang varies by less than a stride.
+    if (std::abs(passes::typical_value(overhang)) > 112) return false;
   }
   return true;
 }

@@ -21,16 +21,19 @@ void mend_small_map(CUtensorMap& map, std::uint64_t span_bytes) {
   if (driver().version <= 13010 && span_bytes < std::uint64_t{128} * 1024) map.opaque[1] &= ~(std::uint64_t{1} << 21);
 }
 
-void encode(CUtensorMap& map, const TensorMapSpec& spec, void* base, const ir::Bindings& symbols) {
+void encode(CUtensorMap& map, const TensorMapSpec& spec, void* base, void* zeros, const ir::Bindings& symbols) {
   const std::uint64_t element = size_of(spec.dtype);
+  // An empty tensor can have no map, but its padding may be read. A few zeros, repeated, stand in for it.
+  const bool is_empty = ir::evaluate(ir::product(spec.sizes), symbols) <= 0;
+  if (is_empty) base = zeros;
   std::array<cuuint64_t, kAxes> sizes{};
   std::array<cuuint64_t, kAxes - 1> strides{};
   std::uint64_t span = 0;
   for (std::size_t axis = 0; axis < kAxes; ++axis) {
-    // An empty tensor is never read, but a map of one cannot be made.
     sizes[axis] = static_cast<cuuint64_t>(std::max<std::int64_t>(ir::evaluate(spec.sizes[axis], symbols), 1));
+    if (axis == 0 && is_empty) sizes[0] = 16 / element;
     if (axis > 0) {
-      const auto stride = static_cast<cuuint64_t>(ir::evaluate(spec.strides[axis - 1], symbols));
+      const auto stride = static_cast<cuuint64_t>(is_empty ? 0 : ir::evaluate(spec.strides[axis - 1], symbols));
       strides[axis - 1] = sizes[axis] > 1 ? stride * element : (span + 15) / 16 * 16;
     }
     span += axis > 0 ? (sizes[axis] - 1) * strides[axis - 1] : sizes[0] * element;
@@ -141,7 +144,7 @@ bool Launch::update(const ir::Bindings& symbols) {
   for (std::size_t i = 0; i < addresses_.size(); ++i) {
     void* address = places_->resolve(i < maps ? kernel_->maps[i].base : kernel_->pointers[i - maps], symbols);
     if (address == addresses_[i]) continue;
-    if (i < maps) encode(arguments_[i], kernel_->maps[i], address, symbols);
+    if (i < maps) encode(arguments_[i], kernel_->maps[i], address, places_->residents->zeros(), symbols);
     addresses_[i] = address;
     moved = true;
   }

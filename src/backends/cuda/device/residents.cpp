@@ -23,6 +23,15 @@ struct PackArguments {
   int to_format = 0;
 };
 
+std::shared_ptr<void> make_zeros() {
+  constexpr std::size_t kBytes = 16;
+  std::shared_ptr<void> zeros = allocate_device(kBytes, "padding");
+  const Owned<CUstream> stream = make_stream();
+  check(driver().fill(device_address(zeros.get()), 0, kBytes, stream.get()), "clear memory");
+  check(driver().stream_synchronize(stream.get()), "clear memory");
+  return zeros;
+}
+
 void pack(CUfunction packer, const Weight& weight, const void* from, void* to, CUstream stream) {
   PackArguments arguments{.from = from,
                           .to = to,
@@ -68,6 +77,7 @@ void Residents::load(std::span<const Kernel* const> kernels, const WeightTable& 
   };
   for (const Kernel* kernel : kernels) {
     load_code(*kernel, cubins);
+    if (!zeros_ && !kernel->maps.empty()) zeros_ = make_zeros();
     std::ranges::for_each(kernel->pointers, note);
     std::ranges::for_each(kernel->maps, note, &TensorMapSpec::base);
   }

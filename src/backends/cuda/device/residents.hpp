@@ -30,6 +30,8 @@ class Residents {
 
   CUfunction function(const Kernel& kernel, bool wide) const;
   void* weight(int id) const { return weights_[static_cast<std::size_t>(id)]; }
+  /// Sixteen bytes of them, if it holds a kernel with tensor maps.
+  void* zeros() const { return zeros_.get(); }
 
  private:
   struct Module {
@@ -44,6 +46,7 @@ class Residents {
   std::map<std::string, Module> modules_;
   std::vector<std::shared_ptr<void>> weight_memory_;
   std::vector<void*> weights_;
+  std::shared_ptr<void> zeros_;
 };
 
 }  // namespace smelt::backends::cuda
