@@ -24,10 +24,6 @@ constexpr int kCheapCost = 3;
 // A row of a reduction is one block's work on a GPU.
 constexpr double kLongestRow = 16384;
 
-bool has_reduction(const ir::Body& body) {
-  return std::ranges::any_of(body.instructions, [](const ir::Instruction& i) { return ir::is_reduction(i.op); });
-}
-
 bool has_check(const ir::Body& body) { return !body.messages.empty(); }
 
 // An index that repeats its coordinate, as a reflection does, multiplies with each one that it is composed with.
@@ -181,6 +177,10 @@ class Inliner {
 };
 
 }  // namespace
+
+bool has_reduction(const ir::Body& body) {
+  return std::ranges::any_of(body.instructions, [](const ir::Instruction& i) { return ir::is_reduction(i.op); });
+}
 
 ir::Scalar as_if_stored(ir::Scalar value, DType dtype) {
   return cast(value, dtype == DType::F16 || dtype == DType::BF16 ? DType::F32 : dtype);

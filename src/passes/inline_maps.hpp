@@ -20,4 +20,6 @@ bool inline_maps(ir::Graph& graph, Inlining level);
 /// `value` as a tensor of `dtype` would hand it on, except that it keeps the extra precision of a 16-bit float.
 ir::Scalar as_if_stored(ir::Scalar value, DType dtype);
 
+bool has_reduction(const ir::Body& body);
+
 }  // namespace smelt::passes

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/analysis.hpp"
+#include "passes/inline_maps.hpp"
 #include "passes/origins.hpp"
 #include "passes/rewrite.hpp"
 
@@ -126,9 +127,7 @@ class Matcher {
     if (!is_product(product)) {
       adjustment_ = private_producer(scores_);
       if (adjustment_ == nullptr || adjustment_->as<ir::Map>() == nullptr ||
-          !adjustment_->as<ir::Map>()->reduced.empty() ||
-          std::ranges::any_of(adjustment_->body()->instructions,
-                              [](const auto& i) { return ir::is_reduction(i.op); })) {
+          !adjustment_->as<ir::Map>()->reduced.empty() || has_reduction(*adjustment_->body())) {
         return false;
       }
       const auto found = std::ranges::find_if(adjustment_->inputs, is_product);

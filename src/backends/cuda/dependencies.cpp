@@ -17,13 +17,13 @@ bool share_bytes(const passes::Schedule& schedule, const passes::MemoryPlan& mem
          memory.offsets[b] < memory.offsets[a] + memory.sizes[a];
 }
 
-}  // namespace
-
 Dependencies in_sequence(std::size_t count) {
   Dependencies chain(count);
   for (std::size_t i = 1; i < count; ++i) chain[i] = {i - 1};
   return chain;
 }
+
+}  // namespace
 
 Dependencies find_dependencies(const passes::Schedule& schedule, const passes::MemoryPlan& memory,
                                const std::vector<int>& nodes) {

@@ -13,7 +13,5 @@ using Dependencies = std::vector<std::vector<std::size_t>>;
 /// `nodes` holds each launch's node in the schedule.
 Dependencies find_dependencies(const passes::Schedule& schedule, const passes::MemoryPlan& memory,
                                const std::vector<int>& nodes);
-/// Each after the one before.
-Dependencies in_sequence(std::size_t count);
 
 }  // namespace smelt::backends::cuda
