@@ -46,6 +46,7 @@ struct KernelInfo {
   std::string place;               ///< "cuda", "cpu" or "host".
   std::string detail;              ///< Shapes and tactic; for host work, why it is there.
   std::vector<std::string> nodes;  ///< The ONNX nodes that it covers.
+  std::string precision{};         ///< Of a product's factors, else of the result: "fp32", "tf32", "int8" and so on.
 };
 
 struct KernelTime {
@@ -60,6 +61,10 @@ struct Description {
   std::size_t arena_bytes = 0;       ///< Activation memory at the tuned shapes.
   std::size_t kernels_compiled = 0;  ///< GPU kernels that the build or load had to compile.
   std::vector<KernelInfo> kernels;
+  std::size_t live_bytes = 0;       ///< The most bytes of tensors that are alive at once: the floor for `arena_bytes`.
+  std::size_t workspace_bytes = 0;  ///< The most of those that are kernels' scratch space.
+  bool from_cache = false;          ///< Whether the engine came from the engine cache.
+  std::vector<std::string> notes;   ///< What the build decided about precision, a line each.
 };
 
 /// One line of `smelt doctor`.

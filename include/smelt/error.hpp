@@ -14,6 +14,8 @@ enum class ErrorKind : std::uint8_t {
   Input,        ///< The feeds of a run are wrong. The engine stays usable.
   Device,       ///< The GPU, its driver or its compiler failed or is missing.
   Internal,     ///< A fault in Smelt.
+  Memory,       ///< Memory ran out, or would pass its cap. The engine stays usable.
+  Cancelled,    ///< The caller asked to stop. The engine stays usable.
 };
 
 /// Every failure. The message says what was wrong, where, and what to do.

@@ -32,6 +32,7 @@ struct Type {
 struct ValueInfo {
   Type type;
   std::optional<Tensor> constant{};  ///< On the host, and never written to. No node produces a constant.
+  std::string name{};                ///< The ONNX tensor that it holds, where that is known. Nothing depends on it.
 };
 
 struct Node;
