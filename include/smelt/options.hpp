@@ -44,10 +44,14 @@ struct LoadOptions {
   std::function<void(const Progress&)> on_progress;
   /// The caller only measures time. It may then build int8 with no scales, and load an engine that was built so.
   bool for_timing = false;
+  /// The CPU rounds as a GPU does in fp16, bf16, int8 and fp8, to show what they cost. It is no faster for it.
+  bool emulate = false;
 };
 
 struct BuildOptions : LoadOptions {
   Precision precision = Precision::Tf32;
+  /// ONNX nodes that compute in FP32 whatever the precision: names, or patterns with `*` and `?`. Each must match.
+  std::vector<std::string> fp32_nodes;
   /// Such as "sm_87": builds for that GPU, which need not be present. Empty means the present GPU.
   std::string arch;
   /// Input shapes to tune for. Other shapes still run.
