@@ -48,8 +48,38 @@ struct LoadOptions {
   bool emulate = false;
 };
 
+/// How a tensor's range is chosen from what the samples put in it.
+enum class CalibrationMethod : std::uint8_t { MinMax, Percentile, Entropy, LeastError };
+
+std::string_view name_of(CalibrationMethod method);
+/// Throws an error that lists the names if `name` is none of them.
+CalibrationMethod calibration_method_named(std::string_view name);
+
+/// Where int8 and fp8 get their scales: from `samples`, from `file`, or from a model that is quantised already.
+struct CalibrationOptions {
+  using Take = std::function<void(const std::map<std::string, Value>& feeds)>;
+  /// Called once. It hands each sample of real inputs, on the host, to `take`, which keeps no reference to it.
+  std::function<void(const std::vector<Port>& inputs, const Take& take)> samples;
+  /// A calibration that Smelt saved, or TensorRT's calibration cache. With it, `samples` only serve `max_error`.
+  std::filesystem::path file;
+  /// Where to save what was measured on the samples.
+  std::filesystem::path save_as;
+  CalibrationMethod method = CalibrationMethod::LeastError;
+  /// The share of magnitudes, in percent, that `CalibrationMethod::Percentile` leaves unclipped.
+  double percentile = 99.99;
+  /// How much of the spread between a matrix product's input channels moves into its weights, from 0 (off) to 1.
+  double smoothing = 0.5;
+  /// If positive, the most sensitive layers move up in precision until each output's relative error on the samples is
+  /// within it.
+  double max_error = 0;
+
+  /// Whether the engine depends on more than the model and the other options.
+  bool is_given() const { return samples || !file.empty() || !save_as.empty() || max_error != 0; }
+};
+
 struct BuildOptions : LoadOptions {
   Precision precision = Precision::Tf32;
+  CalibrationOptions calibration;
   /// ONNX nodes that compute in FP32 whatever the precision: names, or patterns with `*` and `?`. Each must match.
   std::vector<std::string> fp32_nodes;
   /// Such as "sm_87": builds for that GPU, which need not be present. Empty means the present GPU.
