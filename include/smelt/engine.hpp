@@ -31,6 +31,8 @@ struct RunOptions {
   std::map<std::string, Tensor> outputs;
   /// Allocates, on the engine's device, the other numeric outputs that are delivered there. Unset, Smelt does.
   std::function<std::shared_ptr<void>(std::size_t bytes)> allocate_output;
+  /// Asked some twenty times a second in a long run, on the calling thread. True ends it with `ErrorKind::Cancelled`.
+  std::function<bool()> should_stop;
 };
 
 /// The working memory of one run at a time. Use one for each thread. It keeps its engine alive.
@@ -59,6 +61,8 @@ class Context {
   std::vector<double> time(int count, const std::function<void()>& work);
   /// Runs once, kernel by kernel, and returns the time and the work of each that ran.
   Profile profile(const Feeds& feeds);
+  /// Waits for the runs so far and hands their working memory back to the system. The next run takes it again.
+  void release_memory();
 
  private:
   std::unique_ptr<Impl> impl_;

@@ -32,7 +32,7 @@ struct LoadOptions {
   std::string device = "auto";
   /// CPU threads; 0 takes all that the process may use.
   int threads = 0;
-  /// Whether compiled code is kept on disk for later builds.
+  /// Whether engines and compiled code are kept on disk for later builds.
   bool cache = true;
   /// Empty means `SMELT_CACHE_DIR`, else the XDG cache folder.
   std::filesystem::path cache_dir;
@@ -42,6 +42,12 @@ struct LoadOptions {
   std::function<void(std::string_view)> on_notice;
   /// Called by one thread at a time.
   std::function<void(const Progress&)> on_progress;
+  /// Asked some twenty times a second, on the calling thread. True ends the build with `ErrorKind::Cancelled`.
+  std::function<bool()> should_stop;
+  /// The most bytes that the engine's weights and its runs may hold on its device; 0 sets no cap.
+  std::size_t memory_limit = 0;
+  /// Takes only the graph from an engine file, and none of its GPU code. The kernels are compiled again.
+  bool graph_only = false;
   /// The caller only measures time. It may then build int8 with no scales, and load an engine that was built so.
   bool for_timing = false;
   /// The CPU rounds as a GPU does in fp16, bf16, int8 and fp8, to show what they cost. It is no faster for it.
@@ -77,6 +83,7 @@ struct CalibrationOptions {
   bool is_given() const { return samples || !file.empty() || !save_as.empty() || max_error != 0; }
 };
 
+/// The engine cache's key lists every member, in src/runtime/cache/key.cpp.
 struct BuildOptions : LoadOptions {
   Precision precision = Precision::Tf32;
   CalibrationOptions calibration;

@@ -14,6 +14,10 @@
 #include "smelt/error.hpp"
 #include "smelt/options.hpp"
 
+namespace smelt {
+class MemoryBudget;
+}
+
 namespace smelt::passes {
 struct Schedule;
 }
@@ -88,6 +92,10 @@ class Session {
   virtual void synchronize() = 0;
   /// As `Context::time`.
   virtual std::vector<double> time(int count, const std::function<void()>& work) = 0;
+  /// Counts the arena against `budget` from now on. Called before any run.
+  virtual void charge_to(const std::shared_ptr<MemoryBudget>& /*budget*/) {}
+  /// As `Context::release_memory`.
+  virtual void release_memory() {}
 };
 
 class Backend {
