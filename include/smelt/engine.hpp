@@ -31,6 +31,9 @@ struct RunOptions {
   std::map<std::string, Tensor> outputs;
   /// Allocates, on the engine's device, the other numeric outputs that are delivered there. Unset, Smelt does.
   std::function<std::shared_ptr<void>(std::size_t bytes)> allocate_output;
+  /// Asked once for each output that is a tensor and is not in `outputs`, when its shape is known. The tensor that it
+  /// returns counts as if it were in `outputs`.
+  std::function<Tensor(std::size_t position, DType dtype, const Dims& shape)> provide_output;
   /// Asked some twenty times a second in a long run, on the calling thread. True ends it with `ErrorKind::Cancelled`.
   std::function<bool()> should_stop;
 };
@@ -48,6 +51,9 @@ class Context {
 
   /// Returns the outputs in the model's order. Feeds may be on the host or on the engine's device.
   std::vector<Value> run(const Feeds& feeds, const RunOptions& options = {});
+  /// As `run`, where `options.outputs` holds every output. From the third run in a row at the same shapes it allocates
+  /// nothing, unless the model has work for the host between its kernels.
+  void run_into(const Feeds& feeds, const RunOptions& options);
   /// Waits for the runs so far, and throws the first fault among them.
   void synchronize();
   /// A copy on the engine's device, or the tensor itself if it is there already.
@@ -92,6 +98,8 @@ class Engine {
   Context create_context() const;
   /// Replaces `path` atomically.
   void save(const std::filesystem::path& path) const;
+  /// The bytes that `save` writes.
+  std::vector<std::byte> serialize() const;
 
  private:
   std::shared_ptr<const Impl> impl_;
@@ -101,6 +109,8 @@ Engine build(const std::filesystem::path& onnx_file, const BuildOptions& options
 /// The engine keeps no reference to `onnx_bytes`.
 Engine build(std::span<const std::byte> onnx_bytes, const BuildOptions& options = {});
 Engine load(const std::filesystem::path& engine_file, const LoadOptions& options = {});
+/// The engine keeps no reference to `engine_bytes`.
+Engine load(std::span<const std::byte> engine_bytes, const LoadOptions& options = {});
 /// Whether the file starts as an engine does.
 bool is_engine_file(const std::filesystem::path& path);
 
