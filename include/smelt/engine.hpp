@@ -21,6 +21,8 @@ namespace smelt {
 
 using Feeds = std::map<std::string, Value>;
 
+class Observer;  // in smelt/observer.hpp
+
 struct RunOptions {
   /// A `CUstream` to order the run on; null is the legacy default stream. Unset takes the context's own.
   std::optional<void*> stream;
@@ -67,6 +69,8 @@ class Context {
   std::vector<double> time(int count, const std::function<void()>& work);
   /// Runs once, kernel by kernel, and returns the time and the work of each that ran.
   Profile profile(const Feeds& feeds);
+  /// Runs once, kernel by kernel, and shows `observer` the ONNX tensors that each leaves in memory.
+  std::vector<Value> observe(const Feeds& feeds, Observer& observer);
   /// Waits for the runs so far and hands their working memory back to the system. The next run takes it again.
   void release_memory();
 

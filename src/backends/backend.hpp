@@ -63,6 +63,9 @@ struct Arguments {
   const ir::Bindings* symbols = nullptr;
   /// In a profile, receives the times of each run of one of the program's regions, or of theirs.
   std::function<void(const Program&, std::vector<KernelTime>)> on_region{};
+  /// If set, a profile times nothing. It calls this once each node of the schedule is queued, with where each of the
+  /// schedule's buffers starts on the device. A node's regions count as part of it.
+  std::function<void(std::size_t node, std::span<void* const> buffers)> after_node{};
 };
 
 /// One context's share of a device: its queue, its arena and its plans for each shape. One thread uses it at a time.
