@@ -66,6 +66,9 @@ struct Map {
   Body body;
   Shape reduced{};
   Role role = Role::Plain;
+  /// Instructions whose values go to the outputs after the first, which have its shape. Only a back end's last pass
+  /// adds any.
+  std::vector<int> side_results{};
 };
 
 /// Joins its inputs along `axis`. Layout assignment turns it into strided writes, so back ends never see it.
@@ -81,7 +84,7 @@ struct Anchor {
   int own_input_count() const { return has_bias ? 3 : 2; }
 };
 
-/// [batch..., M, K] times [K, N] or [batch..., K, N]. The factors share the output's register type.
+/// [batch..., M, K] times [K, N] or [batch..., K, N]. The factors share the register type of the sum.
 struct MatMul : Anchor {};
 
 /// x is [N, C, spatial...] and the weights are as in ONNX. The output's shape implies the padding at the far ends.
@@ -100,6 +103,7 @@ struct Attention {
   /// From the Accumulator q k^T to the softmax's argument, over [B, H, S, T]. Its operands follow q, k and v.
   Body score;
   bool zero_masked_rows = false;  ///< A row of nothing but -inf gives 0, not NaN.
+  double result_scale = 1;        ///< An 8-bit result is multiplied by this, rounded and saturated.
 };
 
 /// An inclusive running fold along the last axis.

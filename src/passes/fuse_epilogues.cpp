@@ -36,8 +36,7 @@ std::vector<Node> absorb(ir::Graph& graph, const Node& anchor, const Node& map) 
   if (load == nullptr || ir::movement_of(graph, map) != nullptr) return {};
   const ir::Shape shape = graph.shape(value);
   const auto inverse = invert(load->index, graph.shape(result), shape);
-  // A back end takes the type of the sum from the anchor's output.
-  if (!inverse || ir::register_type(graph.dtype(result)) != ir::register_type(graph.dtype(value))) return {};
+  if (!inverse) return {};
 
   const Index coords = ir::coords_of(shape);
   ir::BodyBuilder builder(graph, {anchor.inputs.begin(), anchor.inputs.begin() + anchor.anchor()->own_input_count()});

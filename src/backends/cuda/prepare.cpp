@@ -29,7 +29,7 @@ constexpr std::int64_t kLeastElementsWorthMerging = std::int64_t{6} << 20U;
 bool is_half_width(DType dtype) { return dtype == DType::F16 || dtype == DType::BF16; }
 
 std::optional<DType> narrow_type(Precision precision) {
-  if (precision == Precision::Fp16) return DType::F16;
+  if (precision == Precision::Fp16 || precision == Precision::Int8 || precision == Precision::Fp8) return DType::F16;
   return precision == Precision::Bf16 ? std::optional(DType::BF16) : std::nullopt;
 }
 
@@ -47,6 +47,14 @@ bool is_better_as_map(const ir::Graph& graph, const ir::Node& anchor) {
   // An outer product, such as a rotary embedding's angles, must not have its factors rounded.
   const bool is_outer = conv == nullptr && summed.front().bounds().high <= 4;
   return one_short_column || is_outer || (conv != nullptr && conv->groups > 1 && summed.back().bounds().high < 8);
+}
+
+// Beside its sum's own kind of number, an epilogue may quantise or dequantise.
+bool takes_epilogue(const ir::Graph& graph, const ir::Node& fused) {
+  const DType result = graph.dtype(fused.outputs.front());
+  const DType type = ir::register_type(result);
+  return type == DType::F32 || type == ir::register_type(graph.dtype(fused.inputs[0])) || result == DType::I8 ||
+         result == DType::U8;
 }
 
 std::optional<passes::Demand> demand_of(const Compilation& compilation, const ir::Graph& graph, const ir::Node& node,
@@ -108,7 +116,7 @@ passes::Schedule prepare(const Compilation& compilation, ir::Graph graph) {
   passes::inline_maps(graph, passes::Inlining::Movement);
   passes::match_attention(graph, takes_attention);
   passes::merge_projections(graph);
-  passes::fuse(graph, [](const ir::Graph&, const ir::Node&) { return true; });
+  passes::fuse(graph, takes_epilogue);
   passes::split_reductions(graph, compilation.target.multiprocessors,
                            [&](const ir::Expr& size) { return compilation.likely(size); });
   passes::inline_maps(graph, passes::Inlining::All);

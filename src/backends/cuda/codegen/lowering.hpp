@@ -22,7 +22,7 @@ struct Compilation {
   std::vector<std::string> faults{};  ///< The message of each fault code, from 1 on.
 
   /// Whether transcendental functions need be no better than 16-bit floats.
-  bool allows_quick_math() const { return precision == Precision::Fp16 || precision == Precision::Bf16; }
+  bool allows_quick_math() const { return precision != Precision::Fp32 && precision != Precision::Tf32; }
   std::int64_t likely(const ir::Expr& expr) const { return ir::evaluate(expr, hints.front()); }
 };
 
