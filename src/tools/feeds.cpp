@@ -13,23 +13,6 @@
 namespace smelt::tools {
 namespace {
 
-struct Source {
-  const Port* port = nullptr;  ///< Null if the user named none.
-  std::filesystem::path path;
-};
-
-/// Both names and paths may hold '='.
-Source parse_source(const std::string& text, const std::vector<Port>& inputs) {
-  for (std::size_t at = text.find('='); at != std::string::npos; at = text.find('=', at + 1)) {
-    const auto port = std::ranges::find(inputs, text.substr(0, at), &Port::name);
-    if (port != inputs.end()) return {&*port, text.substr(at + 1)};
-  }
-  std::error_code unreadable;
-  const std::size_t equals = text.find('=');
-  if (equals == std::string::npos || std::filesystem::exists(text, unreadable)) return {nullptr, text};
-  return {&runtime::input_named(inputs, text.substr(0, equals)), text.substr(equals + 1)};
-}
-
 bool is_required(const Port& port) { return !port.has_default && !port.is_optional; }
 
 /// The input that takes an array of this name: its namesake, or the sequence of which it is element "name.N".
@@ -40,11 +23,12 @@ const Port* namesake(const std::vector<Port>& inputs, std::string_view name) {
   return found == inputs.end() ? nullptr : &*found;
 }
 
-const Port& port_for(const std::vector<Port>& inputs, const Source& source, std::string_view name, std::size_t count) {
-  if (source.port != nullptr) {
-    if (count == 1) return *source.port;
+const Port& port_for(const std::vector<Port>& inputs, const InputSource& source, std::string_view name,
+                     std::size_t count) {
+  if (source.input) {
+    if (count == 1) return runtime::input_named(inputs, *source.input);
     fail(ErrorKind::Usage, "it holds {} arrays, which go to inputs by their own names; leave out '{}='", count,
-         source.port->name);
+         *source.input);
   }
   if (const Port* port = namesake(inputs, name)) return *port;
   if (count == 1 && inputs.size() == 1) return inputs.front();
@@ -64,14 +48,27 @@ void add(Feeds& feeds, const InputArray& array) {
   }
 }
 
-Feeds read_feeds(const std::vector<Port>& inputs, const FeedOptions& options, const Notify& notify) {
+}  // namespace
+
+InputSource parse_source(const std::string& text, const std::vector<Port>& inputs) {
+  for (std::size_t at = text.find('='); at != std::string::npos; at = text.find('=', at + 1)) {
+    const auto port = std::ranges::find(inputs, text.substr(0, at), &Port::name);
+    if (port != inputs.end()) return {port->name, text.substr(at + 1)};
+  }
+  std::error_code unreadable;
+  const std::size_t equals = text.find('=');
+  if (equals == std::string::npos || std::filesystem::exists(text, unreadable)) return {std::nullopt, text};
+  return {runtime::input_named(inputs, text.substr(0, equals)).name, text.substr(equals + 1)};
+}
+
+Feeds read_feeds(const std::vector<Port>& inputs, const std::vector<InputSource>& sources, const ImageOptions& image,
+                 const Notify& notify) {
   Feeds feeds;
-  for (const std::string& text : options.sources) {
-    const Source source = parse_source(text, inputs);
+  for (const InputSource& source : sources) {
     const PortFinder find_port = [&](std::string_view name, std::size_t count) -> const Port& {
       return port_for(inputs, source, name, count);
     };
-    for (const InputArray& array : read_input_file(source.path, find_port, options.image, notify)) add(feeds, array);
+    for (const InputArray& array : read_input_file(source.path, find_port, image, notify)) add(feeds, array);
   }
   for (const Port& port : inputs) {
     if (is_required(port) && !feeds.contains(port.name)) {
@@ -81,8 +78,6 @@ Feeds read_feeds(const std::vector<Port>& inputs, const FeedOptions& options, co
   }
   return feeds;
 }
-
-}  // namespace
 
 std::vector<Port> with_given_sizes(const std::vector<Port>& declared, const FeedOptions& options) {
   std::vector<Port> inputs = with_shapes(declared, options.shapes);
@@ -98,7 +93,12 @@ std::vector<Port> inputs_to_generate(const Engine& engine, const FeedOptions& op
 }
 
 Feeds make_feeds(const Engine& engine, const FeedOptions& options, const Notify& notify) {
-  if (!options.sources.empty()) return read_feeds(with_given_sizes(engine.inputs(), options), options, notify);
+  if (!options.sources.empty()) {
+    std::vector<InputSource> sources;
+    sources.reserve(options.sources.size());
+    for (const std::string& text : options.sources) sources.push_back(parse_source(text, engine.inputs()));
+    return read_feeds(with_given_sizes(engine.inputs(), options), sources, options.image, notify);
+  }
 
   Feeds feeds = generate_feeds(inputs_to_generate(engine, options), options.seed);
   if (!feeds.empty()) {

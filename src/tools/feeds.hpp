@@ -28,6 +28,17 @@ std::vector<Port> with_given_sizes(const std::vector<Port>& declared, const Feed
 /// The same, with the engine's tuned shapes for what is then still free.
 std::vector<Port> inputs_to_generate(const Engine& engine, const FeedOptions& options);
 
+struct InputSource {
+  std::optional<std::string> input;  ///< Unset if the user named none.
+  std::filesystem::path path;
+};
+
+/// Parses "FILE" or "name=FILE". Both names and paths may hold '='.
+InputSource parse_source(const std::string& text, const std::vector<Port>& inputs);
+/// Host tensors for one run. Throws if an input is missing.
+Feeds read_feeds(const std::vector<Port>& inputs, const std::vector<InputSource>& sources, const ImageOptions& image,
+                 const Notify& notify);
+
 /// Host tensors for one run of `engine`.
 Feeds make_feeds(const Engine& engine, const FeedOptions& options, const Notify& notify);
 
