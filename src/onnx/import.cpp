@@ -92,6 +92,7 @@ ir::Model lower_model(const ModelProto& proto, const ImportOptions& options) {
     info.port.has_default = has_default;
     model.inputs.push_back(info.port);
     scope.names[name] = ir::Builder(region.graph).input(input_type(state, info));
+    region.graph.values[static_cast<std::size_t>(scope.names[name])].name = name;
   }
   for (int id = 0; id < std::ssize(state.symbol_names); ++id) region.graph.defines.push_back(id);
 

@@ -113,6 +113,13 @@ auto on_behalf_of(const NodeProto& node, Work work) {
   }
 }
 
+// A function's names repeat with each call, and a value that is only passed on keeps its first name.
+void name_value(const Scope& scope, ValueId value, const std::string& name) {
+  if (scope.arguments != nullptr || value == Scope::kAbsent) return;
+  std::string& held = scope.region->graph.values[static_cast<std::size_t>(value)].name;
+  if (held.empty()) held = name;
+}
+
 void lower_node(Scope& scope, const NodeProto& node) {
   on_behalf_of(node, [&] {
     Context c(scope, node);
@@ -122,6 +129,7 @@ void lower_node(Scope& scope, const NodeProto& node) {
       if (!c.wants_output(i)) continue;
       if (i >= std::ssize(outputs)) c.reject("it names {} outputs, but has {}", node.outputs.size(), outputs.size());
       scope.names[nth(node.outputs, i)] = nth(outputs, i);
+      name_value(scope, nth(outputs, i), nth(node.outputs, i));
     }
   });
 }
