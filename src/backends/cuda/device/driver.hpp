@@ -22,6 +22,7 @@ namespace smelt::backends::cuda {
   X(context_current, cuCtxGetCurrent, 4000)                     \
   X(context_push, cuCtxPushCurrent, 4000)                       \
   X(context_pop, cuCtxPopCurrent, 4000)                         \
+  X(context_synchronize, cuCtxSynchronize, 2000)                \
   X(module_load, cuModuleLoadData, 2000)                        \
   X(module_unload, cuModuleUnload, 2000)                        \
   X(module_function, cuModuleGetFunction, 2000)                 \
