@@ -70,10 +70,10 @@ struct CalibrationOptions {
   std::filesystem::path file;
   /// Where to save what was measured on the samples.
   std::filesystem::path save_as;
-  CalibrationMethod method = CalibrationMethod::LeastError;
+  CalibrationMethod method = CalibrationMethod::MinMax;
   /// The share of magnitudes, in percent, that `CalibrationMethod::Percentile` leaves unclipped.
   double percentile = 99.99;
-  /// How much of the spread between a matrix product's input channels moves into its weights, from 0 (off) to 1.
+  /// How much of the spread between a product's input channels moves into its weights, from 0 (off) to 1.
   double smoothing = 0.5;
   /// If positive, the most sensitive layers move up in precision until each output's relative error on the samples is
   /// within it.
