@@ -80,7 +80,9 @@ class Assigner {
   void collect_demands() {
     for (const Node& node : nodes_) {
       if (!node.outputs.empty()) facts(node.outputs.front()).of_producer = demand(node, kResultSlot);
-      for (const ValueId output : node.outputs | std::views::drop(1)) facts(output).of_producer = whole(node, output);
+      for (const ValueId output : node.outputs | std::views::drop(1)) {
+        if (node.as<ir::Map>() == nullptr) facts(output).of_producer = whole(node, output);
+      }
       for (std::size_t slot = 0; slot < node.inputs.size(); ++slot) {
         if (auto wish = demand(node, static_cast<int>(slot))) facts(node.inputs[slot]).of_users.push_back(*wish);
       }

@@ -40,6 +40,12 @@ MemoryPlan plan_memory(const Schedule& schedule, const ir::Bindings& symbols) {
     const std::int64_t count = element_count({ir::evaluate(buffer.element_count, symbols)});
     plan.sizes.push_back(static_cast<std::size_t>(count) * size_of(buffer.dtype));
   }
+  for (const ir::Node& node : schedule.graph.nodes) {
+    // A kernel's further outputs are its workspace, but for those of a Map and of control flow.
+    if (node.outputs.size() < 2 || node.as<ir::Map>() != nullptr || !node.regions().empty()) continue;
+    const auto buffer = static_cast<std::size_t>(schedule.layout(node.outputs.back()).buffer);
+    plan.workspace_bytes = std::max(plan.workspace_bytes, plan.sizes[buffer]);
+  }
   std::vector<Lifetime> lives = arena_lifetimes(schedule);
   std::ranges::stable_sort(lives, std::greater{}, [&](const Lifetime& life) { return plan.sizes[life.buffer]; });
 

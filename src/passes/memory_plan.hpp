@@ -12,6 +12,7 @@ struct MemoryPlan {
   std::vector<std::size_t> sizes;    ///< By buffer, in bytes.
   std::size_t arena_bytes = 0;
   std::size_t peak_live_bytes = 0;  ///< The most that is alive at once: the floor for `arena_bytes`.
+  std::size_t workspace_bytes = 0;  ///< The most scratch space that one kernel has.
 };
 
 /// Places the arena buffers so that two share bytes only if no kernel lies in the lifetimes of both.

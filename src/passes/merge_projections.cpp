@@ -35,20 +35,60 @@ Tensor join_columns(const ir::Graph& graph, const std::vector<const Node*>& node
   return joined;
 }
 
+// Whether the epilogue tells columns apart only through constant rows.
+bool has_columnwise_epilogue(const ir::Graph& graph, const Node& node) {
+  const ir::Shape& shape = graph.shape(node.outputs.front());
+  return node.body()->messages.empty() &&
+         std::ranges::all_of(node.body()->instructions, [&](const ir::Instruction& load) {
+           if (load.op != ir::Op::Load) return load.index.empty();
+           const ir::Shape& row = graph.shape(node.inputs[static_cast<std::size_t>(load.operand)]);
+           return !row.empty() && ir::product(row) == row.back() && load.index.back() == ir::coords_of(shape).back();
+         });
+}
+
 bool is_projection(const ir::Graph& graph, const std::vector<Node>& nodes, const ir::UseIndex& uses, const Node& node) {
-  if (node.as<ir::MatMul>() == nullptr || !node.body()->empty() || graph.type(node.inputs[1]).rank() != 2) return false;
+  if (node.as<ir::MatMul>() == nullptr || graph.type(node.inputs[1]).rank() != 2) return false;
   const ValueId result = node.outputs.front();
   if (std::ssize(uses.users(node.inputs[0])) < 2 || uses.is_output(result)) return false;
+  const ir::Expr& columns = graph.shape(result).back();
   const auto is_fixed = [&](ValueId value) {
-    return graph.constant(value) && graph.dtype(value) == graph.dtype(result);
+    return graph.constant(value) && !graph.shape(value).empty() && graph.shape(value).back() == columns;
   };
   const auto is_view = [&](int user) {
     return ir::movement_of(graph, nodes[static_cast<std::size_t>(user)]) != nullptr;
   };
   // A product whose one user computes something is better off with that as its epilogue.
-  const ir::Expr& columns = graph.shape(result).back();
   return std::all_of(node.inputs.begin() + 1, node.inputs.end(), is_fixed) && columns != 0 &&
-         ir::is_multiple(columns, kColumnAlignment) && (uses.sole_user(result) < 0 || is_view(uses.sole_user(result)));
+         ir::is_multiple(columns, kColumnAlignment) &&
+         (uses.sole_user(result) < 0 || is_view(uses.sole_user(result))) && has_columnwise_epilogue(graph, node);
+}
+
+// Whether two projections of one tensor differ in nothing but their constants' columns.
+bool are_alike(const ir::Graph& graph, const Node& a, const Node& b) {
+  const auto same_kind = [&](ValueId x, ValueId y) {
+    return graph.dtype(x) == graph.dtype(y) && graph.type(x).rank() == graph.type(y).rank();
+  };
+  const auto same_but_for_columns = [](ir::Instruction x, const ir::Instruction& y) {
+    x.index = y.index;
+    return x == y;
+  };
+  return a.inputs[0] == b.inputs[0] && a.anchor()->has_bias == b.anchor()->has_bias &&
+         same_kind(a.outputs[0], b.outputs[0]) && std::ranges::equal(a.inputs, b.inputs, same_kind) &&
+         std::ranges::equal(a.body()->instructions, b.body()->instructions, same_but_for_columns);
+}
+
+ValueId merge(ir::Builder& builder, const std::vector<const Node*>& siblings) {
+  const ir::Graph& graph = builder.graph();
+  Node node = *siblings.front();
+  for (std::size_t slot = 1; slot < node.inputs.size(); ++slot) {
+    node.inputs[slot] = builder.constant(join_columns(graph, siblings, slot));
+  }
+  ir::Type type = graph.type(node.outputs.front());
+  type.shape.back() = graph.shape(node.inputs[1]).back();
+  for (ir::Instruction& load : node.body()->instructions) {
+    if (load.op == ir::Op::Load) load.index.back() = ir::coords_of(type.shape).back();
+  }
+  return builder.add(node.primitive, node.inputs, type);
 }
 
 }  // namespace
@@ -63,19 +103,10 @@ void merge_projections(ir::Graph& graph) {
       std::vector<const Node*> siblings;
       for (const int user : uses.users(node.inputs[0])) {
         const Node& other = nodes[static_cast<std::size_t>(user)];
-        if (is_projection(graph, nodes, uses, other) && other.inputs[0] == node.inputs[0] &&
-            other.inputs.size() == node.inputs.size() && graph.dtype(other.outputs.front()) == graph.dtype(result)) {
-          siblings.push_back(&other);
-        }
+        if (is_projection(graph, nodes, uses, other) && are_alike(graph, node, other)) siblings.push_back(&other);
       }
       if (siblings.size() < 2) return std::nullopt;
-      std::vector<ValueId> inputs{node.inputs[0]};
-      for (std::size_t slot = 1; slot < node.inputs.size(); ++slot) {
-        inputs.push_back(builder.constant(join_columns(graph, siblings, slot)));
-      }
-      ir::Type type = graph.type(result);
-      type.shape.back() = graph.shape(inputs[1]).back();
-      const ValueId merged = builder.add(node.primitive, inputs, type);
+      const ValueId merged = merge(builder, siblings);
       ir::Expr column;
       for (const Node* sibling : siblings) {
         add_origins(graph.nodes.back(), *sibling);

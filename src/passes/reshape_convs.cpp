@@ -96,7 +96,8 @@ std::optional<ValueId> flatten_depth(ir::Builder& builder, const Node& node, con
   const Expr images = type.shape[0] * type.shape[2];
   std::vector<ValueId> inputs = node.inputs;
   inputs[0] = builder.map(
-      type.dtype, {images, size[2] * channels, source[3], source[4]}, [&](ir::BodyBuilder& b, const Index& at) {
+      builder.dtype(inputs[0]), {images, size[2] * channels, source[3], source[4]},
+      [&](ir::BodyBuilder& b, const Index& at) {
         const Index image = ir::unflatten(at[0], {type.shape[0], type.shape[2]});
         const Expr plane = image[1] * conv.strides[0] + at[1] / channels * conv.dilations[0] - conv.pads[0];
         return b.load(node.inputs[0], {image[0], at[1] % channels, plane, at[2], at[3]}, b.in_range(plane, source[2]));
@@ -114,14 +115,14 @@ std::optional<ValueId> flatten_depth(ir::Builder& builder, const Node& node, con
 }
 
 // How many neighbouring groups to join. The zeros between them cost less than rows that are too short to load well.
-std::int64_t groups_to_join(std::int64_t groups, std::int64_t inputs, std::int64_t outputs) {
-  constexpr std::int64_t kBestRow = 64;
+std::int64_t groups_to_join(std::int64_t groups, std::int64_t inputs, std::int64_t outputs, std::int64_t grain) {
+  const std::int64_t best_row = 4 * grain;
   constexpr std::int64_t kWidestDense = 512;
   std::int64_t best = 0;
-  for (std::int64_t count = 1; count <= groups && best * inputs < kBestRow; ++count) {
+  for (std::int64_t count = 1; count <= groups && best * inputs < best_row; ++count) {
     const bool fits =
-        count == groups ? count * inputs <= kWidestDense : count * inputs % 16 == 0 && count * outputs % 8 == 0;
-    if (groups % count == 0 && fits && (best == 0 || count * inputs <= kBestRow)) best = count;
+        count == groups ? count * inputs <= kWidestDense : count * inputs % grain == 0 && count * outputs % 8 == 0;
+    if (groups % count == 0 && fits && (best == 0 || count * inputs <= best_row)) best = count;
   }
   return best;
 }
@@ -131,7 +132,7 @@ std::optional<ValueId> join_groups(ir::Builder& builder, const Node& node, const
   const std::int64_t inputs = size[1];
   const std::int64_t outputs = size[0] / conv.groups;
   if (conv.transposed || conv.strides.size() > 2 || inputs < 2) return std::nullopt;
-  const std::int64_t count = groups_to_join(conv.groups, inputs, outputs);
+  const std::int64_t count = groups_to_join(conv.groups, inputs, outputs, size_of(filter.dtype()) == 1 ? 32 : 16);
   if (count < 2) return std::nullopt;
   size[1] *= count;
   std::vector<ValueId> operands = node.inputs;

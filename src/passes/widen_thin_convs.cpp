@@ -10,8 +10,6 @@ using ir::Expr;
 using ir::Index;
 using ir::ValueId;
 
-constexpr std::int64_t kChannelMultiple = 8;
-
 // The `shape` whose element (n, channel and place in the block, block row, block column) is that of `source`.
 ValueId blocks_to_channels(ir::Builder& builder, ValueId source, const ir::Shape& shape, const Dims& block,
                            const ir::Shape& pads) {
@@ -35,10 +33,11 @@ void widen_thin_convs(ir::Graph& graph, const std::function<bool(const ir::Node&
     const Tensor filter = *graph.constant(node.inputs[1]);
     const Dims& size = filter.shape();
     const Dims& block = conv->strides;
-    if (filter.element_count() == 0 || size[1] >= kChannelMultiple || size[2] * size[3] == 1 || size[2] < block[0] ||
+    const std::int64_t grain = size_of(filter.dtype()) == 1 ? 16 : 8;  // 16 bytes, once floats are narrowed
+    if (filter.element_count() == 0 || size[1] >= grain || size[2] * size[3] == 1 || size[2] < block[0] ||
         size[3] < block[1])
       return {};
-    const Expr channels = ir::round_up(size[1] * block[0] * block[1], kChannelMultiple);
+    const Expr channels = ir::round_up(size[1] * block[0] * block[1], grain);
     const ir::Shape taps{ir::ceil_div(size[2], block[0]), ir::ceil_div(size[3], block[1])};
 
     blocks_to_channels(builder, node.inputs[1], {size[0], channels, taps[0], taps[1]}, block, {0, 0});

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "passes/memory_plan.hpp"
 #include "reference/host_calls.hpp"
 
 namespace smelt::runtime {
@@ -29,11 +30,21 @@ void add_kernels(const backends::Program& program, Description& description) {
   for (const auto& region : program.regions()) add_kernels(*region.program, description);
 }
 
+// Regions run one at a time, beside the program's own tensors.
+std::size_t live_bytes(const backends::Program& program, const ir::Bindings& hints) {
+  std::size_t largest = 0;
+  for (const auto& region : program.regions()) largest = std::max(largest, live_bytes(*region.program, hints));
+  return passes::plan_memory(program.schedule(), hints).peak_live_bytes + largest;
+}
+
 void add_kernels(const Plan& plan, const ir::Bindings& hints, Description& description) {
   for (const Step& step : plan.steps) {
     if (step.kind == Step::Kind::Segment) {
       add_kernels(*step.program, description);
       description.arena_bytes = std::max(description.arena_bytes, step.program->arena_bytes(hints));
+      const passes::MemoryPlan memory = passes::plan_memory(step.program->schedule(), hints);
+      description.live_bytes = std::max(description.live_bytes, live_bytes(*step.program, hints));
+      description.workspace_bytes = std::max(description.workspace_bytes, memory.workspace_bytes);
     } else if (step.kind != Step::Kind::Require) {
       description.kernels.push_back(describe_step(step));
     }

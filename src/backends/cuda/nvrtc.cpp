@@ -121,7 +121,8 @@ Compiled compile_kernel(const std::string& source, const Target& target) {
   }
   const std::unique_ptr<nvrtcProgram, decltype(n.destroy)> owner(&program, n.destroy);
   const std::string arch = "-arch=" + target.name() + (target.family == Target::Family::Hopper ? "a" : "");
-  const std::array options{arch.c_str(), "-std=c++17", "--diag-suppress=177,550,186,179,39,68", "--ptxas-options=-v"};
+  const std::array options{arch.c_str(), "-std=c++17", "-default-device", "--diag-suppress=177,550,186,179,39,68",
+                           "--ptxas-options=-v"};
   const nvrtcResult result = n.compile(program, static_cast<int>(options.size()), options.data());
   if (result == NVRTC_ERROR_INVALID_OPTION) {
     fail(ErrorKind::Unsupported, "{} cannot compile for {}. Set SMELT_NVRTC to a version that can", n.identity,

@@ -6,6 +6,7 @@
 #include "passes/dissolve_concats.hpp"
 #include "passes/expand_anchors.hpp"
 #include "passes/fuse.hpp"
+#include "passes/fuse_quantizers.hpp"
 #include "passes/inline_maps.hpp"
 #include "passes/match_attention.hpp"
 #include "passes/merge_projections.hpp"
@@ -33,13 +34,18 @@ std::optional<DType> narrow_type(Precision precision) {
   return precision == Precision::Bf16 ? std::optional(DType::BF16) : std::nullopt;
 }
 
-// Tiles pay only for floats, and only where a group has the channels to fill them.
+// Floats of one type, or 8-bit integers with a 32-bit sum.
+bool has_tile_types(const ir::Graph& graph, const ir::Node& anchor) {
+  const DType left = graph.dtype(anchor.inputs[0]);
+  const DType right = graph.dtype(anchor.inputs[1]);
+  if (!is_factor_type(left) || !is_factor_type(right)) return false;
+  return is_float(left) ? right == left
+                        : graph.dtype(anchor.outputs.front()) == DType::I32 && !anchor.anchor()->has_bias;
+}
+
+// Tiles pay only where a group has the channels to fill them.
 bool is_better_as_map(const ir::Graph& graph, const ir::Node& anchor) {
-  const DType dtype = graph.dtype(anchor.inputs[0]);
-  if ((dtype != DType::F32 && !is_half_width(dtype)) || graph.dtype(anchor.inputs[1]) != dtype ||
-      ir::register_type(graph.dtype(anchor.outputs.front())) != DType::F32) {
-    return true;
-  }
+  if (!has_tile_types(graph, anchor)) return true;
   if (suits_depthwise(graph, anchor)) return false;
   const auto* conv = anchor.as<ir::Conv>();
   const ir::Shape summed = passes::summed_extents(graph, anchor);
@@ -61,7 +67,8 @@ std::optional<passes::Demand> demand_of(const Compilation& compilation, const ir
                                         int slot) {
   if (node.as<ir::Attention>() != nullptr) {
     if (slot > 2) return std::nullopt;
-    return tma_demand(passes::row_major(4), graph.dtype(node.inputs.front()));
+    return tma_demand(passes::row_major(4),
+                      graph.dtype(slot == passes::kResultSlot ? node.outputs.front() : node.inputs.front()));
   }
   if (uses_tensor_cores(compilation, graph, node)) return hopper_gemm_demand(graph, node, slot);
   if (slot == 0 && suits_depthwise(graph, node)) {
@@ -80,14 +87,16 @@ void widen_constant(const Tensor& narrow, Tensor& wide) {
     value = static_cast<float>(reference::element(narrow, position++).as_float());
 }
 
-bool has_tensor_cores(const Compilation& compilation) {
-  return compilation.target.family == Target::Family::Hopper && compilation.precision != Precision::Fp32;
+// They multiply integers exactly, so those suit them at any precision.
+bool has_tensor_cores(const Compilation& compilation, DType factor) {
+  return compilation.target.family == Target::Family::Hopper &&
+         (compilation.precision != Precision::Fp32 || !is_float(factor));
 }
 
 }  // namespace
 
 bool uses_tensor_cores(const Compilation& compilation, const ir::Graph& graph, const ir::Node& anchor) {
-  return has_tensor_cores(compilation) && suits_hopper_gemm(graph, anchor);
+  return has_tensor_cores(compilation, graph.dtype(anchor.inputs[0])) && suits_hopper_gemm(graph, anchor);
 }
 
 passes::Schedule prepare(const Compilation& compilation, ir::Graph graph) {
@@ -96,12 +105,11 @@ passes::Schedule prepare(const Compilation& compilation, ir::Graph graph) {
     const auto fits = [](const ir::Expr& size) {
       return size.is_constant() && size.constant() > 0 && size.constant() <= kLargestHead;
     };
-    return has_tensor_cores(compilation) && (is_half_width(dtype) || (dtype == DType::F32 && narrow)) &&
+    return has_tensor_cores(compilation, dtype) && (is_half_width(dtype) || (dtype == DType::F32 && narrow)) &&
            fits(key_size) && fits(value_size);
   };
   const auto is_for_tensor_cores = [&](const ir::Node& conv) {
-    const DType dtype = graph.dtype(conv.inputs[0]);
-    return (dtype == DType::F32 || is_half_width(dtype)) && has_tensor_cores(compilation);
+    return has_tile_types(graph, conv) && has_tensor_cores(compilation, graph.dtype(conv.inputs[0]));
   };
   if (compilation.precision == Precision::Fp32) passes::widen_anchors(graph, widen_constant);
   passes::reshape_convs(graph, is_for_tensor_cores);
@@ -117,10 +125,13 @@ passes::Schedule prepare(const Compilation& compilation, ir::Graph graph) {
   passes::match_attention(graph, takes_attention);
   passes::merge_projections(graph);
   passes::fuse(graph, takes_epilogue);
+  // Again, for quantised products, which have only now gained their scales.
+  passes::merge_projections(graph);
   passes::split_reductions(graph, compilation.target.multiprocessors,
                            [&](const ir::Expr& size) { return compilation.likely(size); });
   passes::inline_maps(graph, passes::Inlining::All);
   if (narrow) passes::narrow_storage(graph, *narrow);
+  passes::fuse_quantizers(graph);
   add_workspaces(graph);
   add_loop_workspaces(graph);
   return passes::assign_layouts(std::move(graph), [&](const ir::Graph& g, const ir::Node& node, int slot) {

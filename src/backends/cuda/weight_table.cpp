@@ -4,7 +4,13 @@
 
 namespace smelt::backends::cuda {
 
+bool is_factor_type(DType dtype) {
+  return dtype == DType::F32 || dtype == DType::F16 || dtype == DType::BF16 || dtype == DType::F8E4M3FN ||
+         dtype == DType::I8 || dtype == DType::U8;
+}
+
 bool Weight::is_verbatim() const {
+  if (interleaved_axis) return false;
   std::int64_t dense = 1;
   for (std::size_t axis = strides.size(); axis-- > 0; dense *= source.shape()[axis]) {
     if (source.shape()[axis] > 1 && strides[axis] != dense) return source.element_count() == 0;
@@ -13,17 +19,16 @@ bool Weight::is_verbatim() const {
 }
 
 bool WeightTable::can_repack(const Tensor& source) {
-  const DType dtype = source.dtype();
-  return (dtype == DType::F32 || dtype == DType::F16 || dtype == DType::BF16) &&
-         std::ssize(source.shape()) <= kMostAxes;
+  return is_factor_type(source.dtype()) && std::ssize(source.shape()) <= kMostAxes;
 }
 
 int WeightTable::add(Weight weight) {
-  ensure(weight.is_verbatim() || can_repack(weight.source), "a weight that changes its form is a float tensor");
+  ensure(weight.is_verbatim() || can_repack(weight.source), "a weight that changes its form can be a factor");
   for (auto [it, end] = by_source_.equal_range(weight.source.data()); it != end; ++it) {
     const Weight& other = entries_[static_cast<std::size_t>(it->second)];
     if (other.source.shape() == weight.source.shape() && other.source.dtype() == weight.source.dtype() &&
-        other.dtype == weight.dtype && other.strides == weight.strides && other.element_count == weight.element_count) {
+        other.dtype == weight.dtype && other.strides == weight.strides && other.element_count == weight.element_count &&
+        other.interleaved_axis == weight.interleaved_axis) {
       return it->second;
     }
   }

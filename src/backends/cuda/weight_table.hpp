@@ -2,11 +2,15 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <vector>
 
 #include "smelt/tensor.hpp"
 
 namespace smelt::backends::cuda {
+
+/// Whether the tensor cores multiply this type. The packer and the tuner know the same ones.
+bool is_factor_type(DType dtype);
 
 /// A constant as a kernel wants to find it. What `strides` leave out of `element_count` is zero.
 struct Weight {
@@ -14,6 +18,9 @@ struct Weight {
   DType dtype = DType::F32;
   Dims strides;
   std::int64_t element_count = 0;
+  /// Along it, each run of 16 is stored so that a thread of a tensor core gets four neighbouring columns: place
+  /// 4 q + 2 g + e goes to 8 g + 2 q + e.
+  std::optional<int> interleaved_axis{};
 
   std::size_t byte_count() const { return static_cast<std::size_t>(element_count) * size_of(dtype); }
   /// Whether the source's bytes will do as they are.
@@ -23,7 +30,7 @@ struct Weight {
 /// The weights of all of an engine's kernels, each form of each once.
 class WeightTable {
  public:
-  /// Only F32, F16 and BF16 tensors of up to this rank can change their layout or type.
+  /// Only tensors of a factor's type and of up to this rank can change their layout or type.
   static constexpr int kMostAxes = 8;
   static bool can_repack(const Tensor& source);
 

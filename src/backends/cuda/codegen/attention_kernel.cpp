@@ -38,15 +38,15 @@ std::string move_hook(KernelWriter& writer, const char* name, ir::ValueId value,
       name, stores ? "" : "u32 ready, ", stores ? "tma_store(tile" : "tma_load(tile, ready", map, run);
 }
 
-std::string score_hook(KernelWriter& writer, const ir::Shape& queries, const Expr& keys) {
+std::string score_hook(KernelWriter& writer, const ir::Shape& queries, const Expr& keys, int key_tile) {
   Code code(writer);
   const ir::Index row{code.coordinate("batch", queries[0]), code.coordinate("head", queries[1]),
                       code.coordinate("query", queries[2])};
   std::vector<Point> points;
-  for (const Expr& key : pair_columns(code, keys)) points.emplace_back(Point{row}).coords.push_back(key);
+  for (const Expr& key : run_columns(code, keys, 2, key_tile)) points.emplace_back(Point{row}).coords.push_back(key);
   const std::vector<std::string> values = emit_epilogue(code, points, std::array<std::string, 2>{"x0", "x1"});
   return fmt::format(
-      "static SMELT_DEVICE Array<float, 2> score(const Args& a, int batch, int head, int query, int pair, float x0, "
+      "static SMELT_DEVICE Array<float, 2> score(const Args& a, int batch, int head, int query, int run, float x0, "
       "float x1) {{\n{}return {{{}, {}}};\n}}\n",
       code.text(), values[0], values[1]);
 }
@@ -55,6 +55,7 @@ std::string score_hook(KernelWriter& writer, const ir::Shape& queries, const Exp
 
 Kernel attention_kernel(const Lowering& lowering) {
   const ir::Graph& graph = lowering.graph();
+  const auto& attention = std::get<ir::Attention>(lowering.node.primitive);
   const ir::Shape& queries = graph.shape(lowering.input(0));
   const ir::Shape& values = graph.shape(lowering.input(2));
   const DType dtype = graph.dtype(lowering.input(0));
@@ -70,16 +71,18 @@ Kernel attention_kernel(const Lowering& lowering) {
       16 * stages;
 
   KernelWriter writer(lowering, "attention");
-  writer.define(define_mma("mma_keys", key_tile, dtype, false) + define_mma("mma_values", kPanel, dtype, true));
+  writer.define(define_mma("mma_keys", key_tile, dtype, dtype, false) +
+                define_mma("mma_values", kPanel, dtype, dtype, true));
   std::string problem = fmt::format(
-      "template <class I>\nstruct Problem {{\nusing Element = {};\n"
+      "template <class I>\nstruct Problem {{\nusing Element = {};\nusing Result = {};\n"
       "static constexpr int kKeys = {}, kStages = {}, kKeyPanels = {}, kValuePanels = {}, kDepthSteps = {};\n"
       "static constexpr int kSharedBytes = {};\nstatic constexpr bool kZeroMaskedRows = {};\n"
+      "static constexpr float kResultScale = {:a};\n"
       "static SMELT_DEVICE void multiply_keys(float (&sum)[kKeys / 2], u64 x, u64 y) {{ mma_keys(sum, x, y); }}\n"
       "static SMELT_DEVICE void multiply_values(float (&sum)[32], const u32 (&x)[4], u64 y) {{ mma_values(sum, x, y); "
       "}}\n",
-      element_name(dtype), key_tile, stages, key_panels, value_panels, pieces(queries[3], 16), shared_bytes,
-      std::get<ir::Attention>(lowering.node.primitive).zero_masked_rows);
+      element_name(dtype), element_name(graph.dtype(lowering.result())), key_tile, stages, key_panels, value_panels,
+      pieces(queries[3], 16), shared_bytes, attention.zero_masked_rows, attention.result_scale);
   for (const auto& [name, size] : {std::pair{"heads", queries[1]}, {"queries", queries[2]}, {"keys", values[2]}}) {
     problem += size_hook(writer, name, size);
   }
@@ -87,7 +90,7 @@ Kernel attention_kernel(const Lowering& lowering) {
   problem += move_hook(writer, "load_keys", lowering.input(1), key_tile, false);
   problem += move_hook(writer, "load_values", lowering.input(2), key_tile, false);
   problem += move_hook(writer, "store_results", lowering.result(), 16, true);
-  problem += score_hook(writer, queries, values[2]);
+  problem += score_hook(writer, queries, values[2], key_tile);
   writer.define(problem + writer.prefetch_maps_hook() + "};\n");
   return writer.finish(
       "hopper_attention.cuh", "hopper_attention<Problem<I>>(a);\n",

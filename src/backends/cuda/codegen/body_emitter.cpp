@@ -4,6 +4,7 @@
 
 #include "backends/cuda/codegen/operations.hpp"
 #include "base/fail.hpp"
+#include "passes/saturation.hpp"
 
 namespace smelt::backends::cuda {
 namespace {
@@ -62,7 +63,7 @@ BodyEmitter::BodyEmitter(Code& code)
 
 bool BodyEmitter::quick() const {
   const Lowering& lowering = code_.writer().lowering();
-  return lowering.compilation.allows_quick_math() && size_of(lowering.graph().dtype(lowering.result())) <= 4;
+  return lowering.compilation.allows_quick_math() && size_of(lowering.result_dtype()) <= 4;
 }
 
 Expr BodyEmitter::at(const Expr& expr, const Point& point) {
@@ -130,8 +131,8 @@ std::string BodyEmitter::compute(const ir::Instruction& instruction, const Point
       break;
     case Op::Div:
       // With a constant divisor the compiler folds the reciprocal, and with a row's it computes it once.
-      if (quick() && instruction.type == DType::F32 &&
-          size_of(code_.writer().lowering().graph().dtype(code_.writer().lowering().result())) == 2) {
+      if (const DType result = code_.writer().lowering().result_dtype();
+          quick() && instruction.type == DType::F32 && result != DType::F32 && is_factor_type(result)) {
         return code_.let(type, args[0] + " * " + code_.let(type, "1.0f / " + args[1]));
       }
       break;
@@ -147,15 +148,40 @@ std::vector<std::string> BodyEmitter::evaluate(int id, std::span<Point> points) 
     for (const Point& point : points) values.push_back(point.values.at(id));
     return values;
   }
-  const int silu = silu_argument(instruction);
-  for (const int source : silu >= 0 ? std::vector{silu} : ir::dependencies_of(instruction)) evaluate(source, points);
-  if (instruction.op == Op::Load) {
-    values = load(instruction, points);
+  if (passes::saturated_steps(body_, id)) {
+    for (const std::string& x : steps(id, points)) {
+      values.push_back(code_.let(register_name(instruction.type), spell(instruction, DType::F32, {&x, 1}, false)));
+    }
   } else {
-    for (const Point& point : points) values.push_back(compute(instruction, point));
+    const int silu = silu_argument(instruction);
+    for (const int source : silu >= 0 ? std::vector{silu} : ir::dependencies_of(instruction)) evaluate(source, points);
+    if (instruction.op == Op::Load) {
+      values = load(instruction, points);
+    } else {
+      for (const Point& point : points) values.push_back(compute(instruction, point));
+    }
   }
   for (std::size_t i = 0; i < points.size(); ++i) points[i].values[id] = values[i];
   return values;
+}
+
+std::vector<std::string> BodyEmitter::steps(int id, std::span<Point> points) {
+  auto [source, scale] = passes::without_scale(body_, passes::saturated_steps(body_, id).value());
+  // Saturating to an unsigned type is a Relu already.
+  if (const auto inner = passes::bounded(body_, source, Op::Max, 0);
+      inner && scale > 0 && body_[id].dtype == DType::U8) {
+    source = *inner;
+  }
+  std::vector<std::string> values = evaluate(source, points);
+  for (std::string& value : values) value = fmt::format("Steps{{{} * {:a}f}}", value, scale);
+  return values;
+}
+
+std::vector<std::string> BodyEmitter::result(std::span<Point> points) {
+  const int id = body_.result();
+  const bool saturates =
+      passes::saturated_steps(body_, id) && body_[id].dtype == code_.writer().lowering().result_dtype();
+  return saturates ? steps(id, points) : evaluate(id, points);
 }
 
 void emit_stores(Code& code, const Operand& to, std::span<const ir::Index> indices,
@@ -179,7 +205,7 @@ std::vector<std::string> emit_epilogue(Code& code, std::span<Point> points, std:
     if (body[id].op != Op::Accumulator) continue;
     for (std::size_t i = 0; i < points.size(); ++i) points[i].values[id] = accumulators[i];
   }
-  return BodyEmitter(code).evaluate(body.result(), points);
+  return BodyEmitter(code).result(points);
 }
 
 }  // namespace smelt::backends::cuda

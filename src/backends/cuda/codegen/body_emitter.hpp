@@ -28,8 +28,11 @@ class BodyEmitter {
 
   /// The text of instruction `id` at each point.
   std::vector<std::string> evaluate(int id, std::span<Point> points);
+  /// The text of what to store as the node's result at each point. It may be `Steps`.
+  std::vector<std::string> result(std::span<Point> points);
 
  private:
+  std::vector<std::string> steps(int id, std::span<Point> points);
   ir::Expr at(const ir::Expr& expr, const Point& point);
   std::vector<std::string> load(const ir::Instruction& instruction, std::span<Point> points);
   std::string compute(const ir::Instruction& instruction, const Point& point);

@@ -144,7 +144,9 @@ class Depthwise {
                    code.coordinate("x", result_[3])};
       if (conv_.strides.size() == 1) at.erase(at.begin() + 2);
       points.push_back({indices.emplace_back(std::move(at))});
-      sums.push_back(fmt::format("sums.at[{}]", lane));
+      // So few products of 8-bit integers sum exactly in a float.
+      const DType factor = lowering_.graph().dtype(lowering_.input(0));
+      sums.push_back(fmt::format("{}({}(sums.at[{}]))", register_name(factor), sum_name(factor), lane));
     }
     emit_stores(code, writer.operand(lowering_.result()), indices, emit_epilogue(code, points, sums));
     return fmt::format(

@@ -26,7 +26,8 @@ double overlapped(std::initializer_list<double> times) {
 
 // The least that must pass through the cache.
 double traffic_bytes(const GemmWork& work) {
-  const double result = real(work.columns) * ((work.staged ? 2 : 4) + (work.has_residual ? 2 : 0));
+  const double result =
+      real(work.columns) * (work.staged_bytes > 0 ? work.staged_bytes : 4) * (work.has_residual ? 2 : 1);
   return real(work.batches) * real(work.rows) * (real(work.steps) * work.row_bytes / work.reuse + result);
 }
 
@@ -70,7 +71,7 @@ double predicted_cycles(const GemmTactic& tactic, const GemmWork& work, const Ta
   const double loop =
       220 + std::ceil(real(work.steps) / tactic.split) * step_cycles(tactic, work, rounds, std::min(jobs, slots));
 
-  const double each_result = 10.5 + 0.145 * work.epilogue_cost + (work.staged ? 0 : 9.9);
+  const double each_result = 10.5 + 0.145 * work.epilogue_cost + (work.staged_bytes > 0 ? 0 : 9.9);
   const double alone = tactic.rows() * tactic.columns / 128.0 * each_result;
   const double contended = 1.16 * alone;
   const double finish = 400 + (tactic.groups == 2 && !tactic.alternate ? contended : alone);

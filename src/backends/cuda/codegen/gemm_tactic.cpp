@@ -31,7 +31,8 @@ std::vector<GemmTactic> tile_shapes(const GemmWork& work) {
     // An unusual width must earn its place by dividing the columns evenly.
     const std::int64_t waste = ceil_div(work.columns, columns) * columns - work.columns;
     const bool usual = (columns & (columns - 1)) == 0;
-    if (waste >= (usual ? std::max(columns / 2, 16) : 16 + work.columns / 16)) continue;
+    const int grain = work.staged_bytes == 1 ? 32 : 16;
+    if (columns % grain != 0 || waste >= (usual ? std::max(columns / 2, grain) : grain + work.columns / 16)) continue;
     for (const int slabs : {1, 2, 4}) {
       if (slabs * columns > (slabs == 4 ? 128 : 256)) continue;
       for (const int blocks : {1, 2}) {
@@ -51,16 +52,16 @@ std::vector<GemmTactic> tile_shapes(const GemmWork& work) {
 }  // namespace
 
 int GemmTactic::staging_slots(const GemmWork& work) const {
-  const int chunks = slabs * columns / chunk_columns();
-  if (!work.staged) return 0;
-  return work.has_residual ? chunks : std::min(chunks, 128 / chunk_columns());
+  if (work.staged_bytes == 0) return 0;
+  const int chunks = slabs * columns / chunk_columns(work);
+  return work.has_residual ? chunks : std::min(chunks, 256 / (chunk_columns(work) * work.staged_bytes));
 }
 
 int GemmTactic::shared_bytes(const GemmWork& work) const {
   const std::int64_t slab = ceil_div(std::int64_t{work.slab_rows} * work.row_bytes, 1024) * 1024;
   const std::int64_t ring =
       stages * slab * (rows() / 64) + (keeps_right ? work.steps * work.taps : stages) * columns * work.row_bytes;
-  const int staging = 4 * groups * staging_slots(work) * 16 * chunk_columns() * 2;
+  const int staging = 4 * groups * staging_slots(work) * 16 * chunk_columns(work) * work.staged_bytes;
   const int partial_sums = (split - 1) * (4 / std::min(split, 4)) * 16 * columns * 4;
   const int barriers = 8 * (2 * stages + 2 + 4 * groups + 4);
   return static_cast<int>(std::min<std::int64_t>(ceil_div(ring, 1024) * 1024, kSharedBytes)) + staging + partial_sums +

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
+#include <numeric>
 #include <optional>
 #include <string>
 #include <vector>
@@ -20,7 +22,7 @@ struct GemmWork {
   int slab_rows = 64;  ///< Rows of `row_bytes` that are loaded for each 64 of the result.
   int reuse = 1;       ///< How often each element of the left factor is loaded for one tile's columns.
   int epilogue_cost = 0;
-  bool staged = false;  ///< Whether results leave through shared memory.
+  int staged_bytes = 0;  ///< Of a result, if they leave through shared memory.
   bool has_residual = false;
   bool can_keep_right = false;  ///< Whether the right factor is one constant matrix.
 };
@@ -39,7 +41,8 @@ struct GemmTactic {
 
   int rows() const { return 64 * slabs * (alternate ? 1 : groups); }
   int cluster() const { return twinned ? 2 : split; }
-  int chunk_columns() const { return columns % 64 == 0 ? 64 : columns % 32 == 0 ? 32 : 16; }
+  /// Staged results leave in chunks whose rows have 32, 64 or 128 bytes.
+  int chunk_columns(const GemmWork& work) const { return std::gcd(columns, 128 / std::max(work.staged_bytes, 1)); }
   /// Whether the producer's warpgroup hands its registers to the others.
   bool moves_registers() const { return groups == 2 && slabs * columns > 128; }
   int threads() const { return 128 * groups + (moves_registers() ? 128 : 32); }

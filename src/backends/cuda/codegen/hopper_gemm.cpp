@@ -1,5 +1,7 @@
 #include "backends/cuda/codegen/hopper_gemm.hpp"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <utility>
 
@@ -60,7 +62,9 @@ HopperGemm::HopperGemm(const Lowering& lowering)
     left_ = view_.as_matrices(lowering.schedule.layout(lowering.input(0)), depth_, dtype_);
   }
   const DType result = graph.dtype(lowering.result());
-  if (result == DType::F16 || result == DType::BF16) {
+  const bool can_interleave = right_is_constant_ && view_.columns().is_constant() &&
+                              (view_.batches() == 1 || ir::is_multiple(view_.columns(), 16));
+  if (is_factor_type(result) && (size_of(result) == 2 || (size_of(result) == 1 && can_interleave))) {
     staged_ = view_.as_matrices(lowering.schedule.layout(lowering.result()), view_.columns(), result);
   }
   if (staged_) find_residual();
@@ -137,7 +141,8 @@ void HopperGemm::find_residual() {
     if (body[id].op != ir::Op::Load || !ir::dependencies_of(body[id]).empty()) continue;
     const ir::ValueId source = lowering_.input(body[id].operand);
     const auto view = passes::view_of(lowering_.schedule.layout(source), body[id].index, type.shape);
-    if (!view || lowering_.graph().dtype(source) != type.dtype || lowering_.graph().constant(source) != nullptr)
+    const DType dtype = lowering_.graph().dtype(source);
+    if (!view || !is_factor_type(dtype) || size_of(dtype) != size_of(type.dtype) || lowering_.graph().constant(source))
       continue;
     bool repeats = false;
     for (std::size_t axis = 0; axis < type.shape.size(); ++axis)
@@ -161,7 +166,7 @@ GemmWork HopperGemm::work(const ir::Bindings& symbols) const {
           patches_ ? patches_->pitch() * patches_->lines() : 64,
           static_cast<int>(patches_ ? 1 : taps() * filter_.merged_taps),
           passes::arithmetic_cost(*lowering_.node.body()),
-          staged_.has_value(),
+          staged_bytes(),
           residual_ >= 0,
           right_is_constant_ && view_.batches() == 1 && steps().is_constant()};
 }
@@ -220,6 +225,8 @@ std::string HopperGemm::window_hook(KernelWriter& writer, const GemmTactic& tact
 std::string HopperGemm::right_hooks(KernelWriter& writer, const GemmTactic& tactic) const {
   const ir::ValueId value = lowering_.input(1);
   const ir::Shape& shape = lowering_.graph().shape(value);
+  const DType dtype = lowering_.graph().dtype(value);
+  const Expr columns = ir::round_up(view_.columns(), staged_bytes() == 1 ? 16 : 1);
   Expr depth = depth_;
   Operand right;
   MatrixLayout layout;
@@ -229,20 +236,21 @@ std::string HopperGemm::right_hooks(KernelWriter& writer, const GemmTactic& tact
     depth = tap * taps();
     ir::Shape strides{depth, 1, tap * filter_.taps[1], filter_.merged_taps > 1 ? shape[1] : tap};
     if (shape.size() == 3) strides.erase(strides.begin() + 2);
-    right = writer.repacked(value, dtype_, strides, shape[0] * depth);
-    layout = {depth, {view_.columns() * depth}};
+    right = writer.repacked(value, dtype, strides, view_.batches() * columns * depth, interleaving(0));
+    layout = {depth, {columns * depth}};
   } else {
     if (right_is_constant_) {
       passes::AxisOrder order = passes::row_major(static_cast<int>(shape.size()));
       std::swap(order[order.size() - 2], order.back());
-      right = writer.repacked(value, dtype_, passes::strides_in_order(shape, order, step_elements()),
-                              ir::product(shape) / depth * ir::round_up(depth, step_elements()));
+      right = writer.repacked(value, dtype, passes::strides_in_order(shape, order, step_elements()),
+                              view_.batches() * columns * ir::round_up(depth, step_elements()),
+                              interleaving(static_cast<int>(shape.size()) - 1));
     } else {
       right = writer.operand(value);
     }
     layout = {right.strides.back(), {right.strides.begin(), right.strides.end() - 2}};
   }
-  const MatrixMap map = matrix_map(writer, right, layout, view_.batch_shape(), view_.columns(), depth,
+  const MatrixMap map = matrix_map(writer, right, layout, view_.batch_shape(), columns, depth,
                                    tactic.columns / (tactic.twinned ? 2 : 1), static_cast<int>(step_elements()));
   return fmt::format(
       "static SMELT_DEVICE void load_right(const Args& a, u32 to, u32 full, int batch, int column, int step) {{\n"
@@ -252,15 +260,15 @@ std::string HopperGemm::right_hooks(KernelWriter& writer, const GemmTactic& tact
       map.name, step_elements(), map.outer_coords, tactic.twinned ? "tma_load_for_both" : "tma_load");
 }
 
-std::string HopperGemm::staging_hooks(KernelWriter& writer, const GemmTactic& tactic) const {
+std::string HopperGemm::staging_hooks(KernelWriter& writer, int chunk_columns) const {
   const ir::Type& type = lowering_.graph().type(lowering_.result());
   const auto call = [&](const char* function, const passes::Layout& layout) {
     const Operand tensor = writer.operand(layout);
-    if (patches_) return patches_->move_chunk(writer, function, tensor, tactic.chunk_columns());
+    if (patches_) return patches_->move_chunk(writer, function, tensor, chunk_columns);
     const auto matrices = view_.as_matrices(layout, view_.columns(), type.dtype);
     ensure(matrices.has_value(), "a staged tensor is a stack of matrices");
     const MatrixMap map = matrix_map(writer, tensor, matrices.value(), view_.batch_shape(), view_.rows(),
-                                     view_.columns(), 16, tactic.chunk_columns());
+                                     view_.columns(), 16, chunk_columns);
     return fmt::format("{}, {}, column, row, {});", function, map.name, map.outer_coords);
   };
   const std::string store = staged_ ? call("tma_store(from", lowering_.schedule.layout(lowering_.result())) : "";
@@ -272,21 +280,28 @@ std::string HopperGemm::staging_hooks(KernelWriter& writer, const GemmTactic& ta
       store, load);
 }
 
-std::string HopperGemm::finish_hook(KernelWriter& writer) const {
+std::string HopperGemm::finish_hook(KernelWriter& writer, const GemmTactic& tactic) const {
+  const ir::Graph& graph = lowering_.graph();
   Code code(writer);
   const ir::Index batch = ir::unflatten(code.coordinate("batch", view_.batches()), view_.batch_shape());
   const Expr row = code.coordinate("row", rows());
-  const auto columns = pair_columns(code, view_.columns());
-  const auto at = [&](const Expr& column) {
-    return Point{patches_ ? patches_->output(row, column) : view_.output(batch, row, column)};
-  };
-  std::array<Point, 2> points{at(columns[0]), at(columns[1])};
+  const std::vector<Expr> columns = run_columns(code, view_.columns(), run_width(), tactic.columns);
   if (residual_ >= 0) {
-    points[0].values[residual_] = "r0";
-    points[1].values[residual_] = "r1";
+    const ir::ValueId source = lowering_.input((*lowering_.node.body())[residual_].operand);
+    code.line(fmt::format("const auto r = unpack<{}>(residual);", element_name(graph.dtype(source))));
   }
-  const std::vector<std::string> values = emit_epilogue(code, points, std::array<std::string, 2>{"x0", "x1"});
-  if (!staged_) {
+  std::vector<Point> points;
+  std::vector<std::string> sums;
+  for (const Expr& column : columns) {
+    points.push_back({patches_ ? patches_->output(row, column) : view_.output(batch, row, column)});
+    if (residual_ >= 0) points.back().values[residual_] = fmt::format("r.at[{}]", sums.size());
+    sums.push_back(fmt::format("{}(x.at[{}])", register_name(dtype_), sums.size()));
+  }
+  const std::vector<std::string> values = emit_epilogue(code, points, sums);
+  if (staged_) {
+    code.line(fmt::format("return pack<{}>({}).at[0];", element_name(graph.dtype(lowering_.result())),
+                          fmt::join(values, ", ")));
+  } else {
     const Operand result = writer.operand(lowering_.result());
     const std::array indices{points[0].coords, points[1].coords};
     if (columns[1] == columns[0] + 1) {
@@ -299,16 +314,17 @@ std::string HopperGemm::finish_hook(KernelWriter& writer) const {
     }
   }
   return fmt::format(
-      "static SMELT_DEVICE Array<float, 2> finish(const Args& a, int batch, int row, int pair, float x0, float x1, "
-      "float r0, float r1) {{\n{}return {{{}, {}}};\n}}\n",
-      code.text(), values[0], values[1]);
+      "static SMELT_DEVICE {} finish(const Args& a, int batch, int row, int run, const Array<Sum, kRun>& x, "
+      "Word<4> residual) {{\n{}}}\n",
+      staged_ ? "u32" : "void", code.text());
 }
 
 std::string HopperGemm::bias_hook(KernelWriter& writer) const {
   if (!lowering_.node.anchor()->has_bias) return "";
   constexpr int kWidestTile = 256;
   const ir::ValueId bias = lowering_.input(2);
-  const Operand padded = writer.repacked(bias, DType::F32, {1}, lowering_.graph().shape(bias).front() + kWidestTile);
+  const Operand padded =
+      writer.repacked(bias, DType::F32, {1}, lowering_.graph().shape(bias).front() + kWidestTile, interleaving(0));
   const std::string pointer = writer.pointer(padded);
   return fmt::format("static SMELT_DEVICE const float* bias(const Args& a, int batch) {{ return {} + batch * {}; }}\n",
                      pointer, writer.scalar(lowering_.node.as<ir::Conv>() != nullptr ? view_.columns() : 0));
@@ -318,16 +334,16 @@ Kernel HopperGemm::kernel(const GemmTactic& tactic) const {
   const Target& target = lowering_.compilation.target;
   const GemmWork likely = work(lowering_.compilation.hints.front());
   KernelWriter writer(lowering_, std::string(ir::name_of(lowering_.node.primitive)));
-  writer.define(define_mma("mma", tactic.columns, dtype_, false));
+  writer.define(define_mma("mma", tactic.columns, dtype_, lowering_.graph().dtype(lowering_.input(1)), false));
   std::string problem = fmt::format(
-      "template <class Index>\nstruct Problem {{\nusing I = Index;\nusing Result = {};\n"
+      "template <class Index>\nstruct Problem {{\nusing I = Index;\nusing Sum = {};\nstatic constexpr int kRun = {};\n"
       "static constexpr int kGroups = {}, kSlabs = {}, kColumns = {}, kSplit = {}, kStages = {}, kRowBytes = {};\n"
       "static constexpr int kChunkColumns = {}, kSlots = {}, kResidentSteps = {}, kSharedBytes = {};\n"
       "static constexpr bool kAlternate = {}, kMovesRegisters = {}, kRightIsConstant = {}, kHasBias = {};\n"
       "static constexpr bool kHasResidual = {}, kTwinned = {};\n"
-      "static SMELT_DEVICE void multiply(float (&sum)[kColumns / 2], u64 x, u64 y) {{ mma(sum, x, y); }}\n",
-      element_name(lowering_.graph().dtype(lowering_.result())), tactic.groups, tactic.slabs, tactic.columns,
-      tactic.split, tactic.stages, row_bytes_, tactic.chunk_columns(), tactic.staging_slots(likely),
+      "static SMELT_DEVICE void multiply(Sum (&sum)[kColumns / 2], u64 x, u64 y) {{ mma(sum, x, y); }}\n",
+      sum_name(dtype_), run_width(), tactic.groups, tactic.slabs, tactic.columns, tactic.split, tactic.stages,
+      row_bytes_, tactic.chunk_columns(likely), tactic.staging_slots(likely),
       tactic.keeps_right ? likely.steps * likely.taps : 0, tactic.shared_bytes(likely), tactic.alternate,
       tactic.moves_registers(), right_is_constant_, lowering_.node.anchor()->has_bias, residual_ >= 0, tactic.twinned);
   problem += patches_ ? patches_->geometry() : Patches::geometry_of_plain_rows();
@@ -337,9 +353,9 @@ Kernel HopperGemm::kernel(const GemmTactic& tactic) const {
   }
   problem += left_hook(writer, tactic);
   problem += right_hooks(writer, tactic);
-  problem += staging_hooks(writer, tactic);
+  problem += staging_hooks(writer, tactic.chunk_columns(likely));
   problem += bias_hook(writer);
-  problem += finish_hook(writer);
+  problem += finish_hook(writer, tactic);
   writer.define(problem + writer.prefetch_maps_hook() + "};\n");
 
   const Expr jobs = view_.batches() * ir::ceil_div(rows(), tactic.twinned ? 2 * tactic.rows() : tactic.rows()) *

@@ -39,13 +39,17 @@ class HopperGemm {
   std::int64_t taps() const { return filter_.taps[0] * filter_.taps[1]; }
   ir::Expr steps_per_tap() const { return ir::ceil_div(depth_, step_elements()); }
   ir::Expr steps() const { return steps_per_tap() * (patches_ ? 1 : taps()); }
+  int staged_bytes() const { return staged_ ? static_cast<int>(size_of(lowering_.result_dtype())) : 0; }
+  /// Set if the weights' columns are interleaved, as staged 8-bit results need.
+  std::optional<int> interleaving(int axis) const { return staged_bytes() == 1 ? std::optional(axis) : std::nullopt; }
+  int run_width() const { return staged_bytes() == 1 ? 4 : 2; }
   ir::Expr rows() const { return patches_ ? patches_->rows() : view_.rows(); }
 
   std::string left_hook(KernelWriter& writer, const GemmTactic& tactic) const;
   std::string window_hook(KernelWriter& writer, const GemmTactic& tactic) const;
   std::string right_hooks(KernelWriter& writer, const GemmTactic& tactic) const;
-  std::string staging_hooks(KernelWriter& writer, const GemmTactic& tactic) const;
-  std::string finish_hook(KernelWriter& writer) const;
+  std::string staging_hooks(KernelWriter& writer, int chunk_columns) const;
+  std::string finish_hook(KernelWriter& writer, const GemmTactic& tactic) const;
   std::string bias_hook(KernelWriter& writer) const;
 
   Lowering lowering_;

@@ -30,7 +30,8 @@ bool suits_hopper_gemm(const ir::Graph& graph, const ir::Node& anchor) {
   if (conv == nullptr) return view.batch_shape().size() <= 2;
   const Tensor* weights = graph.constant(anchor.inputs[1]);
   if (weights == nullptr || conv->transposed || conv->strides.size() > 2) return false;
-  if (conv->groups > 1 && (weights->shape()[1] % 16 != 0 || !ir::is_multiple(view.columns(), 8))) return false;
+  const std::int64_t grain = size_of(weights->dtype()) == 1 ? 32 : 16;
+  if (conv->groups > 1 && (weights->shape()[1] % grain != 0 || !ir::is_multiple(view.columns(), 8))) return false;
   // The limits of the TMA's window mode. Padding beyond the filter's reach is left to the plain kernel.
   for (std::size_t axis = 0; axis < conv->strides.size(); ++axis) {
     const std::int64_t reach = (weights->shape()[axis + 2] - 1) * conv->dilations[axis];

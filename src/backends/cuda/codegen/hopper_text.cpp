@@ -4,34 +4,45 @@
 
 namespace smelt::backends::cuda {
 
-std::string define_mma(const std::string& name, int columns, DType dtype, bool left_in_registers) {
+namespace {
+
+std::string_view mma_name(DType dtype) {
+  if (dtype == DType::F32) return "tf32";
+  return dtype == DType::I8 ? "s8" : dtype == DType::F8E4M3FN ? "e4m3" : element_name(dtype);
+}
+
+}  // namespace
+
+std::string define_mma(const std::string& name, int columns, DType left, DType right, bool left_in_registers) {
   const int sums = columns / 2;
   std::string registers;
   std::string constraints;
   for (int i = 0; i < sums; ++i) {
     registers += fmt::format("{}%{}", i > 0 ? ", " : "", i);
-    constraints += fmt::format(", \"+f\"(sum[{}])", i);
+    constraints += fmt::format(", \"+{}\"(sum[{}])", is_float(left) ? 'f' : 'r', i);
   }
   const std::string operands =
       left_in_registers ? fmt::format("{{%{}, %{}, %{}, %{}}}, %{}", sums, sums + 1, sums + 2, sums + 3, sums + 4)
                         : fmt::format("%{}, %{}", sums, sums + 1);
-  const bool tf32 = dtype == DType::F32;
-  // The tail says which factors are transposed; TF32 has no such choice.
-  const char* tail = tf32 ? "" : left_in_registers ? ", 1" : ", 0, 0";
-  return fmt::format("SMELT_DEFINE_{}MMA({}, {}, {}, \"{}\", \"{}\", \"{}\", \"{}\"{})\n",
-                     left_in_registers ? "REGISTER_" : "", name, columns, tf32 ? 8 : 16,
-                     tf32 ? "tf32" : element_name(dtype), tail, registers, operands, constraints);
+  // Only floats can be negated, and only 16-bit ones transposed.
+  const char* transposed = size_of(left) != 2 ? "" : left_in_registers ? ", 1" : ", 0, 0";
+  return fmt::format("SMELT_DEFINE_{0}MMA({1}, {2}, {3}, \"m64n{3}k{4}.{5}.{6}.{7} {{{8}}}, {9}, 1{10}{11};\"{12})\n",
+                     left_in_registers ? "REGISTER_" : "", name, sum_name(left), columns, 32 / size_of(left),
+                     is_float(left) ? "f32" : "s32", mma_name(left), mma_name(right), registers, operands,
+                     is_float(left) ? ", 1, 1" : "", transposed, constraints);
 }
 
 std::string size_hook(KernelWriter& writer, const char* name, const ir::Expr& size) {
   return fmt::format("static SMELT_DEVICE int {}(const Args& a) {{ return {}; }}\n", name, writer.scalar(size));
 }
 
-std::array<ir::Expr, 2> pair_columns(Code& code, const ir::Expr& columns) {
-  const ir::Expr pairs = ir::ceil_div(columns, 2);
-  code.line(fmt::format("pair = min(pair, int({}));", code.writer().scalar(pairs - 1)));
-  const ir::Expr first = code.coordinate("pair", pairs) * 2;
-  return {first, min(first + 1, columns - 1)};
+std::vector<ir::Expr> run_columns(Code& code, const ir::Expr& columns, int width, int tile) {
+  const ir::Expr runs = ir::ceil_div(columns, width);
+  if (!ir::is_multiple(columns, tile))
+    code.line(fmt::format("run = min(run, int({}));", code.writer().scalar(runs - 1)));
+  std::vector<ir::Expr> run{code.coordinate("run", runs) * width};
+  for (int i = 1; i < width; ++i) run.push_back(min(run.front() + i, columns - 1));
+  return run;
 }
 
 }  // namespace smelt::backends::cuda

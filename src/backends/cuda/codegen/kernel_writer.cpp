@@ -60,10 +60,11 @@ Operand KernelWriter::operand(const passes::Layout& layout) const {
   return operand;
 }
 
-Operand KernelWriter::repacked(ir::ValueId value, DType dtype, const ir::Shape& strides,
-                               const ir::Expr& element_count) const {
-  const int id = lowering_.compilation.weights.add(
-      {*lowering_.graph().constant(value), dtype, ir::evaluate(strides, {}), element_count.constant()});
+Operand KernelWriter::repacked(ir::ValueId value, DType dtype, const ir::Shape& strides, const ir::Expr& element_count,
+                               std::optional<int> interleaved_axis) const {
+  const int id =
+      lowering_.compilation.weights.add({*lowering_.graph().constant(value), dtype, ir::evaluate(strides, {}),
+                                         element_count.constant(), interleaved_axis});
   return {{Address::Space::Weight, id}, dtype, strides, element_count};
 }
 

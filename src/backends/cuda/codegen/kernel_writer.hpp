@@ -18,6 +18,8 @@ struct Operand {
 /// The device's name for an element type, and for the register that holds it.
 std::string_view element_name(DType dtype);
 std::string_view register_name(DType dtype);
+/// Likewise for what sums products of this type.
+inline std::string_view sum_name(DType factor) { return is_float(factor) ? "float" : "i32"; }
 
 /// Collects a kernel's arguments and source. In the source they are members of `const Args& a`, and `I` is the type
 /// of indices.
@@ -29,7 +31,8 @@ class KernelWriter {
   Operand operand(const passes::Layout& layout) const;
   Operand operand(ir::ValueId value) const { return operand(lowering_.schedule.layout(value)); }
   /// A constant in a form of this kernel's choosing.
-  Operand repacked(ir::ValueId value, DType dtype, const ir::Shape& strides, const ir::Expr& element_count) const;
+  Operand repacked(ir::ValueId value, DType dtype, const ir::Shape& strides, const ir::Expr& element_count,
+                   std::optional<int> interleaved_axis = {}) const;
 
   // Each returns the text that names the argument.
   std::string pointer(const Operand& operand);

@@ -35,6 +35,7 @@ struct Lowering {
   const ir::Graph& graph() const { return schedule.graph; }
   ir::ValueId input(int slot) const { return node.inputs[static_cast<std::size_t>(slot)]; }
   ir::ValueId result() const { return node.outputs.front(); }
+  DType result_dtype() const { return graph().dtype(result()); }
 };
 
 /// One way to run a node.

@@ -158,12 +158,16 @@ class MapEmitter {
   }
 
   void store(std::vector<Point>& points) {
-    const std::vector<std::string> values = emitter_.evaluate(body_.result(), points);
+    std::vector<std::vector<std::string>> values{emitter_.result(points)};
+    for (const int id : std::get<ir::Map>(lowering_.node.primitive).side_results)
+      values.push_back(emitter_.evaluate(id, points));
     const auto rank = lowering_.graph().type(lowering_.result()).rank();
     std::vector<ir::Index> indices;
     indices.reserve(points.size());
     for (const Point& point : points) indices.emplace_back(point.coords.begin(), point.coords.begin() + rank);
-    emit_stores(code_, writer_.operand(lowering_.result()), indices, values);
+    for (std::size_t i = 0; i < values.size(); ++i) {
+      emit_stores(code_, writer_.operand(lowering_.node.outputs[i]), indices, values[i]);
+    }
   }
 
   const Lowering& lowering_;

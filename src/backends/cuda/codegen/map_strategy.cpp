@@ -142,7 +142,9 @@ class Chooser {
   void vectorise(Tiling& tiling, std::int64_t most) const {
     if (tiling.axes.empty()) return;
     Tiling::Axis& axis = tiling.axes.back();
-    axis.tile = largest_dividing(axis.extent, {8, 4, 2}, std::min(most, static_cast<std::int64_t>(16 / narrowest_)));
+    const bool only_bytes = main_element_ == 1 && size_of(lowering_.result_dtype()) == 1;
+    const auto widest = static_cast<std::int64_t>(only_bytes ? 16 : 16 / std::max<std::size_t>(narrowest_, 2));
+    axis.tile = largest_dividing(axis.extent, {16, 8, 4, 2}, std::min(most, widest));
   }
 
   bool reads_along_reduction() const {

@@ -52,7 +52,7 @@ std::string factor_hook(KernelWriter& writer, const GemmView& view, int slot) {
   point.coords.insert(point.coords.end(), taps.begin(), taps.end());
   BodyEmitter emitter(code, body, [&](int) { return factor_operand(writer, slot); });
   const std::string value = emitter.evaluate(body.result(), {&point, 1}).front();
-  return fmt::format("static SMELT_DEVICE float {}(const Args& a, I batch, I line, I k) {{\n{}return {};\n}}\n",
+  return fmt::format("static SMELT_DEVICE Sum {}(const Args& a, I batch, I line, I k) {{\n{}return {};\n}}\n",
                      slot == 0 ? "left" : "right", code.text(), value);
 }
 
@@ -62,7 +62,7 @@ std::string finish_hook(KernelWriter& writer, const GemmView& view) {
   const ir::Index batch = batch_index(code, view);
   const Expr row = code.coordinate("row", view.rows());
   Point point{view.output(batch, row, code.coordinate("column", view.columns()))};
-  std::string sum = "sum";
+  std::string sum = fmt::format("{}(sum)", register_name(lowering.graph().dtype(lowering.input(0))));
   if (lowering.node.anchor()->has_bias) {
     const Operand bias = writer.operand(lowering.input(2));
     const Expr position = point.coords[passes::bias_axis(lowering.graph(), lowering.node)] * bias.strides.front();
@@ -71,7 +71,7 @@ std::string finish_hook(KernelWriter& writer, const GemmView& view) {
   }
   const std::vector<std::string> values = emit_epilogue(code, {&point, 1}, {&sum, 1});
   emit_stores(code, writer.operand(lowering.result()), {&point.coords, 1}, values);
-  return fmt::format("static SMELT_DEVICE void finish(const Args& a, I batch, I row, I column, float sum) {{\n{}}}\n",
+  return fmt::format("static SMELT_DEVICE void finish(const Args& a, I batch, I row, I column, Sum sum) {{\n{}}}\n",
                      code.text());
 }
 
@@ -81,7 +81,8 @@ Kernel plain_gemm_kernel(const Lowering& lowering) {
   const GemmView view(lowering.graph(), lowering.node);
   KernelWriter writer(lowering, std::string(ir::name_of(lowering.node.primitive)));
   const Expr depth = ir::product(passes::summed_extents(lowering.graph(), lowering.node));
-  std::string problem = "template <class I>\nstruct Problem {\n";
+  std::string problem = fmt::format("template <class I>\nstruct Problem {{\nusing Sum = {};\n",
+                                    sum_name(lowering.graph().dtype(lowering.input(0))));
   for (const auto& [name, size] : {std::pair{"rows", view.rows()}, {"columns", view.columns()}, {"depth", depth}}) {
     writer.note_range(size);
     problem += fmt::format("static SMELT_DEVICE I {}(const Args& a) {{ return {}; }}\n", name, writer.scalar(size));

@@ -19,8 +19,9 @@ struct PackArguments {
   std::array<std::int64_t, WeightTable::kMostAxes> sizes{};
   std::array<std::int64_t, WeightTable::kMostAxes> strides{};
   int rank = 0;
-  int from_format = 0;
-  int to_format = 0;
+  int interleaved_axis = -1;  // from the innermost
+  int from_dtype = 0;
+  int to_dtype = 0;
 };
 
 std::shared_ptr<void> make_zeros() {
@@ -33,12 +34,14 @@ std::shared_ptr<void> make_zeros() {
 }
 
 void pack(CUfunction packer, const Weight& weight, const void* from, void* to, CUstream stream) {
+  const int rank = static_cast<int>(weight.strides.size());
   PackArguments arguments{.from = from,
                           .to = to,
                           .count = weight.source.element_count(),
-                          .rank = static_cast<int>(weight.strides.size()),
-                          .from_format = float_format(weight.source.dtype()),
-                          .to_format = float_format(weight.dtype)};
+                          .rank = rank,
+                          .interleaved_axis = weight.interleaved_axis ? rank - 1 - *weight.interleaved_axis : -1,
+                          .from_dtype = static_cast<int>(weight.source.dtype()),
+                          .to_dtype = static_cast<int>(weight.dtype)};
   std::ranges::reverse_copy(weight.source.shape(), arguments.sizes.begin());
   std::ranges::reverse_copy(weight.strides, arguments.strides.begin());
   constexpr unsigned kThreads = 256;

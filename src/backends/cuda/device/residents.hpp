@@ -16,8 +16,6 @@ namespace smelt::backends::cuda {
 
 /// The source of the kernel that brings weights into their kernels' forms.
 std::string weight_packer_source();
-/// How the packer and its like name F32, F16 and BF16.
-inline int float_format(DType dtype) { return dtype == DType::F32 ? 0 : dtype == DType::F16 ? 1 : 2; }
 Owned<CUmodule> load_module(const std::string& cubin);
 CUfunction find_function(const Owned<CUmodule>& module, const char* name);
 

@@ -1,17 +1,17 @@
 #pragma once
 
-#include "scalar.cuh"
+#include "any_element.cuh"
 
 namespace smelt {
 
-/// Mirrors CompareArguments on the host. Formats are 0 for FP32, 1 for FP16 and 2 for BF16.
+/// Mirrors CompareArguments on the host.
 struct CompareArguments {
   const void* before;
   const void* expected;
   const void* actual;
   u32* largest;  // the bits of two floats: the largest difference, and the largest value that was written
   i64 count;
-  int format;
+  int dtype;
 };
 
 template <class T>
@@ -32,9 +32,7 @@ SMELT_DEVICE void compare_as(const CompareArguments& a) {
 
 /// Holds a buffer after one kernel against the same buffer after another.
 SMELT_DEVICE void compare(const CompareArguments& a) {
-  if (a.format == 0) compare_as<float>(a);
-  if (a.format == 1) compare_as<f16>(a);
-  if (a.format == 2) compare_as<bf16>(a);
+  with_element(a.dtype, [&](auto x) { compare_as<decltype(x)>(a); });
 }
 
 }  // namespace smelt

@@ -39,7 +39,9 @@ SMELT_DEVICE void depthwise(const Args& a) {
 #pragma unroll
     for (int x = 0; x < kInputColumns; ++x) {
       const bool inside = u32(top + y) < u32(P::input_height(a)) && u32(left + x) < u32(P::input_width(a));
-      pixels[x] = load<P::kLanes, true>(corner + (y * P::row_pitch(a) + x * P::pixel_pitch(a)), inside);
+      const auto pixel = load<P::kLanes, true>(corner + (y * P::row_pitch(a) + x * P::pixel_pitch(a)), inside);
+#pragma unroll
+      for (int lane = 0; lane < P::kLanes; ++lane) pixels[x].at[lane] = float(pixel.at[lane]);
     }
 #pragma unroll
     for (int tap_y = 0; tap_y < P::kTapsY; ++tap_y) {

@@ -82,6 +82,10 @@ SMELT_DEVICE float widen(TinyFloat<kMantissa, kBias, kSign, kLargest, kOverflow,
   return value.bits & kSign ? -result : result;
 }
 
+#if __CUDA_ARCH__ >= 890
+SMELT_DEVICE float widen(f8e4m3fn value) { return e4m3_to_float(value.bits); }
+#endif
+
 template <class T>
 SMELT_DEVICE i64 to_integer(T value) {
   return i64(value);
@@ -172,9 +176,30 @@ SMELT_DEVICE void assign(TinyFloat<kMantissa, kBias, kSign, kLargest, kOverflow,
   to.bits = magnitude == 0 && kNan == kSign ? 0 : magnitude | sign;
 }
 
+/// A real value in units of an 8-bit type's scale. It is rounded and saturated as it becomes an element.
+struct Steps {
+  float value;
+};
+
+// Four 8-bit elements in one word.
+SMELT_DEVICE u32 pack_quad(u8, float a, float b, float c, float d) { return floats_to_bytes<false>(a, b, c, d); }
+SMELT_DEVICE u32 pack_quad(i8, float a, float b, float c, float d) { return floats_to_bytes<true>(a, b, c, d); }
+SMELT_DEVICE u32 pack_quad(f8e4m3fn element, float a, float b, float c, float d) {
+#if __CUDA_ARCH__ >= 890
+  return floats_to_e4m3_pair(a, b) | u32(floats_to_e4m3_pair(c, d)) << 16;
+#else
+  const auto code = [&](float x) { return assign(element, min_of(max_of(x, -448.0f), 448.0f)), u32(element.bits); };
+  return code(a) | code(b) << 8 | code(c) << 16 | code(d) << 24;
+#endif
+}
+
+SMELT_DEVICE void assign(u8& to, Steps x) { to = u8(pack_quad(to, x.value, 0, 0, 0)); }
+SMELT_DEVICE void assign(i8& to, Steps x) { to = i8(pack_quad(to, x.value, 0, 0, 0)); }
+SMELT_DEVICE void assign(f8e4m3fn& to, Steps x) { to.bits = u8(pack_quad(to, x.value, 0, 0, 0)); }
+
 template <class T, class R>
 SMELT_DEVICE T narrow(R value) {
-  T element;
+  T element{};
   assign(element, value);
   return element;
 }
@@ -189,6 +214,17 @@ template <>
 constexpr bool kIsHalfWidth<f16> = true;
 template <>
 constexpr bool kIsHalfWidth<bf16> = true;
+
+/// Whether bits that are all zero stand for 0.
+template <class T>
+constexpr bool kHasZeroBits = true;
+template <>
+constexpr bool kHasZeroBits<f8e8m0> = false;
+
+template <class R>
+constexpr bool kIsSteps = false;
+template <>
+constexpr bool kIsSteps<Steps> = true;
 
 template <class T, int kCount>
 struct Array {
@@ -211,10 +247,52 @@ struct Word<1> {
 
 template <int kBytes>
 SMELT_DEVICE Word<kBytes> read_only(const Word<kBytes>* from) {
-  if constexpr (kBytes == 2) return {__ldg(&from->bits)};
+  if constexpr (kBytes <= 2) return {__ldg(&from->bits)};
   if constexpr (kBytes == 4) return {__ldg(from->at)};
   if constexpr (kBytes == 8) return bit_cast<Word<8>>(__ldg(reinterpret_cast<const uint2*>(from)));
   if constexpr (kBytes == 16) return bit_cast<Word<16>>(__ldg(reinterpret_cast<const uint4*>(from)));
+}
+
+template <class T, int kBytes>
+SMELT_DEVICE auto unpack(const Word<kBytes>& word) {
+  constexpr int kCount = kBytes / sizeof(T);
+  Array<decltype(widen(T{})), kCount> values;
+  if constexpr (kIsHalfWidth<T> && kCount > 1) {
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) values.at[i] = widen(T{u16(word.at[i / 2] >> (i % 2 * 16))});
+  } else if constexpr (sizeof(T) == 1 && kCount >= 4) {
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) values.at[i] = widen(bit_cast<T>(u8(word.at[i / 4] >> (i % 4 * 8))));
+  } else {
+    const auto elements = bit_cast<Array<T, kCount>>(word);
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) values.at[i] = widen(elements.at[i]);
+  }
+  return values;
+}
+
+template <class T, class R, class... Rest>
+SMELT_DEVICE auto pack(R first, Rest... rest) {
+  constexpr int kCount = 1 + sizeof...(Rest);
+  const R values[] = {first, rest...};
+  Word<kCount * sizeof(T)> word;
+  if constexpr (kIsHalfWidth<T> && kCount > 1) {
+#pragma unroll
+    for (int i = 0; i < kCount; i += 2) {
+      word.at[i / 2] = pack_pair(T{}, before_rounding(values[i]), before_rounding(values[i + 1]));
+    }
+  } else if constexpr (kIsSteps<R> && kCount >= 4) {
+#pragma unroll
+    for (int i = 0; i < kCount; i += 4) {
+      word.at[i / 4] = pack_quad(T{}, values[i].value, values[i + 1].value, values[i + 2].value, values[i + 3].value);
+    }
+  } else {
+    Array<T, kCount> elements{};
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) assign(elements.at[i], values[i]);
+    word = bit_cast<decltype(word)>(elements);
+  }
+  return word;
 }
 
 /// Zeros if `guard` is false. `from` must be aligned to the whole run. A read-only load may pass earlier stores.
@@ -227,35 +305,14 @@ SMELT_DEVICE auto load(const T* from, bool guard = true) {
   } else if (guard) {
     word = *words;
   }
-  Array<decltype(widen(T{})), kCount> values;
-  if constexpr (kIsHalfWidth<T> && kCount > 1) {
-#pragma unroll
-    for (int i = 0; i < kCount; ++i) values.at[i] = widen(T{u16(word.at[i / 2] >> (i % 2 * 16))});
-  } else {
-    const auto elements = bit_cast<Array<T, kCount>>(word);
-#pragma unroll
-    for (int i = 0; i < kCount; ++i) values.at[i] = widen(elements.at[i]);
-  }
-  if (!guard && sizeof(T) == 1) values = {};  // zero bits are not 0 in every tiny type
+  auto values = unpack<T>(word);
+  if (!guard && !kHasZeroBits<T>) values = {};
   return values;
 }
 
-template <class T, class R, class... Rest>
-SMELT_DEVICE void store(T* to, R first, Rest... rest) {
-  constexpr int kCount = 1 + sizeof...(Rest);
-  const R values[] = {first, rest...};
-  Word<kCount * sizeof(T)> word;
-  if constexpr (kIsHalfWidth<T> && kCount > 1) {
-#pragma unroll
-    for (int i = 0; i < kCount; i += 2) {
-      word.at[i / 2] = pack_pair(T{}, before_rounding(values[i]), before_rounding(values[i + 1]));
-    }
-  } else {
-    Array<T, kCount> elements;
-#pragma unroll
-    for (int i = 0; i < kCount; ++i) assign(elements.at[i], values[i]);
-    word = bit_cast<decltype(word)>(elements);
-  }
+template <class T, class... R>
+SMELT_DEVICE void store(T* to, R... values) {
+  auto word = pack<T>(values...);
   *reinterpret_cast<decltype(word)*>(to) = word;
 }
 

@@ -144,15 +144,26 @@ SMELT_DEVICE void hopper_attention(const Args& a) {
 #pragma unroll
   for (int panel = 0; panel < P::kValuePanels; ++panel) {
     const u32 rows = shared + panel * kQueryPanel + warp * 16 * 128;
+    if constexpr (sizeof(typename P::Result) == 1) {
 #pragma unroll
-    for (int piece = 0; piece < 4; ++piece) {
-      u32 pairs[4];
-#pragma unroll
-      for (int i = 0; i < 4; ++i) {
-        const float* sum = &results[panel][8 * piece + 2 * i];
-        pairs[i] = pack_pair(Element{}, sum[0] * scale[i % 2], sum[1] * scale[i % 2]);
+      for (int i = 0; i < 32; i += 2) {
+        const float factor = scale[i / 2 % 2] * P::kResultScale;
+        const u32 bytes =
+            pack_quad(typename P::Result{}, results[panel][i] * factor, results[panel][i + 1] * factor, 0, 0);
+        const u32 offset = (lane / 4 + i / 2 % 2 * 8) * 64 + i / 4 * 8 + lane % 4 * 2;
+        write_half_word(rows + swizzled<64>(offset), u16(bytes));
       }
-      store_matrices(piece_address<128>(rows, lane, piece), pairs);
+    } else {
+#pragma unroll
+      for (int piece = 0; piece < 4; ++piece) {
+        u32 pairs[4];
+#pragma unroll
+        for (int i = 0; i < 4; ++i) {
+          const float* sum = &results[panel][8 * piece + 2 * i];
+          pairs[i] = pack_pair(Element{}, sum[0] * scale[i % 2], sum[1] * scale[i % 2]);
+        }
+        store_matrices(piece_address<128>(rows, lane, piece), pairs);
+      }
     }
     publish_shared();
     __syncwarp();

@@ -14,15 +14,20 @@ namespace smelt {
 /// A slab is 64 rows of the left factor. It may instead be the input of 8 x 8 pixels of a convolution, whose taps
 /// then all read the one copy, each from its own start.
 ///
+/// A thread finishes its results in runs of `kRun` columns: pairs, or for 8-bit results fours, which it holds because
+/// the weights' columns are interleaved.
+///
 /// `P` gives the tactic, the sizes, and hooks that load the factors and finish the results.
 template <class P, class Args>
 class HopperGemm {
+  using Sum = typename P::Sum;
   static constexpr int kConsumerWarps = 4 * P::kGroups;
   static constexpr int kTileWarps = P::kAlternate ? 4 : kConsumerWarps;
   static constexpr int kTileRows = 16 * kTileWarps * P::kSlabs;
   static constexpr int kSums = P::kColumns / 2;
   static constexpr int kChunks = P::kColumns / P::kChunkColumns;
-  static constexpr u32 kChunkBytes = 16 * P::kChunkColumns * 2;
+  static constexpr int kChunkRowBytes = P::kChunkColumns * 4 / P::kRun;
+  static constexpr u32 kChunkBytes = 16 * kChunkRowBytes;
   static constexpr u32 kSlabBytes = P::kSlabPitch * P::kSlabLines * P::kRowBytes;
   static constexpr u32 kSlabSpace = (kSlabBytes + 1023) / 1024 * 1024;
   static constexpr u32 kLeftBytes = kTileRows / 64 * kSlabBytes;
@@ -149,7 +154,7 @@ class HopperGemm {
     for (int index = first_tile + turn * tile_stride; index < tile_count; index += kTurns * tile_stride, ++round) {
       Tile tile = tile_at(index);
       tile.row += warp % kTileWarps / 4 * 64 * P::kSlabs + warp % 4 * 16;
-      float sums[P::kSlabs][kSums];
+      Sum sums[P::kSlabs][kSums];
       start_from_bias(sums, tile, owns_rows);
       if (round == 0) wait_for_earlier_kernels();
       if (P::kHasResidual && owns_rows) request_residual(tile);
@@ -168,13 +173,13 @@ class HopperGemm {
     if (P::kSlots > 0 && elect_one()) await_store_reads<0>();
   }
 
-  SMELT_DEVICE void start_from_bias(float (&sums)[P::kSlabs][kSums], const Tile& tile, bool wanted) const {
+  SMELT_DEVICE void start_from_bias(Sum (&sums)[P::kSlabs][kSums], const Tile& tile, bool wanted) const {
 #pragma unroll
     for (int i = 0; i < kSums; i += 4) {
       Array<float, 2> bias{};
       if constexpr (P::kHasBias) bias = load<2>(P::bias(a, tile.batch) + tile.column + 2 * i + lane % 4 * 2, wanted);
 #pragma unroll
-      for (int j = 0; j < 4 * P::kSlabs; ++j) sums[j / 4][i + j % 4] = bias.at[j % 2];
+      for (int j = 0; j < 4 * P::kSlabs; ++j) sums[j / 4][i + j % 4] = Sum(bias.at[j % 2]);
     }
   }
 
@@ -202,7 +207,7 @@ class HopperGemm {
     }
   }
 
-  SMELT_DEVICE void multiply(float (&sums)[P::kSlabs][kSums], Ring<P::kStages>& ring, int turn) const {
+  SMELT_DEVICE void multiply(Sum (&sums)[P::kSlabs][kSums], Ring<P::kStages>& ring, int turn) const {
     const u32 own_slabs = shared + warp % kTileWarps / 4 * P::kSlabs * kSlabSpace;
     u32 previous = 0;
     pin(sums);
@@ -234,7 +239,7 @@ class HopperGemm {
   }
 
   // Each warp's rows belong to one block of the cluster, which adds the others' sums in a fixed order.
-  SMELT_DEVICE void join_partial_sums(float (&sums)[kSums], bool owns_rows) const {
+  SMELT_DEVICE void join_partial_sums(Sum (&sums)[kSums], bool owns_rows) const {
     const u32 inbox = shared + kPartials + warp / kOwners * (P::kSplit - 1) * kPartialBytes + 16 * lane;
     const u32 arrived = shared + kArrived + 8 * warp;
     if (!owns_rows) {
@@ -242,7 +247,8 @@ class HopperGemm {
       const u32 to = in_block(inbox + (rank < owner ? rank : rank - 1) * kPartialBytes, owner);
 #pragma unroll
       for (int i = 0; i < kSums; i += 4) {
-        send_floats(to + 128 * i, in_block(arrived, owner), sums[i], sums[i + 1], sums[i + 2], sums[i + 3]);
+        const auto word = [&](int j) { return bit_cast<u32>(sums[i + j]); };
+        send_words(to + 128 * i, in_block(arrived, owner), word(0), word(1), word(2), word(3));
       }
       return;
     }
@@ -252,35 +258,36 @@ class HopperGemm {
     for (int other = 0; other < P::kSplit - 1; ++other) {
 #pragma unroll
       for (int i = 0; i < kSums; i += 4) {
-        float part[4];
-        read_floats(inbox + other * kPartialBytes + 128 * i, part);
+        u32 part[4];
+        read_words(inbox + other * kPartialBytes + 128 * i, part);
 #pragma unroll
-        for (int j = 0; j < 4; ++j) sums[i + j] += part[j];
+        for (int j = 0; j < 4; ++j) sums[i + j] += bit_cast<Sum>(part[j]);
       }
     }
   }
 
-  SMELT_DEVICE void finish_through_staging(float (&sums)[P::kSlabs][kSums], const Tile& tile) {
-    using Element = typename P::Result;
-    constexpr int kPieces = P::kChunkColumns / 16;
+  SMELT_DEVICE void finish_through_staging(Sum (&sums)[P::kSlabs][kSums], const Tile& tile) {
+    constexpr int kPieces = kChunkRowBytes / 32;
 #pragma unroll
     for (int chunk = 0; chunk < P::kSlabs * kChunks; ++chunk) {
       const int row = tile.row + chunk / kChunks * 64;
       const int column = tile.column + chunk % kChunks * P::kChunkColumns;
       const u32 slot = slot_address(P::kHasResidual ? chunk : next_slot++ % P::kSlots);
-      u32 pairs[kPieces][4];
+      u32 words[kPieces][4];
 #pragma unroll
       for (int piece = 0; piece < kPieces; ++piece) {
         u32 residual[4] = {};
-        if constexpr (P::kHasResidual) load_matrices(piece_address<2 * P::kChunkColumns>(slot, lane, piece), residual);
+        if constexpr (P::kHasResidual) load_matrices(piece_address<kChunkRowBytes>(slot, lane, piece), residual);
 #pragma unroll
         for (int i = 0; i < 4; ++i) {
-          const float* sum = &sums[chunk / kChunks][(chunk % kChunks * kPieces + piece) * 8 + 2 * i];
+          const int block = 2 * (chunk % kChunks * kPieces + piece) + i / 2;  // of 16 bytes
+          const Sum* sum = &sums[chunk / kChunks][2 * P::kRun * block + i % 2 * 2];
+          Array<Sum, P::kRun> run;
+#pragma unroll
+          for (int j = 0; j < P::kRun; ++j) run.at[j] = sum[j / 2 * 4 + j % 2];
           // Lanes past the edge repeat the last row or column; the TMA drops what they make.
-          const auto result = P::finish(a, tile.batch, min(row + lane / 4 + i % 2 * 8, P::rows(a) - 1),
-                                        column / 2 + piece * 8 + i / 2 * 4 + lane % 4, sum[0], sum[1],
-                                        widen(Element{u16(residual[i])}), widen(Element{u16(residual[i] >> 16)}));
-          pairs[piece][i] = pack_pair(Element{}, result.at[0], result.at[1]);
+          words[piece][i] = P::finish(a, tile.batch, min(row + lane / 4 + i % 2 * 8, P::rows(a) - 1),
+                                      tile.column / P::kRun + 4 * block + lane % 4, run, {residual[i]});
         }
       }
       if constexpr (!P::kHasResidual) {
@@ -289,7 +296,7 @@ class HopperGemm {
       }
 #pragma unroll
       for (int piece = 0; piece < kPieces; ++piece) {
-        store_matrices(piece_address<2 * P::kChunkColumns>(slot, lane, piece), pairs[piece]);
+        store_matrices(piece_address<kChunkRowBytes>(slot, lane, piece), words[piece]);
       }
       publish_shared();
       __syncwarp();
@@ -297,7 +304,7 @@ class HopperGemm {
     }
   }
 
-  SMELT_DEVICE void finish_directly(float (&sums)[P::kSlabs][kSums], const Tile& tile) const {
+  SMELT_DEVICE void finish_directly(Sum (&sums)[P::kSlabs][kSums], const Tile& tile) const {
 #pragma unroll
     for (int half = 0; half < 2 * P::kSlabs; ++half) {
       const int row = tile.row + half / 2 * 64 + half % 2 * 8 + lane / 4;
@@ -305,8 +312,8 @@ class HopperGemm {
 #pragma unroll
       for (int i = 0; i < kSums; i += 4) {
         const int pair = tile.column / 2 + i + lane % 4;
-        const float* sum = &sums[half / 2][i + half % 2 * 2];
-        if (2 * pair < P::columns(a)) P::finish(a, tile.batch, row, pair, sum[0], sum[1], 0.0f, 0.0f);
+        const Sum* sum = &sums[half / 2][i + half % 2 * 2];
+        if (2 * pair < P::columns(a)) P::finish(a, tile.batch, row, pair, {sum[0], sum[1]}, {});
       }
     }
   }

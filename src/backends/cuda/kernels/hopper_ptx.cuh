@@ -67,17 +67,20 @@ SMELT_DEVICE void barrier_arrive_in_block(u32 barrier, u32 rank) {
   asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(in_block(barrier, rank)) : "memory");
 }
 /// Writes 16 bytes to another block, and counts them on its barrier.
-SMELT_DEVICE void send_floats(u32 to, u32 barrier, float x, float y, float z, float w) {
+SMELT_DEVICE void send_words(u32 to, u32 barrier, u32 x, u32 y, u32 z, u32 w) {
   asm volatile(
-      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%2, %3, %4, %5}, [%1];" ::"r"(to),
-      "r"(barrier), "f"(x), "f"(y), "f"(z), "f"(w)
+      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [%0], {%2, %3, %4, %5}, [%1];" ::"r"(to),
+      "r"(barrier), "r"(x), "r"(y), "r"(z), "r"(w)
       : "memory");
 }
-SMELT_DEVICE void read_floats(u32 from, float (&x)[4]) {
-  asm volatile("ld.shared.v4.f32 {%0, %1, %2, %3}, [%4];"
-               : "=f"(x[0]), "=f"(x[1]), "=f"(x[2]), "=f"(x[3])
+SMELT_DEVICE void read_words(u32 from, u32 (&x)[4]) {
+  asm volatile("ld.shared.v4.b32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(x[0]), "=r"(x[1]), "=r"(x[2]), "=r"(x[3])
                : "r"(from)
                : "memory");
+}
+SMELT_DEVICE void write_half_word(u32 to, u16 x) {
+  asm volatile("st.shared.b16 [%0], %1;" ::"r"(to), "h"(x) : "memory");
 }
 
 // The tensor memory accelerator. Coordinates go innermost first.
@@ -160,27 +163,24 @@ SMELT_DEVICE void mma_await() {
 }
 /// Keeps the compiler from moving a use of `x` across the asynchronous product that owns it.
 SMELT_DEVICE void pin(float& x) { asm volatile("" : "+f"(x)::"memory"); }
+SMELT_DEVICE void pin(i32& x) { asm volatile("" : "+r"(x)::"memory"); }
 SMELT_DEVICE void pin(u32& x) { asm volatile("" : "+r"(x)::"memory"); }
 
-// An instruction lists every register of its sum, so generated code spells out `registers` ("%0, %1, ..."), the names
-// of the operands that follow them, and the constraints ("+f"(sum[0]), ...). `type` is "f16", "bf16" or "tf32".
+// An instruction lists every register of its sum, so generated code spells out its `text` and the constraints
+// ("+f"(sum[0]), ...).
 
 /// sum[64 x n] += a[64 x 32 bytes] * b[n x 32 bytes]^T, with both in shared memory.
-#define SMELT_DEFINE_MMA(name, n, k, type, tail, registers, operands, ...)                                         \
-  SMELT_DEVICE void name(float(&sum)[n / 2], u64 a, u64 b) {                                                       \
-    asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k" #k ".f32." type "." type " {" registers "}, " operands \
-                 ", 1, 1, 1" tail ";"                                                                              \
-                 : __VA_ARGS__                                                                                     \
-                 : "l"(a), "l"(b));                                                                                \
+#define SMELT_DEFINE_MMA(name, Sum, n, text, ...)                                      \
+  SMELT_DEVICE void name(Sum(&sum)[n / 2], u64 a, u64 b) {                             \
+    asm volatile("wgmma.mma_async.sync.aligned." text : __VA_ARGS__ : "l"(a), "l"(b)); \
   }
 
 /// sum[64 x n] += a[64 x 16] * b[16 x n], with a in registers and the rows of b along n in shared memory.
-#define SMELT_DEFINE_REGISTER_MMA(name, n, k, type, tail, registers, operands, ...)                                \
-  SMELT_DEVICE void name(float(&sum)[n / 2], const u32(&a)[4], u64 b) {                                            \
-    asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k" #k ".f32." type "." type " {" registers "}, " operands \
-                 ", 1, 1, 1" tail ";"                                                                              \
-                 : __VA_ARGS__                                                                                     \
-                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b));                                            \
+#define SMELT_DEFINE_REGISTER_MMA(name, Sum, n, text, ...)              \
+  SMELT_DEVICE void name(Sum(&sum)[n / 2], const u32(&a)[4], u64 b) {   \
+    asm volatile("wgmma.mma_async.sync.aligned." text                   \
+                 : __VA_ARGS__                                          \
+                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b)); \
   }
 
 }  // namespace smelt

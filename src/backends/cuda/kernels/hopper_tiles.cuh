@@ -15,11 +15,16 @@ SMELT_DEVICE u64 describe_tile(u32 address) {
   return (address & 0x3FFFF) / 16 | kEightRows << 16 | kEightRows << 32 | kSwizzle << 62;
 }
 
-/// The address that this lane gives `store_matrices` for 16 rows and the 16 columns from 16 * `piece` on.
+/// Where the byte at `offset` of a tile's rows lies.
+template <int kRowBytes>
+SMELT_DEVICE u32 swizzled(u32 offset) {
+  return offset ^ (offset >> 7 & (kRowBytes / 16 - 1)) << 4;
+}
+
+/// The address that this lane gives `store_matrices` for 16 rows and their 32 bytes from 32 * `piece` on.
 template <int kRowBytes>
 SMELT_DEVICE u32 piece_address(u32 tile, int lane, int piece) {
-  const u32 offset = lane % 16 * kRowBytes + lane / 16 * 16;
-  return tile + (offset ^ (offset >> 7 & (kRowBytes / 16 - 1)) << 4 ^ piece * 32);
+  return tile + (swizzled<kRowBytes>(lane % 16 * kRowBytes + lane / 16 * 16) ^ piece * 32);
 }
 
 /// The same in every thread, and known by the compiler to be so, which keeps it in a uniform register.

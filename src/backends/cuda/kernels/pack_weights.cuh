@@ -1,10 +1,10 @@
 #pragma once
 
-#include "elements.cuh"
+#include "any_element.cuh"
 
 namespace smelt {
 
-/// Mirrors PackArguments on the host. Formats are 0 for FP32, 1 for FP16 and 2 for BF16.
+/// Mirrors PackArguments on the host.
 struct PackArguments {
   const void* from;
   void* to;
@@ -12,24 +12,24 @@ struct PackArguments {
   i64 sizes[8];  // innermost first
   i64 strides[8];
   int rank;
-  int from_format;
-  int to_format;
+  int interleaved_axis;
+  int from_dtype;
+  int to_dtype;
 };
 
-/// Scatters a dense tensor of floats into the layout and format that its kernel reads.
+/// Scatters a dense tensor into the layout and type that its kernel reads.
 SMELT_DEVICE void pack_weights(const PackArguments& a) {
   for (i64 i = i64(blockIdx.x) * blockDim.x + threadIdx.x; i < a.count; i += i64(gridDim.x) * blockDim.x) {
     i64 rest = i, address = 0;
     for (int axis = 0; axis < a.rank; ++axis) {
-      address += rest % a.sizes[axis] * a.strides[axis];
+      i64 place = rest % a.sizes[axis];
+      if (axis == a.interleaved_axis) place = (place & ~14) | (place & 2) << 2 | (place & 12) >> 1;
+      address += place * a.strides[axis];
       rest /= a.sizes[axis];
     }
-    const float value = a.from_format == 0   ? static_cast<const float*>(a.from)[i]
-                        : a.from_format == 1 ? widen(static_cast<const f16*>(a.from)[i])
-                                             : widen(static_cast<const bf16*>(a.from)[i]);
-    if (a.to_format == 0) assign(static_cast<float*>(a.to)[address], value);
-    if (a.to_format == 1) assign(static_cast<f16*>(a.to)[address], value);
-    if (a.to_format == 2) assign(static_cast<bf16*>(a.to)[address], value);
+    float value = 0;
+    with_element(a.from_dtype, [&](auto x) { value = float(widen(static_cast<const decltype(x)*>(a.from)[i])); });
+    with_element(a.to_dtype, [&](auto x) { assign(static_cast<decltype(x)*>(a.to)[address], value); });
   }
 }
 

@@ -71,6 +71,39 @@ SMELT_DEVICE u32 floats_to_bfloat2(float low, float high) {
 #endif
 }
 
+/// Four bytes, the first lowest, each rounded to nearest even and saturated. NaN gives 0.
+template <bool kSigned>
+SMELT_DEVICE u32 floats_to_bytes(float a, float b, float c, float d) {
+  const int x[] = {__float2int_rn(a), __float2int_rn(b), __float2int_rn(c), __float2int_rn(d)};
+  u32 bits = 0;
+#if __CUDA_ARCH__ >= 720
+#pragma unroll
+  for (int i = 2; i >= 0; i -= 2) {
+    if constexpr (kSigned) asm("cvt.pack.sat.s8.s32.b32 %0, %1, %2, %0;" : "+r"(bits) : "r"(x[i + 1]), "r"(x[i]));
+    if constexpr (!kSigned) asm("cvt.pack.sat.u8.s32.b32 %0, %1, %2, %0;" : "+r"(bits) : "r"(x[i + 1]), "r"(x[i]));
+  }
+#else
+#pragma unroll
+  for (int i = 0; i < 4; ++i) bits |= u32(u8(min(max(x[i], kSigned ? -128 : 0), kSigned ? 127 : 255))) << 8 * i;
+#endif
+  return bits;
+}
+
+#if __CUDA_ARCH__ >= 890
+/// Saturates.
+SMELT_DEVICE u16 floats_to_e4m3_pair(float low, float high) {
+  u16 bits;
+  asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(bits) : "f"(high), "f"(low));
+  return bits;
+}
+
+SMELT_DEVICE float e4m3_to_float(u8 bits) {
+  u32 halves;
+  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(halves) : "h"(u16(bits)));
+  return half_to_float(u16(halves));
+}
+#endif
+
 /// NaN wins.
 SMELT_DEVICE float max_of(float a, float b) {
 #if __CUDA_ARCH__ >= 800

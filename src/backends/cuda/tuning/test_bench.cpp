@@ -22,7 +22,7 @@ struct CompareArguments {
   const void* actual;
   void* largest;
   std::int64_t count;
-  int format;
+  int dtype;
 };
 
 // Floats between 1/8 and 2, of either sign, since constant data run faster than real data. Other types get 1, which
@@ -108,7 +108,7 @@ bool TestBench::agrees(std::size_t buffer) {
                              places().buffers[buffer],
                              verdict_,
                              static_cast<std::int64_t>(memory_.sizes[buffer] / size_of(dtype)),
-                             float_format(dtype)};
+                             static_cast<int>(dtype)};
   void* parameter = &arguments;
   std::array<float, 2> largest{};
   check(driver().fill(device_address(verdict_), 0, sizeof largest, stream_.get()), "fill memory");
@@ -117,7 +117,8 @@ bool TestBench::agrees(std::size_t buffer) {
         "compare two results");
   check(driver().download(largest.data(), device_address(verdict_), sizeof largest, stream_.get()), "try a kernel");
   check(driver().stream_synchronize(stream_.get()), "try a kernel");
-  return largest[0] <= kTolerance * largest[1];
+  // Neighbouring FP8 values lie up to an eighth apart.
+  return largest[0] <= (dtype == DType::F8E4M3FN ? 1.0F / 8 : kTolerance) * largest[1];
 }
 
 std::vector<std::optional<double>> TestBench::try_out(const Step& step, const Kernel& trusted,
