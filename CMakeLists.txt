@@ -29,7 +29,7 @@ function(smelt_add_sources target)
   target_sources(${target} PRIVATE ${sources})
 endfunction()
 
-foreach(folder base ir reference onnx passes adapt backends/cpu backends/cuda runtime tools cli)
+foreach(folder base ir reference onnx passes adapt quantize backends/cpu backends/cuda runtime tools cli)
   if(EXISTS ${PROJECT_SOURCE_DIR}/src/${folder}/CMakeLists.txt)
     add_subdirectory(src/${folder})
   endif()

@@ -7,6 +7,7 @@
 namespace smelt {
 namespace {
 constexpr std::array<std::string_view, 6> kPrecisionNames = {"fp32", "tf32", "fp16", "bf16", "int8", "fp8"};
+constexpr std::array<std::string_view, 4> kMethodNames = {"minmax", "percentile", "entropy", "mse"};
 }
 
 std::string_view name_of(Precision precision) { return kPrecisionNames.at(static_cast<std::size_t>(precision)); }
@@ -16,6 +17,15 @@ Precision precision_named(std::string_view name) {
     if (kPrecisionNames[i] == name) return static_cast<Precision>(i);
   }
   fail(ErrorKind::Usage, "unknown precision '{}': choose fp32, tf32, fp16, bf16, int8 or fp8", name);
+}
+
+std::string_view name_of(CalibrationMethod method) { return kMethodNames.at(static_cast<std::size_t>(method)); }
+
+CalibrationMethod calibration_method_named(std::string_view name) {
+  for (std::size_t i = 0; i < kMethodNames.size(); ++i) {
+    if (kMethodNames[i] == name) return static_cast<CalibrationMethod>(i);
+  }
+  fail(ErrorKind::Usage, "unknown calibration method '{}': choose minmax, percentile, entropy or mse", name);
 }
 
 }  // namespace smelt

@@ -13,6 +13,7 @@
 #include "runtime/file/engine_file.hpp"
 #include "runtime/nvtx.hpp"
 #include "runtime/plugins/lowering.hpp"
+#include "runtime/quantized_build.hpp"
 
 namespace smelt {
 namespace {
@@ -49,17 +50,6 @@ void detach_from_files(ir::Model& model) {
   }
 }
 
-bool has_scales(const ir::Graph& graph) {
-  const auto is_quantised = [](std::string_view origin) {
-    const std::string_view type = origin.substr(0, origin.find(' '));
-    return type.ends_with("uantizeLinear") || type.starts_with("QLinear") || type.ends_with("Integer");
-  };
-  return std::ranges::any_of(graph.nodes, [&](const ir::Node& node) {
-    return std::ranges::any_of(node.origins, is_quantised) ||
-           std::ranges::any_of(node.regions(), [](const ir::Graph* region) { return has_scales(*region); });
-  });
-}
-
 /// Gives the model the inputs and outputs that the caller asks for.
 void adapt_ports(ir::Model& model, BuildOptions& options) {
   if (options.rebatch && !adapt::rebatch(model)) runtime::notify(options, "the model's batch is free already");
@@ -69,24 +59,20 @@ void adapt_ports(ir::Model& model, BuildOptions& options) {
 
 Engine build_imported(const std::function<ir::Model(const onnx::ImportOptions&)>& import, BuildOptions options) {
   const runtime::NvtxRange range([] { return "build"; });
-  // There are no 8-bit kernels, so the nearest precision stands in.
-  const bool stands_in = options.for_timing && options.precision == Precision::Int8;
-  if (stands_in) options.precision = Precision::Fp16;
+  quantize::check_calibration_options(options);
   runtime::check_options(options);
   const runtime::DeviceChoice choice = runtime::choose_for_build(options);
   report(options, "reading the model");
   const onnx::Registry operators = runtime::operators_with(runtime::load_plugins(options.plugins));
   ir::Model model = import({&operators, options.shapes});
-  const bool is_timing_only = stands_in && !has_scales(model.graph);
   report(options, "optimising");
   adapt_ports(model, options);
   passes::optimize(model);
+  const quantize::Outcome quantized = runtime::quantize_for(choice.device, model, options);
   detach_from_files(model);
   report(options, "compiling");
   const auto impl = std::make_shared<Engine::Impl>(std::move(model), backends::Settings{options}, choice.device);
-  impl->is_timing_only = is_timing_only;
-  if (stands_in)
-    runtime::notify(options, "Smelt has no int8 kernels: it builds for fp16, and the times are not int8's");
+  impl->is_timing_only = quantized.is_timing_only;
   if (!choice.obstacle.empty()) runtime::notify(options, "using the CPU: " + choice.obstacle);
   if (choice.device.is_cpu() && is_half(options.precision)) {
     runtime::notify(options,

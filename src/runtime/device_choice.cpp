@@ -46,12 +46,6 @@ void check_options(const BuildOptions& options) {
   if (options.threads < 0 || options.threads > kMostThreads) {
     fail(ErrorKind::Usage, "cannot use {} threads: give 1 to {}, or 0 for all cores", options.threads, kMostThreads);
   }
-  if (options.precision == Precision::Int8 || options.precision == Precision::Fp8) {
-    fail(ErrorKind::Unsupported,
-         "the precision {} needs calibration, which Smelt does not have yet: choose fp16, or build a model that is "
-         "already quantised",
-         name_of(options.precision));
-  }
 }
 
 DeviceChoice choose_for_build(const BuildOptions& options) {

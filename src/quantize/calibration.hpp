@@ -1,0 +1,29 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <set>
+#include <string>
+#include <vector>
+
+namespace smelt::quantize {
+
+/// What is known of one tensor's values.
+struct Range {
+  /// What the ends of an 8-bit integer stand for: one pair for the whole tensor, or one for each channel.
+  std::vector<float> low;
+  std::vector<float> high;
+  float peak = 0;             ///< The largest magnitude. FP8 goes by it, as it gains nothing from clipping.
+  std::vector<float> mean{};  ///< For each channel, or empty if unknown.
+};
+
+/// All that quantising takes from data.
+struct Calibration {
+  std::map<std::string, Range> ranges;    ///< By `tensor_labels`.
+  std::set<std::string> kept_in_float{};  ///< The results of the products that were found too sensitive for 8 bits.
+  std::string model{};                    ///< The `fingerprint` of the model that it was measured on.
+  std::string method{};
+  std::int64_t sample_count = 0;
+};
+
+}  // namespace smelt::quantize

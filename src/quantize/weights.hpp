@@ -1,0 +1,53 @@
+#pragma once
+
+#include <span>
+
+#include "ir/graph.hpp"
+#include "quantize/encoding.hpp"
+
+namespace smelt::quantize {
+
+/// Visits a product's weights in the order of their memory.
+class WeightWalk {
+ public:
+  WeightWalk(const ir::Graph& graph, const ir::Node& product);
+
+  std::size_t inputs() const { return inputs_; }
+  std::size_t outputs() const { return outputs_; }
+
+  /// Calls `visit(input channel, output channel, position, taps)` with the taps that join the two channels.
+  template <class Visit>
+  void for_each(const Visit& visit) const {
+    const std::span<const float> all = floats_.elements<const float>();
+    const std::size_t width = inputs_ / groups_;
+    std::size_t position = 0;
+    for (std::size_t row = 0; row < (is_conv_ ? outputs_ : inputs_); ++row) {
+      const std::size_t first = is_conv_ ? row / (outputs_ / groups_) * width : 0;
+      for (std::size_t column = 0; column < (is_conv_ ? width : outputs_); ++column, position += taps_) {
+        visit(is_conv_ ? first + column : row, is_conv_ ? row : column, position, all.subspan(position, taps_));
+      }
+    }
+  }
+
+ private:
+  Tensor floats_;
+  bool is_conv_;
+  std::size_t groups_;
+  std::size_t inputs_;
+  std::size_t outputs_;
+  std::size_t taps_;
+};
+
+/// The real result is `sum * scale + bias`, where the sum is of `elements` times the input's.
+struct QuantizedWeights {
+  Tensor elements;
+  PerChannel scale;
+  PerChannel bias;
+};
+
+/// Symmetric by output channel. The input's steps and zeros are folded in. Given the `mean` of each input channel, the
+/// bias also takes out what rounding the weights adds on average.
+QuantizedWeights quantize_weights(const ir::Graph& graph, const ir::Node& product, const Encoding& input,
+                                  std::span<const float> mean);
+
+}  // namespace smelt::quantize

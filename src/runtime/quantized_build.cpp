@@ -1,0 +1,23 @@
+#include "runtime/quantized_build.hpp"
+
+#include "runtime/engine_impl.hpp"
+
+namespace smelt::runtime {
+
+quantize::Outcome quantize_for(Device device, ir::Model& model, BuildOptions& options) {
+  const quantize::Compile compile = [&](ir::Model variant, Precision precision) {
+    backends::Settings settings{options};
+    settings.options.precision = precision;
+    settings.options.emulate |= !device.is_cpu();
+    settings.options.memory_limit = 0;
+    settings.options.on_progress = nullptr;
+    return Engine(std::make_shared<Engine::Impl>(std::move(variant), std::move(settings), Device{}));
+  };
+  quantize::Outcome outcome = quantize::quantize(model, options, compile, [](const ir::Node&) { return false; });
+  options.precision = outcome.precision;
+  // The engine keeps its options, and what the samples' function refers to does not last.
+  options.calibration = {};
+  return outcome;
+}
+
+}  // namespace smelt::runtime
