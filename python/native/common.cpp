@@ -85,6 +85,7 @@ nb::dict to_python(const Description& description) {
   result["weight_bytes"] = description.weight_bytes;
   result["arena_bytes"] = description.arena_bytes;
   result["kernels_compiled"] = description.kernels_compiled;
+  result["from_cache"] = description.from_cache;
   result["kernels"] = to_python(description.kernels);
   return result;
 }

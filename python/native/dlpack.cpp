@@ -171,7 +171,7 @@ std::shared_ptr<void> Exchange::allocate(std::size_t bytes, Device device) const
   std::string cause;
   const auto report = [](void* text, const char*, const char* message) { *static_cast<std::string*>(text) = message; };
   if (table_->allocate(&prototype, &managed, &cause, report) != 0) {
-    throw Error(ErrorKind::Device, "cannot allocate an output of " + std::to_string(bytes) + " bytes: " + cause);
+    throw Error(ErrorKind::Memory, "cannot allocate an output of " + std::to_string(bytes) + " bytes: " + cause);
   }
   return {static_cast<std::byte*>(managed->view.data) + managed->view.byte_offset,
           [managed](void*) { managed->deleter(managed); }};

@@ -21,8 +21,9 @@ std::string text_of(nb::handle text) {
 }
 
 void raise_error(ErrorKind kind, const char* message) {
-  static constexpr std::array kClasses = {"UsageError", "FileError",   "ModelError",   "UnsupportedError",
-                                          "InputError", "DeviceError", "InternalError"};
+  static constexpr std::array kClasses = {"UsageError",       "FileError",        "ModelError",
+                                          "UnsupportedError", "InputError",       "DeviceError",
+                                          "InternalError",    "OutOfMemoryError", "CancelledError"};
   const nb::object type = nb::module_::import_("smelt._errors").attr(kClasses.at(static_cast<std::size_t>(kind)));
   const nb::object text = nb::steal(PyUnicode_DecodeUTF8(message, std::ssize(std::string_view(message)), "replace"));
   PyErr_SetObject(type.ptr(), text.ptr());
@@ -32,9 +33,10 @@ void translate(const std::exception_ptr& thrown, void* /*payload*/) {
   try {
     std::rethrow_exception(thrown);
   } catch (const Error& error) {
-    raise_error(error.kind(), error.what());
+    // A signal's handler has raised what is to be seen, such as KeyboardInterrupt.
+    if (error.kind() != ErrorKind::Cancelled || PyErr_Occurred() == nullptr) raise_error(error.kind(), error.what());
   } catch (const std::bad_alloc&) {
-    raise_error(ErrorKind::Device, "out of host memory");
+    raise_error(ErrorKind::Memory, "out of host memory");
   } catch (const std::exception& error) {
     raise_error(ErrorKind::Internal, (std::string("internal error: ") + error.what()).c_str());
   }
@@ -52,6 +54,14 @@ class Callbacks {
       call(weak, [&](const Targets& targets) {
         targets.on_progress(to_text(progress.stage), progress.done, progress.total);
       });
+    };
+    options.should_stop = [weak = std::weak_ptr(targets_)] {
+      bool has_failed = true;
+      call(weak, [&](const Targets& /*targets*/) {
+        if (PyErr_CheckSignals() != 0) throw nb::python_error();
+        has_failed = false;
+      });
+      return has_failed;
     };
   }
 
@@ -88,14 +98,19 @@ std::unique_ptr<Runner> make_runner(const nb::dict& given, LoadOptions& options,
   options.threads = nb::cast<int>(given["threads"]);
   options.cache = nb::cast<bool>(given["cache"]);
   options.cache_dir = text_of(given["cache_dir"]);
+  options.memory_limit = nb::cast<std::size_t>(given["memory_limit"]);
+  options.graph_only = given.contains("graph_only") && nb::cast<bool>(given["graph_only"]);
   for (const nb::handle plugin : given["plugins"]) options.plugins.emplace_back(text_of(plugin));
   const nb::object on_notice = given["on_notice"];
   const nb::object on_progress = given["on_progress"];
   const Callbacks callbacks(on_notice, on_progress, options);
   std::unique_ptr<Runner> runner;
-  {
+  try {
     const nb::gil_scoped_release release;
     runner = std::make_unique<Runner>(make());
+  } catch (const Error&) {
+    callbacks.rethrow();
+    throw;
   }
   callbacks.rethrow();
   return runner;
@@ -141,6 +156,7 @@ void define_runner(nb::module_& module) {
       .def("run", &Runner::run, nb::arg("feeds").none(), nb::arg("stream").none())
       .def("profile", &Runner::profile, nb::arg("feeds").none())
       .def("synchronize", &Runner::synchronize)
+      .def("release_memory", &Runner::release_memory)
       .def("inputs", [](const Runner& self) { return to_python(self.engine().inputs()); })
       .def("outputs", [](const Runner& self) { return to_python(self.engine().outputs()); })
       .def("metadata", [](const Runner& self) { return to_python(self.engine().metadata()); })

@@ -1,5 +1,7 @@
 #include "runner.hpp"
 
+#include <unistd.h>
+
 #include <algorithm>
 
 #include "dlpack.hpp"
@@ -7,6 +9,13 @@
 
 namespace smelt::python {
 namespace {
+
+/// Runs Python's signal handlers, which only the main thread may. What one raises stays set, for the call to raise.
+bool is_interrupted() {
+  if (gettid() != getpid()) return false;
+  const nb::gil_scoped_acquire acquire;
+  return PyErr_CheckSignals() != 0;
+}
 
 /// The feeds of one call, and the kind of outputs that they ask for.
 class Call {
@@ -24,7 +33,7 @@ class Call {
   const Feeds& feeds() const { return feeds_; }
 
   RunOptions options(Device device, std::optional<std::uintptr_t> stream) const {
-    RunOptions result{.outputs_on_device = on_gpu_};
+    RunOptions result{.outputs_on_device = on_gpu_, .should_stop = is_interrupted};
     // NOLINTNEXTLINE(performance-no-int-to-ptr): Python passes a stream's handle as a number
     if (stream) result.stream = reinterpret_cast<void*>(*stream);
     if (!framework_ || on_gpu_ == device.is_cpu()) return result;
@@ -132,6 +141,14 @@ nb::object Runner::profile(nb::handle feeds) {
     times.assign(profile.kernels.begin(), profile.kernels.end());
   }
   return to_python(times);
+}
+
+void Runner::release_memory() {
+  const nb::gil_scoped_release release;
+  for (std::size_t i = 0; Worker* worker = worker_at(i); ++i) {
+    const std::lock_guard lock(worker->busy);
+    worker->context.release_memory();
+  }
 }
 
 void Runner::synchronize() {

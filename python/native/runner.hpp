@@ -21,6 +21,7 @@ class Runner {
   nb::object run(nb::handle feeds, std::optional<std::uintptr_t> stream);
   nb::object profile(nb::handle feeds);
   void synchronize();
+  void release_memory();
 
  private:
   struct Worker {

@@ -10,12 +10,24 @@ from . import _native
 from ._build import build, load, supported_operators
 from ._description import Description, Kernel, KernelTime, Metadata, Port
 from ._engine import Engine
-from ._errors import DeviceError, Error, FileError, InputError, InternalError, ModelError, UnsupportedError, UsageError
+from ._errors import (
+    CancelledError,
+    DeviceError,
+    Error,
+    FileError,
+    InputError,
+    InternalError,
+    ModelError,
+    OutOfMemoryError,
+    UnsupportedError,
+    UsageError,
+)
 from ._gpu import DeviceArray
 
 __version__ = _native.version()
 
 __all__ = [
+    "CancelledError",
     "Description",
     "DeviceArray",
     "DeviceError",
@@ -28,6 +40,7 @@ __all__ = [
     "KernelTime",
     "Metadata",
     "ModelError",
+    "OutOfMemoryError",
     "Port",
     "UnsupportedError",
     "UsageError",

@@ -30,6 +30,7 @@ def build(
     timing_cache: str | os.PathLike[str] | None = None,
     cache: bool | str | os.PathLike[str] = True,
     plugins: Iterable[str | os.PathLike[str]] = (),
+    memory_limit: int | None = None,
     on_notice: Callable[[str], object] | None = None,
 ) -> Engine:
     """Compiles an ONNX model.
@@ -44,8 +45,9 @@ def build(
         calibration: Feeds for choosing the scales of 8-bit precisions, which this release refuses.
         tune: Seconds that may go to timing kernels on the GPU. With 0, earlier timings or a cost model choose them.
         timing_cache: The file that keeps those timings, for any number of models. None means one in the cache folder.
-        cache: Whether compiled code is kept on disk for later builds, or the folder to keep it in.
+        cache: Whether engines and compiled code are kept on disk for later builds, or the folder to keep them in.
         plugins: Libraries of custom operators. No other is ever loaded.
+        memory_limit: The most bytes that the weights and all runs may hold on the device. None sets no cap.
         on_notice: Receives one-line notices in place of standard error.
     """
     if calibration is not None:
@@ -54,7 +56,7 @@ def build(
             "or build a model that is already quantised"
         )
     with Reporter(on_notice) as reporter:
-        options = _load_options(device, threads, cache, plugins, reporter)
+        options = _load_options(device, threads, cache, plugins, memory_limit, reporter)
         options |= {"precision": _text("precision", precision), "arch": _text("arch", arch or "")}
         options["shapes"] = _shapes({} if shapes is None else shapes)
         options["tuning_seconds"] = _seconds("tune", tune)
@@ -71,15 +73,19 @@ def load(
     threads: int | None = None,
     cache: bool | str | os.PathLike[str] = True,
     plugins: Iterable[str | os.PathLike[str]] = (),
+    memory_limit: int | None = None,
+    graph_only: bool = False,
     on_notice: Callable[[str], object] | None = None,
 ) -> Engine:
     """Opens a saved engine. The options are those of `build`.
 
     "auto" takes the kind of device that the engine was built for, if that is present. On another target the engine is
-    compiled again from its stored graph, with a notice.
+    compiled again from its stored graph, with a notice. With `graph_only` it always is, and none of the file's GPU code
+    is used.
     """
     with Reporter(on_notice) as reporter:
-        options = _load_options(device, threads, cache, plugins, reporter)
+        options = _load_options(device, threads, cache, plugins, memory_limit, reporter)
+        options["graph_only"] = bool(graph_only)
         return Engine(_native.load(encode_path(path, "the engine's file"), options))
 
 
@@ -89,12 +95,14 @@ def supported_operators() -> list[str]:
 
 
 def _load_options(
-    device: object, threads: Any, cache: object, plugins: object, reporter: Reporter
+    device: object, threads: Any, cache: object, plugins: object, memory_limit: Any, reporter: Reporter
 ) -> dict[str, object]:
     if threads is not None and not (hasattr(threads, "__index__") and abs(threads) < 2**31):
         raise UsageError(f"threads must be a count or None, not {threads!r}")
     if isinstance(plugins, str) or not isinstance(plugins, Iterable):
         raise UsageError(f"plugins must be a list of paths, not {plugins!r}")
+    if memory_limit is not None and not (hasattr(memory_limit, "__index__") and 0 < memory_limit <= sys.maxsize):
+        raise UsageError(f"memory_limit must be a positive number of bytes or None, not {memory_limit!r}")
     is_switch = cache is None or isinstance(cache, bool)
     return {
         # A torch.device prints as Smelt spells it.
@@ -103,6 +111,7 @@ def _load_options(
         "cache": bool(cache) or not is_switch,
         "cache_dir": b"" if is_switch else encode_path(cache, "cache, unless it is True or False,"),
         "plugins": [encode_path(plugin, "a plugin") for plugin in plugins],
+        "memory_limit": operator.index(memory_limit or 0),
         "on_notice": reporter.notice,
         "on_progress": reporter.progress,
     }

@@ -65,4 +65,6 @@ class Description:
     """Activation memory at the tuned shapes."""
     kernels_compiled: int
     """GPU kernels that the build or load had to compile."""
+    from_cache: bool
+    """Whether the engine came from the engine cache."""
     kernels: tuple[Kernel, ...]

@@ -73,6 +73,10 @@ class Engine:
         """Waits for the runs so far, and raises the first fault among them."""
         self._runner.synchronize()
 
+    def release_memory(self) -> None:
+        """Waits for the runs so far and hands their working memory back to the system. The weights stay."""
+        self._runner.release_memory()
+
     def inspect(self) -> Description:
         """The target, the memory needed, and what runs where."""
         fields = self._runner.describe()

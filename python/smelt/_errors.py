@@ -29,10 +29,18 @@ class DeviceError(Error):
     """The GPU, its driver or its compiler failed or is missing, or memory ran out."""
 
 
+class OutOfMemoryError(DeviceError):
+    """Memory ran out, on the host or the GPU, or would pass its cap. The engine stays usable."""
+
+
+class CancelledError(Error):
+    """The caller asked to stop. The engine stays usable. Ctrl-C raises `KeyboardInterrupt` instead."""
+
+
 class InternalError(Error):
     """A fault in Smelt."""
 
 
 # Tracebacks then show the names that users import.
-for _class in (Error, *Error.__subclasses__()):
+for _class in (Error, OutOfMemoryError, *Error.__subclasses__()):
     _class.__module__ = "smelt"

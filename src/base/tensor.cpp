@@ -5,6 +5,8 @@
 #include <cstring>
 
 #include "base/fail.hpp"
+#include "base/host_room.hpp"
+#include "base/text.hpp"
 
 namespace smelt {
 namespace {
@@ -13,18 +15,28 @@ constexpr std::size_t kAlignment = 64;
 // Leaves room to multiply by any element size.
 constexpr std::int64_t kMostElements = std::int64_t{1} << 56;
 
+// Linux grants what it does not have, and kills the process at the first use. Asking takes far less time than touching
+// this much would.
+constexpr std::size_t kLeastCheckedBytes = std::size_t{256} << 20U;
+
+[[noreturn]] void fail_to_allocate(std::size_t bytes, const Room& room) {
+  fail(ErrorKind::Memory, "out of host memory: {} ({} bytes) were needed{}. Free some, or use smaller shapes",
+       format_bytes(bytes), bytes,
+       room.bytes < bytes ? fmt::format(", and {} leaves {}", room.source, format_bytes(room.bytes)) : "");
+}
+
 std::shared_ptr<void> allocate(DType dtype, const Dims& shape) {
   const auto count = static_cast<std::size_t>(element_count(shape));
+  const std::size_t bytes = count * (dtype == DType::String ? sizeof(std::string) : size_of(dtype));
+  if (bytes >= kLeastCheckedBytes) {
+    if (const Room room = host_room(); room.bytes < bytes) fail_to_allocate(bytes, room);
+  }
   if (dtype == DType::String) {
     auto strings = std::make_shared<std::vector<std::string>>(count);
     return {strings, strings->data()};
   }
-  const std::size_t bytes = count * size_of(dtype);
   void* memory = std::aligned_alloc(kAlignment, (bytes / kAlignment + 1) * kAlignment);
-  if (memory == nullptr) {
-    fail(ErrorKind::Device, "out of host memory: a {} tensor of {} needs {} bytes", name_of(dtype), to_string(shape),
-         bytes);
-  }
+  if (memory == nullptr) fail_to_allocate(bytes, {});
   return {memory, std::free};
 }
 

@@ -51,6 +51,8 @@ class VerbOptions {
     verb_.add_flag_callback(
              "--no-cache", [&to = to_] { to.build.cache = false; }, "Neither read nor write the cache")
         ->group(group_);
+    verb_.add_flag("--graph-only", to_.build.graph_only, "Take no GPU code from a saved engine: compile its graph")
+        ->group(group_);
     return *this;
   }
 
@@ -121,6 +123,13 @@ class VerbOptions {
         ->needs(flag);
     add("--memory-limit", "SIZE", "Such as 2G, for weights, activations, inputs and outputs (default: what is free)",
         [&to = to_](Text size) { to.sweep.memory_limit = tools::parse_bytes("--memory-limit", size); });
+    return *this;
+  }
+
+  VerbOptions& memory_limit() {
+    group_ = "Options";
+    add("--memory-limit", "SIZE", "Such as 2G: the most that the engine may hold on its device",
+        [&to = to_](Text size) { to.build.memory_limit = tools::parse_bytes("--memory-limit", size); });
     return *this;
   }
 
@@ -199,6 +208,7 @@ Arguments parse_arguments(int argc, const char* const* argv) {
   verb("run", run_verb, "Run once and summarise the outputs")
       .output("Save the outputs under their names, as .npz", false)
       .classes()
+      .memory_limit()
       .model()
       .inputs();
   verb("bench", bench_verb, "Measure latency and throughput")
@@ -215,6 +225,10 @@ Arguments parse_arguments(int argc, const char* const* argv) {
       .model()
       .inputs();
   verb("inspect", inspect_verb, "Show inputs, outputs, metadata, target, and what runs where").json().model();
+  CLI::App& cache =
+      *app.add_subcommand("cache", "List or clear the engine cache")->group("Verbs")->require_subcommand(1);
+  VerbOptions(cache, arguments, "list", cache_list_verb, "Show the folder, its size and its engines").json();
+  VerbOptions(cache, arguments, "clear", cache_clear_verb, "Remove Smelt's own files from the folder").json();
   verb("doctor", doctor_verb, "Show the devices and libraries found, and why one cannot be used").json();
   // Listed here for the help alone: its flags have trtexec's grammar, and never reach this parser.
   app.add_subcommand("exec", "Build and time with trtexec's flags and output; also installed as smeltexec")

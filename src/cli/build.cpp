@@ -19,7 +19,10 @@ void build_verb(const Arguments& arguments) {
   print(fmt::format("Saved {} for {}", arguments.output, describe_target(model.engine)));
   print(fmt::format("Kernels: {}. Weights: {}. Activations: {}. {} in {:.2f} s.", description.kernels.size(),
                     tools::format_bytes(description.weight_bytes), tools::format_bytes(description.arena_bytes),
-                    model.was_built ? "Built" : "Loaded", model.seconds));
+                    description.from_cache ? "From the cache"
+                    : model.was_built      ? "Built"
+                                           : "Loaded",
+                    model.seconds));
 }
 
 }  // namespace smelt::cli

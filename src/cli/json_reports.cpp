@@ -128,6 +128,7 @@ Json engine_facts(const Engine& engine) {
           {"weight_bytes", description.weight_bytes},
           {"arena_bytes", description.arena_bytes},
           {"kernels_compiled", description.kernels_compiled},
+          {"from_cache", description.from_cache},
           {"timing_only", engine.is_timing_only()}};
 }
 

@@ -10,6 +10,8 @@ void run_verb(const Arguments& arguments);
 void bench_verb(const Arguments& arguments);
 void profile_verb(const Arguments& arguments);
 void inspect_verb(const Arguments& arguments);
+void cache_list_verb(const Arguments& arguments);
+void cache_clear_verb(const Arguments& arguments);
 void doctor_verb(const Arguments& arguments);
 
 }  // namespace smelt::cli

@@ -5,6 +5,8 @@
 #include <optional>
 
 #include "base/fail.hpp"
+#include "base/foreign_file.hpp"
+#include "base/text.hpp"
 
 namespace smelt::onnx {
 namespace {
@@ -34,6 +36,7 @@ fs::path ExternalData::resolve(const std::string& location) const {
     fail(ErrorKind::File, "its data is in the file '{}', which a model given as bytes cannot reach: give its path",
          location);
   }
+  if (location.find('\0') != std::string::npos) fail(ErrorKind::Model, "its external data has no valid file name");
   const fs::path relative = fs::path(location).lexically_normal();
   const fs::path folder = fs::absolute(model_path_).parent_path();
   if (relative.empty() || relative.is_absolute() || *relative.begin() == "..") {
@@ -61,7 +64,14 @@ SharedBytes ExternalData::read(const std::map<std::string, std::string>& entries
   const auto& [owner, bytes] = file->second;
   const std::size_t offset = number_at(entries, "offset").value_or(0);
   const std::size_t length = number_at(entries, "length").value_or(wanted);
-  if (offset > bytes.size() || length > bytes.size() - offset) {
+  const bool is_short = offset > bytes.size() || length > bytes.size() - offset;
+  // Weights may start with any bytes, but a pointer's are unmistakable, and it may be longer than a small tensor.
+  if (const auto other =
+          is_short || as_text(bytes).starts_with("version https:") ? recognise_foreign(as_text(bytes)) : std::nullopt;
+      other && other->is_failed_download) {
+    fail(ErrorKind::File, "its external data '{}' is {}: {}", location->second, other->what, other->remedy);
+  }
+  if (is_short) {
     fail(ErrorKind::File, "'{}' is cut short: it has {} bytes, but {} are needed from offset {}. Fetch it again",
          location->second, bytes.size(), length, offset);
   }

@@ -16,10 +16,10 @@ class ExternalData {
 
   /// The bytes that a tensor's `external_data` entries name. Without a length, at most `wanted` bytes.
   SharedBytes read(const std::map<std::string, std::string>& entries, std::size_t wanted);
-
- private:
+  /// The file at `location`. Throws if it is missing, or outside the model's folder.
   std::filesystem::path resolve(const std::string& location) const;
 
+ private:
   std::filesystem::path model_path_;
   std::map<std::string, SharedBytes> files_;
 };

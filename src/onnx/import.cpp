@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "onnx/limits.hpp"
 #include "onnx/lower.hpp"
 #include "onnx/reader.hpp"
 #include "onnx/regions.hpp"
@@ -38,6 +39,10 @@ ir::Type input_type(ImportState& state, const ValueInfoProto& info) {
   const Kind container = port.is_sequence ? Kind::Sequence : Kind::Optional;
   if (!port.shape) {
     return is_container ? ir::Type{port.dtype, {kAnyRank}, container} : ir::Type{port.dtype, {}, Kind::UnrankedTensor};
+  }
+  if (port.shape->size() > kHighestRank) {
+    fail(ErrorKind::Unsupported, "the input '{}' has a rank of {}, over the limit of {}", port.name, port.shape->size(),
+         kHighestRank);
   }
   Shape shape;
   for (const PortDim& dim : *port.shape) {

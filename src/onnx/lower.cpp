@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <set>
 
+#include "base/stop.hpp"
+#include "onnx/limits.hpp"
+#include "onnx/node_order.hpp"
 #include "onnx/open_sizes.hpp"
 #include "onnx/rank_choice.hpp"
 #include "onnx/registry.hpp"
@@ -27,7 +30,13 @@ const FunctionProto* function_for(const ModelProto& model, const NodeProto& node
 
 class OperatorSurvey {
  public:
-  OperatorSurvey(const ModelProto& model, const Registry& known) : model_(model), known_(known) { visit(model.graph); }
+  OperatorSurvey(const ModelProto& model, const Registry& known) : model_(model), known_(known) {
+    const double nodes = visit(model.graph).nodes;
+    if (nodes - written_nodes_ > kMostExpandedNodes) {
+      fail(ErrorKind::Unsupported, "its functions expand to {:.3g} nodes, over the limit of {:.0f}", nodes,
+           kMostExpandedNodes);
+    }
+  }
 
   std::string missing() const {
     std::string listed;
@@ -39,33 +48,53 @@ class OperatorSurvey {
   }
 
  private:
-  void visit(const FunctionProto& function) {
-    if (visited_.contains(&function)) return;
+  /// What a graph comes to once its functions are inlined.
+  struct Size {
+    double nodes = 0;
+    double references = 0;  ///< To attributes of the call. Any of them may be a graph, which is then copied there.
+  };
+
+  Size visit(const FunctionProto& function) {
+    if (const auto known = visited_.find(&function); known != visited_.end()) return known->second;
     if (open_.size() > kDeepestNesting || !open_.insert(&function).second) {
       fail(ErrorKind::Unsupported, "the function '{}' recurses or nests too deeply", function.name);
     }
-    visit(function.body);
+    Size size = visit(function.body);
+    for (const AttributeProto& fallback : function.defaults) {
+      if (fallback.graph) size.nodes += size.references * visit(*fallback.graph).nodes;
+    }
     open_.erase(&function);
-    visited_.insert(&function);
+    return visited_[&function] = size;
   }
 
-  void visit(const GraphProto& graph) {
+  Size visit(const GraphProto& graph) {
+    constexpr double kFarTooMany = 1e100;  // and yet finite when multiplied
+    Size total;
+    written_nodes_ += static_cast<double>(graph.nodes.size());
     for (const NodeProto& node : graph.nodes) {
+      Size given;
       for (const AttributeProto& attribute : node.attributes) {
-        if (attribute.graph) visit(*attribute.graph);
+        const Size inner = attribute.graph ? visit(*attribute.graph) : Size{0, attribute.reference.empty() ? 0.0 : 1.0};
+        given = {given.nodes + inner.nodes, given.references + inner.references};
       }
+      Size own{1, 1};
       if (const FunctionProto* function = function_for(model_, node)) {
-        visit(*function);
+        own = visit(*function);
+        own.nodes += 1;
       } else if (!known_.contains(node)) {
         missing_[Registry::qualified_name(node)].push_back(&node);
       }
+      total.nodes = std::min(total.nodes + own.nodes + own.references * given.nodes, kFarTooMany);
+      total.references = std::min(total.references + own.references * given.references, kFarTooMany);
     }
+    return total;
   }
 
   const ModelProto& model_;
   const Registry& known_;
   std::set<const FunctionProto*> open_;
-  std::set<const FunctionProto*> visited_;
+  std::map<const FunctionProto*, Size> visited_;
+  double written_nodes_ = 0;
   std::map<std::string, std::vector<const NodeProto*>> missing_;
 };
 
@@ -121,6 +150,7 @@ void name_value(const Scope& scope, ValueId value, const std::string& name) {
 }
 
 void lower_node(Scope& scope, const NodeProto& node) {
+  check_stop();
   on_behalf_of(node, [&] {
     Context c(scope, node);
     const Values outputs = lower_operator(c);
@@ -128,42 +158,11 @@ void lower_node(Scope& scope, const NodeProto& node) {
     for (int i = 0; i < c.output_count(); ++i) {
       if (!c.wants_output(i)) continue;
       if (i >= std::ssize(outputs)) c.reject("it names {} outputs, but has {}", node.outputs.size(), outputs.size());
+      if (nth(outputs, i) != Scope::kAbsent) check_rank(scope.region->graph.shape(nth(outputs, i)).size());
       scope.names[nth(node.outputs, i)] = nth(outputs, i);
       name_value(scope, nth(outputs, i), nth(node.outputs, i));
     }
   });
-}
-
-// ONNX asks for producers before users, but graph editors often leave them in any order.
-std::vector<const NodeProto*> in_dependency_order(const GraphProto& graph) {
-  std::multimap<std::string_view, const NodeProto*> pending;
-  std::vector<const NodeProto*> waiting;
-  for (const NodeProto& node : graph.nodes) {
-    waiting.push_back(&node);
-    for (const std::string& name : node.outputs) {
-      if (!name.empty()) pending.emplace(name, &node);
-    }
-  }
-  std::vector<const NodeProto*> ordered;
-  while (!waiting.empty()) {
-    std::vector<const NodeProto*> blocked;
-    for (const NodeProto* node : waiting) {
-      const bool is_blocked =
-          std::ranges::any_of(names_read_by(*node), [&](const std::string& name) { return pending.contains(name); });
-      (is_blocked ? blocked : ordered).push_back(node);
-      for (const std::string& name : node->outputs) {
-        if (!is_blocked) pending.erase(name);
-      }
-    }
-    // What is left is a cycle, which lowering reports.
-    if (blocked.size() == waiting.size()) {
-      ordered.push_back(blocked.front());
-      for (const std::string& name : blocked.front()->outputs) pending.erase(name);
-      blocked.erase(blocked.begin());
-    }
-    waiting = std::move(blocked);
-  }
-  return ordered;
 }
 
 class Nesting {
@@ -223,7 +222,7 @@ Values lower_graph(Scope& scope, const GraphProto& graph) {
   for (const auto& [name, tensor] : graph.initializers) {
     if (!scope.names.contains(name)) scope.names[name] = region.graph.add_constant(tensor);
   }
-  const std::vector<const NodeProto*> nodes = in_dependency_order(graph);
+  const std::vector<const NodeProto*> nodes = in_dependency_order(graph, scope);
   for (auto next = nodes.begin(); next != nodes.end();) {
     if (const auto name = unranked_operand(scope, **next)) {
       GraphProto rest{.outputs = graph.outputs};

@@ -4,6 +4,9 @@
 #include <string_view>
 
 #include "base/fail.hpp"
+#include "base/foreign_file.hpp"
+#include "base/stop.hpp"
+#include "base/text.hpp"
 #include "onnx/tensor_reader.hpp"
 #include "onnx/tensors.hpp"
 #include "onnx/wire.hpp"
@@ -15,6 +18,9 @@ namespace {
 using wire::Message;
 
 constexpr int kDeepestNesting = 64;
+// Some way past ONNX's own: a version adds types and operators, which are checked one by one, and exporters write the
+// newest that they know whatever the model uses.
+constexpr std::int64_t kNewestFormat = 20;
 // protozero keeps lengths in 32 bits.
 constexpr std::size_t kLargestFile = (std::size_t{1} << 32U) - 1;
 
@@ -34,6 +40,15 @@ void read_opset(Message fields, Opsets& opsets) {
     }
   }
   opsets[domain] = std::max(opsets[domain], version);
+}
+
+std::int64_t read_format_version(Message& field) {
+  const std::int64_t version = wire::integer(field);
+  if (version > kNewestFormat) {
+    fail(ErrorKind::Unsupported, "it has the newer format {} of ONNX, and Smelt reads up to {}: upgrade Smelt", version,
+         kNewestFormat);
+  }
+  return version;
 }
 
 PortDim read_dim(Message fields) {
@@ -121,7 +136,7 @@ class Reader {
     while (fields.next()) {
       has_graph |= fields.tag() == 7;
       switch (fields.tag()) {
-        case 1: model.ir_version = wire::integer(fields); break;
+        case 1: model.ir_version = read_format_version(fields); break;
         case 2: metadata.producer_name = wire::text(fields); break;
         case 3: metadata.producer_version = wire::text(fields); break;
         case 4: metadata.domain = wire::text(fields); break;
@@ -159,6 +174,7 @@ class Reader {
   }
 
   NodeProto read_node(Message fields) {
+    check_stop();
     NodeProto node;
     while (fields.next()) {
       switch (fields.tag()) {
@@ -227,33 +243,22 @@ class Reader {
   int depth_ = 0;
 };
 
-// None of these starts can open an ONNX model.
 void reject_other_formats(std::string_view bytes) {
-  if (bytes.empty()) fail(ErrorKind::File, "it is empty: export or download it again");
-  if (bytes.starts_with("version https://git-lfs")) {
-    fail(ErrorKind::File, "it is a Git LFS pointer, not the model: run `git lfs pull`");
-  }
-  if (bytes.starts_with("PK\x03\x04") || bytes.starts_with("\x80\x02") || bytes.starts_with("\x80\x04")) {
-    fail(ErrorKind::File, "it is a PyTorch checkpoint or another archive, not ONNX: use torch.onnx.export");
-  }
-  const std::string_view text = bytes.substr(std::min(bytes.find_first_not_of(" \t\r\n"), bytes.size()));
-  if (text.starts_with("<!") || text.starts_with("<html") || text.starts_with("<HTML") || text.starts_with("<?xml")) {
-    fail(ErrorKind::File, "it is a web page (HTML), not a model: download the file itself");
+  if (const std::optional<ForeignFile> other = recognise_foreign(bytes)) {
+    fail(ErrorKind::File, "it is {}, not an ONNX model: {}", other->what, other->remedy);
   }
 }
 
-}  // namespace
-
-ModelProto read_model(const SharedBytes& source, const std::filesystem::path& path) {
-  const std::string_view bytes(static_cast<const char*>(static_cast<const void*>(source.bytes.data())),
-                               source.bytes.size());
-  reject_other_formats(bytes);
+ModelProto parse(std::string_view bytes, TensorReader tensors) {
+  // An ONNX model starts with its version, and so may a safetensors file, by chance.
+  const bool starts_as_onnx =
+      bytes.starts_with('\x08') && bytes.substr(0, 8).find(std::string_view("\0\0\0", 3)) == bytes.npos;
+  if (!starts_as_onnx) reject_other_formats(bytes);
   if (bytes.size() > kLargestFile) {
     fail(ErrorKind::File, "it has 4 GiB or more, which ONNX cannot hold in one file: save it with external data");
   }
-  const bool starts_as_onnx = bytes.front() == '\x08';
   try {
-    auto model = Reader({source.owner, ExternalData(path)}).read_model(Message(bytes.data(), bytes.size()));
+    auto model = Reader(std::move(tensors)).read_model(Message(bytes.data(), bytes.size()));
     if (model && !model->metadata.opsets.empty()) return std::move(*model);
     if (model)
       fail(ErrorKind::File, "it names no opset, so it is cut short or incomplete: export or download it again");
@@ -263,6 +268,21 @@ ModelProto read_model(const SharedBytes& source, const std::filesystem::path& pa
     if (starts_as_onnx) fail(ErrorKind::File, "it is damaged or not an ONNX model: export or download it again");
   }
   fail(ErrorKind::File, "it is not an ONNX model: it holds no graph");
+}
+
+}  // namespace
+
+ModelProto read_model(const SharedBytes& source, const std::filesystem::path& path) {
+  return parse(as_text(source.bytes), {source.owner, ExternalData(path)});
+}
+
+std::vector<std::filesystem::path> external_files(const SharedBytes& source, const std::filesystem::path& path) {
+  std::set<std::string> locations;
+  parse(as_text(source.bytes), TensorReader(locations));
+  std::vector<std::filesystem::path> files;
+  files.reserve(locations.size());
+  for (const std::string& location : locations) files.push_back(ExternalData(path).resolve(location));
+  return files;
 }
 
 }  // namespace smelt::onnx

@@ -6,6 +6,9 @@
 #include <optional>
 
 #include "base/fail.hpp"
+#include "base/mapped_pages.hpp"
+#include "base/text.hpp"
+#include "onnx/limits.hpp"
 #include "onnx/tensors.hpp"
 
 namespace smelt::onnx {
@@ -79,6 +82,7 @@ Tensor from_bytes(DType dtype, const Dims& dims, const SharedBytes& source) {
   const bool aligned = std::bit_cast<std::uintptr_t>(bytes.data()) % size_of(dtype) == 0;
   if (owner != nullptr && aligned && dtype != DType::Bool) return view;
   Tensor copy = view.clone();
+  drop_mapped_pages(bytes);
   if (dtype == DType::Bool) {
     for (std::uint8_t& element : copy.elements<std::uint8_t>()) element = element != 0 ? 1 : 0;
   }
@@ -111,6 +115,11 @@ Tensor densify(const Tensor& values, const Tensor& indices, const Dims& dims) {
   if (!is_integer(indices.dtype()) || indices.element_count() != count * std::ssize(extents)) {
     fail(ErrorKind::Model, "its indices, of shape {}, do not fit its {} values", to_string(indices.shape()), count);
   }
+  check_rank(dims.size());
+  if (const std::size_t bytes = stored_bytes(values.dtype(), dims); bytes > kMostDensifiedBytes) {
+    fail(ErrorKind::Unsupported, "it is sparse, and would take {} when dense, over the limit of {}",
+         format_bytes(bytes), format_bytes(kMostDensifiedBytes));
+  }
   Tensor dense(values.dtype(), dims);
   std::memset(dense.data(), 0, dense.byte_count());
   const std::size_t size = size_of(values.dtype());
@@ -136,8 +145,13 @@ Tensor densify(const Tensor& values, const Tensor& indices, const Dims& dims) {
 
 TensorReader::Named TensorReader::read(wire::Message message) {
   const Fields fields = read_fields(message);
+  if (locations_ != nullptr) {
+    if (fields.is_external && fields.external.contains("location")) locations_->insert(fields.external.at("location"));
+    return {};
+  }
   try {
     const DType dtype = supported_dtype(fields.data_type);
+    check_rank(fields.dims.size());
     if (dtype == DType::String) return {fields.name, from_strings(fields)};
     if (fields.is_external) {
       const SharedBytes bytes = external_.read(fields.external, stored_bytes(dtype, fields.dims));
@@ -162,6 +176,7 @@ TensorReader::Named TensorReader::read_sparse(wire::Message message) {
       default: message.skip();
     }
   }
+  if (locations_ != nullptr) return {};
   try {
     return {values.first, densify(values.second, indices, dims)};
   } catch (const Error& error) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <set>
 #include <string>
 #include <utility>
 
@@ -18,6 +19,9 @@ class TensorReader {
   /// `owner` keeps the model's bytes alive. If it is null, every tensor is a copy.
   TensorReader(std::shared_ptr<void> owner, ExternalData external)
       : owner_(std::move(owner)), external_(std::move(external)) {}
+  /// Only notes the locations of external data, and gives empty tensors.
+  explicit TensorReader(std::set<std::string>& locations)
+      : external_(std::filesystem::path()), locations_(&locations) {}
 
   Named read(wire::Message fields);
   /// A SparseTensorProto, made dense.
@@ -26,6 +30,7 @@ class TensorReader {
  private:
   std::shared_ptr<void> owner_;
   ExternalData external_;
+  std::set<std::string>* locations_ = nullptr;
 };
 
 }  // namespace smelt::onnx

@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/stop.hpp"
 #include "ir/analysis.hpp"
 #include "passes/aliases.hpp"
 #include "reference/evaluate.hpp"
@@ -18,6 +19,8 @@ namespace {
 constexpr double kSmallElementCount = 4096;
 // Enough for some padding, and too little for a broadcast.
 constexpr double kMostGrowth = 1.25;
+// A chain of doublings grows little at each step. So no result has more elements than this, or than the model brings.
+constexpr double kMostElements = 1 << 22;
 // Some seconds of the reference evaluator's time.
 constexpr double kMostMultiplications = 1 << 30;
 constexpr double kMostReducedElements = 1 << 27;
@@ -84,12 +87,22 @@ double count_of(const ir::Shape& shape) {
   return count;
 }
 
-bool is_within_budget(const ir::Graph& graph, const ir::Node& node) {
+double constant_elements(const ir::Graph& graph) {
+  double count = 0;
+  for (const ir::ValueInfo& value : graph.values)
+    count += value.constant ? static_cast<double>(value.constant->element_count()) : 0;
+  for (const ir::Node& node : graph.nodes) {
+    for (const ir::Graph* region : node.regions()) count += constant_elements(*region);
+  }
+  return count;
+}
+
+bool is_within_budget(const ir::Graph& graph, const ir::Node& node, double most_elements) {
   const ir::Shape& shape = graph.shape(node.outputs.front());
   double read = 0;
   for (const ir::ValueId input : node.inputs) read += count_of(graph.shape(input));
   const double written = count_of(shape);
-  if (written > std::max(read * kMostGrowth, kSmallElementCount)) return false;
+  if (written > std::max(read * kMostGrowth, kSmallElementCount) || written > most_elements) return false;
   if (const auto* map = node.as<ir::Map>()) {
     return map->reduced.empty() || written * count_of(map->reduced) <= kMostReducedElements;
   }
@@ -107,7 +120,8 @@ bool stands_for(const ir::Type& actual, const ir::Type& declared) {
 
 class Folder {
  public:
-  Folder(ir::Graph& graph, KnownSymbols& known) : graph_(graph), known_(known) {}
+  Folder(ir::Graph& graph, KnownSymbols& known, double most_elements)
+      : graph_(graph), known_(known), most_elements_(most_elements) {}
 
   void run() {
     known_.apply(graph_, graph_.inputs);
@@ -117,12 +131,13 @@ class Folder {
 
  private:
   void visit(ir::Node& node) {
+    check_stop();
     aliases_.apply(node.inputs);
     known_.apply(graph_, node);
     if (inline_branch(node) || evaluate(node)) return;
     for (ir::Graph* region : node.regions()) {
       sink_constants(node, *region);
-      Folder(*region, known_).run();
+      Folder(*region, known_, most_elements_).run();
     }
     graph_.nodes.push_back(std::move(node));
   }
@@ -136,7 +151,8 @@ class Folder {
       if (graph_.constant(input) == nullptr) return false;
       inputs.emplace_back(*graph_.constant(input));
     }
-    if (!symbols_of(graph_, node).empty() || (!node.outputs.empty() && !is_within_budget(graph_, node))) return false;
+    if (!symbols_of(graph_, node).empty() || (!node.outputs.empty() && !is_within_budget(graph_, node, most_elements_)))
+      return false;
 
     ir::Bindings symbols;
     std::vector<Value> outputs;
@@ -203,6 +219,7 @@ class Folder {
 
   ir::Graph& graph_;
   KnownSymbols& known_;
+  double most_elements_;
   Aliases aliases_;
 };
 
@@ -210,7 +227,7 @@ class Folder {
 
 void fold_constants(ir::Graph& graph) {
   KnownSymbols known;
-  Folder(graph, known).run();
+  Folder(graph, known, std::max(kMostElements, constant_elements(graph) * kMostGrowth)).run();
 }
 
 }  // namespace smelt::passes

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "base/fail.hpp"
+#include "base/stop.hpp"
 #include "passes/remove_dead_code.hpp"
 
 namespace smelt::passes {
@@ -11,6 +12,7 @@ void rewrite(ir::Graph& graph, const RewriteRule& rule) {
   const std::vector<ir::Node> original = std::exchange(graph.nodes, {});
   ir::Builder builder(graph);
   for (const ir::Node& node : original) {
+    check_stop();
     builder.set_origins(node.origins);
     if (const auto replacement = rule(builder, original, node)) {
       ensure(graph.nodes.back().outputs == std::vector{*replacement} &&

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/fail.hpp"
+#include "base/stop.hpp"
 #include "reference/primitives.hpp"
 
 namespace smelt::reference {
@@ -65,6 +66,7 @@ std::vector<Value> run_loop(const ir::Graph& graph, const ir::Node& node, std::s
   state[1] = scalar_tensor(DType::Bool, 1);
   std::vector<std::vector<Tensor>> scanned(node.outputs.size() - carried);
   for (std::int64_t iteration = 0; proceeds && iteration < limit; ++iteration) {
+    check_stop();
     state[0] = scalar_tensor(DType::I64, iteration);
     std::vector<Value> results = runner.run(loop.body, state, symbols);
     proceeds = read_one(node, results[0], "condition", runner) != 0;

@@ -3,22 +3,27 @@
 
 #include "adapt/port_types.hpp"
 #include "adapt/rebatch.hpp"
+#include "base/boundary.hpp"
 #include "base/fail.hpp"
 #include "base/file.hpp"
+#include "base/mapped_pages.hpp"
+#include "base/stop.hpp"
 #include "onnx/import.hpp"
 #include "passes/pipeline.hpp"
+#include "runtime/cache/engine_cache.hpp"
 #include "runtime/device_choice.hpp"
 #include "runtime/engine_impl.hpp"
 #include "runtime/file/container.hpp"
-#include "runtime/file/engine_file.hpp"
 #include "runtime/nvtx.hpp"
 #include "runtime/plugins/lowering.hpp"
 #include "runtime/quantized_build.hpp"
+#include "runtime/saved_engine.hpp"
 
 namespace smelt {
 namespace {
 
 void report(const LoadOptions& options, std::string_view stage) {
+  check_stop_now();
   if (options.on_progress) options.on_progress({.stage = stage});
 }
 
@@ -46,6 +51,7 @@ void detach_from_files(ir::Model& model) {
   for (Tensor* tensor : mapped) {
     std::shared_ptr<void>& copy = copies[{tensor->data(), tensor->byte_count()}];
     if (copy == nullptr) copy = tensor->clone().storage();
+    drop_mapped_pages({static_cast<const std::byte*>(tensor->data()), tensor->byte_count()});
     *tensor = Tensor(tensor->dtype(), tensor->shape(), copy);
   }
 }
@@ -57,76 +63,103 @@ void adapt_ports(ir::Model& model, BuildOptions& options) {
   adapt::set_port_types(model, options.port_types);
 }
 
-Engine build_imported(const std::function<ir::Model(const onnx::ImportOptions&)>& import, BuildOptions options) {
+ir::Model read_model(const runtime::ModelSource& source, BuildOptions& options) {
+  report(options, "reading the model");
+  const onnx::Registry operators = runtime::operators_with(runtime::load_plugins(options.plugins));
+  const onnx::ImportOptions settings{&operators, options.shapes};
+  ir::Model model =
+      source.path.empty() ? onnx::import_bytes(source.bytes, settings) : onnx::import_file(source.path, settings);
+  adapt_ports(model, options);
+  return model;
+}
+
+/// All that a hit in the engine cache skips. What it decides must be in the engine's file, as saved_engine.cpp has it.
+std::shared_ptr<Engine::Impl> compile(ir::Model model, BuildOptions options, Device device) {
+  report(options, "optimising");
+  passes::optimize(model);
+  const quantize::Outcome quantized = runtime::quantize_for(device, model, options);
+  detach_from_files(model);
+  report(options, "compiling");
+  auto impl = std::make_shared<Engine::Impl>(std::move(model), backends::Settings{options}, device);
+  impl->is_timing_only = quantized.is_timing_only;
+  return impl;
+}
+
+std::shared_ptr<Engine::Impl> find_or_compile(const runtime::ModelSource& source, BuildOptions options, Device device) {
+  runtime::EngineCache cache(source, options, device);
+  std::optional<ir::Model> model;
+  const auto read_once = [&]() -> ir::Model& { return model ? *model : model.emplace(read_model(source, options)); };
+  if (options.on_ports) read_once();
+  if (auto found = cache.find([&]() -> const std::vector<Port>& { return read_once().inputs; })) return found;
+  read_once();
+  auto impl = compile(*std::move(model), options, device);
+  cache.store(*impl);
+  return impl;
+}
+
+Engine build_from(const runtime::ModelSource& source, const BuildOptions& options) try {
   const runtime::NvtxRange range([] { return "build"; });
+  const StopScope stop(options.should_stop);
   quantize::check_calibration_options(options);
   runtime::check_options(options);
   const runtime::DeviceChoice choice = runtime::choose_for_build(options);
-  report(options, "reading the model");
-  const onnx::Registry operators = runtime::operators_with(runtime::load_plugins(options.plugins));
-  ir::Model model = import({&operators, options.shapes});
-  report(options, "optimising");
-  adapt_ports(model, options);
-  passes::optimize(model);
-  const quantize::Outcome quantized = runtime::quantize_for(choice.device, model, options);
-  detach_from_files(model);
-  report(options, "compiling");
-  const auto impl = std::make_shared<Engine::Impl>(std::move(model), backends::Settings{options}, choice.device);
-  impl->is_timing_only = quantized.is_timing_only;
+  const std::shared_ptr<Engine::Impl> impl = find_or_compile(source, options, choice.device);
   if (!choice.obstacle.empty()) runtime::notify(options, "using the CPU: " + choice.obstacle);
   if (choice.device.is_cpu() && is_half(options.precision)) {
     runtime::notify(options,
                     fmt::format("the CPU runs this engine in fp32; {} needs a GPU", name_of(options.precision)));
   }
   return Engine(impl);
+} catch (...) {
+  rethrow_for_caller();
 }
 
 }  // namespace
 
 Engine build(const std::filesystem::path& onnx_file, const BuildOptions& options) {
+  if (onnx_file.empty()) fail(ErrorKind::File, "cannot read the model: its path is empty");
   if (is_engine_file(onnx_file)) {
     fail(ErrorKind::File, "'{}' is a Smelt engine, not an ONNX model: load it instead", onnx_file.string());
   }
-  return build_imported([&](const auto& settings) { return onnx::import_file(onnx_file, settings); }, options);
+  return build_from({.path = onnx_file}, options);
 }
 
 Engine build(std::span<const std::byte> onnx_bytes, const BuildOptions& options) {
   if (runtime::starts_as_engine(onnx_bytes)) {
     fail(ErrorKind::File, "these bytes are a Smelt engine, not an ONNX model: load its file instead");
   }
-  return build_imported([&](const auto& settings) { return onnx::import_bytes(onnx_bytes, settings); }, options);
+  return build_from({.bytes = onnx_bytes}, options);
 }
 
-Engine load(const std::filesystem::path& engine_file, const LoadOptions& options) {
+Engine load(const std::filesystem::path& engine_file, const LoadOptions& options) try {
   const runtime::NvtxRange range([] { return "load"; });
-  backends::Settings settings{.options = {options}};
-  runtime::check_options(settings.options);
+  const StopScope stop(options.should_stop);
+  runtime::check_options({options});
   report(options, "reading the engine");
-  auto [model, built] = runtime::read_engine_file(engine_file);
-  if (built.is_timing_only && !options.for_timing) {
+  runtime::EngineFile file = runtime::read_engine_file(engine_file);
+  if (file.record.is_timing_only && !options.for_timing) {
     fail(ErrorKind::Unsupported,
          "'{}' is good for timing only, as it was built for int8 with no scales: only 'smelt exec' and 'smelt bench' "
          "run "
          "it. Build it again in fp16, or from a model that is quantised",
          engine_file.string());
   }
-  settings.options.precision = built.precision;
-  settings.options.shapes = std::move(built.shapes);
-  runtime::check_options(settings.options);
-  const runtime::DeviceChoice choice = runtime::choose_for_load(options, built.device);
-  if (choice.device.kind == built.device) settings.artifacts = std::move(built.artifacts);
-  const auto impl = std::make_shared<Engine::Impl>(std::move(model), std::move(settings), choice.device);
-  impl->is_timing_only = built.is_timing_only;
+  const Device::Kind built_for = file.record.device;
+  const std::string target = file.record.target;
+  const runtime::DeviceChoice choice = runtime::choose_for_load(options, built_for);
+  const auto impl = runtime::restore_engine(std::move(file), {options}, choice.device);
 
   Description now;
   impl->backend->describe(now);
-  if (choice.device.kind != built.device || (!choice.device.is_cpu() && now.target != built.target)) {
+  if (choice.device.kind != built_for || (!choice.device.is_cpu() && now.target != target)) {
     runtime::notify(options,
                     fmt::format("'{}' was built for {}, so it was compiled again for {}{}{}{}", engine_file.string(),
-                                built.target, now.target, choice.device.is_cpu() ? " (the CPU, in fp32)" : "",
+                                target, now.target, choice.device.is_cpu() ? " (the CPU, in fp32)" : "",
                                 choice.obstacle.empty() ? "" : ": ", choice.obstacle));
   }
   return Engine(impl);
+} catch (...) {
+  rethrow_for_caller();
 }
 
 }  // namespace smelt

@@ -1,4 +1,11 @@
+#include <malloc.h>
+
+#include <algorithm>
+
+#include "base/boundary.hpp"
 #include "base/fail.hpp"
+#include "base/memory_budget.hpp"
+#include "base/stop.hpp"
 #include "runtime/engine_impl.hpp"
 #include "runtime/executor.hpp"
 #include "runtime/nvtx.hpp"
@@ -10,15 +17,17 @@ class Context::Impl {
   explicit Impl(std::shared_ptr<const Engine::Impl> engine)
       : engine_(std::move(engine)),
         session_(engine_->backend->create_session()),
-        transfers_(*session_, engine_->backend->device()),
+        transfers_(*session_, engine_->backend->device(), engine_->budget.get()),
         executor_(*session_, transfers_, engine_->model.symbol_names.size()) {
+    if (engine_->budget) session_->charge_to(engine_->budget);
     for (const auto& fallback : engine_->model.defaults) executor_.upload_once(fallback.second);
   }
 
   backends::Session& session() { return *session_; }
   Device device() const { return transfers_.device(); }
 
-  std::vector<Value> run(const Feeds& feeds, const RunOptions& options, runtime::Profiler* profiler) {
+  std::vector<Value> run(const Feeds& feeds, const RunOptions& options, runtime::Profiler* profiler) try {
+    const StopScope stop(options.should_stop);
     const runtime::NvtxRange range([&] { return profiler != nullptr ? "profile" : "run"; });
     std::vector<Value> frame;
     frame.reserve(engine_->plan.slots.size());
@@ -29,11 +38,14 @@ class Context::Impl {
       session_->raise_fault();
       std::vector<Value> outputs = executor_.run(engine_->plan, std::move(frame), delivery, profiler);
       if (!options.outputs_on_device) session_->synchronize();
+      if (engine_->budget) std::ranges::for_each(outputs, stop_counting);
       return outputs;
     } catch (...) {
       abandon_run();
       throw;
     }
+  } catch (...) {
+    rethrow_for_caller();
   }
 
   Profile profile(const Feeds& feeds) {
@@ -57,10 +69,18 @@ class Context::Impl {
     if (tensor.device() == place || tensor.dtype() == DType::String) return tensor;
     Tensor copy = transfers_.copy(tensor, place);
     session_->synchronize();  // The copy may next be used on any stream.
+    MemoryBudget::hand_over(copy.storage());
     return copy;
   }
 
  private:
+  static void stop_counting(const Value& output) {
+    if (const auto* tensor = std::get_if<Tensor>(&output)) MemoryBudget::hand_over(tensor->storage());
+    if (const auto* sequence = std::get_if<Sequence>(&output)) {
+      for (const Tensor& element : *sequence) MemoryBudget::hand_over(element.storage());
+    }
+  }
+
   void check_place(const Tensor& tensor) const {
     if (!tensor.device().is_cpu() && tensor.device() != device()) {
       fail(ErrorKind::Usage, "the tensor is on {}, but the engine runs on {}", to_string(tensor.device()),
@@ -101,6 +121,13 @@ void Context::copy(const Tensor& to, const Tensor& from) { impl_->copy(to, from)
 std::vector<double> Context::time(int count, const std::function<void()>& work) {
   if (count < 0) fail(ErrorKind::Usage, "cannot time {} calls: the count must not be negative", count);
   return impl_->session().time(count, work);
+}
+
+void Context::release_memory() {
+  impl_->session().release_memory();
+#ifdef __GLIBC__
+  malloc_trim(0);
+#endif
 }
 
 Profile Context::profile(const Feeds& feeds) { return impl_->profile(feeds); }

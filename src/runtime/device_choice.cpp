@@ -5,6 +5,7 @@
 
 #include "backends/backend.hpp"
 #include "base/fail.hpp"
+#include "base/text.hpp"
 
 namespace smelt::runtime {
 namespace {
@@ -58,14 +59,14 @@ DeviceChoice choose_for_load(const LoadOptions& options, Device::Kind built_for)
   const std::optional<Device> wanted = parse_device(options.device);
   const bool has_no_kernels = built_for == Device::Kind::Cpu;
   if (!wanted && has_no_kernels) return {};
-  return choose(wanted, /*needs_compiler=*/has_no_kernels);
+  return choose(wanted, /*needs_compiler=*/has_no_kernels || options.graph_only);
 }
 
 void notify(const LoadOptions& options, std::string_view line) {
   if (options.on_notice) {
-    options.on_notice(line);
+    options.on_notice(printable(line));
   } else {
-    std::fputs(fmt::format("smelt: {}\n", line).c_str(), stderr);
+    std::fputs(fmt::format("smelt: {}\n", printable(line)).c_str(), stderr);
   }
 }
 

@@ -1,9 +1,10 @@
+#include "base/memory_budget.hpp"
 #include "runtime/describe.hpp"
 #include "runtime/engine_impl.hpp"
-#include "runtime/file/engine_file.hpp"
 #include "runtime/footprint.hpp"
 #include "runtime/hints.hpp"
 #include "runtime/profiler.hpp"
+#include "runtime/saved_engine.hpp"
 
 namespace smelt {
 
@@ -18,6 +19,11 @@ Engine::Impl::Impl(ir::Model optimized, backends::Settings build_settings, Devic
       device.is_cpu() ? backends::make_cpu_backend(settings) : backends::make_cuda_backend(settings, device.index);
   plan = runtime::make_plan(model.graph, *backend, runtime::load_plugins(settings.options.plugins));
   backend->finish();
+  if (settings.options.memory_limit > 0) {
+    Description description;
+    runtime::describe_plan(plan, settings.hints, description);
+    budget = std::make_shared<MemoryBudget>(settings.options.memory_limit, description.weight_bytes);
+  }
 }
 
 const std::vector<Port>& Engine::inputs() const { return impl_->model.inputs; }
@@ -31,6 +37,7 @@ Description Engine::describe() const {
   Description description;
   impl_->backend->describe(description);
   runtime::describe_plan(impl_->plan, impl_->settings.hints, description);
+  description.from_cache = impl_->from_cache;
   return description;
 }
 
@@ -44,15 +51,7 @@ Footprint Engine::footprint(const std::map<std::string, Dims>& shapes) const {
 bool Engine::is_timing_only() const { return impl_->is_timing_only; }
 
 void Engine::save(const std::filesystem::path& path) const {
-  Description description;
-  impl_->backend->describe(description);
-  runtime::write_engine_file(path, impl_->model,
-                             {.device = device().kind,
-                              .target = description.target,
-                              .precision = impl_->requested_precision,
-                              .shapes = tuned_shapes(),
-                              .artifacts = impl_->backend->artifacts(),
-                              .is_timing_only = is_timing_only()});
+  runtime::write_engine_file(path, impl_->model, runtime::record_of(*impl_));
 }
 
 std::vector<Finding> diagnose() {

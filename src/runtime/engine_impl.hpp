@@ -22,7 +22,9 @@ class Engine::Impl {
   backends::Settings settings;
   std::unique_ptr<backends::Backend> backend;
   runtime::Plan plan;
+  std::shared_ptr<MemoryBudget> budget;  ///< Null unless the memory is capped.
   bool is_timing_only = false;
+  bool from_cache = false;
 };
 
 }  // namespace smelt

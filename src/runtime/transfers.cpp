@@ -1,4 +1,5 @@
 #include "runtime/transfers.hpp"
+#include "base/memory_budget.hpp"
 
 #include <algorithm>
 #include <cstdint>
@@ -11,7 +12,9 @@ bool is_aligned(const void* data) { return reinterpret_cast<std::uintptr_t>(data
 Tensor Transfers::allocate(DType dtype, Dims shape, Device place) const {
   if (place != device_ || dtype == DType::String) return {dtype, std::move(shape)};
   const std::size_t bytes = static_cast<std::size_t>(element_count(shape)) * size_of(dtype);
-  return {dtype, std::move(shape), session_->allocate(std::max<std::size_t>(bytes, 1)), device_};
+  const auto allocate = [&] { return session_->allocate(std::max<std::size_t>(bytes, 1)); };
+  return {dtype, std::move(shape), budget_ != nullptr ? budget_->charge(bytes, "a tensor", allocate) : allocate(),
+          device_};
 }
 
 void Transfers::write(const Tensor& to, std::size_t first, const Tensor& from) const {

@@ -10,7 +10,9 @@ bool is_aligned(const void* data);
 /// Moves tensors between the host and one session's device, in the session's order.
 class Transfers {
  public:
-  Transfers(backends::Session& session, Device device) : session_(&session), device_(device) {}
+  /// What it allocates on the device counts against `budget`, if there is one.
+  Transfers(backends::Session& session, Device device, MemoryBudget* budget = nullptr)
+      : session_(&session), device_(device), budget_(budget) {}
 
   Device device() const { return device_; }
   /// The engine's device, or the host for what only the host can hold.
@@ -26,6 +28,7 @@ class Transfers {
  private:
   backends::Session* session_;
   Device device_;
+  MemoryBudget* budget_;
 };
 
 }  // namespace smelt::runtime

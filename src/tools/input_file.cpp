@@ -4,6 +4,7 @@
 
 #include "base/fail.hpp"
 #include "base/file.hpp"
+#include "base/foreign_file.hpp"
 #include "runtime/feeds.hpp"
 #include "tools/npy.hpp"
 #include "tools/numbers.hpp"
@@ -19,6 +20,11 @@ enum class Format : std::uint8_t { Npy, Npz, Image, Json, Raw };
 Format format_of(const std::filesystem::path& path, std::string_view content) {
   const std::string suffix = suffix_of(path);
   if (content.starts_with(kNpyMagic)) return Format::Npy;
+  const std::optional<ForeignFile> other = recognise_foreign(content);
+  const bool is_raw = suffix == ".raw" || suffix == ".bin" || suffix == ".dat" || suffix.empty();
+  if (other && other->is_failed_download && !content.empty() && (!is_raw || content.starts_with("version https:"))) {
+    fail(ErrorKind::File, "this is {}: {}", other->what, other->remedy);
+  }
   if (suffix == ".raw" || suffix == ".bin" || suffix == ".dat") return Format::Raw;
   if (content.empty()) fail(ErrorKind::File, "the file is empty");
   if (content.starts_with("PK\x03\x04") || content.starts_with("PK\x05\x06")) return Format::Npz;

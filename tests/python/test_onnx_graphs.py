@@ -189,7 +189,7 @@ def test_ports_and_metadata():
         ("y = Add(x, one)", "Add 'y'.*float32 and int64"),
         ("y = MatMul(x, x)", "MatMul 'y'.*inner sizes"),
         ("y = Relu(nothing)", "Relu 'y': 'nothing' is no input"),
-        ("y = Relu(z)  z = Relu(y)", "'z' is no input"),
+        ("y = Relu(z)  z = Relu(y)", "a cycle of 2 nodes: Relu 'z' reads 'y'"),
         ("y = Softmax<axis = 2>(x)", "axis 2 is outside"),
         ("y = Transpose<perm = [0, 0]>(x)", "axis 0 is given twice"),
         ("y = Reshape(x, two)", r"cannot reshape \[2, 3\] to \[2\]"),

@@ -33,7 +33,7 @@ TEST_F(SystemFiles, TheTightestControlGroupDecidesTheRoom) {
   write("sys/fs/cgroup/outer/memory.max", "5000\n");
   write("sys/fs/cgroup/outer/memory.current", "3000\n");
   write("sys/fs/cgroup/outer/memory.stat", "active_file 70\ninactive_file 500\n");
-  EXPECT_EQ(host_room(root).bytes, 2500U);
+  EXPECT_EQ(host_room(root).bytes, 2570U);
   EXPECT_EQ(host_room(root).source, "the control group's limit");
 }
 

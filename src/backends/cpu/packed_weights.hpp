@@ -22,6 +22,11 @@ class PackedWeights {
     return found->second;
   }
 
+  std::size_t count() {
+    const std::scoped_lock lock(mutex_);
+    return packed_.size();
+  }
+
  private:
   using Key = std::tuple<int, std::int64_t, Dims, Dims, std::string>;
   std::mutex mutex_;

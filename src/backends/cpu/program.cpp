@@ -11,6 +11,8 @@
 #include "backends/cpu/map/storage.hpp"
 #include "backends/cpu/threads.hpp"
 #include "base/fail.hpp"
+#include "base/mapped_pages.hpp"
+#include "base/stop.hpp"
 #include "ir/analysis.hpp"
 #include "passes/expand_anchors.hpp"
 #include "passes/fuse.hpp"
@@ -93,11 +95,20 @@ void CpuProgram::place_constants() {
 }
 
 std::shared_ptr<const Kernel> CpuProgram::make_kernel(const ir::Node& node, const ir::Bindings& symbols) const {
+  check_stop();
   const Site site{schedule_, symbols, constants_, packed_weights_, threads_};
   const View output = site.view(node.outputs[0]);
   if (element_count(output.dims) == 0) return nullptr;
   if (const auto* map = node.as<ir::Map>()) return make_map_kernel(site, node, *map, node.inputs, output);
-  return node.anchor() != nullptr ? make_anchor_kernel(site, node) : make_irregular_kernel(site, node);
+  if (node.anchor() == nullptr) return make_irregular_kernel(site, node);
+  const std::size_t packed_before = packed_weights_.count();
+  std::shared_ptr<const Kernel> kernel = make_anchor_kernel(site, node);
+  const Buffer& weights = schedule_.buffer_of(node.inputs[1]);
+  if (weights.kind == Buffer::Kind::Constant && packed_weights_.count() > packed_before) {
+    const Tensor& unpacked = *schedule_.graph.constant(weights.source);
+    drop_mapped_pages({static_cast<const std::byte*>(unpacked.data()), unpacked.byte_count()});
+  }
+  return kernel;
 }
 
 Dims CpuProgram::key(const ir::Bindings& symbols) const {

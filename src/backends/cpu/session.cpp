@@ -9,11 +9,15 @@
 
 #include "backends/cpu/program.hpp"
 #include "backends/cpu/threads.hpp"
+#include "base/memory_budget.hpp"
+#include "base/stop.hpp"
 
 namespace smelt::backends::cpu {
 namespace {
 
 constexpr std::size_t kPlansForEachProgram = 32;
+// A run with less is over in moments, and is spared the checks.
+constexpr std::size_t kLeastBytesOfLongRun = std::size_t{1} << 16U;
 
 double milliseconds_of(const std::function<void()>& work) {
   const auto start = std::chrono::steady_clock::now();
@@ -40,6 +44,7 @@ class CpuSession : public Session {
     const auto [plan, memory] = prepare(static_cast<const CpuProgram&>(program), arguments);
     for (const auto& kernel : plan->kernels) {
       if (kernel) kernel->run(memory);
+      if (plan->memory.arena_bytes >= kLeastBytesOfLongRun) check_stop();
     }
   }
 
@@ -59,6 +64,14 @@ class CpuSession : public Session {
     std::vector<double> times(static_cast<std::size_t>(std::max(count, 0)));
     for (double& time : times) time = milliseconds_of(work);
     return times;
+  }
+
+  void charge_to(const std::shared_ptr<MemoryBudget>& budget) override { budget_ = budget; }
+
+  void release_memory() override {
+    plans_.clear();
+    arena_.reset();
+    arena_bytes_ = 0;
   }
 
  private:
@@ -85,14 +98,18 @@ class CpuSession : public Session {
     return recent.front().second;
   }
 
+  void grow_arena(std::size_t bytes) {
+    arena_.reset();
+    arena_bytes_ = 0;
+    arena_ = budget_ ? budget_->charge(bytes, "the activations", [&] { return allocate(bytes); }) : allocate(bytes);
+    arena_bytes_ = bytes;
+  }
+
   Prepared prepare(const CpuProgram& program, const Arguments& arguments) {
     const Plan& plan = plan_for(program, symbols_of(arguments));
     const auto arena_bytes = static_cast<std::size_t>(round_up(static_cast<std::int64_t>(plan.memory.arena_bytes), 64));
-    if (arena_.byte_count() < arena_bytes + plan.scratch_bytes) {
-      arena_ = {};
-      arena_ = allocate_bytes(arena_bytes + plan.scratch_bytes);
-    }
-    auto* arena = static_cast<std::byte*>(arena_.data());
+    if (arena_bytes_ < arena_bytes + plan.scratch_bytes) grow_arena(arena_bytes + plan.scratch_bytes);
+    auto* arena = static_cast<std::byte*>(arena_.get());
     program.place_buffers(plan, arguments, arena, buffers_);
     return {&plan, {buffers_, arena + arena_bytes}};
   }
@@ -100,7 +117,9 @@ class CpuSession : public Session {
   int threads_;
   /// Each list starts with the plan that was used last.
   std::map<std::shared_ptr<const CpuProgram>, std::list<std::pair<Dims, Plan>>> plans_;
-  Tensor arena_;  ///< The arena buffers, then the kernels' scratch memory.
+  std::shared_ptr<MemoryBudget> budget_;
+  std::shared_ptr<void> arena_;  ///< The arena buffers, then the kernels' scratch memory.
+  std::size_t arena_bytes_ = 0;
   std::vector<std::byte*> buffers_;
 };
 

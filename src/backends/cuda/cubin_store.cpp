@@ -13,6 +13,8 @@
 #include "base/fail.hpp"
 #include "base/file.hpp"
 #include "base/hash.hpp"
+#include "base/stop.hpp"
+#include "base/text.hpp"
 
 namespace smelt::backends::cuda {
 namespace {
@@ -24,28 +26,19 @@ fs::path from_environment(const char* name) {
   return value != nullptr ? value : "";
 }
 
-fs::path cache_folder(const LoadOptions& options) {
-  if (!options.cache) return {};
-  if (!options.cache_dir.empty()) return options.cache_dir;
-  if (fs::path named = from_environment("SMELT_CACHE_DIR"); !named.empty()) return named;
-  if (const fs::path xdg = from_environment("XDG_CACHE_HOME"); xdg.is_absolute()) return xdg / "smelt";
-  const fs::path home = from_environment("HOME");
-  return home.empty() ? home : home / ".cache/smelt";
-}
-
 std::size_t usable_cores() {
   cpu_set_t allowed;
   return sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? static_cast<std::size_t>(CPU_COUNT(&allowed)) : 1;
 }
 
-void write_text(const fs::path& path, std::string_view first, std::string_view second = {}) {
-  write_file_atomically(path, std::array{std::as_bytes(std::span(first)), std::as_bytes(std::span(second))});
+void write_text(const fs::path& path, std::string_view text) {
+  write_file_atomically(path, std::array{std::as_bytes(std::span(text))});
 }
 
 }  // namespace
 
 CubinStore::CubinStore(const Target& target, const Settings& settings)
-    : target_(target), settings_(settings), cache_(cache_folder(settings.options)) {
+    : target_(target), settings_(settings), cache_(CacheFolder::of(settings.options)) {
   std::string context = fmt::format("{} {}", target.name(), target.family_name());
   for (const DeviceHeader& header : device_headers()) context += header.text;
   salt_ = content_key(context);
@@ -66,16 +59,16 @@ std::string CubinStore::request(std::string source) {
 
 // An engine keeps a kernel whichever NVRTC made it, but a new build is for the NVRTC in hand.
 fs::path CubinStore::cache_path(const std::string& key) const {
-  return cache_ / "kernels" / (content_key(nvrtc_identity() + key) + ".kernel");
+  return cache_->path_of(CacheFolder::Kind::Kernel, content_key(nvrtc_identity() + key));
 }
 
 // An entry is the key of its cubin's content and then the cubin, so that a damaged one is noticed.
 std::optional<std::string> CubinStore::read_cached(const std::string& key) const {
-  if (cache_.empty()) return std::nullopt;
+  if (!cache_) return std::nullopt;
   const fs::path path = cache_path(key);
   try {
-    const SharedBytes file = map_file(path);
-    const std::string_view entry(reinterpret_cast<const char*>(file.bytes.data()), file.bytes.size());
+    const SharedBytes file = CacheFolder::read(path).value_or(SharedBytes{});
+    const std::string_view entry = as_text(file.bytes);
     const std::string_view cubin = entry.substr(std::min(key.size(), entry.size()));
     return entry.starts_with(content_key(cubin)) ? std::optional<std::string>(cubin) : std::nullopt;
   } catch (const Error&) {
@@ -84,10 +77,8 @@ std::optional<std::string> CubinStore::read_cached(const std::string& key) const
 }
 
 void CubinStore::write_cached(const std::string& key, const std::string& cubin) const {
-  std::error_code ignored;
-  if (fs::create_directories(cache_ / "kernels", ignored))
-    fs::permissions(cache_ / "kernels", fs::perms::owner_all, ignored);
-  write_text(cache_path(key), content_key(cubin), cubin);
+  const std::string checksum = content_key(cubin);
+  cache_->write(cache_path(key), std::array{std::as_bytes(std::span(checksum)), std::as_bytes(std::span(cubin))});
 }
 
 void CubinStore::complete() {
@@ -114,6 +105,7 @@ void CubinStore::complete() {
         const auto& [key, source] = jobs[next++];
         if (settings_.options.on_progress) settings_.options.on_progress({"compiling kernels", done, jobs.size()});
         lock.unlock();
+        check_stop();
         auto [cubin, log] = compile_kernel(source, target_);
         if (!dump.empty()) write_text(dump / (key + ".log"), log);
         lock.lock();
@@ -134,12 +126,12 @@ void CubinStore::complete() {
   compiled_count_ += jobs.size();
   try {
     for (const auto& job : jobs) {
-      if (!cache_.empty()) write_cached(job.first, cubin(job.first));
+      if (cache_) write_cached(job.first, cubin(job.first));
     }
   } catch (const Error& error) {
-    cache_.clear();
+    cache_.reset();
     if (settings_.options.on_notice)
-      settings_.options.on_notice(fmt::format("kernels are not cached: {}", error.what()));
+      settings_.options.on_notice(fmt::format("{}kernels are not kept: {}", kCacheWarning, error.what()));
   }
 }
 

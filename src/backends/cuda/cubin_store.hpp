@@ -7,6 +7,7 @@
 
 #include "backends/backend.hpp"
 #include "backends/cuda/target.hpp"
+#include "base/cache_folder.hpp"
 
 namespace smelt::backends::cuda {
 
@@ -23,8 +24,8 @@ class CubinStore {
 
   const std::string& cubin(const std::string& key) const { return cubins_.at(key); }
   std::size_t compiled_count() const { return compiled_count_; }
-  /// The cache folder; empty if there is none.
-  const std::filesystem::path& folder() const { return cache_; }
+  /// Unset if there is none.
+  const std::optional<CacheFolder>& folder() const { return cache_; }
   /// The name of a kernel among an engine's artifacts.
   static std::string artifact_name(const std::string& key) { return "cubin/" + key; }
 
@@ -36,7 +37,7 @@ class CubinStore {
   Target target_;
   const Settings& settings_;
   std::string salt_;
-  std::filesystem::path cache_;
+  std::optional<CacheFolder> cache_;
   std::map<std::string, std::string> pending_;
   std::map<std::string, std::string> cubins_;
   std::size_t compiled_count_ = 0;

@@ -41,6 +41,7 @@ Target choose_target(const Settings& settings, const std::optional<Target>& pres
   const auto artifact = settings.artifacts.find(kTargetArtifact);
   auto saved = artifact != settings.artifacts.end() ? deserialize_target(artifact->second) : std::nullopt;
   if (saved && present) saved->has_conditionals &= present->has_conditionals;
+  if (saved && !settings.options.arch.empty()) return *saved;  // The engine cache's, made with this very option.
   if (saved && (!present || present->capability == saved->capability)) return *saved;
   if (present && (saved || settings.options.arch.empty())) return *present;
   if (settings.options.arch.empty())

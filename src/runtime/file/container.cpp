@@ -10,6 +10,10 @@
 #include <xxhash.h>
 
 #include "base/fail.hpp"
+#include "base/foreign_file.hpp"
+#include "base/mapped_pages.hpp"
+#include "base/stop.hpp"
+#include "base/text.hpp"
 #include "smelt/engine.hpp"
 
 namespace smelt::runtime {
@@ -41,25 +45,21 @@ Bytes padding_after(std::uint64_t size) {
 std::uint64_t checksum_of(std::span<const Bytes> parts) {
   XXH3_state_t state{};
   XXH3_64bits_reset(&state);
-  for (const Bytes part : parts) XXH3_64bits_update(&state, part.data(), part.size());
+  for_each_piece(parts, [&](Bytes piece) {
+    check_stop();
+    XXH3_64bits_update(&state, piece.data(), piece.size());
+  });
   return XXH3_64bits_digest(&state);
 }
 
-std::string_view text_of(Bytes bytes) { return {reinterpret_cast<const char*>(bytes.data()), bytes.size()}; }
-
 [[noreturn]] void fail_on_other_file(const std::filesystem::path& path, std::string_view content) {
   const std::string name = path.string();
-  if (content.empty()) fail(ErrorKind::File, "'{}' is empty: build or copy the engine again", name);
-  if (content.starts_with("ptrt") || content.starts_with("ftrt")) {
-    fail(ErrorKind::File,
-         "'{}' is a TensorRT plan, which only TensorRT can run: build a Smelt engine from its ONNX model", name);
-  }
-  if (content.starts_with("version https://git-lfs")) {
-    fail(ErrorKind::File, "'{}' is a Git LFS pointer, not the engine itself: fetch it with 'git lfs pull'", name);
-  }
   // An ONNX model starts with its field 1, a small number.
   if (content.size() > 2 && content[0] == '\x08' && content[1] > 0 && content[1] < ' ') {
     fail(ErrorKind::File, "'{}' is an ONNX model, not a Smelt engine: build it instead of loading it", name);
+  }
+  if (const std::optional<ForeignFile> other = recognise_foreign(content)) {
+    fail(ErrorKind::File, "'{}' is {}, not a Smelt engine: {}", name, other->what, other->remedy);
   }
   fail(ErrorKind::File, "'{}' is not a Smelt engine: make one from an ONNX model with 'smelt build'", name);
 }
@@ -82,7 +82,7 @@ std::uint64_t WeightSection::add(Bytes bytes) {
 }
 
 bool starts_as_engine(Bytes bytes) {
-  const std::string_view start = text_of(bytes).substr(0, kMagic.size());
+  const std::string_view start = as_text(bytes).substr(0, kMagic.size());
   return !start.empty() && std::string_view(kMagic.data(), kMagic.size()).starts_with(start);
 }
 
@@ -90,7 +90,8 @@ void fail_damaged(const std::filesystem::path& path, std::string_view cause) {
   fail(ErrorKind::File, "the engine '{}' is damaged ({}). Copy or build it again", path.string(), cause);
 }
 
-void write_container(const std::filesystem::path& path, Bytes table, const WeightSection& weights) {
+void write_container(Bytes table, const WeightSection& weights,
+                     const std::function<void(std::span<const Bytes>)>& write) {
   Header header;
   std::vector<Bytes> parts = {bytes_of(header), table, padding_after(table.size())};
   header.table_size = table.size();
@@ -98,12 +99,12 @@ void write_container(const std::filesystem::path& path, Bytes table, const Weigh
   header.file_size = header.weights_offset + weights.size();
   parts.insert(parts.end(), weights.parts().begin(), weights.parts().end());
   header.checksum = checksum_of(parts);
-  write_file_atomically(path, parts);
+  write(parts);
 }
 
-Container read_container(const std::filesystem::path& path) {
-  auto [mapping, bytes] = map_file(path);
-  if (!starts_as_engine(bytes)) fail_on_other_file(path, text_of(bytes));
+Container read_container(const SharedBytes& file, const std::filesystem::path& path) {
+  auto [mapping, bytes] = file;
+  if (!starts_as_engine(bytes)) fail_on_other_file(path, as_text(bytes));
   if (bytes.size() < sizeof(Header)) fail_cut_short(path, bytes.size(), sizeof(Header));
   Header header;
   std::memcpy(&header, bytes.data(), sizeof(Header));

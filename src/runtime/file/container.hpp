@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <span>
 #include <utility>
@@ -38,9 +39,11 @@ struct Container {
 };
 
 bool starts_as_engine(Bytes bytes);
-void write_container(const std::filesystem::path& path, Bytes table, const WeightSection& weights);
+/// Calls `write` once, with the parts of the file in order.
+void write_container(Bytes table, const WeightSection& weights,
+                     const std::function<void(std::span<const Bytes>)>& write);
 /// Checks the header and the checksum. Throws an error that says what the file is, if it is no sound engine.
-Container read_container(const std::filesystem::path& path);
+Container read_container(const SharedBytes& file, const std::filesystem::path& path);
 [[noreturn]] void fail_damaged(const std::filesystem::path& path, std::string_view cause);
 
 }  // namespace smelt::runtime

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "backends/backend.hpp"
+#include "base/file.hpp"
 
 namespace smelt::runtime {
 
@@ -23,8 +24,14 @@ struct EngineFile {
   BuildRecord record;
 };
 
+using WriteParts = std::function<void(std::span<const std::span<const std::byte>>)>;
+
+/// Calls `write` once, with the parts of the file in order.
+void write_engine(const ir::Model& model, const BuildRecord& record, const WriteParts& write);
 void write_engine_file(const std::filesystem::path& path, const ir::Model& model, const BuildRecord& record);
 /// The model is verified. Its constants point into the mapped file, which they keep alive.
 EngineFile read_engine_file(const std::filesystem::path& path);
+/// The same for bytes that are aligned as a mapping is. `path` is for errors.
+EngineFile read_engine(const SharedBytes& file, const std::filesystem::path& path);
 
 }  // namespace smelt::runtime

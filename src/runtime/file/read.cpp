@@ -1,6 +1,7 @@
 #include <engine_generated.h>
 
 #include "base/fail.hpp"
+#include "base/stop.hpp"
 #include "ir/verifier.hpp"
 #include "runtime/file/container.hpp"
 #include "runtime/file/engine_file.hpp"
@@ -240,6 +241,7 @@ class Reader {
       return info;
     };
     const auto node = [&](const schema::Node* n) {
+      check_stop();
       return ir::Node{primitive(*n), numbers(n->inputs()), numbers(n->outputs()), numbers(n->defines()),
                       each(n->origins(), text)};
     };
@@ -253,11 +255,14 @@ class Reader {
 
 }  // namespace
 
-EngineFile read_engine_file(const std::filesystem::path& path) {
-  Reader reader(read_container(path));
+EngineFile read_engine_file(const std::filesystem::path& path) { return read_engine(map_file(path), path); }
+
+EngineFile read_engine(const SharedBytes& file, const std::filesystem::path& path) {
+  Reader reader(read_container(file, path));
   try {
     return reader.read();
   } catch (const Error& error) {
+    if (error.kind() == ErrorKind::Cancelled) throw;
     if (error.kind() != ErrorKind::Unsupported) fail_damaged(path, error.what());
     fail(ErrorKind::File, "the engine '{}' comes from a newer Smelt (it uses {}): upgrade Smelt, or build it again",
          path.string(), error.what());

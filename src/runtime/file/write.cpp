@@ -35,7 +35,7 @@ schema::ExpressionKind kind_of(ir::AtomKind kind) {
 
 class Writer {
  public:
-  void write(const std::filesystem::path& path, const ir::Model& model, const BuildRecord& record) {
+  void write(const ir::Model& model, const BuildRecord& record, const WriteParts& write_parts) {
     const auto main_graph = graph(model.graph);
     const auto target = schema::CreateTarget(out_, static_cast<schema::DeviceKind>(record.device), text(record.target),
                                              entries(record.artifacts));
@@ -50,7 +50,7 @@ class Writer {
                                      static_cast<schema::Precision>(record.precision), texts(model.symbol_names),
                                      out_.CreateVector(expressions_), main_graph, out_.CreateVector(&target, 1),
                                      record.is_timing_only));
-    write_container(path, std::as_bytes(std::span(out_.GetBufferPointer(), out_.GetSize())), weights_);
+    write_container(std::as_bytes(std::span(out_.GetBufferPointer(), out_.GetSize())), weights_, write_parts);
   }
 
  private:
@@ -213,8 +213,12 @@ class Writer {
 
 }  // namespace
 
+void write_engine(const ir::Model& model, const BuildRecord& record, const WriteParts& write) {
+  Writer().write(model, record, write);
+}
+
 void write_engine_file(const std::filesystem::path& path, const ir::Model& model, const BuildRecord& record) {
-  Writer().write(path, model, record);
+  write_engine(model, record, [&](std::span<const Bytes> parts) { write_file_atomically(path, parts); });
 }
 
 }  // namespace smelt::runtime

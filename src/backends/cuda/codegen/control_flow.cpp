@@ -203,6 +203,10 @@ bool can_steer_on_device(const ir::Graph& graph, const ir::Node& node) {
   for (std::size_t slot = 0; slot < deciding; ++slot) {
     if (ir::product(graph.shape(node.inputs[slot])) != 1) return false;
   }
+  // Only the host can cancel a loop, and this one ends no other way.
+  const Tensor* trips = deciding == 2 ? graph.constant(node.inputs[0]) : nullptr;
+  if (trips != nullptr && trips->elements<const std::int64_t>()[0] > INT32_MAX && always_proceeds(*regions.front()))
+    return false;
   return !node.outputs.empty() &&
          std::ranges::all_of(regions, [](const ir::Graph* region) { return is_self_contained(*region); });
 }

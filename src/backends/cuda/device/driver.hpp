@@ -35,6 +35,7 @@ namespace smelt::backends::cuda {
   X(pool_create, cuMemPoolCreate, 11020)                        \
   X(pool_destroy, cuMemPoolDestroy, 11020)                      \
   X(pool_set_attribute, cuMemPoolSetAttribute, 11020)           \
+  X(pool_trim, cuMemPoolTrimTo, 11020)                          \
   X(pool_allocate, cuMemAllocFromPoolAsync, 11020)              \
   X(pool_free, cuMemFreeAsync, 11020)                           \
   X(pointer_attributes, cuPointerGetAttributes, 7000)           \

@@ -26,7 +26,7 @@ double milliseconds_between(const Owned<CUevent>& start, const Owned<CUevent>& e
 
 void check_allocation(CUresult result, std::size_t bytes, const char* purpose) {
   if (result == CUDA_ERROR_OUT_OF_MEMORY) {
-    fail(ErrorKind::Device, "out of GPU memory: {} needed {:.1f} MiB. Free some, or use a smaller batch", purpose,
+    fail(ErrorKind::Memory, "out of GPU memory: {} needed {:.1f} MiB. Free some, or use a smaller batch", purpose,
          static_cast<double>(bytes) / (1 << 20));
   }
   check(result, "allocate memory");

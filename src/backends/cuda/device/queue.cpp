@@ -46,10 +46,26 @@ void Queue::move_to(std::optional<void*> stream) {
 std::shared_ptr<void> Queue::allocate(std::size_t bytes, const char* purpose) {
   const ContextScope scope(context_);
   CUdeviceptr address = 0;
-  check_allocation(driver().pool_allocate(&address, std::max<std::size_t>(bytes, 1), pool_.get(), current_), bytes,
-                   purpose);
+  const auto attempt = [&] {
+    return driver().pool_allocate(&address, std::max<std::size_t>(bytes, 1), pool_.get(), current_);
+  };
+  CUresult result = attempt();
+  if (result == CUDA_ERROR_OUT_OF_MEMORY) {
+    trim();
+    result = attempt();
+    if (result == CUDA_ERROR_OUT_OF_MEMORY) trim();  // The pool keeps what it had gathered for the request.
+  }
+  check_allocation(result, bytes, purpose);
   return {host_pointer(address),
           [queue = shared_from_this(), home = current_](void* memory) { queue->release(memory, home); }};
+}
+
+void Queue::trim() {
+  const ContextScope scope(context_);
+  // Memory is freed on the stream that it was allocated on, which is most often one of these.
+  check(driver().stream_synchronize(current_), "finish a run");
+  check(driver().stream_synchronize(own_.get()), "finish a run");
+  check(driver().pool_trim(pool_.get(), 0), "hand memory back");
 }
 
 // Both the stream that the memory's owner knows and the one that the work has moved to may still be using it.

@@ -19,6 +19,8 @@ class Queue : public std::enable_shared_from_this<Queue> {
   void move_to(std::optional<void*> stream);
   /// The memory is returned in the order of the stream that is current now, which must last until then.
   std::shared_ptr<void> allocate(std::size_t bytes, const char* purpose);
+  /// Waits for the work so far, and hands the memory that is not in use back to the system.
+  void trim();
 
  private:
   CUresult order(CUstream later, CUstream earlier) const;

@@ -10,6 +10,7 @@
 #include "backends/cuda/device/queue.hpp"
 #include "backends/cuda/program.hpp"
 #include "base/fail.hpp"
+#include "base/memory_budget.hpp"
 
 namespace smelt::backends::cuda {
 namespace {
@@ -125,6 +126,17 @@ class CudaSession final : public Session {
     return times;
   }
 
+  void charge_to(const std::shared_ptr<MemoryBudget>& budget) override { budget_ = budget; }
+
+  void release_memory() override {
+    const ContextScope scope(context_);
+    wait();
+    plans_.clear();
+    arena_.reset();
+    arena_bytes_ = 0;
+    queue_->trim();
+  }
+
  private:
   using PlanKey = std::pair<const CudaProgram*, Dims>;
 
@@ -171,9 +183,12 @@ class CudaSession final : public Session {
     plans_.clear();
     arena_.reset();
     constexpr std::size_t kMostSlack = std::size_t{256} << 20U;
-    const std::size_t size = std::max(bytes, arena_bytes_ + std::min(arena_bytes_ / 2, kMostSlack));
+    const std::size_t size = budget_ ? bytes : std::max(bytes, arena_bytes_ + std::min(arena_bytes_ / 2, kMostSlack));
     arena_bytes_ = 0;
-    arena_ = queue_->allocate(size, "the activations");
+    const auto allocate = [&] { return queue_->allocate(size, "the activations"); };
+    // Under a cap, the pool must not keep the old arena beside the new.
+    if (budget_) queue_->trim();
+    arena_ = budget_ ? budget_->charge(size, "the activations", allocate) : allocate();
     arena_bytes_ = size;
   }
 
@@ -199,6 +214,7 @@ class CudaSession final : public Session {
   const Residents& residents_;
   CUcontext context_;
   std::shared_ptr<Queue> queue_;
+  std::shared_ptr<MemoryBudget> budget_;
   std::shared_ptr<void> fault_;
   std::shared_ptr<void> arena_;
   std::size_t arena_bytes_ = 0;

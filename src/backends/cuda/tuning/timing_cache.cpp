@@ -17,6 +17,17 @@ constexpr std::string_view kHeading = "smelt timings 1";
 
 TimingCache::TimingCache(std::filesystem::path path) : path_(std::move(path)) { read(); }
 
+TimingCache::TimingCache(CacheFolder folder, std::function<void(std::string_view)> warn)
+    : path_(folder.timings()), folder_(std::move(folder)), warn_(std::move(warn)) {
+  try {
+    read();
+  } catch (const Error&) {
+    if (warn_) warn_(fmt::format("{}the timings in '{}' are damaged, and are dropped", kCacheWarning, path_.string()));
+    std::error_code ignored;
+    std::filesystem::remove(path_, ignored);
+  }
+}
+
 const TimingCache::Entry* TimingCache::find(const std::string& key) const {
   const auto found = entries_.find(key);
   return found != entries_.end() ? &found->second : nullptr;
@@ -55,7 +66,7 @@ void TimingCache::read() {
   entries_.merge(stored);
 }
 
-void TimingCache::save() {
+void TimingCache::save() try {
   if (path_.empty() || !changed_) return;
   read();
   std::string text = fmt::format("{}\n", kHeading);
@@ -64,8 +75,12 @@ void TimingCache::save() {
       text += fmt::format("{}\t{}\t{}\t{:.2f}\n", key, entry.problem, timing.tactic, timing.microseconds);
     }
   }
+  if (folder_) folder_->prepare_for(path_);
   write_file_atomically(path_, std::array{std::as_bytes(std::span(text))});
   changed_ = false;
+} catch (const Error& error) {
+  if (!folder_) throw;
+  if (warn_) warn_(fmt::format("{}the timings are not kept: {}", kCacheWarning, error.what()));
 }
 
 }  // namespace smelt::backends::cuda

@@ -1,9 +1,13 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
+
+#include "base/cache_folder.hpp"
 
 namespace smelt::backends::cuda {
 
@@ -21,6 +25,8 @@ class TimingCache {
 
   /// With an empty path it lives in memory alone. A missing file is an empty cache; another kind of file is refused.
   explicit TimingCache(std::filesystem::path path);
+  /// The one in the cache folder. If it is damaged or cannot be written, that costs only a warning.
+  TimingCache(CacheFolder folder, std::function<void(std::string_view)> warn);
 
   bool empty() const { return entries_.empty(); }
   const Entry* find(const std::string& key) const;
@@ -32,6 +38,8 @@ class TimingCache {
   void read();
 
   std::filesystem::path path_;
+  std::optional<CacheFolder> folder_;
+  std::function<void(std::string_view)> warn_;
   std::map<std::string, Entry> entries_;
   bool changed_ = false;
 };

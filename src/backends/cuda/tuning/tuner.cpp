@@ -8,6 +8,7 @@
 #include "backends/cuda/tuning/test_bench.hpp"
 #include "backends/cuda/tuning/timing_cache.hpp"
 #include "base/fail.hpp"
+#include "base/stop.hpp"
 
 namespace smelt::backends::cuda {
 namespace {
@@ -109,6 +110,7 @@ class Search {
       const std::size_t tried = try_round(bench, static_cast<std::size_t>(count));
       const Clock::time_point now = Clock::now();
       count = std::min(192.0, 0.8 * static_cast<double>(tried) * ((for_rounds - (now - start)) / (now - before)));
+      check_stop();
       if (options_.on_progress) {
         options_.on_progress({"tuning", static_cast<std::size_t>(Seconds(now - start).count()),
                               static_cast<std::size_t>(budget.count()) + 1});
@@ -233,8 +235,9 @@ void remember(TimingCache& cache, const CudaProgram& program, const Problem& pro
 void tune(std::span<const std::shared_ptr<CudaProgram>> programs, const Compilation& compilation,
           const Settings& settings, CubinStore& cubins, int device_index) {
   const BuildOptions& options = settings.options;
-  const bool uses_folder = options.timing_cache.empty() && !cubins.folder().empty();
-  TimingCache cache(uses_folder ? cubins.folder() / "timings.tsv" : options.timing_cache);
+  const bool uses_folder = options.timing_cache.empty() && cubins.folder();
+  TimingCache cache =
+      uses_folder ? TimingCache(*cubins.folder(), options.on_notice) : TimingCache(options.timing_cache);
   if (cache.empty() && options.tuning_seconds <= 0) return;
   const Clock::time_point start = Clock::now();
   std::size_t steps_left = 0;

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <unistd.h>
+
+#include <cstddef>
+#include <filesystem>
+#include <span>
+#include <utility>
+
+#include "base/file.hpp"
+
+namespace smelt {
+
+/// An open file, or the failure to open one.
+class Descriptor {
+ public:
+  explicit Descriptor(int number = -1) : number_(number) {}
+  Descriptor(Descriptor&& other) noexcept : number_(std::exchange(other.number_, -1)) {}
+  Descriptor& operator=(Descriptor&& other) noexcept {
+    std::swap(number_, other.number_);
+    return *this;
+  }
+  Descriptor(const Descriptor&) = delete;
+  Descriptor& operator=(const Descriptor&) = delete;
+  ~Descriptor() {
+    if (is_open()) close(number_);
+  }
+
+  int number() const { return number_; }
+  bool is_open() const { return number_ >= 0; }
+
+ private:
+  int number_;
+};
+
+/// Throws an error such as "cannot read 'path': No such file or directory". `code` is an `errno`.
+[[noreturn]] void fail_on(const char* verb, const std::filesystem::path& path, int code);
+/// False, with `errno` set, if some could not be written.
+bool write_all(const Descriptor& file, std::span<const std::span<const std::byte>> parts);
+/// As `map_file`, for one that was just opened. `path` is for errors.
+SharedBytes map_descriptor(const Descriptor& file, const std::filesystem::path& path);
+
+}  // namespace smelt

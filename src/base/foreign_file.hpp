@@ -1,0 +1,18 @@
+#pragma once
+
+#include <optional>
+#include <string_view>
+
+namespace smelt {
+
+/// What a file is that Smelt was given in place of the one that it needs.
+struct ForeignFile {
+  std::string_view what;            ///< Such as "a TensorRT plan".
+  std::string_view remedy;          ///< How to get a model instead.
+  bool is_failed_download = false;  ///< The remedy then holds for any kind of file.
+};
+
+/// By its first bytes, so ask only once it has failed to be read as what it should be.
+std::optional<ForeignFile> recognise_foreign(std::string_view content);
+
+}  // namespace smelt

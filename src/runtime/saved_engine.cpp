@@ -1,0 +1,30 @@
+#include "runtime/saved_engine.hpp"
+
+#include "runtime/device_choice.hpp"
+
+namespace smelt::runtime {
+
+BuildRecord record_of(const Engine::Impl& engine) {
+  Description description;
+  engine.backend->describe(description);
+  return {.device = engine.backend->device().kind,
+          .target = description.target,
+          .precision = engine.requested_precision,
+          .shapes = engine.settings.options.shapes,
+          .artifacts = engine.backend->artifacts(),
+          .is_timing_only = engine.is_timing_only};
+}
+
+std::shared_ptr<Engine::Impl> restore_engine(EngineFile file, BuildOptions options, Device device) {
+  BuildRecord& built = file.record;
+  backends::Settings settings{.options = std::move(options)};
+  settings.options.precision = built.precision;
+  settings.options.shapes = std::move(built.shapes);
+  check_options(settings.options);
+  if (device.kind == built.device && !settings.options.graph_only) settings.artifacts = std::move(built.artifacts);
+  auto engine = std::make_shared<Engine::Impl>(std::move(file.model), std::move(settings), device);
+  engine->is_timing_only = built.is_timing_only;
+  return engine;
+}
+
+}  // namespace smelt::runtime

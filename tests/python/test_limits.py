@@ -1,0 +1,243 @@
+"""Models that ask too much are refused quickly, work can be cancelled, and memory can be capped and handed back."""
+
+import os
+import signal
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from cli_support import call, refusal
+from onnx import TensorProto, helper
+from support import assert_same, check_model, ints, make_model, normal
+
+import smelt
+
+RELU = "(float[N] x) => (float[N] y) { y = Relu(x) }"
+
+
+def with_doubling_functions(depth):
+    model = make_model(f"(float[2] x) => (float[2] y) {{ y = local.F{depth}(x) }}", domains={"local": 1})
+    bodies = [[helper.make_node("Neg", ["a"], ["b"])]]
+    for level in range(depth):
+        bodies.append([helper.make_node(f"F{level}", [a], [b], domain="local") for a, b in ("at", "tb")])
+    for level, body in enumerate(bodies):
+        model.functions.append(helper.make_function("local", f"F{level}", ["a"], ["b"], body, model.opset_import))
+    return model
+
+
+def test_function_expansion_is_bounded():
+    check_model(with_doubling_functions(5), {"x": normal(2)})
+    with pytest.raises(smelt.UnsupportedError, match=r"functions expand to .* nodes, over the limit of 1000000"):
+        smelt.build(with_doubling_functions(40), device="cpu")
+
+
+def test_nesting_is_bounded():
+    def field(number, content):
+        length, size = len(content), b""
+        while length > 127:
+            length, size = length >> 7, size + bytes([length & 127 | 128])
+        return bytes([number << 3 | 2]) + size + bytes([length]) + content
+
+    graph = b""
+    for _ in range(2000):
+        graph = field(1, field(4, b"If") + field(5, field(6, graph)))
+    with pytest.raises(smelt.UnsupportedError, match="nest more than 64 deep"):
+        smelt.build(b"\x08\x0a" + field(7, graph), device="cpu")
+
+
+def test_the_highest_rank_runs_and_one_more_is_refused(device):
+    shape = (2, *[1] * 30, 3)
+    graph = "(float[%s] x) => (float[] y) { t = Transpose(x)  y = %s }"
+    sizes = ",".join(map(str, shape))
+    check_model(make_model(graph % (sizes, "Softmax<axis = 0>(t)")), {"x": normal(*shape)}, device=device)
+    for model in (
+        make_model(graph % (sizes + ",1", "Relu(t)")),
+        make_model(graph % (sizes, "Unsqueeze(t, axes)"), {"axes": ints(0)}),
+    ):
+        with pytest.raises(smelt.UnsupportedError, match="rank of 33.* limit of 32"):
+            smelt.build(model, device=device)
+
+
+def test_a_huge_sparse_tensor_is_refused():
+    model = make_model("() => (float[] y) { y = Relu(w) }")
+    values, indices = onnx.numpy_helper.from_array(normal(1), "w"), onnx.numpy_helper.from_array(ints(0))
+    model.graph.sparse_initializer.append(helper.make_sparse_tensor(values, indices, [2**20, 2**20]))
+    with pytest.raises(smelt.UnsupportedError, match="4.0 TiB when dense"):
+        smelt.build(model, device="cpu")
+
+
+def test_constants_that_keep_doubling_are_not_folded():
+    doublings = " ".join(f"w{i + 1} = Concat<axis = 0>(w{i}, w{i})" for i in range(26))
+    model = make_model(f"() => (float[] w26) {{ {doublings} }}", {"w0": normal(4)})
+    assert smelt.build(model, device="cpu", cache=False).inspect().weight_bytes <= 4 * 2**22
+
+
+def test_a_long_graph_in_reverse_order_and_a_long_cycle():
+    count = 3000
+    nodes = [helper.make_node("Neg", [f"v{i}"], [f"v{i + 1}"]) for i in reversed(range(count))]
+    ports = [[helper.make_tensor_value_info(f"v{i}", TensorProto.FLOAT, [2])] for i in (0, count)]
+    model = helper.make_model(helper.make_graph(nodes, "chain", *ports), opset_imports=[helper.make_opsetid("", 18)])
+    x = normal(2)
+    np.testing.assert_array_equal(smelt.build(model, device="cpu").run({"v0": x})[f"v{count}"], x)
+    model.graph.node[-1].input[0] = f"v{count}"
+    with pytest.raises(smelt.ModelError, match=f"a cycle of {count} nodes"):
+        smelt.build(model, device="cpu")
+
+
+def test_a_format_from_the_far_future():
+    model = make_model(RELU)
+    model.ir_version = 99
+    with pytest.raises(smelt.UnsupportedError, match="newer format 99"):
+        smelt.build(model, device="cpu")
+
+
+def interrupt_soon():
+    threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
+
+
+ENDLESS = """(float[2] x, bool go) => (float[2] y) {
+    y = Loop("", go, x) <body = step(int64 i, bool c, float[2] v) => (bool d, float[2] w) {
+        d = Identity(c)  w = Cos(v) }> }"""
+
+
+def test_ctrl_c_ends_an_endless_loop_and_the_engine_goes_on(device):
+    engine = smelt.build(make_model(ENDLESS), device=device)
+    x = normal(2)
+    for _ in range(2):
+        with pytest.raises(KeyboardInterrupt):
+            interrupt_soon()
+            engine.run({"x": x, "go": np.array(True)})
+        np.testing.assert_array_equal(engine.run({"x": x, "go": np.array(False)})["y"], x)
+
+
+def test_ctrl_c_ends_a_long_build(tmp_path):
+    model = with_doubling_functions(18)
+    with pytest.raises(KeyboardInterrupt):
+        interrupt_soon()
+        smelt.build(model, device="cpu", cache=tmp_path)
+    assert list(tmp_path.glob("*/*")) == []
+
+
+FILL = "(int64[1] size) => (float[] y) { y = ConstantOfShape(size) }"
+
+
+def test_running_out_says_how_much_and_leaves_the_engine_usable(device):
+    engine = smelt.build(make_model(FILL), device=device)
+    with pytest.raises(smelt.OutOfMemoryError, match=r"out of (host|GPU) memory.* (4\.0 TiB|4194304\.0 MiB)"):
+        engine.run({"size": ints(2**40)})
+    assert engine.run({"size": ints(3)})["y"].tolist() == [0, 0, 0]
+    assert issubclass(smelt.OutOfMemoryError, smelt.DeviceError)
+
+
+def two_layers():
+    graph = "(float[N, 16] x) => (float[N, 16] y) { h = MatMul(x, a)  r = Softmax(h)  y = MatMul(r, b) }"
+    return make_model(graph, {"a": normal(16, 4096), "b": normal(4096, 16)})
+
+
+def test_a_cap_covers_weights_activations_and_outputs(device):
+    with pytest.raises(smelt.OutOfMemoryError, match=r"weights need 512\.0 KiB.* limit is 1\.0 KiB"):
+        smelt.build(two_layers(), device=device, precision="fp32", memory_limit=1024)
+    engine = smelt.build(two_layers(), device=device, precision="fp32", threads=1, memory_limit=8 << 20)
+    small = {"x": normal(8, 16)}
+    expected = engine.run(small)
+    for _ in range(2):
+        with pytest.raises(smelt.OutOfMemoryError, match=r"activations needed .* MiB.* limit of 8\.0 MiB"):
+            engine.run({"x": normal(1024, 16)})
+        assert_same(engine.run(small), expected)
+
+    engine = smelt.build(make_model(FILL), device=device, memory_limit=1 << 20)
+    with pytest.raises(smelt.OutOfMemoryError, match=r"a tensor needed 4\.0 MiB"):
+        engine.run({"size": ints(1 << 20)})
+    kept = [engine.run({"size": ints(1 << 17)})["y"] for _ in range(10)]
+    assert sum(output.nbytes for output in kept) == 5 << 20
+
+
+def test_the_commands_cap(in_tmp_path):
+    onnx.save(two_layers(), "m.onnx")
+    run = ("run", "m.onnx", "--device", "cpu", "--threads", 1, "--memory-limit", "8M", "--batch")
+    call(*run, 8)
+    assert "memory limit of 8.0 MiB" in refusal(*run, 1024)
+
+
+def bytes_in_use(device):
+    if device == "cpu":
+        return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+    free, total = pytest.importorskip("torch").cuda.mem_get_info()
+    return total - free
+
+
+def test_memory_is_handed_back(device):
+    engine = smelt.build(two_layers(), device=device, precision="fp32", threads=1)
+    feeds = {"x": normal(8192, 16)}  # 128 MiB between the layers
+    expected = engine.run(feeds)
+    held = bytes_in_use(device)
+    engine.release_memory()
+    assert held - bytes_in_use(device) >= 100 << 20
+    assert_same(engine.run(feeds), expected)
+
+
+def test_runs_on_many_threads_while_other_engines_are_built(device):
+    weights = normal(32, 32)
+    graph = "(float[N, 32] x) => (float[N, 32] y) { y = MatMul(x, w) }"
+    engine = smelt.build(make_model(graph, {"w": weights}), device=device, precision="fp32", threads=1)
+    inputs = [normal(rows, 32) for rows in range(1, 41)]
+
+    def run():
+        for x in inputs * 3:
+            assert_same(engine.run({"x": x}), {"y": x @ weights})
+
+    def build(offset):
+        other = smelt.build(make_model(graph, {"w": weights + offset}), device=device, precision="fp32", threads=1)
+        assert_same(other.run({"x": inputs[3]}), {"y": inputs[3] @ (weights + offset)})
+        engine.release_memory()
+
+    with ThreadPoolExecutor(6) as pool:
+        jobs = [pool.submit(run) for _ in range(4)] + [pool.submit(build, offset % 5) for offset in range(10)]
+        for job in jobs:
+            job.result()
+
+
+HOSTILE = '*/ "); asm("trap;"); //\n#error injected\n\x1b]0;title\x07\x1b[2J/../../{}%s\\'
+
+
+def with_hostile_names():
+    model = make_model("(float[N, 4] x, int64[2] i) => (float[] y) { g = Gather(x, i)  y = Relu(g) }")
+    graph = model.graph
+    graph.name = model.producer_name = graph.input[0].type.tensor_type.shape.dim[0].dim_param = HOSTILE
+    for port in *graph.input, *graph.output:
+        port.name += HOSTILE
+    for node in graph.node:
+        node.name = HOSTILE
+        node.input[:], node.output[:] = ([name + HOSTILE for name in names] for names in (node.input, node.output))
+    return model
+
+
+def test_names_never_reach_a_kernels_source_a_path_or_a_terminal(in_tmp_path, monkeypatch):
+    onnx.save(with_hostile_names(), "m.onnx")
+    Path("dump").mkdir()
+    monkeypatch.setenv("SMELT_CACHE_DIR", "cache")
+    smelt.build(with_hostile_names(), device="cpu")
+    monkeypatch.setenv("SMELT_DUMP_KERNELS", "dump")
+    calls = [call("inspect", "m.onnx", "--device", "cuda", "--arch", "sm_90"), call("cache", "list")]
+    calls += [call(verb, "m.onnx", "--device", "cpu") for verb in ("run", "profile")]
+    calls.append(call("exec", "--onnx=m.onnx", "--duration=0", "--warmUp=0", "--verbose", "--dumpOutput"))
+    for done in calls:
+        assert "\x1b" not in done.stdout + done.stderr
+    assert all("injected" in done.stdout for done in calls[:3])
+    sources = [path.read_text() for path in Path("dump").glob("*.cu")]
+    assert sources and not any("injected" in source for source in sources)
+    assert not any("injected" in path.name for path in Path().rglob("*"))
+
+
+def test_errors_in_python_escape_names():
+    model = with_hostile_names()
+    engine = smelt.build(model, device="cpu")
+    with pytest.raises(smelt.InputError, match=r"\\x1b\[2J") as raised:
+        engine.run({"x" + HOSTILE: normal(2, 4), "i" + HOSTILE: ints(0, 9)})
+    assert "\x1b" not in str(raised.value)
+    model.graph.node[1].op_type = HOSTILE
+    with pytest.raises(smelt.UnsupportedError, match=r"\\x1b\[2J"):
+        smelt.build(model, device="cpu")
