@@ -7,8 +7,10 @@
 namespace smelt::passes {
 
 /// Casts the small floats that a MatMul or a Conv reads and writes from and to float, which is what it computes in, so
-/// that the matrix kernels serve it. Constants are converted here, by `convert`.
+/// that the matrix kernels serve it. Constants are converted here, by `convert`. The same is done to the products of
+/// integers that `is_exact_in_floats` picks.
 using Widener = std::function<void(const Tensor& narrow, Tensor& wide)>;
-void widen_anchors(ir::Graph& graph, const Widener& convert);
+void widen_anchors(ir::Graph& graph, const Widener& convert,
+ const std::function<bool(const ir::Graph&, const ir::Node&)>& is_exact_in_floats = {});
 
 }  // namespace smelt::passes

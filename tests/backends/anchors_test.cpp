@@ -91,6 +91,92 @@ TEST_P(Anchors, SmallFloatsAreSummedAsFloats) {
   check();
 }
 
+// Elements cycle through `values`, with a period that no size here shares.
+Tensor cycling(DType dtype, const Dims& dims, const std::vector<std::int64_t>& values) {
+  std::vector<std::int64_t> elements;
+  for (std::int64_t i = 0; i < element_count(dims); ++i) elements.push_back(values[(i + i / 1009) % values.size()]);
+  return integers_of(dtype, dims, elements);
+}
+
+ValueId integer_matmul(ir::Builder& build, ValueId a, ValueId b) {
+  ir::Shape shape = build.shape(a);
+  shape.back() = build.shape(b).back();
+  return build.add(ir::MatMul{}, {a, b}, {DType::I32, shape});
+}
+
+TEST_P(Anchors, ByteProductsAreExactAtTheExtremes) {
+  using Values = std::vector<std::int64_t>;
+  // oneDNN takes the weights of up to 64 even without VNNI. The longest sums are odd and beyond 2^24.
+  const std::vector<Values> filters{{-128}, {127}, {64}, {-64, -63, 64}, {65}, {127, 127, -128, -128, 1}};
+  for (const auto& [dtype, inputs] : {std::pair(DType::U8, Values{255}), {DType::U8, {255, 255, 0, 254, 1, 255, 255}},
+                                      {DType::I8, {-128}}, {DType::I8, {127, 127, -128}}}) {
+    for (const Values& values : filters) {
+      const auto x = [&](const Dims& dims) { return given(cycling(dtype, dims, inputs)); };
+      const auto w = [&](const Dims& dims) { return build.constant(cycling(DType::I8, dims, values)); };
+      const std::string name = testing::PrintToString(inputs) + " by " + testing::PrintToString(values);
+      expect("matmul " + name, integer_matmul(build, x({7, 64}), w({64, 19})));
+      expect("long matmul " + name, integer_matmul(build, x({1, 2201}), w({2201, 3})));
+      expect("conv " + name, convolve(build, {x({1, 16, 4, 3}), w({17, 16, 3, 3})}, {.pad = 1}));
+      expect("depthwise " + name, convolve(build, {x({1, 9, 4, 3}), w({9, 1, 3, 3})}, {.pad = 1, .groups = 9}));
+    }
+  }
+  check();
+}
+
+TEST_P(Anchors, ByteProductGeometries) {
+  const std::vector<std::int64_t> spread{-128, 3, 127, -77, 0, 100, -1, 55, 91, -120, 17};
+  const auto w = [&](const Dims& dims) { return build.constant(cycling(DType::I8, dims, spread)); };
+  const Expr n = Expr::symbol(0);
+  for (const DType dtype : {DType::U8, DType::I8}) {
+    const auto add = [&](const std::string& name, const ir::Shape& x, const Dims& filters, const Geometry& g) {
+      expect(name, convolve(build, {random(x, dtype), w(filters)}, g));
+      expect(name + ", small weights", convolve(build, {random(x, dtype), weights(filters, DType::I8)}, g));
+    };
+    add("pointwise", {n, 24, 7, 9}, {140, 24, 1, 1}, {});
+    add("strided pointwise", {1, 17, 9, 8}, {19, 17, 1, 1}, {.stride = 2});
+    add("stem", {n, 3, 14, 15}, {16, 3, 7, 7}, {.stride = 2, .pad = 3});
+    add("dilated 1-D", {2, 6, 30}, {12, 6, 5}, {.dilation = 2, .pad = 4});
+    add("grouped", {1, 24, 5, 5}, {18, 8, 3, 3}, {.pad = 1, .groups = 3});
+    add("deep groups", {1, 128, 3, 3}, {4, 64, 3, 3}, {.pad = 1, .groups = 2});
+    add("transposed", {1, 8, 5, 6}, {8, 4, 4, 4}, {.stride = 2, .pad = 1, .transposed = true});
+    expect("batched", integer_matmul(build, random({n, 9, 33}, dtype), random({n, 33, 21}, DType::I8)));
+    expect("transposed", integer_matmul(build, build.transpose(random({2, 5, 3, 8}, dtype), {0, 2, 1, 3}),
+                                        build.transpose(random({20, 8}, dtype), {1, 0})));
+    expect("no terms", integer_matmul(build, random({3, n}, dtype), random({n, 5}, DType::I8)));
+  }
+  check({{1}, {4}, {0}});
+}
+
+TEST_P(Anchors, ByteProductsRequantise) {
+  const ValueId x = random({2, 8, 11, 13}, DType::U8);
+  const ValueId residual = random({2, 21, 11, 13}, DType::I8);
+  // Powers of two keep the arithmetic exact, so every device must round alike.
+  const ValueId scales = build.constant(tensor_of(DType::F32, {21}, std::vector(21, 0x1p-9)));
+  const ValueId filters = build.constant(cycling(DType::I8, {21, 8, 3, 3}, {-128, 3, 127, -77, 100}));
+  for (const ValueId w : {filters, weights({21, 8, 3, 3}, DType::I8)}) {
+    for (const DType dtype : {DType::U8, DType::I8, DType::F32, DType::F16}) {
+      for (const bool is_linear : {true, false}) {
+        const ValueId sums = convolve(build, {x, w}, {.pad = 1});
+        expect(std::string(name_of(dtype)), build.map(dtype, build.shape(sums), [&](BodyBuilder& b, const Index& at) {
+          const Index beside = is_linear ? at : Index{at[0], at[1], at[2] / 2, at[3]};
+          const Scalar y = cast(b.load(sums, at), DType::F32) * b.load(scales, {at[1]}) +
+                           cast(b.load(residual, beside), DType::F32) * 0.5;
+          if (is_float(dtype)) return relu(y);
+          const double low = dtype == DType::U8 ? 0 : -128;
+          return cast(min(max(apply(Op::Round, y * 2.), like(y, low)), like(y, low + 255)), dtype);
+        }));
+      }
+    }
+  }
+  check();
+}
+
+TEST_P(Anchors, Fp8ProductsSumBeyondHalfPrecision) {
+  const auto filled = [](const Dims& dims) { return tensor_of(DType::F8E4M3FN, dims, std::vector(element_count(dims), 448.0)); };
+  expect("sum", build.add(ir::MatMul{}, {given(filled({5, 64})), build.constant(filled({64, 16}))}, {DType::F32, {5, 16}}));
+  check();
+}
+
 TEST_P(Anchors, Attention) {
   const auto heads = [&](const std::vector<int>& order) {
     const ValueId projected = build.matmul(random({2, 19, 8}), weights({8, 48}));

@@ -6,7 +6,7 @@
 
 namespace smelt::backends::cpu {
 
-/// A float MatMul or Conv at one shape, with no empty tensor.
+/// A MatMul or Conv at one shape, with no empty tensor.
 struct AnchorProblem {
   const ir::Conv* conv = nullptr;  ///< Null for a MatMul.
   Dims pads;                       ///< A convolution's, at the near ends.
@@ -14,6 +14,16 @@ struct AnchorProblem {
   View weights;  ///< The second factor, constant or not.
   std::optional<View> bias;
   View output;
+
+  /// Whether each output of a convolution reads one pixel, at its own position.
+  bool is_pointwise() const {
+    for (std::size_t i = 0; i < pads.size(); ++i) {
+      if (weights.dims[i + 2] != 1 || conv->strides[i] != 1 || pads[i] != 0 || input.dims[i + 2] != output.dims[i + 2]) {
+        return false;
+      }
+    }
+    return true;
+  }
 };
 
 }  // namespace smelt::backends::cpu

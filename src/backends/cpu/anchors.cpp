@@ -9,42 +9,53 @@
 #include "backends/cpu/onednn/onednn.hpp"
 #include "base/fail.hpp"
 #include "ir/builder.hpp"
+#include "passes/contraction.hpp"
 #include "passes/expand_anchors.hpp"
 
 namespace smelt::backends::cpu {
 namespace {
 
-/// An anchor, then its epilogue as a Map over the output in place.
+/// An anchor, then its epilogue as a Map. The sums lie in the output or, if that has another type, in scratch memory.
 class KernelPair : public Kernel {
  public:
-  KernelPair(std::unique_ptr<Kernel> first, std::unique_ptr<Kernel> second)
-      : first_(std::move(first)), second_(std::move(second)) {}
+  KernelPair(std::unique_ptr<Kernel> first, std::unique_ptr<Kernel> second, std::size_t sum_bytes)
+      : first_(std::move(first)), second_(std::move(second)), sum_bytes_(sum_bytes) {}
 
   void run(const Memory& memory) const override {
-    first_->run(memory);
-    second_->run(memory);
+    std::vector<std::byte*> buffers;
+    Memory own = memory;
+    if (sum_bytes_ != 0) {
+      buffers.assign(memory.buffers.begin(), memory.buffers.end());
+      buffers.push_back(memory.scratch);
+      own = {buffers, memory.scratch + sum_bytes_};
+    }
+    first_->run(own);
+    second_->run(own);
   }
-  std::size_t scratch_bytes() const override { return std::max(first_->scratch_bytes(), second_->scratch_bytes()); }
+  std::size_t scratch_bytes() const override {
+    return sum_bytes_ + std::max(first_->scratch_bytes(), second_->scratch_bytes());
+  }
   std::string tactic() const override { return first_->tactic() + ", then " + second_->tactic(); }
 
  private:
   std::unique_ptr<Kernel> first_;
   std::unique_ptr<Kernel> second_;
+  std::size_t sum_bytes_;
 };
 
 // The anchor without its epilogue as a Map, which serves whatever the sizes turn out to be.
-std::unique_ptr<Kernel> make_expanded_kernel(const Site& site, const ir::Node& node) {
+std::unique_ptr<Kernel> make_expanded_kernel(const Site& site, const ir::Node& node, const View& sums) {
   const ir::Graph& outer = site.schedule.graph;
   ir::Graph graph;
   ir::Builder builder(graph);
   for (int slot = 0; slot < node.anchor()->own_input_count(); ++slot) builder.input(outer.type(node.inputs[slot]));
-  graph.outputs = {builder.add(node.primitive, graph.inputs, outer.type(node.outputs[0]))};
+  graph.outputs = {builder.add(node.primitive, graph.inputs, {sums.dtype, outer.shape(node.outputs[0])})};
   graph.nodes[0].anchor()->epilogue = {};
   passes::expand_anchors(graph, [](const ir::Graph&, const ir::Node&) { return true; });
   ensure(graph.nodes.size() == 1, "an anchor expands to one Map");
   std::vector<ir::ValueId> operands;
   for (const ir::ValueId input : graph.nodes[0].inputs) operands.push_back(node.inputs[input]);
-  return make_map_kernel(site, node, *graph.nodes[0].as<ir::Map>(), operands, site.view(node.outputs[0]));
+  return make_map_kernel(site, node, *graph.nodes[0].as<ir::Map>(), operands, sums);
 }
 
 AnchorProblem problem_of(const Site& site, const ir::Node& node) {
@@ -80,14 +91,90 @@ bool has_even_pixels(const passes::Layout& layout, const ir::Shape& shape) {
 
 bool has_dense_rows(const passes::Layout& layout, const ir::Shape& /*shape*/) { return layout.strides.back() == 1; }
 
+bool is_byte_product(const ir::Graph& graph, const ir::Node& node) {
+  const auto is_byte = [&](int slot) { return graph.dtype(node.inputs[slot]) == DType::U8 || graph.dtype(node.inputs[slot]) == DType::I8; };
+  return is_byte(0) && is_byte(1) && !node.anchor()->has_bias &&
+         (!node.anchor()->epilogue.empty() || graph.dtype(node.outputs[0]) == DType::I32);
+}
+
+// Whether the epilogue reads the sum only as a float, and so cannot tell if it was rounded to one.
+bool reads_sum_as_float(const ir::Body& epilogue) {
+  if (epilogue.empty() || epilogue.instructions.back().op == ir::Op::Accumulator) return false;
+  return std::ranges::all_of(epilogue.instructions, [&](const ir::Instruction& user) {
+    return (user.op == ir::Op::Cast && user.dtype == DType::F32) ||
+           std::ranges::none_of(ir::dependencies_of(user), [&](int id) { return epilogue[id].op == ir::Op::Accumulator; });
+  });
+}
+
+bool is_empty(const AnchorProblem& problem) {
+  return element_count(problem.input.dims) == 0 || element_count(problem.weights.dims) == 0;
+}
+
+// Dense sums in the buffer that a KernelPair adds.
+View scratch_sums(const Site& site, const AnchorProblem& problem, DType dtype) {
+  const Dims& dims = problem.output.dims;
+  const int rank = static_cast<int>(dims.size());
+  const passes::AxisOrder order = problem.conv != nullptr ? passes::channels_last(rank) : passes::row_major(rank);
+  return {static_cast<int>(site.schedule.buffers.size()), dtype, 0, dims,
+          ir::evaluate(passes::strides_in_order(ir::to_shape(dims), order), {})};
+}
+
+std::unique_ptr<Kernel> with_epilogue(const Site& site, const ir::Node& node, ir::Body epilogue, std::unique_ptr<Kernel> product, const View& sums) {
+  MapProblem problem{.output = site.view(node.outputs[0])};
+  const bool is_in_place = sums.buffer == problem.output.buffer;
+  if (epilogue.empty() && is_in_place) return product;
+  if (epilogue.empty()) epilogue.instructions = {{.op = ir::Op::Accumulator, .type = ir::register_type(sums.dtype)}};
+  for (const ir::ValueId operand : node.inputs) problem.operands.push_back(site.view(operand));
+  problem.operands.push_back(sums);
+  const std::int64_t sum_bytes = is_in_place ? 0 : round_up(element_count(sums.dims) * static_cast<std::int64_t>(size_of(sums.dtype)), 64);
+  return std::make_unique<KernelPair>(std::move(product), make_map_kernel(node, epilogue, problem, site.symbols, site.threads), sum_bytes);
+}
+
+std::unique_ptr<Kernel> make_float_kernel(const Site& site, const ir::Node& node, AnchorProblem problem) {
+  if (problem.output.dtype != DType::F32) problem.output = scratch_sums(site, problem, DType::F32);
+  std::unique_ptr<Kernel> kernel;
+  if (!is_empty(problem)) {
+    if (const std::optional<PostOps> ops = uses_panels(node) ? recognise_post_ops(site, node) : std::nullopt) {
+      if (auto fused = make_panel_kernel(site, problem, *ops)) {
+        return with_epilogue(site, node, {}, std::move(fused), problem.output);
+      }
+    }
+    kernel = uses_panels(node) ? make_panel_kernel(site, problem, {}) : make_onednn_kernel(site, problem);
+  }
+  if (!kernel) kernel = make_expanded_kernel(site, node, problem.output);
+  return with_epilogue(site, node, node.anchor()->epilogue, std::move(kernel), problem.output);
+}
+
+std::unique_ptr<Kernel> make_integer_kernel(const Site& site, const ir::Node& node, AnchorProblem problem) {
+  const ir::Body& epilogue = node.anchor()->epilogue;
+  problem.output = scratch_sums(site, problem, DType::I32);
+  std::unique_ptr<Kernel> kernel;
+  if (!is_empty(problem) && uses_panels(node)) {
+    kernel = make_onednn_integer_kernel(site, problem, reads_sum_as_float(epilogue));
+    if (!kernel) {
+      if (auto fused = make_integer_gemm_kernel(site, problem, &node)) return fused;
+      kernel = make_integer_gemm_kernel(site, problem, nullptr);
+    }
+  }
+  if (!kernel) kernel = make_expanded_kernel(site, node, problem.output);
+  return with_epilogue(site, node, epilogue, std::move(kernel), problem.output);
+}
+
 }  // namespace
+
+bool runs_in_floats(const ir::Graph& graph, const ir::Node& node) {
+  constexpr std::int64_t kLongestExactSum = (1 << 24) / (UINT8_MAX * UINT8_MAX);
+  if (!is_byte_product(graph, node) || uses_panels(node)) return false;
+  // A signed factor halves the largest product.
+  const std::int64_t longest = graph.dtype(node.inputs[1]) == DType::I8 ? 2 * kLongestExactSum - 2 : kLongestExactSum;
+  return ir::product(passes::summed_extents(graph, node)).bounds().high <= longest;
+}
 
 bool runs_as_map(const ir::Graph& graph, const ir::Node& node) {
   const auto is_f32 = [&](ir::ValueId value) { return graph.dtype(value) == DType::F32; };
-  return !std::ranges::all_of(node.inputs, is_f32) || !is_f32(node.outputs[0]);
+  return !is_byte_product(graph, node) &&
+         !std::all_of(node.inputs.begin(), node.inputs.begin() + node.anchor()->own_input_count(), is_f32);
 }
-
-bool takes_epilogue(const ir::Graph& graph, const ir::Node& node) { return graph.dtype(node.outputs[0]) == DType::F32; }
 
 std::optional<passes::Demand> layout_demand(const ir::Graph& graph, const ir::Node& node, int slot) {
   // The weights are packed from any layout, and the epilogue is a Map if it must be.
@@ -100,18 +187,7 @@ std::optional<passes::Demand> layout_demand(const ir::Graph& graph, const ir::No
 
 std::unique_ptr<Kernel> make_anchor_kernel(const Site& site, const ir::Node& node) {
   const AnchorProblem problem = problem_of(site, node);
-  std::unique_ptr<Kernel> kernel;
-  if (element_count(problem.input.dims) != 0 && element_count(problem.weights.dims) != 0) {
-    if (const std::optional<PostOps> ops = uses_panels(node) ? recognise_post_ops(site, node) : std::nullopt) {
-      if (auto fused = make_panel_kernel(site, problem, *ops)) return fused;
-    }
-    kernel = uses_panels(node) ? make_panel_kernel(site, problem, {}) : make_onednn_kernel(site, problem);
-  }
-  if (!kernel) kernel = make_expanded_kernel(site, node);
-  const ir::Body& epilogue = node.anchor()->epilogue;
-  if (epilogue.empty()) return kernel;
-  return std::make_unique<KernelPair>(std::move(kernel),
-                                      make_map_kernel(site, node, {epilogue}, node.inputs, problem.output));
+  return is_float(problem.input.dtype) ? make_float_kernel(site, node, problem) : make_integer_kernel(site, node, problem);
 }
 
 }  // namespace smelt::backends::cpu

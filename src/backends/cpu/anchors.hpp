@@ -9,7 +9,8 @@ namespace smelt::backends::cpu {
 
 // What the passes ask about a MatMul or a Conv.
 bool runs_as_map(const ir::Graph& graph, const ir::Node& node);
-bool takes_epilogue(const ir::Graph& graph, const ir::Node& node);
+/// Whether it is a product of integers that the float kernels compute exactly, and faster.
+bool runs_in_floats(const ir::Graph& graph, const ir::Node& node);
 std::optional<passes::Demand> layout_demand(const ir::Graph& graph, const ir::Node& node, int slot);
 
 /// Picks the fastest routine that can compute a MatMul or a Conv at the site's shape.

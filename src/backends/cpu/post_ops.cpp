@@ -64,29 +64,11 @@ class Recogniser {
     return product;
   }
 
-  // An unguarded load of floats whose address is linear in the output's coordinates.
-  std::optional<View> strided_load(int id) const {
-    const ir::Instruction& load = body_[id];
-    if (load.op != Op::Load || !ir::dependencies_of(load).empty()) return std::nullopt;
-    const ir::ValueId source = node_.inputs[load.operand];
-    View view = site_.view(source);
-    if (view.dtype != DType::F32) return std::nullopt;
-    const ir::Expr address = site_.schedule.layout(source).address(load.index);
-    view.dims = site_.view(node_.outputs[0]).dims;
-    view.offset = ir::evaluate(address, site_.symbols, Dims(view.dims.size()));
-    view.strides.clear();
-    for (int axis = 0; axis < std::ssize(view.dims); ++axis) {
-      const std::optional<ir::Expr> stride = ir::stride_of(address, axis);
-      if (!stride) return std::nullopt;
-      view.strides.push_back(ir::evaluate(*stride, site_.symbols));
-    }
-    return view;
-  }
-
   std::pair<int, std::optional<View>> split_addend(int id) const {
     if (body_[id].op != Op::Add) return {id, std::nullopt};
     for (const int side : {0, 1}) {
-      if (auto addend = strided_load(body_[id].args[side])) return {body_[id].args[1 - side], std::move(addend)};
+      std::optional<View> addend = strided_load(site_, node_, body_[body_[id].args[side]]);
+      if (addend && addend->dtype == DType::F32) return {body_[id].args[1 - side], std::move(addend)};
     }
     return {id, std::nullopt};
   }
@@ -143,6 +125,22 @@ class Recogniser {
 };
 
 }  // namespace
+
+std::optional<View> strided_load(const Site& site, const ir::Node& anchor, const ir::Instruction& load) {
+  if (load.op != Op::Load || !ir::dependencies_of(load).empty()) return std::nullopt;
+  const ir::ValueId source = anchor.inputs[load.operand];
+  View view = site.view(source);
+  const ir::Expr address = site.schedule.layout(source).address(load.index);
+  view.dims = site.view(anchor.outputs[0]).dims;
+  view.offset = ir::evaluate(address, site.symbols, Dims(view.dims.size()));
+  view.strides.clear();
+  for (int axis = 0; axis < std::ssize(view.dims); ++axis) {
+    const std::optional<ir::Expr> stride = ir::stride_of(address, axis);
+    if (!stride) return std::nullopt;
+    view.strides.push_back(ir::evaluate(*stride, site.symbols));
+  }
+  return view;
+}
 
 std::optional<PostOps> recognise_post_ops(const Site& site, const ir::Node& anchor) {
   return Recogniser(site, anchor).recognise();

@@ -25,11 +25,12 @@ namespace {
 using passes::Buffer;
 
 passes::Schedule schedule_of(ir::Graph graph) {
-  passes::widen_anchors(graph, [](const Tensor& narrow, Tensor& wide) {
-    storage_of(narrow.dtype()).read(wide.data(), narrow.data(), 1, wide.element_count());
-  });
+  const auto widen = [](const Tensor& narrow, Tensor& wide) {
+    storage_of(narrow.dtype(), DType::F32).read(wide.data(), narrow.data(), 1, wide.element_count());
+  };
+  passes::widen_anchors(graph, widen, runs_in_floats);
   passes::expand_anchors(graph, runs_as_map);
-  passes::fuse(graph, takes_epilogue);
+  passes::fuse(graph, [](const ir::Graph&, const ir::Node&) { return true; });
   return passes::assign_layouts(std::move(graph), layout_demand);
 }
 

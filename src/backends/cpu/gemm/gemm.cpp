@@ -157,16 +157,6 @@ class GemmKernel : public Kernel {
   Tensor panels_;
 };
 
-bool is_pointwise(const AnchorProblem& problem) {
-  for (std::size_t i = 0; i < problem.pads.size(); ++i) {
-    if (problem.weights.dims[i + 2] != 1 || problem.conv->strides[i] != 1 || problem.pads[i] != 0 ||
-        problem.input.dims[i + 2] != problem.output.dims[i + 2]) {
-      return false;
-    }
-  }
-  return true;
-}
-
 }  // namespace
 
 std::unique_ptr<Kernel> make_gemm_kernel(const Site& site, const AnchorProblem& problem, const PostOps& ops,
@@ -175,7 +165,7 @@ std::unique_ptr<Kernel> make_gemm_kernel(const Site& site, const AnchorProblem& 
     std::optional<Destination> destination = Destination::of(problem, ops);
     if (!destination) return nullptr;
     return std::make_unique<GemmKernel>(site, problem,
-                                        is_pointwise(problem) ? MatrixView::of(problem.input, true) : std::nullopt,
+                                        problem.is_pointwise() ? MatrixView::of(problem.input, true) : std::nullopt,
                                         std::move(*destination), keeps_panels);
   }
   // As many of the batch's axes as can join the rows do so.

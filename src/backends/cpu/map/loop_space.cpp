@@ -128,8 +128,8 @@ LoopSpace make_loop_space(const ir::Body& body, std::span<const View> operands, 
       instruction.index = {address_in(operands[instruction.operand], instruction.index)};
     } else if (instruction.op == ir::Op::Accumulator) {
       instruction.op = ir::Op::Load;
-      instruction.operand = static_cast<int>(operands.size());
-      instruction.index = {space.store};
+      instruction.operand = static_cast<int>(operands.size()) - 1;
+      instruction.index = {address_in(operands.back(), {coords.begin(), coords.begin() + space.rank})};
     }
   }
   while (space.axis_count() < kMostAxesToSplit && split_an_axis(space)) continue;

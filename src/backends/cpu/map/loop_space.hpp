@@ -33,7 +33,7 @@ struct LoopSpace {
 };
 
 /// Binds the symbols, splits axes to remove divisions, and merges axes that every access walks as one. An Accumulator
-/// becomes a load of the output, as the operand after the last.
+/// becomes a load of the last operand.
 LoopSpace make_loop_space(const ir::Body& body, std::span<const View> operands, const View& output, const Dims& reduced,
                           const ir::Bindings& symbols);
 

@@ -31,11 +31,17 @@ class Lowering {
   }
 
   TileProgram finish(const View& output) {
-    int value = lower(space_.body.result());
-    if (registers_[value].type != ir::register_type(output.dtype)) value = cast(value, output.dtype);
+    const auto is_storable = [&](DType type) {
+      return type == ir::register_type(output.dtype) || (type == DType::F32 && converts_floats(output.dtype));
+    };
+    // A store casts as it writes.
+    const ir::Instruction& last = space_.body.instructions.back();
+    const bool casts = last.op == Op::Cast && last.dtype == output.dtype && is_storable(space_.body[last.args[0]].type);
+    int value = lower(casts ? last.args[0] : space_.body.result());
+    if (!is_storable(registers_[value].type)) value = cast(value, output.dtype);
     Step store{.kind = Kind::Store, .span = span_of(space_.output_axes()), .type = registers_[value].type};
     store.args[0] = widen(value, store.span);
-    store.storage = &storage_of(output.dtype);
+    store.storage = &storage_of(output.dtype, store.type);
     store.operand = output.buffer;
     store.affine = split(space_.store).affine;
     std::vector<Step>& innermost = program_.nests[0].levels.back();
@@ -188,7 +194,7 @@ class Lowering {
   int lower_load(const ir::Instruction& load, Axes load_axes) {
     const View& source = operands_[load.operand];
     const Address address = split(load.index[0]);
-    Step step{.kind = Kind::Load, .type = load.type, .storage = &storage_of(source.dtype), .operand = source.buffer};
+    Step step{.kind = Kind::Load, .type = load.type, .storage = &storage_of(source.dtype, load.type), .operand = source.buffer};
     const bool has_bounds = !load.args.empty() && is_bounds(load.args[0]) && span_of(load_axes) == Span::Tile &&
                             span_of(axes_of(address.rest)) != Span::Tile;
     if (has_bounds) step.bounds = bounds_of(load.args[0]);
@@ -206,6 +212,13 @@ class Lowering {
       step.args = {widen(evaluate(address), step.span), widen(guard, step.span), kNoRegister};
     }
     return emit(std::move(step), axes);
+  }
+
+  int lower_cast(const ir::Instruction& instruction) {
+    const int source = lower(instruction.args[0]);
+    if (registers_[source].type == instruction.dtype) return source;
+    if (instruction.type == ir::register_type(instruction.dtype)) return cast(source, instruction.dtype);
+    return compute({.operation = narrowing_operation(), .signature = {Op::Cast, DType::F32, instruction.dtype}}, {source});
   }
 
   int lower_check(const ir::Instruction& check) {
@@ -298,13 +311,13 @@ class Lowering {
                        {fill(DType::I64, 0), evaluate(split(instruction.index[0]))});
       case Op::Load: return lower_load(instruction, masks_[id]);
       case Op::Check: return lower_check(instruction);
+      case Op::Cast: return lower_cast(instruction);
       default: break;
     }
     std::vector<int> args;
     args.reserve(instruction.args.size());
     for (const int arg : instruction.args) args.push_back(lower(arg));
-    const DType target = instruction.op == Op::Cast ? instruction.dtype : instruction.type;
-    return compute(step_for({instruction.op, registers_[args.back()].type, target}), args);
+    return compute(step_for({instruction.op, registers_[args.back()].type, instruction.type}), args);
   }
 
   // What depends on reduced coordinates is lowered once for each reduction, and the rest once in all.

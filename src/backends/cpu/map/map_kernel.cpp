@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "backends/cpu/map/interpreter.hpp"
+#include "backends/cpu/map/small_integers.hpp"
 #include "backends/cpu/threads.hpp"
 #include "base/fail.hpp"
 #include "reference/control_flow.hpp"
@@ -43,15 +44,20 @@ class MapKernel : public Kernel {
 
 }  // namespace
 
+std::unique_ptr<Kernel> make_map_kernel(const ir::Node& node, const ir::Body& body, const MapProblem& problem,
+                                        const ir::Bindings& symbols, int threads) {
+  LoopSpace space = make_loop_space(body, problem.operands, problem.output, problem.reduced, symbols);
+  hold_small_integers_as_floats(space, problem.operands, problem.output.dtype);
+  const Tiling tiling = choose_tiling(space, threads);
+  return std::make_unique<MapKernel>(node, body.messages, lower_to_tiles(std::move(space), tiling, problem.operands, problem.output),
+                                     tiling.threads);
+}
+
 std::unique_ptr<Kernel> make_map_kernel(const Site& site, const ir::Node& node, const ir::Map& map,
                                         std::span<const ir::ValueId> operands, const View& output) {
-  std::vector<View> views;
-  for (const ir::ValueId operand : operands) views.push_back(site.view(operand));
-  LoopSpace space = make_loop_space(map.body, views, output, ir::evaluate(map.reduced, site.symbols), site.symbols);
-  views.push_back(output);
-  const Tiling tiling = choose_tiling(space, site.threads);
-  return std::make_unique<MapKernel>(node, map.body.messages, lower_to_tiles(std::move(space), tiling, views, output),
-                                     tiling.threads);
+  MapProblem problem{.output = output, .reduced = ir::evaluate(map.reduced, site.symbols)};
+  for (const ir::ValueId operand : operands) problem.operands.push_back(site.view(operand));
+  return make_map_kernel(node, map.body, problem, site.symbols, site.threads);
 }
 
 }  // namespace smelt::backends::cpu

@@ -173,10 +173,10 @@ struct Truncate {
 
 // Through memory of the target's type, whose registers have the operand's encoding.
 void narrow(const Registers& r) {
-  constexpr std::int64_t kChunk = 64;
-  const Storage& storage = storage_of(r.signature.target);
+  constexpr std::int64_t kChunk = 256;
+  const Storage& storage = storage_of(r.signature.target, r.signature.operand);
   const std::int64_t size = lane_bytes(r.signature.operand);
-  alignas(8) std::array<std::byte, kChunk * 8> stored{};
+  alignas(8) std::array<std::byte, kChunk * 8> stored;  // NOLINT(*-member-init): written before it is read
   for (std::int64_t i = 0; i < r.lanes(); i += kChunk) {
     const std::int64_t count = std::min(kChunk, r.lanes() - i);
     storage.write(stored.data(), 1, r.in<std::byte>(0) + i * size, count);
@@ -254,6 +254,8 @@ Operation operation_for(const Signature& signature) {
   if (const Operation operation = typed_operation(op, type)) return operation;
   return ir::is_reduction(op) ? fold_reference : apply_reference;
 }
+
+Operation narrowing_operation() { return narrow; }
 
 Operation spread_operation(DType register_type) { return lane_bytes(register_type) == 4 ? simd().spread : spread_wide; }
 

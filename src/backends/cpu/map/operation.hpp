@@ -51,6 +51,8 @@ using Operation = void (*)(const Registers&);
 
 /// An arithmetic, logical, Cast, Bitcast or Select instruction, lane by lane. For a reduction, the fold of each row.
 Operation operation_for(const Signature& signature);
+/// A Cast whose result stays in registers of the operand's type.
+Operation narrowing_operation();
 /// Repeats one lane for each row along that row.
 Operation spread_operation(DType register_type);
 /// The division of index expressions, which rounds down.

@@ -1,11 +1,12 @@
 #include "backends/cpu/map/storage.hpp"
 
-#include <bit>
-#include <cmath>
+#include <algorithm>
+#include <array>
 #include <cstring>
 #include <type_traits>
 #include <vector>
 
+#include "backends/cpu/simd/conversions.hpp"
 #include "base/fail.hpp"
 #include "base/small_float.hpp"
 
@@ -37,9 +38,9 @@ struct SubByte {
   static Stored encode(Lane lane) { return static_cast<Stored>(lane & kMask); }
 };
 
-template <DType kType, class Bits = std::uint8_t>
+template <DType kType>
 struct SmallFloat {
-  using Stored = Bits;
+  using Stored = std::uint8_t;
   using Lane = float;
   static Lane decode(Stored stored) {
     static const std::vector<float> table = [] {
@@ -52,30 +53,6 @@ struct SmallFloat {
     return table[stored];
   }
   static Stored encode(Lane lane) { return static_cast<Stored>(encode_small_float(kType, lane)); }
-};
-
-constexpr std::uint32_t shift_to_even(std::uint32_t bits, unsigned count) {
-  return (bits + (1U << (count - 1)) - 1 + (bits >> count & 1U)) >> count;
-}
-
-// The two common small floats round by integer arithmetic on the float's bits.
-struct Half : SmallFloat<DType::F16, std::uint16_t> {
-  static Stored encode(float lane) {
-    const std::uint32_t sign = std::bit_cast<std::uint32_t>(lane) >> 16U & 0x8000U;
-    const float size = std::abs(lane);
-    if (!(size < 65520.F)) return SmallFloat::encode(lane);
-    // Beside 0.5, a float's last place is that of a denormal half.
-    if (size < 0x1p-14F) return static_cast<Stored>(sign | (std::bit_cast<std::uint32_t>(size + 0.5F) & 0x7FFU));
-    return static_cast<Stored>(sign | shift_to_even(std::bit_cast<std::uint32_t>(size) - ((127U - 15U) << 23U), 13));
-  }
-};
-
-struct BrainFloat : SmallFloat<DType::BF16, std::uint16_t> {
-  static Lane decode(Stored stored) { return std::bit_cast<float>(std::uint32_t{stored} << 16U); }
-  static Stored encode(float lane) {
-    if (std::isnan(lane)) return SmallFloat::encode(lane);
-    return static_cast<Stored>(shift_to_even(std::bit_cast<std::uint32_t>(lane), 16));
-  }
 };
 
 template <class Codec>
@@ -118,7 +95,54 @@ struct Access {
   static constexpr Storage kStorage{sizeof(Stored), kIsRegister, read, gather, write};
 };
 
+/// Elements that vector kernels convert from and to floats. Those that are not neighbours go through a dense copy.
+template <DType kType, class Stored>
+struct Converted {
+  static constexpr std::int64_t kChunk = 128;
+
+  template <class Fetch>
+  static void read_each(void* lanes, std::int64_t count, Fetch fetch) {
+    std::array<Stored, kChunk> dense{};
+    for (std::int64_t first = 0; first < count; first += kChunk) {
+      const std::int64_t length = std::min(kChunk, count - first);
+      for (std::int64_t i = 0; i < length; ++i) dense[i] = fetch(first + i);
+      conversions_of(kType).to_floats(static_cast<float*>(lanes) + first, dense.data(), length);
+    }
+  }
+
+  static void read(void* lanes, const void* from, std::int64_t step, std::int64_t count) {
+    if (step == 1) return conversions_of(kType).to_floats(static_cast<float*>(lanes), from, count);
+    read_each(lanes, count, [&](std::int64_t i) { return static_cast<const Stored*>(from)[i * step]; });
+  }
+
+  static void gather(void* lanes, const void* from, const std::int64_t* addresses, const Truth* guard,
+                     std::int64_t count) {
+    read_each(lanes, count, [&](std::int64_t i) {
+      return guard == nullptr || guard[i] != 0 ? static_cast<const Stored*>(from)[addresses[i]] : Stored{0};
+    });
+  }
+
+  static void write(void* to, std::int64_t step, const void* lanes, std::int64_t count) {
+    const auto* in = static_cast<const float*>(lanes);
+    if (step == 1) return conversions_of(kType).from_floats(to, in, count);
+    std::array<Stored, kChunk> dense{};
+    for (std::int64_t first = 0; first < count; first += kChunk) {
+      const std::int64_t length = std::min(kChunk, count - first);
+      conversions_of(kType).from_floats(dense.data(), in + first, length);
+      for (std::int64_t i = 0; i < length; ++i) static_cast<Stored*>(to)[(first + i) * step] = dense[i];
+    }
+  }
+
+  static constexpr Storage kStorage{sizeof(Stored), false, read, gather, write};
+};
+
 }  // namespace
+
+const Storage& storage_of(DType dtype, DType register_type) {
+  if (register_type != DType::F32 || !converts_floats(dtype)) return storage_of(dtype);
+  if (dtype == DType::I32) return Converted<DType::I32, std::int32_t>::kStorage;
+  return dtype == DType::U8 ? Converted<DType::U8, std::uint8_t>::kStorage : Converted<DType::I8, std::int8_t>::kStorage;
+}
 
 const Storage& storage_of(DType dtype) {
   using std::int64_t;
@@ -138,9 +162,9 @@ const Storage& storage_of(DType dtype) {
     case DType::I2: return Access<SubByte<2, true>>::kStorage;
     case DType::U2: return Access<SubByte<2, false>>::kStorage;
     case DType::Bool: return Access<Boolean>::kStorage;
-    case DType::F16: return Access<Half>::kStorage;
-    case DType::BF16: return Access<BrainFloat>::kStorage;
-    case DType::F8E4M3FN: return Access<SmallFloat<DType::F8E4M3FN>>::kStorage;
+    case DType::F16: return Converted<DType::F16, std::uint16_t>::kStorage;
+    case DType::BF16: return Converted<DType::BF16, std::uint16_t>::kStorage;
+    case DType::F8E4M3FN: return Converted<DType::F8E4M3FN, std::uint8_t>::kStorage;
     case DType::F8E4M3FNUZ: return Access<SmallFloat<DType::F8E4M3FNUZ>>::kStorage;
     case DType::F8E5M2: return Access<SmallFloat<DType::F8E5M2>>::kStorage;
     case DType::F8E5M2FNUZ: return Access<SmallFloat<DType::F8E5M2FNUZ>>::kStorage;

@@ -1,10 +1,13 @@
 #include "backends/cpu/onednn/onednn.hpp"
 
 #include <algorithm>
+#include <array>
+#include <functional>
 #include <oneapi/dnnl/dnnl.hpp>
 #include <unordered_map>
 #include <utility>
 
+#include "backends/cpu/gemm/matrix_view.hpp"
 #include "backends/cpu/packed_weights.hpp"
 #include "base/fail.hpp"
 
@@ -12,15 +15,23 @@ namespace smelt::backends::cpu {
 namespace {
 
 using Desc = dnnl::memory::desc;
-constexpr auto kFloat = dnnl::memory::data_type::f32;
 
 const dnnl::engine& engine() {
   static const dnnl::engine cpu(dnnl::engine::kind::cpu, 0);
   return cpu;
 }
 
-Desc strided(const View& view) { return {view.dims, kFloat, view.strides}; }
-Desc any_format(const View& view) { return {view.dims, kFloat, dnnl::memory::format_tag::any}; }
+dnnl::memory::data_type type_of(const View& view) {
+  switch (view.dtype) {
+    case DType::U8: return dnnl::memory::data_type::u8;
+    case DType::I8: return dnnl::memory::data_type::s8;
+    case DType::I32: return dnnl::memory::data_type::s32;
+    default: return dnnl::memory::data_type::f32;
+  }
+}
+
+Desc strided(const View& view) { return {view.dims, type_of(view), view.strides}; }
+Desc any_format(const View& view) { return {view.dims, type_of(view), dnnl::memory::format_tag::any}; }
 
 // oneDNN 3 made descriptors opaque and dropped the separate descriptor of the operation.
 #if DNNL_VERSION_MAJOR >= 3
@@ -47,7 +58,8 @@ std::vector<Dims> format_fields(const Desc& desc) {
 #endif
 
 std::string format_name(const Desc& desc) {
-  std::string name = "oneDNN";
+  // The size tells whether sums that compensate for a signed input follow the weights.
+  std::string name = fmt::format("oneDNN {}", desc.get_size());
   for (const Dims& field : format_fields(desc)) name += " " + to_string(field);
   return name;
 }
@@ -171,22 +183,86 @@ bool has_plain_strides(const View& view) {
   return true;
 }
 
-}  // namespace
-
-std::unique_ptr<Kernel> make_onednn_kernel(const Site& site, const AnchorProblem& problem) {
+std::unique_ptr<Kernel> make_conv(const Site& site, AnchorProblem problem,
+                                  const std::function<bool(std::string_view routine)>& trusts) {
   if (!has_plain_strides(problem.input) || !has_plain_strides(problem.weights)) return nullptr;
   try {
     dnnl::primitive_attr attributes;
     attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
-    AnchorProblem adapted = problem;
-    dnnl::primitive_desc description = describe_conv(adapted, attributes);
-    if (!description || std::string_view(description.impl_info_str()).find("ref") != std::string_view::npos) {
-      return nullptr;
-    }
-    return std::make_unique<OnednnKernel>(site, std::move(adapted), std::move(description));
+    dnnl::primitive_desc description = describe_conv(problem, attributes);
+    if (!description || !trusts(description.impl_info_str())) return nullptr;
+    return std::make_unique<OnednnKernel>(site, std::move(problem), std::move(description));
   } catch (const dnnl::error&) {
     return nullptr;  // It refuses some geometries and strides.
   }
+}
+
+bool mentions(std::string_view routine, std::string_view word) { return routine.find(word) != std::string_view::npos; }
+
+// A product with one matrix of weights, as a pointwise convolution over a line of pixels.
+std::optional<AnchorProblem> as_convolution(AnchorProblem problem) {
+  static const ir::Conv pointwise{{}, {1}, {1}, {0}};
+  View& weights = problem.weights;
+  if (weights.dims.size() != 2) return std::nullopt;
+  weights.dims = {weights.dims[1], weights.dims[0], 1};
+  weights.strides = {weights.strides[1], weights.strides[0], 1};
+  for (View* view : {&problem.input, &problem.output}) {
+    const std::optional<MatrixView> matrix = MatrixView::of(*view, false);
+    if (!matrix) return std::nullopt;
+    const std::int64_t columns = view->dims.back();
+    const std::int64_t rows = element_count(view->dims) / columns;
+    view->dims = {1, columns, rows};
+    view->strides = {rows * matrix->row_step, 1, matrix->row_step};
+  }
+  problem.conv = &pointwise;
+  problem.pads = {0};
+  return problem;
+}
+
+struct WeightBounds {
+  std::int64_t element = 0;
+  std::int64_t filter = 0;  ///< On the sum of the magnitudes of one output's weights.
+};
+
+WeightBounds bounds_of(const Site& site, const View& filters) {
+  const Tensor bounds = site.packed_weights.get(filters, "bounds", [&] {
+    const auto* first = filters.data<const std::int8_t>({site.constants});
+    std::vector<std::int64_t> offsets(element_count(filters.dims) / filters.dims[0]);
+    for (std::int64_t i = 0; i < std::ssize(offsets); ++i) offsets[i] = offset_of(filters, filters.dims.size(), i);
+    WeightBounds found;
+    for (std::int64_t output = 0; output < filters.dims[0]; ++output) {
+      std::int64_t total = 0;
+      for (const std::int64_t offset : offsets) {
+        const std::int64_t size = std::abs(first[output * filters.strides[0] + offset]);
+        found.element = std::max(found.element, size);
+        total += size;
+      }
+      found.filter = std::max(found.filter, total);
+    }
+    const Tensor both(DType::I64, {2});
+    std::ranges::copy(std::array{found.element, found.filter}, both.elements<std::int64_t>().begin());
+    return both;
+  });
+  return {bounds.elements<std::int64_t>()[0], bounds.elements<std::int64_t>()[1]};
+}
+
+}  // namespace
+
+std::unique_ptr<Kernel> make_onednn_kernel(const Site& site, const AnchorProblem& problem) {
+  return make_conv(site, problem, [](std::string_view routine) { return !mentions(routine, "ref"); });
+}
+
+std::unique_ptr<Kernel> make_onednn_integer_kernel(const Site& site, const AnchorProblem& problem, bool may_round) {
+  if (problem.weights.dtype != DType::I8 || !site.is_constant(problem.weights)) return nullptr;
+  const std::optional<AnchorProblem> conv = problem.conv != nullptr ? problem : as_convolution(problem);
+  if (!conv) return nullptr;
+  const WeightBounds bounds = bounds_of(site, conv->weights);
+  if (bounds.filter * UINT8_MAX > (may_round ? INT32_MAX / 2 : 1 << 24)) return nullptr;
+  // Without VNNI, pairs of products are added in 16 bits with saturation, and a signed input halves the weights.
+  const bool pairs_fit = problem.input.dtype == DType::U8 && 2 * bounds.element * UINT8_MAX <= INT16_MAX;
+  return make_conv(site, *conv, [&](std::string_view routine) {
+    return mentions(routine, "vnni") || mentions(routine, "amx") || (pairs_fit && mentions(routine, "jit_"));
+  });
 }
 
 Finding diagnose_onednn() {

@@ -1,0 +1,78 @@
+#include "backends/cpu/gemm/block_epilogue.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "backends/cpu/map/map_kernel.hpp"
+
+namespace smelt::backends::cpu {
+namespace {
+
+constexpr std::size_t kMostOperands = 31;
+
+}  // namespace
+
+bool BlockEpilogue::add_operand(View view, bool is_image, std::size_t batch_rank) {
+  // A load may well repeat along the columns, which a MatrixView's must not.
+  const std::int64_t column_step = std::exchange(view.strides[is_image ? 1 : view.dims.size() - 1], 1);
+  std::optional<MatrixView> matrices = MatrixView::of(std::move(view), is_image, batch_rank);
+  if (!matrices || operands_.size() == kMostOperands) return false;
+  operands_.push_back({std::move(*matrices), column_step});
+  return true;
+}
+
+std::optional<BlockEpilogue> BlockEpilogue::storing(const View& output, bool is_image, std::size_t batch_rank) {
+  BlockEpilogue epilogue;
+  if (!epilogue.add_operand(output, is_image, batch_rank)) return std::nullopt;
+  return epilogue;
+}
+
+std::optional<BlockEpilogue> BlockEpilogue::of(const Site& site, const ir::Node& anchor, std::size_t batch_rank) {
+  const bool is_image = anchor.as<ir::Conv>() != nullptr;
+  std::optional<BlockEpilogue> epilogue = storing(site.view(anchor.outputs[0]), is_image, batch_rank);
+  if (!epilogue) return std::nullopt;
+  epilogue->anchor_ = &anchor;
+  epilogue->body_ = anchor.anchor()->epilogue;
+  for (ir::Instruction& instruction : epilogue->body_.instructions) {
+    if (instruction.op != ir::Op::Load && instruction.index.empty()) continue;
+    const std::optional<View> view = strided_load(site, anchor, instruction);
+    if (!view || !epilogue->add_operand(*view, is_image, batch_rank)) return std::nullopt;
+    instruction.operand = static_cast<int>(epilogue->operands_.size()) - 1;
+    const std::int64_t columns = epilogue->operands_[0].matrices.view.dims.back();
+    instruction.index = ir::coords_of({element_count(view->dims) / columns, columns});
+  }
+  return epilogue;
+}
+
+void BlockEpilogue::prepare(const Block& block, std::int64_t step) {
+  if (body_.empty()) return;
+  std::unique_ptr<Kernel>& kernel = kernels_[{block.rows, block.columns}];
+  if (kernel) return;
+  MapProblem problem;
+  const auto add = [&](DType dtype, Dims strides) {
+    problem.operands.push_back({static_cast<int>(problem.operands.size()), dtype, 0, {block.rows, block.columns}, std::move(strides)});
+  };
+  for (const Operand& operand : operands_) add(operand.matrices.view.dtype, {operand.matrices.row_step, operand.column_step});
+  add(DType::I32, {step, 1});
+  problem.output = problem.operands.front();
+  kernel = make_map_kernel(*anchor_, body_, problem, {}, 1);
+  scratch_bytes_ = std::max(scratch_bytes_, kernel->scratch_bytes());
+}
+
+void BlockEpilogue::run(const Memory& memory, const Block& block, Rows<std::int32_t> sums) const {
+  if (body_.empty()) {
+    const auto out = operands_[0].matrices.matrix<std::int32_t>(memory, block.batch).from(block.row, block.column);
+    for (std::int64_t row = 0; row < block.rows; ++row) std::copy_n(sums.at(row, 0), block.columns, out.at(row, 0));
+    return;
+  }
+  std::array<std::byte*, kMostOperands + 1> corners{};
+  auto* corner = corners.begin();
+  for (const auto& [matrices, column_step] : operands_) {
+    const std::int64_t offset = offset_of(matrices.view, matrices.batch_rank, block.batch) + block.row * matrices.row_step + block.column * column_step;
+    *corner++ = matrices.view.data<std::byte>(memory) + offset * static_cast<std::int64_t>(size_of(matrices.view.dtype));
+  }
+  *corner = static_cast<std::byte*>(static_cast<void*>(sums.data));
+  kernels_.at({block.rows, block.columns})->run({corners, memory.scratch});
+}
+
+}  // namespace smelt::backends::cpu
