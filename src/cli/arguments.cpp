@@ -148,6 +148,40 @@ class VerbOptions {
     return *this;
   }
 
+  VerbOptions& comparison() {
+    group_ = "Options";
+    tools::ComparisonOptions& to = to_.comparison;
+    text(
+        "--against", "REF", to.against,
+        "An ONNX file, an engine, outputs as .npz or a folder of them, onnxruntime or evaluator (default: ONNX Runtime "
+        "if it is installed, else the evaluator)");
+    text("--labels", "PATH", to_.labels, "The samples' classes or boxes, for each side's accuracy");
+    verb_.add_flag("--locate", to.locates, "Name the first ONNX node where results part");
+
+    group_ = "Limits, which take the place of the precision's default tolerance";
+    tools::Limits& limits = to.limits;
+    number("--tolerance", limits.error, 0.0, 1e6, "The relative error of each output");
+    const auto closeness = [&](Text name, double tools::Closeness::* part, Text help) {
+      add(name, "NUMBER", help, [=, &limits](Text text) {
+        (limits.closeness ? *limits.closeness : limits.closeness.emplace()).*part = parse_number(name, text, 0.0, 1e30);
+      });
+    };
+    closeness("--atol", &tools::Closeness::absolute, "Each element within atol + rtol * |reference|");
+    closeness("--rtol", &tools::Closeness::relative, "Either is 0 if only the other is given");
+    number("--min-cosine", limits.cosine, -1.0, 1.0, "The cosine of each output");
+    number("--min-top1", limits.top1, 0.0, 1.0, "The share of rows with the same best class");
+    number("--min-matched", limits.matched, 0.0, 1.0, "The share of detections that have a partner");
+    number("--max-accuracy-drop", limits.accuracy_drop, 0.0, 1.0, "Of top-1 or mAP, such as 0.01 for one point")
+        ->needs("--labels");
+
+    group_ = "Detections";
+    choice("--detections", to.detections.format, tools::kDetectionFormats, "How the outputs hold them");
+    choice("--boxes", to.detections.corners, tools::kCornerOrders, "The order of a box's numbers");
+    number("--min-score", to.detections.min_score, 0.0, 1.0, "From this score on they need a partner (default 0.25)");
+    number("--min-overlap", to.detections.min_overlap, 0.01, 1.0, "A pair's intersection over union (default 0.5)");
+    return *this;
+  }
+
   VerbOptions& json() {
     verb_.add_flag("--json", to_.json, "Print JSON");
     return *this;
@@ -222,6 +256,12 @@ Arguments parse_arguments(int argc, const char* const* argv) {
       .runs("Take the median of this many (default 5)")
       .reports()
       .json()
+      .model()
+      .inputs();
+  verb("compare", compare_verb, "Hold accuracy and speed against a reference, on one input or a folder")
+      .runs("Time this many runs of each side")
+      .json()
+      .comparison()
       .model()
       .inputs();
   verb("inspect", inspect_verb, "Show inputs, outputs, metadata, target, and what runs where").json().model();

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "smelt/options.hpp"
+#include "tools/compare/options.hpp"
 #include "tools/feeds.hpp"
 #include "tools/profile/roofline.hpp"
 #include "tools/timing/sweep.hpp"
@@ -30,6 +31,7 @@ struct Arguments {
   std::string trace;
   std::string beside;
   std::optional<tools::Roofline> roofline;
+  tools::ComparisonOptions comparison;
   std::optional<int> top;
   std::string labels;
   bool json = false;

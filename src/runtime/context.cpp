@@ -9,6 +9,7 @@
 #include "runtime/engine_impl.hpp"
 #include "runtime/executor.hpp"
 #include "runtime/nvtx.hpp"
+#include "runtime/watcher.hpp"
 
 namespace smelt {
 
@@ -52,6 +53,12 @@ class Context::Impl {
     runtime::Profiler profiler;
     run(feeds, {}, &profiler);
     return profiler.take(engine_->plan);
+  }
+
+  std::vector<Value> observe(const Feeds& feeds, Observer& observer) {
+    runtime::Watcher watcher(engine_->plan, observer, *session_, transfers_);
+    runtime::Profiler profiler(&watcher);
+    return run(feeds, {}, &profiler);
   }
 
   void copy(const Tensor& to, const Tensor& from) {
@@ -131,5 +138,6 @@ void Context::release_memory() {
 }
 
 Profile Context::profile(const Feeds& feeds) { return impl_->profile(feeds); }
+std::vector<Value> Context::observe(const Feeds& feeds, Observer& observer) { return impl_->observe(feeds, observer); }
 
 }  // namespace smelt

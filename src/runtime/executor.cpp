@@ -9,6 +9,7 @@
 #include "reference/host_calls.hpp"
 #include "runtime/nvtx.hpp"
 #include "runtime/plugins/call.hpp"
+#include "runtime/watcher.hpp"
 
 namespace smelt::runtime {
 namespace {
@@ -104,6 +105,7 @@ std::vector<Value> Executor::run_plan(const Plan& plan, std::vector<Value> frame
       reference::require(*step.node, symbols_);
     } else {
       std::vector<Value> outputs = run_node(plan, step, gather(step.inputs));
+      if (profiler_ != nullptr && profiler_->watcher() != nullptr) profiler_->watcher()->after_step(step, outputs);
       for (std::size_t i = 0; i < outputs.size(); ++i) frame[step.outputs[i]] = std::move(outputs[i]);
     }
     for (const Slot slot : step.released) frame[slot] = {};
@@ -132,6 +134,7 @@ void Executor::run_segment(const Plan& plan, const Step& step, std::vector<Value
     arguments.on_region = [this](const backends::Program& program, std::vector<KernelTime> times) {
       profiler_->add_program(program, std::move(times), symbols_);
     };
+    if (profiler_->watcher() != nullptr) profiler_->watcher()->watch(step, arguments);
     profiler_->add_program(*step.program, session_.profile(*step.program, arguments), symbols_);
   } else {
     session_.run(*step.program, arguments);

@@ -9,9 +9,15 @@
 
 namespace smelt::runtime {
 
+class Watcher;
+
 /// Collects the times of one run. A kernel that runs many times, in a loop, gets their sum.
 class Profiler {
  public:
+  /// With a watcher, the run is for its sake, and the times mean nothing.
+  explicit Profiler(Watcher* watcher = nullptr) : watcher_(watcher) {}
+
+  Watcher* watcher() const { return watcher_; }
   void add_program(const backends::Program& program, std::vector<KernelTime> times, const ir::Bindings& symbols);
   void add_host_step(const Step& step, double milliseconds);
   void enter(const Plan& region) { ++entries_[&region]; }
@@ -22,6 +28,7 @@ class Profiler {
   void collect(const Plan& plan, std::optional<std::size_t> region, Profile& profile);
   void collect(const backends::Program& program, std::optional<std::size_t> region, Profile& profile);
 
+  Watcher* watcher_;
   /// For each program or host step, by the position of the kernel's node in its schedule.
   std::unordered_map<const void*, std::map<std::size_t, KernelProfile>> kernels_;
   std::unordered_map<const void*, std::int64_t> entries_;  ///< For each plan or program.

@@ -12,13 +12,18 @@ namespace {
 namespace fs = std::filesystem;
 
 bool is_sample(const fs::path& file) {
-  constexpr std::array<std::string_view, 7> kSuffixes{".npz", ".npy", ".jpg", ".jpeg", ".png", ".raw", ".bin"};
-  return std::ranges::count(kSuffixes, suffix_of(file)) > 0;
+  constexpr std::array<std::string_view, 4> kArrays{".npz", ".npy", ".raw", ".bin"};
+  return is_image_file(file) || std::ranges::count(kArrays, suffix_of(file)) > 0;
+}
+
+}  // namespace
+
+bool is_image_file(const fs::path& file) {
+  const std::string suffix = suffix_of(file);
+  return suffix == ".jpg" || suffix == ".jpeg" || suffix == ".png";
 }
 
 bool is_hidden(const std::string& name) { return name.starts_with('.') || name == "__MACOSX"; }
-
-}  // namespace
 
 std::vector<std::string> sample_files(const fs::path& folder, const Notify& notify, const fs::path& left_out) {
   std::vector<std::string> files;

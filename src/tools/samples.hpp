@@ -37,6 +37,11 @@ class Samples {
   std::set<std::string> notices_;
 };
 
+/// By its suffix.
+bool is_image_file(const std::filesystem::path& file);
+/// Whether a file or folder of this name is the system's, and no part of a data set.
+bool is_hidden(const std::string& name);
+
 /// The paths, within `folder`, of the files that `Samples` takes from it. Throws if there is none.
 std::vector<std::string> sample_files(const std::filesystem::path& folder, const Notify& notify,
                                       const std::filesystem::path& left_out = {});

@@ -56,6 +56,8 @@ class CpuSession : public Session {
     for (const auto& kernel : prepared.plan->kernels) {
       times.push_back({cpu_program.describe(times.size(), symbols_of(arguments), kernel.get())});
       if (kernel) times.back().milliseconds = milliseconds_of([&] { kernel->run(prepared.memory); });
+      if (arguments.after_node)
+        arguments.after_node(times.size() - 1, std::vector<void*>(buffers_.begin(), buffers_.end()));
     }
     return times;
   }

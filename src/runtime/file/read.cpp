@@ -238,6 +238,7 @@ class Reader {
     const auto value = [&](const schema::Value* v) {
       ir::ValueInfo info{{dtype(v->dtype()), shape(v->shape()), known<ir::Type::Kind>(v->kind(), "kind of value")}};
       if (v->constant() != nullptr) info.constant = tensor(*v->constant());
+      if (v->name() != nullptr) info.name = v->name()->str();
       return info;
     };
     const auto node = [&](const schema::Node* n) {

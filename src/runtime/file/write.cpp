@@ -179,7 +179,8 @@ class Writer {
   Offset<schema::Graph> graph(const ir::Graph& value) {
     const auto values = each(value.values, [&](const ir::ValueInfo& info) {
       return schema::CreateValue(out_, static_cast<schema::ValueKind>(info.type.kind), number(info.type.dtype),
-                                 shape(info.type.shape), info.constant ? tensor(*info.constant) : 0);
+                                 shape(info.type.shape), info.constant ? tensor(*info.constant) : 0,
+                                 info.constant || info.name.empty() ? 0 : text(info.name));
     });
     const auto nodes = each(value.nodes, [&](const ir::Node& node) {
       const auto [kind, primitive] = std::visit([&](const auto& p) { return tagged(table(p)); }, node.primitive);

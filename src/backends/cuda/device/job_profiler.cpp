@@ -28,6 +28,22 @@ std::vector<KernelTime> JobProfiler::run(std::vector<Job>& jobs) {
   return times;
 }
 
+void JobProfiler::observe(std::vector<Job>& jobs) {
+  for (auto job = jobs.begin(); job != jobs.end(); ++job) {
+    run_once(*job);
+    if (job + 1 != jobs.end() && job[1].step->node == job->step->node) continue;
+    arguments_.after_node(static_cast<std::size_t>(job->step->node), job->launch.places().buffers);
+  }
+}
+
+void JobProfiler::run_once(Job& job) {
+  job.launch.enqueue(stream_);
+  if (job.regions.empty()) return;
+  steer(job, [&](std::size_t region) {
+    for (Job& inner : job.regions[region]) run_once(inner);
+  });
+}
+
 bool JobProfiler::decision(const Job& job) const {
   char value = 0;
   const void* from = job.launch.places().resolve(job.step->decision, *arguments_.symbols);
@@ -37,10 +53,13 @@ bool JobProfiler::decision(const Job& job) const {
 }
 
 void JobProfiler::run_regions(Job& job) {
-  const auto enter = [&](std::size_t region) {
+  steer(job, [&](std::size_t region) {
     std::vector<KernelTime> times = run(job.regions[region]);
     if (arguments_.on_region) arguments_.on_region(*job.step->regions[region].program, std::move(times));
-  };
+  });
+}
+
+void JobProfiler::steer(const Job& job, const std::function<void(std::size_t)>& enter) const {
   if (!job.step->advance) return enter(decision(job) ? 0 : 1);
   while (decision(job)) enter(0);
 }

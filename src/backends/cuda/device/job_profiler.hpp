@@ -14,8 +14,12 @@ class JobProfiler {
       : arguments_(arguments), overlapping_(overlapping), stream_(stream) {}
 
   std::vector<KernelTime> run(std::vector<Job>& jobs);
+  /// Times nothing, and calls the arguments' `after_node` for the nodes of these jobs.
+  void observe(std::vector<Job>& jobs);
 
  private:
+  void run_once(Job& job);
+  void steer(const Job& job, const std::function<void(std::size_t region)>& enter) const;
   void run_regions(Job& job);
   bool decision(const Job& job) const;
 

@@ -90,7 +90,11 @@ class CudaSession final : public Session {
     const ContextScope scope(context_);
     const Plan plan = place(static_cast<const CudaProgram&>(program), arguments);
     std::vector<Job> jobs = jobs_of(plan, arguments);
-    return JobProfiler(arguments, compilation_.target.overlaps_kernels(), queue_->stream()).run(jobs);
+    JobProfiler profiler(arguments, compilation_.target.overlaps_kernels(), queue_->stream());
+    if (!arguments.after_node) return profiler.run(jobs);
+    profiler.observe(jobs);
+    wait();
+    return {};
   }
 
   void lend_stream(const std::function<void(void*)>& work) override {

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "ir/graph.hpp"
+#include "ir/quantized_name.hpp"
+
+namespace smelt::runtime {
+
+/// How a value stands for an ONNX tensor: as it is, in a narrower float, or quantised.
+class StoredForm {
+ public:
+  explicit StoredForm(const ir::ValueInfo& value);
+
+  /// The ONNX tensor's; empty if that is unknown.
+  const std::string& name() const { return name_; }
+  /// The same tensor, unless it is quantised.
+  Tensor decode(const Tensor& stored) const;
+  /// Rounds to the stored type, and saturates.
+  Tensor encode(const Tensor& real) const;
+
+ private:
+  struct Scale {
+    double step = 1;
+    double zero = 0;
+  };
+
+  template <class Visit>
+  void for_each_scale(const Dims& shape, Visit visit) const;
+
+  DType dtype_;
+  std::optional<ir::QuantizedTensor> quantized_;
+  std::string name_;
+};
+
+}  // namespace smelt::runtime

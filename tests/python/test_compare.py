@@ -1,0 +1,230 @@
+"""`smelt compare`: its references, measures, limits and data sets."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from cli_support import call, refusal, save_model
+from compare_support import compared, save_arrays, save_residual_network, with_onnxruntime  # noqa: F401
+from support import make_model, normal
+
+import smelt
+
+pytestmark = pytest.mark.usefixtures("with_onnxruntime")
+
+CPU = ("--device", "cpu")
+
+
+def against(actual, expected, *arguments, status=0):
+    """The report on an engine that gives `actual` where `expected` was saved."""
+    kind = onnx.TensorProto.DataType.Name(onnx.helper.np_dtype_to_tensor_dtype(actual.dtype)).lower()
+    port = f"{kind}[{', '.join(map(str, actual.shape))}]"
+    save_model(f"({port} x) => ({port} y) {{ y = Identity(x) }}")
+    np.save("x.npy", actual)
+    np.savez("expected.npz", y=expected)
+    return compared("model.onnx", *CPU, "--input", "x.npy", "--against", "expected.npz", *arguments, status=status)
+
+
+def test_the_default_reference_is_onnxruntime(device):
+    done = call("compare", save_residual_network("model.onnx", blocks=1), "--device", device, "--runs", 1)
+    assert "ONNX Runtime 1." in done.stdout
+    assert done.stdout.endswith("PASS\n")
+    assert "generated inputs" in done.stderr
+
+
+def test_the_evaluator_stands_in_and_the_report_says_so(device, monkeypatch):
+    monkeypatch.setenv("SMELT_ONNXRUNTIME", "absent.so")
+    model = save_residual_network("model.onnx", blocks=1)
+    report = compared(model, "--device", device, "--precision", "fp32")
+    assert report["reference"]["kind"] == "evaluator"
+    assert 0 < report["outputs"][0]["relative_error"] < 1e-5
+    assert report["latency_ms"]["engine"] > 0
+    assert report["latency_ms"]["reference"] > 0
+    assert (report["latency_ms"]["engine_on_device"] is None) == (device == "cpu")
+    assert "absent.so" in refusal("compare", model, "--against", "onnxruntime")
+
+
+def test_a_model_that_onnxruntime_refuses_goes_to_the_evaluator():
+    model = make_model("(float[4] x) => (float[4] y) { y = Relu(x) }")
+    model.ir_version = 99
+    onnx.save(model, "model.onnx")
+    done = call("compare", "model.onnx", *CPU)
+    assert "ONNX Runtime says" in done.stderr
+    assert "reference evaluator" in done.stdout
+
+
+def test_an_engine_is_never_its_own_reference():
+    call("build", save_residual_network("model.onnx", blocks=1), *CPU, "-o", "model.smelt")
+    shutil.copy("model.smelt", "copy.smelt")
+    assert "--against" in refusal("compare", "model.smelt", status=2)
+    assert "--against" in refusal("compare", "model.smelt", "--against", "onnxruntime", status=2)
+    assert "engine itself" in refusal("compare", "model.smelt", "--against", "copy.smelt", status=2)
+    assert compared("model.smelt", "--against", "model.onnx")["reference"]["kind"] == "onnxruntime"
+
+
+def test_another_engine_is_a_reference(device):
+    call("build", save_residual_network("good.onnx", blocks=1), "--device", device, "-o", "good.smelt")
+    options = "--device", device, "--against", "good.smelt"
+    assert compared("good.onnx", *options)["reference"]["kind"] == "engine"
+    report = compared(save_residual_network("bad.onnx", {"head": 1.5}, blocks=1), *options, status=1)
+    assert report["outputs"][0]["relative_error"] == pytest.approx(0.5, rel=0.01)
+
+
+def test_the_measures_are_numpys():
+    expected = normal(40, 10)
+    actual = expected + normal(40, 10, scale=0.3)
+    output = against(actual, expected, status=1)["outputs"][0]
+    a, b = np.float64(actual), np.float64(expected)
+    rows = (a * b).sum(1) / np.linalg.norm(a, axis=1) / np.linalg.norm(b, axis=1)
+    shared = [len(set(one[-5:]) & set(other[-5:])) for one, other in zip(a.argsort(), b.argsort(), strict=True)]
+    assert output["max_error"] == pytest.approx(np.abs(a - b).max())
+    assert output["max_error_at"]["index"] == list(np.unravel_index(np.abs(a - b).argmax(), a.shape))
+    assert output["mean_error"] == pytest.approx(np.abs(a - b).mean())
+    assert output["relative_error"] == pytest.approx(np.linalg.norm(a - b) / np.linalg.norm(b))
+    assert output["cosine"] == pytest.approx((a * b).sum() / np.linalg.norm(a) / np.linalg.norm(b))
+    assert output["row_cosine"] == pytest.approx({"mean": rows.mean(), "min": rows.min()})
+    assert output["top1_agreement"] == pytest.approx((a.argmax(1) == b.argmax(1)).mean())
+    assert output["top5_agreement"] == pytest.approx(np.mean(shared) / 5)
+
+
+def test_nan_and_infinity_must_be_on_both_sides():
+    expected = np.float32([1, np.nan, np.inf, -np.inf, 2])
+    assert against(expected, expected)["outputs"][0]["infinities"] == {"engine": 2, "reference": 2}
+    for position, value in [(0, np.nan), (0, np.inf), (1, 1), (2, -np.inf)]:
+        actual = expected.copy()
+        actual[position] = value
+        output = against(actual, expected, "--tolerance", 100, status=1)["outputs"][0]
+        assert output["nans"] == {"engine": np.isnan(actual).sum(), "reference": 1}
+
+
+def test_neither_a_mask_nor_a_large_tensor_hides_an_error():
+    least = np.finfo(np.float32).min
+    against(np.float32([least, 1, 2]), np.float32([least, 1, 3]), status=1)
+    expected = np.ones(1_000_000, np.float32)
+    actual = expected.copy()
+    actual[77] = 1.01
+    assert "largest error" in against(actual, expected, status=1)["failures"][0]
+
+
+def test_integers_are_equal_or_not():
+    large = np.int64([2**60, 5, 7, 9])
+    assert against(large, large)["outputs"][0]["judged_as"] == "discrete"
+    assert against(large, large + np.int64([1, 0, 0, 0]), status=1)["outputs"][0]["relative_error"] == 0.25
+
+
+def test_another_shape_fails():
+    assert "float32 2x3 and the reference float32 3x2" in against(normal(2, 3), normal(3, 2), status=1)["failures"][0]
+
+
+@pytest.mark.parametrize(
+    ("limits", "status"),
+    [
+        ("", 1),
+        ("--tolerance 0.11", 0),
+        ("--tolerance 0.09", 1),
+        ("--rtol 0.11", 0),
+        ("--atol 0.41", 0),
+        ("--atol 0.39", 1),
+        ("--atol 0.2 --rtol 0.06", 0),
+        ("--min-cosine 0.9999", 0),
+        ("--min-top1 1", 0),
+        ("--min-top1 1 --tolerance 0.01", 1),
+    ],
+)
+def test_limits_replace_the_default(limits, status):
+    expected = np.float32([[1, 2, 3, 4]])
+    assert against(expected * np.float32(1.1), expected, *limits.split(), status=status)["passed"] == (status == 0)
+
+
+def test_limits_on_cosine_and_top1_can_fail():
+    actual, expected = np.float32([[1, 2], [2, 1]]), np.float32([[1, 2], [1, 2]])
+    assert "cosine, 0.900000" in against(actual, expected, "--min-cosine", 0.95, status=1)["failures"][0]
+    assert "agreement, 0.5" in against(actual, expected, "--min-top1", 0.9, status=1)["failures"][0]
+
+
+def test_the_tolerance_follows_the_coarsest_arithmetic():
+    assert against(normal(1) * 0, np.float32([0]))["tolerance"] == 1e-4
+    assert against(np.float16([1]), np.float32([1.001]))["tolerance"] == 1e-2
+    graph = "(float[8] x) => (float[8] y) { q = QuantizeLinear(x, s) y = DequantizeLinear(q, s) }"
+    assert compared(save_model(graph, weights={"s": np.float32(0.01)}), *CPU)["tolerance"] == 0.15
+
+
+def test_a_folder_is_compared_file_by_file(device):
+    save_model("(float[N, 4] x) => (float[N, 4] y) { y = Relu(x) }")
+    save_model("(float[N, 4] input) => (float[N, 4] out) { out = Abs(input) }", "other.onnx")
+    arrays = {"a.npy": np.ones((1, 4)), "deep/b.npy": np.float64([[1, 1, 1, -1]]), "c.npy": np.ones((3, 4))}
+    save_arrays("data", arrays | {".hidden/d.npy": np.ones(1)})
+    Path("data/notes.md").write_text("not a sample")
+    options = "model.onnx", "--device", device, "--input", "data", "--against", "other.onnx"
+    report = compared(*options, status=1)
+    assert (report["samples"], report["worst_sample"]) == (3, "deep/b.npy")
+    assert report["outputs"][0]["relative_error"] == pytest.approx(20**-0.5)
+    notices = call("compare", *options, status=1).stderr
+    assert notices.count("converting float64") == 1
+    assert "notes.md" in notices
+
+
+def test_folders_pair_up_with_each_other_and_with_saved_outputs():
+    save_model("(float[2] a, float[2] b, float[2] c) => (float[2] y) { y = Sum(a, b, c) }")
+    a, b, c = normal(3, 2), normal(3, 2), normal(2)
+    for folder, rows in [("a", a), ("b", b), ("out", a + b + c)]:
+        save_arrays(folder, {f"{i}.npy": row for i, row in enumerate(rows)})
+    np.save("c.npy", c)
+    options = "model.onnx", *CPU, "-i", "a=a", "-i", "b=b", "-i", "c=c.npy"
+    assert compared(*options, "--against", "out")["samples"] == 3
+    assert "3 samples" in refusal("compare", *options, "--against", "out/0.npy", status=2)
+    Path("out/1.npy").unlink()
+    assert "no outputs for the sample '1.npy'" in refusal("compare", *options, "--against", "out")
+    Path("b/1.npy").unlink()
+    assert "holds 2" in refusal("compare", *options)
+
+
+def test_a_freed_batch_is_held_against_the_fixed_one(device):
+    save_model("(float[2, 4] x) => (float[2, 3] y) { y = MatMul(x, w) }", weights={"w": normal(4, 3)})
+    report = compared("model.onnx", "--device", device, "--rebatch", "--batch", 5)
+    assert (report["outputs"][0]["shape"], report["outputs"][0]["elements"]) == ([5, 3], 15)
+
+
+@pytest.mark.parametrize("reference", ["onnxruntime", "evaluator", "out.npz"])
+def test_strings_sequences_and_empty_tensors(reference):
+    save_model(
+        "(string[2] s, float[2, 3] x, float[0] e) => (string[2] t, seq(float[1, 3]) rows, float[0] f)"
+        "{ t = Identity(s) rows = SplitToSequence(x) f = Relu(e) }"
+    )
+    np.savez("in.npz", s=np.array(["né", ""]), x=normal(2, 3), e=normal(0))
+    call("run", "model.onnx", *CPU, "-i", "in.npz", "-o", "out.npz")
+    report = compared("model.onnx", *CPU, "-i", "in.npz", "--against", reference)
+    assert [output["elements"] for output in report["outputs"]] == [2, 6, 0]
+
+
+def test_wrong_references_are_named():
+    model = save_model("(float[2] x) => (float[2] y) { y = Relu(x) }")
+    Path("empty").mkdir()
+    Path("notes.txt").write_text("hello")
+    np.savez("other.npz", a=normal(2), b=normal(2))
+    save_model("(float[2] x, float[2] z) => (float[2] y) { y = Add(x, z) }", "two.onnx")
+    for reference, cause in [
+        ("absent.onnx", "there is no 'absent.onnx'"),
+        ("notes.txt", "cannot use 'notes.txt' as the reference"),
+        ("empty", "holds no .npz"),
+        ("other.npz", "nothing to compare"),
+        ("two.onnx", "needs an input 'z'"),
+    ]:
+        assert cause in refusal("compare", model, *CPU, "--against", reference)
+    assert "saved outputs" in refusal("compare", model, "--against", "other.npz", "--locate", status=2)
+
+
+def test_from_python(device):
+    model = onnx.load(save_residual_network("good.onnx", blocks=2))
+    engine = smelt.build(save_residual_network("bad.onnx", {"u1": 2}, blocks=2), device=device)
+    feeds = [{"x": normal(batch, 3, 12, 12)} for batch in (1, 2)]
+    report = smelt.compare(engine, model, iter(feeds), locate=True, runs=1)
+    assert (report["passed"], report["samples"]) == (False, 2)
+    assert report["locate"]["first"]["node"] == "Conv '/a1/Conv'"
+    assert smelt.compare("bad.onnx", engine.run(feeds[0]), feeds[0], device=device, min_cosine=0.9999)["passed"]
+    with pytest.raises(smelt.UsageError, match="its own reference"):
+        smelt.compare(engine)
+    with pytest.raises(smelt.Error, match="input 'x'"):
+        smelt.compare(model, inputs={"x": normal(2)})
