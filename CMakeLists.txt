@@ -35,6 +35,7 @@ foreach(folder base ir reference onnx passes adapt quantize backends/cpu backend
   endif()
 endforeach()
 
+add_subdirectory(integrations)
 add_subdirectory(python)
 
 if(SMELT_BUILD_TESTS)

@@ -22,7 +22,7 @@ target_link_libraries(smelt_python PRIVATE smelt)
 target_link_options(smelt_python PRIVATE LINKER:--exclude-libs,ALL)
 set_target_properties(smelt_python PROPERTIES OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${package})
 
-file(GLOB modules CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/smelt smelt/*.py smelt/*.pyi smelt/py.typed)
+file(GLOB_RECURSE modules CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/smelt smelt/*.py smelt/*.pyi smelt/*.onnxtxt smelt/py.typed)
 foreach(module ${modules})
   add_custom_command(
     OUTPUT ${package}/${module}
@@ -31,8 +31,18 @@ foreach(module ${modules})
   target_sources(smelt_python PRIVATE ${package}/${module})
 endforeach()
 
+# torch.compile finds its back ends in the metadata of packages, so the build folder gets the least of that.
+set(metadata ${PROJECT_BINARY_DIR}/python/smelt.dist-info)
+file(STRINGS ${PROJECT_SOURCE_DIR}/pyproject.toml backend REGEX "^smelt = \"smelt\\._torch")
+string(REPLACE "\"" "" backend "${backend}")
+file(WRITE ${metadata}/entry_points.txt "[torch_dynamo_backends]\n${backend}\n")
+file(WRITE ${metadata}/METADATA "Metadata-Version: 2.1\nName: smelt\nVersion: ${PROJECT_VERSION}\n")
+
 if(SKBUILD)
   install(TARGETS smelt_python LIBRARY DESTINATION smelt COMPONENT python)
+  if(TARGET smelt_provider)
+    add_dependencies(smelt_python smelt_provider)
+  endif()
   if(TARGET smelt_cli)
     add_dependencies(smelt_python smelt_cli)
     install(TARGETS smelt_cli RUNTIME DESTINATION smelt/bin COMPONENT python)

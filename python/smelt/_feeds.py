@@ -48,7 +48,7 @@ def _prepare_tensor(value: Any, port: Port, stream: int) -> Any:
     if isinstance(value, np.ndarray | np.generic) and not isinstance(value, np.str_ | np.bytes_):
         return _prepare_array(np.asarray(value))
     if isinstance(value, bool | int | float | str | bytes | list | tuple):
-        return _prepare_array(_from_literal(value, port))
+        return _prepare_array(from_literal(value, port))
     framework = _gpu.framework_of(value)
     is_torch = framework is not None and framework.__name__ == "torch"
     if is_torch:
@@ -68,7 +68,7 @@ def _prepare_tensor(value: Any, port: Port, stream: int) -> Any:
     return value if _native.has_exchange(value) else capsule
 
 
-def _from_literal(value: object, port: Port) -> NDArray[Any]:
+def from_literal(value: object, port: Port) -> NDArray[Any]:
     """Python's numbers have no width, so they take the input's type, unless that would change an integer's value."""
     if port.dtype == object:
         return np.array(value, dtype=object)

@@ -1,0 +1,92 @@
+"""Measures what a call from Python with GPU tensors adds to an engine's time.
+
+    python bench/call_overhead.py [--device cuda] [--calls 2000]
+
+The model is one tiny kernel, so nearly all of a call is overhead. "host" is how long a call keeps Python busy while the
+device keeps up. "added" is a call and a wait for it, less the same for PyTorch's replay of a one-kernel CUDA graph,
+which is the least that an engine's launch can take.
+"""
+
+from __future__ import annotations
+
+import argparse
+import statistics
+import sys
+import time
+from collections.abc import Callable
+
+import numpy as np
+import onnx.parser
+import torch
+
+import smelt
+import smelt.ort
+
+MODEL = '<ir_version: 10, opset_import: ["" : 18]> g (float[n, 64] x) => (float[n, 64] y) { y = Relu(x) }'
+LIMIT_MICROSECONDS = 20
+
+
+def median_microseconds(work: Callable[[], object], calls: int) -> float:
+    times = []
+    for _ in range(2 * calls):
+        start = time.perf_counter_ns()
+        work()
+        times.append(time.perf_counter_ns() - start)
+    return statistics.median(times[calls:]) / 1e3
+
+
+def graph_replay(x: torch.Tensor, y: torch.Tensor) -> Callable[[], object]:
+    torch.clamp_min(x, 0, out=y)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        torch.clamp_min(x, 0, out=y)
+    return lambda: graph.replay()
+
+
+def bound_run(model: bytes, x: torch.Tensor, y: torch.Tensor) -> Callable[[], object]:
+    session = smelt.ort.InferenceSession(model, providers=[f"{x.device.type.upper()}ExecutionProvider"])
+    binding, options = session.io_binding(), smelt.ort.RunOptions()
+    binding.bind_input("x", x.device.type, 0, np.float32, x.shape, x.data_ptr())
+    binding.bind_output("y", y.device.type, 0, np.float32, y.shape, y.data_ptr())
+    options.add_run_config_entry("disable_synchronize_execution_providers", "1")
+    return lambda: session.run_with_iobinding(binding, options)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--device", default="cuda", choices=["cpu", "cuda"])
+    parser.add_argument("--calls", type=int, default=2000)
+    arguments = parser.parse_args()
+    on_gpu = arguments.device == "cuda"
+    wait = torch.cuda.current_stream().synchronize if on_gpu else lambda: None
+
+    model = onnx.parser.parse_model(MODEL).SerializeToString()
+    engine = smelt.build(model, device=arguments.device)
+    x, y = torch.randn(2, 8, 64, device=arguments.device)
+    others = torch.randn(3, 8, 64, device=arguments.device).unbind()
+    held = [x]
+
+    def moving_run() -> None:
+        """New addresses in every call, as when the caller keeps an output while it makes the next."""
+        held[0] = engine.run({"x": others[time.perf_counter_ns() % 3]})["y"]
+
+    routes = {"engine.run": lambda: engine.run({"x": x}), "engine.run, tensors move": moving_run, "IOBinding": bound_run(model, x, y)}
+
+    def with_wait(work: Callable[[], object]) -> float:
+        return median_microseconds(lambda: (work(), wait()), arguments.calls)
+
+    floor = with_wait(graph_replay(x, y)) if on_gpu else 0.0
+    print(f"{torch.cuda.get_device_name() if on_gpu else 'CPU'}: microseconds; a bare launch and wait takes {floor:.1f}")
+    print(f"{'':<26}{'host':>8}{'added':>8}")
+    added = {}
+    for name, work in routes.items():
+        host = median_microseconds(work, arguments.calls)
+        added[name] = with_wait(work) - floor
+        print(f"{name:<26}{host:8.1f}{added[name]:8.1f}")
+    torch.testing.assert_close([engine.run({"x": x})["y"], y], [x.relu()] * 2)
+    if max(added.values()) >= LIMIT_MICROSECONDS:
+        sys.exit(f"a call adds {LIMIT_MICROSECONDS} microseconds or more")
+
+
+if __name__ == "__main__":
+    main()

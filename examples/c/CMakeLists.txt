@@ -1,0 +1,6 @@
+cmake_minimum_required(VERSION 3.22)
+project(run_model LANGUAGES C)
+
+find_package(smelt REQUIRED)
+add_executable(run_model run_model.c)
+target_link_libraries(run_model PRIVATE smelt::c)

@@ -1,0 +1,79 @@
+#include "onnxruntime/fused_node.hpp"
+
+#include <algorithm>
+
+#include "base/fail.hpp"
+#include "onnxruntime/graph.hpp"
+#include "runtime/feeds.hpp"
+
+namespace smelt::provider {
+namespace {
+
+std::optional<std::size_t> position_of(const Port& port, const Values& values) {
+  const auto found = std::ranges::find(values, port.name, [](Ort::ConstValueInfo value) { return value.GetName(); });
+  if (found == values.end()) return std::nullopt;
+  if (!can_cross(*found) || port.is_sequence || dtype_of(*found) != port.dtype) {
+    fail(ErrorKind::Usage,
+         "'{}' must be a tensor of numbers with one type in the model and in the engine, which has {}", port.name,
+         name_of(port.dtype));
+  }
+  return found - values.begin();
+}
+
+}  // namespace
+
+FusedNode::FusedNode(Engine engine, Ort::ConstNode node) : OrtNodeComputeInfo{kApiVersion}, engine_(std::move(engine)) {
+  const Values inputs = node.GetInputs();
+  const Values outputs = node.GetOutputs();
+  for (const Port& port : engine_.inputs()) {
+    if (const auto position = position_of(port, inputs)) {
+      inputs_.emplace_back(port.name, *position);
+    } else if (!port.has_default && !port.is_optional) {
+      fail(ErrorKind::Usage, "the engine needs the input '{}', which the model lacks or does not use", port.name);
+    }
+  }
+  for (const Port& port : engine_.outputs()) outputs_.push_back(position_of(port, outputs));
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    if (std::ranges::find(outputs_, i) != outputs_.end()) continue;
+    fail(ErrorKind::Usage, "the engine lacks the model's output '{}'; its outputs are {}", outputs[i].GetName(),
+         runtime::list_names(engine_.outputs()));
+  }
+  CreateState = [](OrtNodeComputeInfo* self, OrtNodeComputeContext*, void** state) -> OrtStatus* {
+    *state = self;
+    return nullptr;
+  };
+  Compute = [](OrtNodeComputeInfo* self, void*, OrtKernelContext* host) {
+    return guarded([&] { static_cast<FusedNode*>(self)->compute(Ort::KernelContext(host)); });
+  };
+  ReleaseState = [](OrtNodeComputeInfo*, void*) {};
+}
+
+Context FusedNode::take_context() {
+  const std::scoped_lock lock(mutex_);
+  if (idle_.empty()) return engine_.create_context();
+  Context context = std::move(idle_.back());
+  idle_.pop_back();
+  return context;
+}
+
+void FusedNode::compute(Ort::KernelContext host) {
+  Feeds feeds;
+  for (const auto& [name, position] : inputs_) {
+    const Ort::ConstValue value = host.GetInput(position);
+    const Ort::TensorTypeAndShapeInfo info = value.GetTensorTypeAndShapeInfo();
+    feeds[name] = Tensor::borrow(static_cast<DType>(info.GetElementType()), info.GetShape(),
+                                 const_cast<void*>(value.GetTensorRawData()));
+  }
+  RunOptions options;
+  options.provide_output = [&](std::size_t output, DType dtype, const Dims& shape) {
+    const std::optional<std::size_t>& position = outputs_[output];
+    if (!position) return Tensor(dtype, shape);
+    return Tensor::borrow(dtype, shape, host.GetOutput(*position, shape).GetTensorMutableRawData());
+  };
+  Context context = take_context();
+  context.run(feeds, options);
+  const std::scoped_lock lock(mutex_);
+  idle_.push_back(std::move(context));
+}
+
+}  // namespace smelt::provider

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <functional>
+#include <set>
+#include <string>
+
+#include "onnx/registry.hpp"
+#include "onnxruntime/graph.hpp"
+
+namespace smelt::provider {
+
+struct Rules {
+  const onnx::Registry* operators = nullptr;
+  std::set<std::string> excluded;  ///< Operators that the user leaves to the host.
+  std::size_t fewest_nodes = 1;    ///< A smaller part is not worth an engine.
+  /// Told of each node that stays with the host, and why.
+  std::function<void(Ort::ConstNode node, const std::string& reason)> on_refusal;
+};
+
+/// The parts of `graph` that Smelt can run. No path leaves a part and comes back to it.
+std::vector<Part> partition(Ort::ConstGraph graph, const Rules& rules);
+
+}  // namespace smelt::provider

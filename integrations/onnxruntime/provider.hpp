@@ -1,0 +1,31 @@
+#pragma once
+
+#include "onnx/registry.hpp"
+#include "onnxruntime/graph.hpp"
+#include "onnxruntime/settings.hpp"
+#include "smelt/engine.hpp"
+
+namespace smelt::provider {
+
+/// The provider of one session.
+class Provider : public OrtEp {
+ public:
+  Provider(const OrtSessionOptions* options, const OrtLogger* logger);
+  // Its settings refer to it.
+  Provider(const Provider&) = delete;
+  Provider& operator=(const Provider&) = delete;
+
+ private:
+  void learn_named_sizes(Ort::ConstGraph model);
+  void claim(Ort::ConstGraph graph, OrtEpGraphSupportInfo* claims);
+  Engine compile(Ort::ConstGraph graph, Ort::ConstNode fused);
+  void log(OrtLoggingLevel level, std::string_view line) const;
+
+  const OrtLogger* logger_;
+  Settings settings_;
+  onnx::Registry operators_;
+  std::set<std::string> notices_;                    ///< Each part's build would repeat them.
+  std::map<std::string, std::int64_t> named_sizes_;  ///< Free dimensions that the shapes to tune for decide.
+};
+
+}  // namespace smelt::provider

@@ -1,0 +1,154 @@
+"""Writes an ONNX graph whose types and sizes are PyTorch's."""
+
+from __future__ import annotations
+
+import functools
+import os
+import tempfile
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import onnx
+import sympy
+import torch
+
+from .. import Engine, _dtypes, build
+
+Size = Any  # an int, or a sympy expression of the graph's symbols
+
+_OPSET = 23
+_LARGEST_INLINE_BYTES = 2**30  # protobuf stops at 2 GiB
+_TYPE_NAMES = ("float32", "float16", "bfloat16", "float64", "int64", "int32", "int16", "int8", "uint8", "bool")
+TYPE_NUMBERS = {getattr(torch, name): _dtypes.NUMBERS[_dtypes.named(name)] for name in _TYPE_NAMES}
+_SIZE_OPERATORS = {"Add": "Add", "Mul": "Mul", "Max": "Max", "Min": "Min", "Mod": "Mod", "PythonMod": "Mod"}
+
+
+class Untranslatable(Exception):
+    """PyTorch must compute this."""
+
+
+def require(condition: object, what: str) -> None:
+    if not condition:
+        raise Untranslatable(what)
+
+
+def size_of(size: Any) -> Size:
+    """A SymInt is unwrapped at once, as comparing one would add a guard to the compiled function."""
+    expression = size.node.expr if isinstance(size, torch.SymInt) else size
+    return int(expression) if isinstance(expression, sympy.Integer) else expression
+
+
+@dataclass(frozen=True)
+class Value:
+    """A tensor of the graph."""
+
+    name: str
+    dtype: torch.dtype
+    shape: tuple[Size, ...]
+
+    @staticmethod
+    def like(example: torch.Tensor, name: str = "") -> Value:
+        require(example.dtype in TYPE_NUMBERS and example.layout == torch.strided, f"a tensor of {example.dtype}")
+        return Value(name, example.dtype, tuple(map(size_of, example.shape)))
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+
+class Writer:
+    def __init__(self) -> None:
+        self.graph = onnx.GraphProto(name="torch")
+        self.label = ""  # names the nodes that follow
+        self._axes: dict[Size, tuple[str, int]] = {}  # where each free size can be read
+        self._sizes: dict[Size, str] = {}
+
+    def add_input(self, value: Value, labels: Mapping[int, str] | None = None) -> None:
+        shape = [size if isinstance(size, int) else (labels or {}).get(i, str(size)) for i, size in enumerate(value.shape)]
+        self.graph.input.append(onnx.helper.make_tensor_value_info(value.name, TYPE_NUMBERS[value.dtype], shape))
+        for axis, size in enumerate(value.shape):
+            self._axes.setdefault(size, (value.name, axis))
+
+    def add_output(self, source: str, name: str) -> None:
+        self.graph.node.append(onnx.helper.make_node("Identity", [source], [name]))
+        self.graph.output.append(onnx.helper.make_empty_tensor_value_info(name))
+
+    def ops(self, count: int, op_type: str, *inputs: str | Value, **attributes: Any) -> list[str]:
+        name = f"{self.label}/{len(self.graph.node)}"
+        outputs = [f"{name}:{i}" for i in range(count)]
+        sources = [source.name if isinstance(source, Value) else source for source in inputs]
+        self.graph.node.append(onnx.helper.make_node(op_type, sources, outputs, name, **attributes))
+        return outputs
+
+    def op(self, op_type: str, *inputs: str | Value, **attributes: Any) -> str:
+        return self.ops(1, op_type, *inputs, **attributes)[0]
+
+    def cast(self, source: str | Value, dtype: torch.dtype) -> str:
+        return self.op("Cast", source, to=TYPE_NUMBERS[dtype])
+
+    def operand(self, source: Any, dtype: torch.dtype) -> str:
+        """A tensor, a size or a number, as a tensor of `dtype`. None is an input that is left out."""
+        if source is None:
+            return ""
+        if isinstance(source, Value):
+            return source.name if source.dtype == dtype else self.cast(source, dtype)
+        if isinstance(source, sympy.Expr):
+            return self.cast(self.op("Reshape", self._size(source), self.sizes([])), dtype)
+        require(isinstance(source, float) or (isinstance(source, int) and -(2**63) <= source < 2**63), repr(source))
+        return self.cast(self._constant(np.array(source)), dtype)
+
+    def sizes(self, sizes: Iterable[Size]) -> str:
+        """A list of int64."""
+        sizes = list(sizes)
+        if all(isinstance(size, int) for size in sizes):
+            return self._constant(np.array(sizes, np.int64))
+        return self.op("Concat", *map(self._size, sizes), axis=0)
+
+    def reshape(self, source: str | Value, shape: Sequence[Size]) -> str:
+        return self.op("Reshape", source, self.sizes(shape), allowzero=1)
+
+    def _constant(self, array: np.ndarray[Any, Any]) -> str:
+        return self.op("Constant", value=onnx.numpy_helper.from_array(array))
+
+    def _size(self, size: Size) -> str:
+        if size not in self._sizes:
+            self._sizes[size] = self._compute_size(size_of(size))
+        return self._sizes[size]
+
+    def _compute_size(self, size: Size) -> str:
+        if isinstance(size, int):
+            return self.sizes([size])
+        # Where its symbols are at hand, a compound size is computed, which shows Smelt how it relates to the others.
+        if size in self._axes and (size.is_Symbol or not size.free_symbols <= self._axes.keys()):
+            name, axis = self._axes[size]
+            return self.op("Shape", name, start=axis, end=axis + 1)
+        kind = type(size).__name__
+        if kind in ("Pow", "PowByNatural") and size.args[1].is_Integer and size.args[1] > 0:
+            kind, operands = "Mul", [self._size(size.args[0])] * int(size.args[1])
+        else:
+            require(kind in (*_SIZE_OPERATORS, "FloorDiv", "CleanDiv"), f"the size {size}")
+            operands = [self._size(argument) for argument in size.args]
+        if kind in _SIZE_OPERATORS:
+            return functools.reduce(functools.partial(self.op, _SIZE_OPERATORS[kind]), operands)
+        # ONNX's division truncates, so it is given a multiple of the divisor.
+        return self.op("Div", self.op("Sub", operands[0], self.op("Mod", *operands)), operands[1])
+
+
+def build_graph(graph: onnx.GraphProto, weights: Mapping[str, torch.Tensor], **options: Any) -> Engine:
+    """Builds `graph`, with `weights` as constants in place of the inputs of those names."""
+    model = onnx.helper.make_model(
+        graph, ir_version=10, opset_imports=[onnx.helper.make_opsetid("", _OPSET)], producer_name="smelt"
+    )
+    del model.graph.input[:]
+    model.graph.input.extend(port for port in graph.input if port.name not in weights)
+    for name, tensor in weights.items():
+        content = tensor.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy().tobytes()
+        model.graph.initializer.add(name=name, data_type=TYPE_NUMBERS[tensor.dtype], dims=tensor.shape, raw_data=content)
+    if sum(tensor.nbytes for tensor in weights.values()) <= _LARGEST_INLINE_BYTES:
+        return build(model, **options)
+    with tempfile.TemporaryDirectory() as folder:
+        path = os.path.join(folder, "model.onnx")
+        onnx.save(model, path, save_as_external_data=True, location="weights")
+        return build(path, **options)

@@ -1,0 +1,275 @@
+"""The session."""
+
+from __future__ import annotations
+
+import sys
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from .. import DeviceError, Engine, Error, Port
+from .._errors import OutOfMemoryError
+from ._binding import IOBinding
+from ._errors import EPFail, Fail, InvalidArgument, WrongState, WrongValue, translated
+from ._opening import Model, check_model, opener
+from ._options import RunOptions, SessionOptions
+from ._providers import CPU, CUDA, Provider, ProviderList, get_device, read_providers
+from ._trace import Trace
+from ._value import OrtValue, type_name
+
+_WARNING = 2
+_default_severity = _WARNING
+
+
+def set_default_logger_severity(severity: int) -> None:
+    """3 and 4 silence notices. A fallback is reported whatever the severity."""
+    global _default_severity
+    _default_severity = severity
+
+
+@dataclass(frozen=True)
+class NodeArg:
+    name: str
+    type: str
+    shape: list[int | str | None]
+
+
+@dataclass(frozen=True)
+class ModelMetadata:
+    producer_name: str
+    graph_name: str
+    domain: str
+    description: str
+    graph_description: str
+    version: int
+    custom_metadata_map: dict[str, str]
+
+
+class InferenceSession:
+    """Runs an ONNX model or a saved Smelt engine. `engine` is the `smelt.Engine` behind it."""
+
+    engine: Engine
+
+    def __init__(
+        self,
+        path_or_bytes: Model,
+        sess_options: SessionOptions | None = None,
+        providers: ProviderList | None = None,
+        provider_options: Sequence[Mapping[str, Any]] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        check_model(path_or_bytes)
+        start = time.time_ns()
+        self._model = path_or_bytes
+        self._options = sess_options or SessionOptions()
+        self._may_fall_back = bool(int(kwargs.get("enable_fallback", 1)))
+        self._trace = Trace(self._options.profile_file_prefix) if self._options.enable_profiling else None
+        self.set_providers(providers, provider_options)
+        if self._trace:
+            self._trace.add_span("session_initialization", start)
+
+    def set_providers(
+        self, providers: ProviderList | None = None, provider_options: Sequence[Mapping[str, Any]] | None = None
+    ) -> None:
+        """Makes the engine again. With no list it takes the GPU if there is one."""
+        if providers is None or (not providers and provider_options is None):
+            providers = self._options._providers or [CUDA if get_device() == "GPU" else CPU]
+            provider_options = None
+        wanted = read_providers(providers, provider_options)
+        forbids_cpu = self._options._entries.get("session.disable_cpu_ep_fallback") == "1"
+        lists_cpu = any(provider.name == CPU for provider in wanted)
+        if forbids_cpu and (lists_cpu or not wanted):
+            raise InvalidArgument("session.disable_cpu_ep_fallback is set, so the providers must be a GPU's alone")
+        if not lists_cpu and not forbids_cpu and (self._may_fall_back or not wanted):
+            wanted.append(Provider(CPU))
+        try:
+            self._open(wanted, opener(self._model, self._options, wanted, self._tell))
+            if self._options.optimized_model_filepath:
+                self.engine.save(self._options.optimized_model_filepath)
+        except Error as error:
+            raise translated(error) from None
+
+    def get_providers(self) -> list[str]:
+        """The one that runs the model, and those behind it."""
+        return [provider.name for provider in self._providers]
+
+    def get_provider_options(self) -> dict[str, dict[str, str]]:
+        return {provider.name: dict(provider.options) for provider in self._providers}
+
+    def get_session_options(self) -> SessionOptions:
+        return self._options
+
+    def disable_fallback(self) -> None:
+        self._may_fall_back = False
+
+    def enable_fallback(self) -> None:
+        self._may_fall_back = True
+
+    def get_inputs(self) -> list[NodeArg]:
+        return [self._describe(port) for port in self.engine.inputs if not port.has_default]
+
+    def get_overridable_initializers(self) -> list[NodeArg]:
+        return [self._describe(port) for port in self.engine.inputs if port.has_default]
+
+    def get_outputs(self) -> list[NodeArg]:
+        return [self._describe(port) for port in self.engine.outputs]
+
+    def get_modelmeta(self) -> ModelMetadata:
+        own = self.engine.metadata
+        return ModelMetadata(
+            own.producer_name, own.graph_name, own.domain, own.description, "", own.model_version, own.properties
+        )
+
+    def run(
+        self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: RunOptions | None = None
+    ) -> list[Any]:
+        """Returns NumPy arrays, in the order of `output_names`. None or an empty list takes every output."""
+        names = self._check_outputs(output_names)
+        outputs = self._run(input_feed, {}, False, run_options)
+        return [outputs[name] for name in names]
+
+    def run_with_ort_values(
+        self,
+        output_names: Sequence[str] | None,
+        input_dict_ort_values: Mapping[str, OrtValue],
+        run_options: RunOptions | None = None,
+    ) -> list[OrtValue]:
+        return [OrtValue(output) for output in self.run(output_names, input_dict_ort_values, run_options)]
+
+    def run_async(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        callback: Callable[[list[Any], Any, str], object],
+        user_data: Any,
+        run_options: RunOptions | None = None,
+    ) -> None:
+        """Runs on another thread, which then calls `callback` with the outputs, `user_data` and an error's text."""
+        feeds = dict(input_feed)
+
+        def work() -> None:
+            try:
+                outputs, failure = self.run(output_names, feeds, run_options), ""
+            except Error as error:
+                outputs, failure = [], str(error)
+            callback(outputs, user_data, failure)
+
+        threading.Thread(target=work, name="smelt.ort").start()
+
+    def io_binding(self) -> IOBinding:
+        return IOBinding(self)
+
+    def run_with_iobinding(self, iobinding: IOBinding, run_options: RunOptions | None = None) -> None:
+        bound = iobinding._outputs
+        if not bound:
+            raise WrongState("At least one output should be requested: bind one before the run")
+        given = {name: target for name, target in bound.items() if isinstance(target, OrtValue)}
+        # The engine cannot write to another device, nor strings into an array.
+        direct = {name: target._memory() for name, target in given.items() if self._can_write(target)}
+        stays_on_gpu = self._gpu is not None and any(
+            (target._gpu() if isinstance(target, OrtValue) else target) is not None for target in bound.values()
+        )
+        outputs = self._run(iobinding._inputs, direct, stays_on_gpu, run_options, may_fall_back=False)
+        for name, target in bound.items():
+            if not isinstance(target, OrtValue):
+                iobinding._results[name] = OrtValue(outputs[name])._on(target)
+            elif name not in direct:
+                target.update_inplace(OrtValue(outputs[name]))
+
+    def end_profiling(self) -> str:
+        """Writes the trace, and returns its file's name. It is empty if profiling is off."""
+        trace, self._trace = self._trace, None
+        return trace.write() if trace else ""
+
+    def get_profiling_start_time_ns(self) -> int:
+        return self._trace.start_ns if self._trace else 0
+
+    def _open(self, providers: list[Provider], open_for: Callable[[Provider], Engine]) -> None:
+        try:
+            engine = open_for(providers[0])
+        except (DeviceError, OutOfMemoryError) as error:
+            self._fall_back(providers, open_for, error)
+            return
+        self.engine, self._providers, self._open_for = engine, providers, open_for
+        self._gpu = None if engine.device == "cpu" else int(engine.device.removeprefix("cuda:"))
+        self._stream = providers[0].stream
+        self._input_names = dict.fromkeys(port.name for port in engine.inputs)
+        self._required = [port.name for port in engine.inputs if not (port.has_default or port.is_optional)]
+        self._output_names = [port.name for port in engine.outputs]
+
+    def _fall_back(self, providers: list[Provider], open_for: Callable[[Provider], Engine], error: Error) -> None:
+        failed, *rest = providers
+        if isinstance(error, DeviceError):
+            rest = [provider for provider in rest if provider.device != failed.device]
+        if not rest:
+            raise EPFail(f"{failed.name} failed: {error}") from None
+        print(f"smelt: falling back from {failed.name} to {rest[0].name}: {error}", file=sys.stderr)
+        self._open(rest, open_for)
+
+    def _run(
+        self,
+        given: Mapping[str, Any],
+        outputs: Mapping[str, Any],
+        stays_on_gpu: bool,
+        options: RunOptions | None,
+        may_fall_back: bool = True,
+    ) -> dict[str, Any]:
+        missing = [name for name in self._required if name not in given]
+        if missing:
+            raise WrongValue(f"Required inputs ({missing}) are missing from input feed ({list(given)}).")
+        if options is not None and options.terminate:
+            raise Fail("Exiting due to terminate flag being set to true.")
+        feeds = {name: self._feed(value) if isinstance(value, OrtValue) else value for name, value in given.items()}
+        # The default stream comes after what a framework has queued there, and bound memory is mostly a framework's.
+        has_gpu_memory = stays_on_gpu or any(isinstance(value, OrtValue) for value in given.values())
+        stream = self._stream or (0 if has_gpu_memory else None)
+        start = time.time_ns()
+        try:
+            results = self.engine._run_into(
+                feeds, outputs, stream, stays_on_gpu, None if options is None else lambda: options.terminate
+            )
+            waits = options is None or options._entries.get("disable_synchronize_execution_providers") != "1"
+            if stays_on_gpu and waits:
+                self.engine.synchronize()
+            if trace := self._trace:
+                trace.add_span("model_run", start)
+                trace.add_kernels(self.engine.profile(feeds), start, self._providers[0].name)
+            return results
+        except DeviceError as error:
+            if not (may_fall_back and self._may_fall_back):
+                raise translated(error) from None
+            self._fall_back(self._providers, self._open_for, error)
+            return self._run(given, outputs, stays_on_gpu, options)
+        except Error as error:
+            raise translated(error) from None
+
+    def _feed(self, value: OrtValue) -> Any:
+        return (value if value._gpu() in (None, self._gpu) else value._on(None))._content
+
+    def _can_write(self, target: OrtValue) -> bool:
+        return target._gpu() in (None, self._gpu) and target._dtype() != object
+
+    def _synchronize(self) -> None:
+        try:
+            self.engine.synchronize()
+        except Error as error:
+            raise translated(error) from None
+
+    def _check_outputs(self, names: Sequence[str] | None) -> Sequence[str]:
+        for name in names or ():
+            if name not in self._output_names:
+                raise InvalidArgument(f"the model has no output {name!r}; its outputs are {self._output_names}")
+        return names or self._output_names
+
+    def _describe(self, port: Port) -> NodeArg:
+        kind = type_name(port.dtype, port.is_sequence)
+        shape = () if port.is_sequence else port.shape or ()
+        sizes = [self._options._sizes.get(size, size) if isinstance(size, str) else size for size in shape]
+        return NodeArg(port.name, f"optional({kind})" if port.is_optional else kind, sizes)
+
+    def _tell(self, line: str) -> None:
+        severity = self._options.log_severity_level
+        if (_default_severity if severity < 0 else severity) <= _WARNING:
+            print(f"smelt: {line}", file=sys.stderr)
