@@ -1,6 +1,7 @@
 #include "passes/match_attention.hpp"
 
 #include <algorithm>
+#include <map>
 
 #include "ir/analysis.hpp"
 #include "passes/inline_maps.hpp"
@@ -123,18 +124,22 @@ class Matcher {
       return node != nullptr && is_plain_batched_product(*node) &&
              builder_.shape(value) == builder_.shape(last_.inputs[0]);
     };
-    ValueId product = scores_;
-    if (!is_product(product)) {
-      adjustment_ = private_producer(scores_);
-      if (adjustment_ == nullptr || adjustment_->as<ir::Map>() == nullptr ||
-          !adjustment_->as<ir::Map>()->reduced.empty() || has_reduction(*adjustment_->body())) {
-        return false;
+    // Shifted windows' masks are added in a shape of their own, so the adjustments may be several Maps.
+    constexpr int kMostAdjustments = 4;
+    const std::function<ValueId(ValueId, int)> follow = [&](ValueId value, int room) {
+      if (is_product(value)) return value;
+      const Node* map = private_producer(value);
+      if (room == 0 || map == nullptr || map->as<ir::Map>() == nullptr || has_reduction(*map->body())) return -1;
+      for (const ValueId input : map->inputs) {
+        if (const ValueId found = follow(input, room - 1); found >= 0) {
+          adjustments_[value] = covered_.emplace_back(map);
+          return found;
+        }
       }
-      const auto found = std::ranges::find_if(adjustment_->inputs, is_product);
-      if (found == adjustment_->inputs.end()) return false;
-      product = *found;
-      covered_.push_back(adjustment_);
-    }
+      return -1;
+    };
+    const ValueId product = follow(scores_, kMostAdjustments);
+    if (product < 0) return false;
     product_ = private_producer(product);
     covered_.push_back(product_);
     return true;
@@ -194,14 +199,17 @@ class Matcher {
     ir::BodyBuilder b(graph_, {queries, keys, view_of_distinct_heads(find_factor(last_.inputs[1], false, nullptr))});
     const ValueId product = product_->outputs.front();
     bool in_place = true;
-    const auto hook = [&](ValueId read, const Index& at, std::optional<Scalar> guard) -> std::optional<Scalar> {
+    const ir::BodyBuilder::LoadHook hook = [&](ValueId read, const Index& at,
+                                               std::optional<Scalar> guard) -> std::optional<Scalar> {
+      if (const auto found = adjustments_.find(read); found != adjustments_.end()) {
+        in_place &= !guard && is_float(graph_.dtype(read));
+        return b.splice(*found->second->body(), found->second->inputs, at, std::nullopt, hook);
+      }
       if (read != product) return std::nullopt;
       in_place &= at == last_axes(coords_, builder_.rank(product)) && !guard;
       return b.accumulator(DType::F32) * scale;
     };
-    const std::optional<Scalar> score =
-        adjustment_ != nullptr ? b.splice(*adjustment_->body(), adjustment_->inputs, scores_index_, std::nullopt, hook)
-                               : hook(product, scores_index_, std::nullopt);
+    const std::optional<Scalar> score = hook(scores_, scores_index_, std::nullopt);
     if (!in_place || !score) return std::nullopt;
     auto [body, operands] = b.finish(*score);
     const ir::Type type = graph_.type(last_.outputs.front());
@@ -219,7 +227,7 @@ class Matcher {
   Index coords_;
   ValueId scores_ = -1;
   Index scores_index_;
-  const Node* adjustment_ = nullptr;
+  std::map<ValueId, const Node*> adjustments_;  // between the product and the softmax, by their results
   const Node* product_ = nullptr;
   std::vector<const Node*> covered_;
   bool zero_masked_rows_ = false;

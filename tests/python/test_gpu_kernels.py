@@ -11,6 +11,7 @@ import smelt
 
 # The relative L2 error that rounding the factors and the result explains.
 LIMITS = {"fp16": 2e-3, "bf16": 1.5e-2, "tf32": 2e-3}
+OLDER_ARCHS = {"turing": "sm_75", "ampere": "sm_80"}
 
 
 def dims(shape):
@@ -73,6 +74,15 @@ def grouped_attention():
     body = f"""{repeat.format("k")} {repeat.format("v")} t = Transpose <perm = [0, 1, 3, 2]> (k3)
         s = Mul(t, scale)  p = MatMul(q, s)  w = Softmax(p)  y = MatMul(w, v3)"""
     return graph({"q": (2, 6, 90, 64), "k": (2, 2, 90, 64), "v": (2, 2, 90, 64)}, 4, body, weights)
+
+
+def window_attention():
+    """Each window's mask is added in a shape of its own, as in Swin."""
+    weights = {"bias": normal(1, 3, 49, 49), "mask": -100 * np.float32(normal(1, 4, 1, 49, 49) > 1)}
+    weights |= {"scale": np.float32(0.125), "apart": ints(2, 4, 3, 49, 49), "together": ints(8, 3, 49, 49)}
+    body = """t = Transpose <perm = [0, 1, 3, 2]> (k)  p = MatMul(q, t)  s = Mul(p, scale)  b = Add(s, bias)
+        r = Reshape(b, apart)  m = Add(r, mask)  j = Reshape(m, together)  w = Softmax(j)  y = MatMul(w, v)"""
+    return graph(dict.fromkeys("qkv", (8, 3, 49, 32)), 4, body, weights)
 
 
 def chain(x, *layers):
@@ -156,6 +166,8 @@ CASES = {
     "attention, causal": lambda: attention(2, 2, 300, 300, 40, causal=True),
     "attention, one query": lambda: attention(2, 2, 1, 777, 128),
     "attention, grouped": grouped_attention,
+    "attention, windows": window_attention,
+    "attention, odd head": lambda: attention(1, 3, 50, 33, 21),
     "attention, widest": lambda: attention(1, 2, 70, 130, 256),
 }
 
@@ -180,6 +192,15 @@ def assert_close(engine, model, precision):
 def test_matches_onnxruntime(gpu, case, precision):
     model = CASES[case]()
     assert_close(smelt.build(model, device=gpu, precision=precision), model, precision)
+
+
+@pytest.mark.parametrize(("family", "precision"), [("turing", "fp16"), *(("ampere", name) for name in LIMITS)])
+@pytest.mark.parametrize("case", CASES)
+def test_an_older_family_matches_onnxruntime(gpu, case, family, precision):
+    model = CASES[case]()
+    engine = smelt.build(model, device=gpu, precision=precision, arch=OLDER_ARCHS[family])
+    assert engine.inspect().family == family
+    assert_close(engine, model, precision)
 
 
 @pytest.mark.parametrize("case", CASES)

@@ -47,7 +47,10 @@ Target choose_target(const Settings& settings, const std::optional<Target>& pres
   if (settings.options.arch.empty())
     fail(ErrorKind::Device, "cannot use a GPU: {}", cuda_obstacle(0, false).value_or(""));
   const Target named = target_named(settings.options.arch);
-  return present && present->capability == named.capability ? *present : named;
+  if (!present || present->capability < named.capability) return named;
+  Target own = *present;
+  own.family = std::min(own.family, named.family);
+  return own;
 }
 
 // Where the user gave no shape, sizes from small to large each get their say in the choice of tiles.

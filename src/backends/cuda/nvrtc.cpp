@@ -120,7 +120,7 @@ Compiled compile_kernel(const std::string& source, const Target& target) {
     fail(ErrorKind::Device, "{} could not start", n.identity);
   }
   const std::unique_ptr<nvrtcProgram, decltype(n.destroy)> owner(&program, n.destroy);
-  const std::string arch = "-arch=" + target.name() + (target.family == Target::Family::Hopper ? "a" : "");
+  const std::string arch = "-arch=" + target.name() + (target.capability == 90 ? "a" : "");
   const std::array options{arch.c_str(), "-std=c++17", "-default-device", "--diag-suppress=177,550,186,179,39,68",
                            "--ptxas-options=-v"};
   const nvrtcResult result = n.compile(program, static_cast<int>(options.size()), options.data());

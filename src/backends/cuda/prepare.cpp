@@ -1,7 +1,7 @@
 #include "backends/cuda/prepare.hpp"
 
 #include "backends/cuda/codegen/control_flow.hpp"
-#include "backends/cuda/codegen/hopper_gemm_rules.hpp"
+#include "backends/cuda/codegen/gemm_rules.hpp"
 #include "passes/contraction.hpp"
 #include "passes/dissolve_concats.hpp"
 #include "passes/expand_anchors.hpp"
@@ -23,11 +23,9 @@
 namespace smelt::backends::cuda {
 namespace {
 
-constexpr std::int64_t kLargestHead = 256;
+constexpr std::int64_t kLargestHeadBytes = 512;
 // A smaller sum stays in the L2 cache, and its terms are better computed side by side.
 constexpr std::int64_t kLeastElementsWorthMerging = std::int64_t{6} << 20U;
-
-bool is_half_width(DType dtype) { return dtype == DType::F16 || dtype == DType::BF16; }
 
 std::optional<DType> narrow_type(Precision precision) {
   if (precision == Precision::Fp16 || precision == Precision::Int8 || precision == Precision::Fp8) return DType::F16;
@@ -70,7 +68,7 @@ std::optional<passes::Demand> demand_of(const Compilation& compilation, const ir
     return tma_demand(passes::row_major(4),
                       graph.dtype(slot == passes::kResultSlot ? node.outputs.front() : node.inputs.front()));
   }
-  if (uses_tensor_cores(compilation, graph, node)) return hopper_gemm_demand(graph, node, slot);
+  if (uses_tensor_cores(compilation, graph, node)) return tensor_core_demand(graph, node, slot);
   if (slot == 0 && suits_depthwise(graph, node)) {
     return passes::Demand{passes::channels_last(graph.type(node.inputs[0]).rank()), 1,
                           [](const passes::Layout& layout, const ir::Shape&) { return layout.strides[1] == 1; }};
@@ -89,27 +87,27 @@ void widen_constant(const Tensor& narrow, Tensor& wide) {
 
 // They multiply integers exactly, so those suit them at any precision.
 bool has_tensor_cores(const Compilation& compilation, DType factor) {
-  return compilation.target.family == Target::Family::Hopper &&
-         (compilation.precision != Precision::Fp32 || !is_float(factor));
+  return compilation.target.multiplies(factor) && (compilation.precision != Precision::Fp32 || !is_float(factor));
 }
 
 }  // namespace
 
 bool uses_tensor_cores(const Compilation& compilation, const ir::Graph& graph, const ir::Node& anchor) {
-  return has_tensor_cores(compilation, graph.dtype(anchor.inputs[0])) && suits_hopper_gemm(graph, anchor);
+  return has_tensor_cores(compilation, graph.dtype(anchor.inputs[0])) && suits_tensor_cores(graph, anchor);
 }
 
 passes::Schedule prepare(const Compilation& compilation, ir::Graph graph) {
   const std::optional<DType> narrow = narrow_type(compilation.precision);
+  const auto as_factor = [&](DType dtype) { return dtype == DType::F32 ? narrow.value_or(dtype) : dtype; };
   const auto takes_attention = [&](DType dtype, const ir::Expr& key_size, const ir::Expr& value_size) {
-    const auto fits = [](const ir::Expr& size) {
-      return size.is_constant() && size.constant() > 0 && size.constant() <= kLargestHead;
+    const auto element = static_cast<std::int64_t>(size_of(as_factor(dtype)));
+    const auto fits = [&](const ir::Expr& size) {
+      return size.is_constant() && size.constant() > 0 && size.constant() * element <= kLargestHeadBytes;
     };
-    return has_tensor_cores(compilation, dtype) && (is_half_width(dtype) || (dtype == DType::F32 && narrow)) &&
-           fits(key_size) && fits(value_size);
+    return element > 1 && has_tensor_cores(compilation, as_factor(dtype)) && fits(key_size) && fits(value_size);
   };
   const auto is_for_tensor_cores = [&](const ir::Node& conv) {
-    return has_tile_types(graph, conv) && has_tensor_cores(compilation, graph.dtype(conv.inputs[0]));
+    return has_tile_types(graph, conv) && has_tensor_cores(compilation, as_factor(graph.dtype(conv.inputs[0])));
   };
   if (compilation.precision == Precision::Fp32) passes::widen_anchors(graph, widen_constant);
   passes::reshape_convs(graph, is_for_tensor_cores);

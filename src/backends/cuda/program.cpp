@@ -42,7 +42,7 @@ std::vector<Tactic> CudaProgram::tactics(int node, const ir::Bindings& symbols) 
   if (work.node.as<ir::Map>() != nullptr) return map_tactics(work);
   if (work.node.anchor() == nullptr) return {};
   if (suits_depthwise(work.graph(), work.node)) return depthwise_tactics(work, symbols);
-  if (uses_tensor_cores(compilation_, work.graph(), work.node)) return hopper_gemm_tactics(work, symbols);
+  if (uses_tensor_cores(compilation_, work.graph(), work.node)) return tensor_core_tactics(work, symbols);
   return {};
 }
 

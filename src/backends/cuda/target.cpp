@@ -1,5 +1,7 @@
 #include "backends/cuda/target.hpp"
 
+#include <algorithm>
+#include <array>
 #include <charconv>
 #include <sstream>
 
@@ -19,7 +21,34 @@ int typical_multiprocessors(int capability) {
   }
 }
 
+Target::Family best_family(int capability) {
+  if (capability == 90) return Target::Family::Hopper;
+  return capability >= 80 ? Target::Family::Ampere : capability == 75 ? Target::Family::Turing : Target::Family::Plain;
+}
+
+constexpr std::array<std::string_view, 4> kFamilyNames{"plain", "turing", "ampere", "hopper"};
+
 }  // namespace
+
+std::string_view Target::family_name() const { return kFamilyNames.at(static_cast<std::size_t>(family)); }
+
+int Target::shared_bytes() const {
+  if (capability < 80) return 64 * 1024;
+  if (capability == 80 || capability == 87) return 164 * 1024;
+  return (capability >= 90 && capability < 120 ? 228 : 100) * 1024;
+}
+
+bool Target::multiplies(DType factor) const {
+  switch (factor) {
+    case DType::F16:
+    case DType::I8:
+    case DType::U8: return family >= Family::Turing;
+    case DType::F32:
+    case DType::BF16: return family >= Family::Ampere;
+    case DType::F8E4M3FN: return family >= Family::Ampere && capability >= 89;
+    default: return false;
+  }
+}
 
 Target target_named(std::string_view arch) {
   int capability = 0;
@@ -32,8 +61,8 @@ Target target_named(std::string_view arch) {
          arch);
   }
   // A Jetson's driver is often too old for conditional nodes, and cannot be updated by itself.
-  return {capability, typical_multiprocessors(capability),
-          capability == 90 ? Target::Family::Hopper : Target::Family::Plain, capability != 72 && capability != 87};
+  return {capability, typical_multiprocessors(capability), best_family(capability),
+          capability != 72 && capability != 87};
 }
 
 std::string serialize(const Target& target) {
@@ -47,7 +76,8 @@ std::optional<Target> deserialize_target(const std::string& text) {
   std::string family;
   if (!(fields >> target.capability >> target.multiprocessors >> family) || target.multiprocessors < 1) return {};
   fields >> target.has_conditionals;
-  if (family == "hopper" && target.capability == 90) target.family = Target::Family::Hopper;
+  const auto named = static_cast<Target::Family>(std::ranges::find(kFamilyNames, family) - kFamilyNames.begin());
+  target.family = std::min(named, best_family(target.capability));
   return target;
 }
 

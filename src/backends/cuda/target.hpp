@@ -5,11 +5,13 @@
 #include <string>
 #include <string_view>
 
+#include "smelt/dtype.hpp"
+
 namespace smelt::backends::cuda {
 
 /// All that the compiler knows about a GPU. The GPU need not be present.
 struct Target {
-  enum class Family : std::uint8_t { Plain, Hopper };
+  enum class Family : std::uint8_t { Plain, Turing, Ampere, Hopper };
 
   int capability = 0;  ///< Such as 90.
   int multiprocessors = 0;
@@ -18,7 +20,11 @@ struct Target {
 
   /// Such as "sm_90".
   std::string name() const { return "sm_" + std::to_string(capability); }
-  std::string_view family_name() const { return family == Family::Hopper ? "hopper" : "plain"; }
+  std::string_view family_name() const;
+  /// A multiprocessor's shared memory.
+  int shared_bytes() const;
+  /// Whether its tensor cores multiply this type, F32 being rounded to TF32.
+  bool multiplies(DType factor) const;
   /// Whether a kernel may start before the one that it follows has ended.
   bool overlaps_kernels() const { return capability >= 90; }
 };

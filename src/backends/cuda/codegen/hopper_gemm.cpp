@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "backends/cuda/codegen/hopper_text.hpp"
+#include "backends/cuda/codegen/tensor_core_text.hpp"
 #include "base/fail.hpp"
 #include "passes/estimate.hpp"
 
@@ -36,32 +36,10 @@ MatrixMap matrix_map(KernelWriter& writer, const Operand& tensor, const MatrixLa
   return {name, fmt::format("u32(batch) % u32({0}), u32(batch) / u32({0})", inner)};
 }
 
-bool reads_pixels_in_place(const ir::Graph& graph, const ir::Node& node) {
-  const auto& conv = std::get<ir::Conv>(node.primitive);
-  for (std::size_t axis = 0; axis < conv.strides.size(); ++axis) {
-    if (graph.shape(node.inputs[1])[axis + 2] != 1 || conv.strides[axis] != 1 || conv.pads[axis] != 0 ||
-        graph.shape(node.inputs[0])[axis + 2] != graph.shape(node.outputs.front())[axis + 2]) {
-      return false;
-    }
-  }
-  return true;
-}
-
 }  // namespace
 
-HopperGemm::HopperGemm(const Lowering& lowering)
-    : lowering_(lowering),
-      view_(lowering.graph(), lowering.node),
-      dtype_(lowering.graph().dtype(lowering.input(0))),
-      right_is_constant_(lowering.graph().constant(lowering.input(1)) != nullptr) {
-  const ir::Graph& graph = lowering.graph();
-  const auto* conv = lowering.node.as<ir::Conv>();
-  depth_ = conv != nullptr ? graph.shape(lowering.input(1))[1] : graph.shape(lowering.input(0)).back();
-  if (conv != nullptr) describe_filter(*conv);
-  if (conv == nullptr || reads_pixels_in_place(graph, lowering.node)) {
-    left_ = view_.as_matrices(lowering.schedule.layout(lowering.input(0)), depth_, dtype_);
-  }
-  const DType result = graph.dtype(lowering.result());
+HopperGemm::HopperGemm(const Lowering& lowering) : TensorCoreGemm(lowering) {
+  const DType result = lowering.result_dtype();
   const bool can_interleave = right_is_constant_ && view_.columns().is_constant() &&
                               (view_.batches() == 1 || ir::is_multiple(view_.columns(), 16));
   if (is_factor_type(result) && (size_of(result) == 2 || (size_of(result) == 1 && can_interleave))) {
@@ -70,51 +48,11 @@ HopperGemm::HopperGemm(const Lowering& lowering)
   if (staged_) find_residual();
 }
 
-void HopperGemm::describe_filter(const ir::Conv& conv) {
-  const ir::Graph& graph = lowering_.graph();
-  const std::size_t first = 2 - conv.strides.size();
-  for (std::size_t axis = 0; axis < conv.strides.size(); ++axis) {
-    filter_.taps[first + axis] = graph.shape(lowering_.input(1))[axis + 2].constant();
-    filter_.strides[first + axis] = conv.strides[axis];
-    filter_.dilations[first + axis] = conv.dilations[axis];
-    filter_.pads[first + axis] = conv.pads[axis];
-  }
-}
-
-// With few channels and no padding, a whole row of the filter is one run in memory.
-void HopperGemm::merge_taps() {
-  const ir::Graph& graph = lowering_.graph();
-  const auto* conv = lowering_.node.as<ir::Conv>();
-  if (conv == nullptr) return;
-  const Expr reach = (graph.shape(lowering_.result()).back() - 1) * filter_.strides[1] + filter_.taps[1];
-  if (conv->groups == 1 && filter_.dilations[1] == 1 && filter_.pads[1] == 0 && depth_.constant() < step_elements() &&
-      lowering_.schedule.layout(lowering_.input(0)).strides.back() == depth_ &&
-      ir::provably_non_negative(graph.shape(lowering_.input(0)).back() - reach)) {
-    filter_.merged_taps = std::exchange(filter_.taps[1], 1);
-    depth_ *= filter_.merged_taps;
-  }
-}
-
 std::optional<Patches> HopperGemm::find_patches() const {
   const auto* conv = lowering_.node.as<ir::Conv>();
   if (conv == nullptr || conv->groups != 1 || conv->strides != Dims{1, 1} || taps() == 1 || !staged_) return {};
   const Patches patches(lowering_.graph().shape(lowering_.result()), filter_.taps, filter_.dilations);
   return patches.pitch() * patches.lines() <= Patches::kMostPixels ? std::optional(patches) : std::nullopt;
-}
-
-// The longest row that the depth fills, and each shorter one that needs less padding. A group's rows must not run
-// into the next group's channels.
-std::vector<int> HopperGemm::row_widths() const {
-  if (!depth_.is_constant()) return {128};
-  const auto* conv = lowering_.node.as<ir::Conv>();
-  const std::int64_t bytes = depth_.constant() * static_cast<std::int64_t>(size_of(dtype_));
-  const auto padded = [&](int width) { return (bytes + width - 1) / width * width; };
-  std::vector<int> widths;
-  for (const int width : {128, 64, 32}) {
-    if (width > 32 && (2 * bytes <= width || (conv != nullptr && conv->groups > 1 && bytes % width != 0))) continue;
-    if (widths.empty() || 6 * padded(width) <= 5 * padded(widths.back())) widths.push_back(width);
-  }
-  return widths;
 }
 
 std::vector<HopperGemm> HopperGemm::forms(const Lowering& lowering) {
@@ -187,10 +125,6 @@ std::string HopperGemm::left_hook(KernelWriter& writer, const GemmTactic& tactic
 }
 
 std::string HopperGemm::window_hook(KernelWriter& writer, const GemmTactic& tactic) const {
-  const auto in_two_dimensions = [](ir::Shape shape, const Expr& filler) {
-    shape.insert(shape.begin() + 2, 4 - shape.size(), filler);
-    return shape;
-  };
   const Operand input = writer.operand(lowering_.input(0));
   const ir::Shape shape = in_two_dimensions(lowering_.graph().shape(lowering_.input(0)), 1);
   const ir::Shape strides = in_two_dimensions(input.strides, 0);
@@ -223,33 +157,7 @@ std::string HopperGemm::window_hook(KernelWriter& writer, const GemmTactic& tact
 }
 
 std::string HopperGemm::right_hooks(KernelWriter& writer, const GemmTactic& tactic) const {
-  const ir::ValueId value = lowering_.input(1);
-  const ir::Shape& shape = lowering_.graph().shape(value);
-  const DType dtype = lowering_.graph().dtype(value);
-  const Expr columns = ir::round_up(view_.columns(), staged_bytes() == 1 ? 16 : 1);
-  Expr depth = depth_;
-  Operand right;
-  MatrixLayout layout;
-  if (lowering_.node.as<ir::Conv>() != nullptr) {
-    // Each output channel's weights form one row, with each tap's padded to whole steps.
-    const Expr tap = steps_per_tap() * step_elements();
-    depth = tap * taps();
-    ir::Shape strides{depth, 1, tap * filter_.taps[1], filter_.merged_taps > 1 ? shape[1] : tap};
-    if (shape.size() == 3) strides.erase(strides.begin() + 2);
-    right = writer.repacked(value, dtype, strides, view_.batches() * columns * depth, interleaving(0));
-    layout = {depth, {columns * depth}};
-  } else {
-    if (right_is_constant_) {
-      passes::AxisOrder order = passes::row_major(static_cast<int>(shape.size()));
-      std::swap(order[order.size() - 2], order.back());
-      right = writer.repacked(value, dtype, passes::strides_in_order(shape, order, step_elements()),
-                              view_.batches() * columns * ir::round_up(depth, step_elements()),
-                              interleaving(static_cast<int>(shape.size()) - 1));
-    } else {
-      right = writer.operand(value);
-    }
-    layout = {right.strides.back(), {right.strides.begin(), right.strides.end() - 2}};
-  }
+  const auto [right, layout, columns, depth] = right_factor(writer, staged_bytes() == 1);
   const MatrixMap map = matrix_map(writer, right, layout, view_.batch_shape(), columns, depth,
                                    tactic.columns / (tactic.twinned ? 2 : 1), static_cast<int>(step_elements()));
   return fmt::format(
@@ -302,32 +210,12 @@ std::string HopperGemm::finish_hook(KernelWriter& writer, const GemmTactic& tact
     code.line(fmt::format("return pack<{}>({}).at[0];", element_name(graph.dtype(lowering_.result())),
                           fmt::join(values, ", ")));
   } else {
-    const Operand result = writer.operand(lowering_.result());
-    const std::array indices{points[0].coords, points[1].coords};
-    if (columns[1] == columns[0] + 1) {
-      emit_stores(code, result, indices, values);
-    } else {
-      emit_stores(code, result, {indices.data(), 1}, {values.data(), 1});
-      code.open(fmt::format("if ({})", code.non_negative(view_.columns() - 2 - columns[0])));
-      emit_stores(code, result, {&indices[1], 1}, {&values[1], 1});
-      code.close();
-    }
+    store_run(code, view_.columns(), columns[0], std::array{points[0].coords, points[1].coords}, values);
   }
   return fmt::format(
       "static SMELT_DEVICE {} finish(const Args& a, int batch, int row, int run, const Array<Sum, kRun>& x, "
       "Word<4> residual) {{\n{}}}\n",
       staged_ ? "u32" : "void", code.text());
-}
-
-std::string HopperGemm::bias_hook(KernelWriter& writer) const {
-  if (!lowering_.node.anchor()->has_bias) return "";
-  constexpr int kWidestTile = 256;
-  const ir::ValueId bias = lowering_.input(2);
-  const Operand padded =
-      writer.repacked(bias, DType::F32, {1}, lowering_.graph().shape(bias).front() + kWidestTile, interleaving(0));
-  const std::string pointer = writer.pointer(padded);
-  return fmt::format("static SMELT_DEVICE const float* bias(const Args& a, int batch) {{ return {} + batch * {}; }}\n",
-                     pointer, writer.scalar(lowering_.node.as<ir::Conv>() != nullptr ? view_.columns() : 0));
 }
 
 Kernel HopperGemm::kernel(const GemmTactic& tactic) const {
@@ -354,7 +242,7 @@ Kernel HopperGemm::kernel(const GemmTactic& tactic) const {
   problem += left_hook(writer, tactic);
   problem += right_hooks(writer, tactic);
   problem += staging_hooks(writer, tactic.chunk_columns(likely));
-  problem += bias_hook(writer);
+  problem += bias_hook(writer, staged_bytes() == 1);
   problem += finish_hook(writer, tactic);
   writer.define(problem + writer.prefetch_maps_hook() + "};\n");
 
@@ -366,9 +254,7 @@ Kernel HopperGemm::kernel(const GemmTactic& tactic) const {
                                             : tactic.blocks_per_multiprocessor;
   return writer.finish("hopper_gemm.cuh", "HopperGemm<Problem<I>, Args>(a).run();\n",
                        {blocks, tactic.threads(), tactic.shared_bytes(likely), resident, tactic.cluster()},
-                       fmt::format("{} depth {}x{} in {}{}, {}", describe(lowering_.graph(), lowering_.result()),
-                                   taps(), ir::to_string(depth_), dtype_ == DType::F32 ? "tf32" : name_of(dtype_),
-                                   residual_ >= 0 ? " with residual" : "", name(tactic)));
+                       detail(fmt::format("{}, {}", residual_ >= 0 ? " with residual" : "", name(tactic))));
 }
 
 }  // namespace smelt::backends::cuda

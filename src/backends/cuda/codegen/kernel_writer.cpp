@@ -136,7 +136,7 @@ Kernel KernelWriter::finish(std::string_view header, const std::string& body, co
         launch.cluster > 1 ? fmt::format("__cluster_dims__({}, 1, 1) ", launch.cluster) : "", name, index_type);
   };
   // A tensor-core kernel indexes little by itself, so one entry that is always right beats compiling it twice.
-  always_wide_ |= !kernel_.maps.empty() && !kernel_.index_ranges.empty();
+  always_wide_ |= launch.shared_bytes > 0 && !kernel_.index_ranges.empty();
   if (always_wide_) kernel_.index_ranges.clear();
   add_entry(kEntryName, always_wide_ ? "i64" : "i32");
   if (!kernel_.index_ranges.empty()) add_entry(kWideEntryName, "i64");

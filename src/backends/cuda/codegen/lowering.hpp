@@ -47,7 +47,7 @@ struct Tactic {
 
 // Each lists a node's tactics, from the one that is likely to be fastest.
 std::vector<Tactic> map_tactics(const Lowering& lowering);
-std::vector<Tactic> hopper_gemm_tactics(const Lowering& lowering, const ir::Bindings& symbols);
+std::vector<Tactic> tensor_core_tactics(const Lowering& lowering, const ir::Bindings& symbols);
 std::vector<Tactic> depthwise_tactics(const Lowering& lowering, const ir::Bindings& symbols);
 
 bool suits_depthwise(const ir::Graph& graph, const ir::Node& anchor);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "hopper_tiles.cuh"
+#include "online_softmax.cuh"
 
 namespace smelt {
 
@@ -28,7 +29,6 @@ SMELT_DEVICE void hopper_attention(const Args& a) {
   const int first_query = block % query_tiles * 64;
   const int head = block / query_tiles % P::heads(a), batch = block / query_tiles / P::heads(a);
   const int key_tiles = (P::keys(a) + P::kKeys - 1) / P::kKeys;
-  const int own_query = first_query + 16 * warp + lane / 4;
 
   const auto keys_ready = [&](int tile) { return shared + kBarriers + tile % P::kStages * 16; };
   const auto stage_of = [&](int tile) { return shared + kFirstStage + tile % P::kStages * kStageBytes; };
@@ -60,8 +60,7 @@ SMELT_DEVICE void hopper_attention(const Args& a) {
   __syncwarp();
 
   float results[P::kValuePanels][32] = {};
-  float peak[2] = {-float_infinity(), -float_infinity()};
-  float total[2] = {};
+  OnlineSoftmax<P, Args> softmax(a, batch, head, first_query + 16 * warp + lane / 4);
 #pragma unroll 1
   for (int tile = 0; tile < key_tiles; ++tile) {
     const u32 parity = tile / P::kStages & 1;
@@ -78,76 +77,42 @@ SMELT_DEVICE void hopper_attention(const Args& a) {
     mma_await<0>();
     pin(scores);
 
-    // Element i is in row i / 2 % 2 of this thread's two.
-    const int first_pair = tile * P::kKeys / 2 + lane % 4;
+    softmax.score(scores, tile);
+    if (!P::kSkipsHiddenTiles || __syncthreads_or(softmax.matters(scores))) {
+      softmax.weigh(scores, results);
+      u32 weights[P::kKeys / 16][4];
 #pragma unroll
-    for (int i = 0; i < kScores; i += 2) {
-      const auto pair = P::score(a, batch, head, min(own_query + i / 2 % 2 * 8, P::queries(a) - 1),
-                                 first_pair + i / 4 * 4, scores[i], scores[i + 1]);
-      scores[i] = pair.at[0], scores[i + 1] = pair.at[1];
-    }
-    if ((tile + 1) * P::kKeys > P::keys(a)) {
+      for (int i = 0; i < kScores; i += 2) weights[i / 8][i % 8 / 2] = pack_pair(Element{}, scores[i], scores[i + 1]);
+      barrier_wait(keys_ready(tile) + 8, parity);
+      pin(results), pin(weights);
+      mma_begin();
 #pragma unroll
-      for (int i = 0; i < kScores; ++i) {
-        if (2 * (first_pair + i / 4 * 4) + i % 2 >= P::keys(a)) scores[i] = -float_infinity();
+      for (int k = 0; k < P::kKeys / 16; ++k) {
+#pragma unroll
+        for (int panel = 0; panel < P::kValuePanels; ++panel) {
+          const u32 values = stage_of(tile) + (P::kKeyPanels + panel) * kKeyPanel + k * 16 * 128;
+          P::multiply_values(results[panel], weights[k], describe_tile<128>(values));
+        }
       }
+      mma_commit();
+      mma_await<0>();
+      pin(results), pin(weights);
+    } else {
+      barrier_wait(keys_ready(tile) + 8, parity);
     }
-    u32 weights[P::kKeys / 16][4];
-#pragma unroll
-    for (int row = 0; row < 2; ++row) {
-      float highest = peak[row];
-#pragma unroll
-      for (int i = 2 * row; i < kScores; i += 4) highest = fmaxf(highest, fmaxf(scores[i], scores[i + 1]));
-      highest = fmaxf(highest, exchange_lanes(highest, 1));
-      highest = fmaxf(highest, exchange_lanes(highest, 2));
-      // Masks hold the lowest float, so the difference must be taken before any scaling.
-      const float base = highest == -float_infinity() ? 0.0f : highest;
-      const float fade = quick_exp(peak[row] - base);
-      peak[row] = highest;
-      total[row] *= fade;
-#pragma unroll
-      for (int i = 2 * row; i < kScores; i += 4) {
-        const float first = quick_exp(scores[i] - base), second = quick_exp(scores[i + 1] - base);
-        total[row] += first + second;
-        weights[i / 8][i % 8 / 2] = pack_pair(Element{}, first, second);
-      }
-#pragma unroll
-      for (int i = 0; i < 16 * P::kValuePanels; ++i) results[i / 16][i % 16 / 2 * 4 + 2 * row + i % 2] *= fade;
-    }
-
-    barrier_wait(keys_ready(tile) + 8, parity);
-    pin(results), pin(weights);
-    mma_begin();
-#pragma unroll
-    for (int k = 0; k < P::kKeys / 16; ++k) {
-#pragma unroll
-      for (int panel = 0; panel < P::kValuePanels; ++panel) {
-        const u32 values = stage_of(tile) + (P::kKeyPanels + panel) * kKeyPanel + k * 16 * 128;
-        P::multiply_values(results[panel], weights[k], describe_tile<128>(values));
-      }
-    }
-    mma_commit();
-    mma_await<0>();
-    pin(results), pin(weights);
     __syncthreads();
     if (tile + P::kStages < key_tiles && warp == 0 && elect_one()) request(tile + P::kStages);
     __syncwarp();
   }
 
-  float scale[2];
-#pragma unroll
-  for (int row = 0; row < 2; ++row) {
-    total[row] += exchange_lanes(total[row], 1);
-    total[row] += exchange_lanes(total[row], 2);
-    scale[row] = total[row] == 0 && (P::kZeroMaskedRows || key_tiles == 0) ? 0.0f : quick_reciprocal(total[row]);
-  }
+  const Array<float, 2> scale = softmax.scales();
 #pragma unroll
   for (int panel = 0; panel < P::kValuePanels; ++panel) {
     const u32 rows = shared + panel * kQueryPanel + warp * 16 * 128;
     if constexpr (sizeof(typename P::Result) == 1) {
 #pragma unroll
       for (int i = 0; i < 32; i += 2) {
-        const float factor = scale[i / 2 % 2] * P::kResultScale;
+        const float factor = scale.at[i / 2 % 2];
         const u32 bytes =
             pack_quad(typename P::Result{}, results[panel][i] * factor, results[panel][i + 1] * factor, 0, 0);
         const u32 offset = (lane / 4 + i / 2 % 2 * 8) * 64 + i / 4 * 8 + lane % 4 * 2;
@@ -160,7 +125,7 @@ SMELT_DEVICE void hopper_attention(const Args& a) {
 #pragma unroll
         for (int i = 0; i < 4; ++i) {
           const float* sum = &results[panel][8 * piece + 2 * i];
-          pairs[i] = pack_pair(Element{}, sum[0] * scale[i % 2], sum[1] * scale[i % 2]);
+          pairs[i] = pack_pair(Element{}, sum[0] * scale.at[i % 2], sum[1] * scale.at[i % 2]);
         }
         store_matrices(piece_address<128>(rows, lane, piece), pairs);
       }

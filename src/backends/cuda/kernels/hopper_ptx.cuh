@@ -1,19 +1,13 @@
 #pragma once
 
-#include "ptx.cuh"
+#include "ampere_ptx.cuh"
 
-// Hopper's inline PTX. Shared memory goes by its 32-bit address.
+// The inline PTX that Hopper adds.
 namespace smelt {
 
 struct alignas(64) TensorMap {
   u64 opaque[16];
 };
-
-/// The block's dynamic shared memory, aligned as the widest swizzle needs.
-SMELT_DEVICE u32 shared_base() {
-  extern __shared__ __align__(1024) u8 dynamic_shared[];
-  return u32(__cvta_generic_to_shared(dynamic_shared));
-}
 
 /// True in one thread of a converged warp, always the same one.
 SMELT_DEVICE bool elect_one() {
@@ -72,12 +66,6 @@ SMELT_DEVICE void send_words(u32 to, u32 barrier, u32 x, u32 y, u32 z, u32 w) {
       "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [%0], {%2, %3, %4, %5}, [%1];" ::"r"(to),
       "r"(barrier), "r"(x), "r"(y), "r"(z), "r"(w)
       : "memory");
-}
-SMELT_DEVICE void read_words(u32 from, u32 (&x)[4]) {
-  asm volatile("ld.shared.v4.b32 {%0, %1, %2, %3}, [%4];"
-               : "=r"(x[0]), "=r"(x[1]), "=r"(x[2]), "=r"(x[3])
-               : "r"(from)
-               : "memory");
 }
 SMELT_DEVICE void write_half_word(u32 to, u16 x) {
   asm volatile("st.shared.b16 [%0], %1;" ::"r"(to), "h"(x) : "memory");
@@ -139,17 +127,10 @@ SMELT_DEVICE void await_store_reads() {
 /// Orders this thread's accesses to shared memory before later ones by the TMA or the tensor cores.
 SMELT_DEVICE void publish_shared() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
-// Four 8 x 8 matrices of 16-bit elements; lane i names row i % 8 of matrix i / 8.
-
+/// The reverse of `load_matrices`.
 SMELT_DEVICE void store_matrices(u32 row, const u32 (&x)[4]) {
   asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(row), "r"(x[0]), "r"(x[1]),
                "r"(x[2]), "r"(x[3])
-               : "memory");
-}
-SMELT_DEVICE void load_matrices(u32 row, u32 (&x)[4]) {
-  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-               : "=r"(x[0]), "=r"(x[1]), "=r"(x[2]), "=r"(x[3])
-               : "r"(row)
                : "memory");
 }
 

@@ -1,9 +1,9 @@
 #pragma once
 
+#include "ampere_tiles.cuh"
 #include "hopper_ptx.cuh"
-#include "scalar.cuh"
 
-// Tiles in shared memory, as the TMA swizzles them: rows of 32, 64 or 128 bytes.
+// What Hopper's kernels share.
 namespace smelt {
 
 /// Describes a tile to the tensor cores. Adding n moves its start by 16 n bytes. Its runs of eight rows start `kPitch`
@@ -13,18 +13,6 @@ SMELT_DEVICE u64 describe_tile(u32 address) {
   constexpr u64 kSwizzle = kRowBytes == 128 ? 1 : kRowBytes == 64 ? 2 : 3;
   constexpr u64 kEightRows = kPitch * kRowBytes / 16;
   return (address & 0x3FFFF) / 16 | kEightRows << 16 | kEightRows << 32 | kSwizzle << 62;
-}
-
-/// Where the byte at `offset` of a tile's rows lies.
-template <int kRowBytes>
-SMELT_DEVICE u32 swizzled(u32 offset) {
-  return offset ^ (offset >> 7 & (kRowBytes / 16 - 1)) << 4;
-}
-
-/// The address that this lane gives `store_matrices` for 16 rows and their 32 bytes from 32 * `piece` on.
-template <int kRowBytes>
-SMELT_DEVICE u32 piece_address(u32 tile, int lane, int piece) {
-  return tile + (swizzled<kRowBytes>(lane % 16 * kRowBytes + lane / 16 * 16) ^ piece * 32);
 }
 
 /// The same in every thread, and known by the compiler to be so, which keeps it in a uniform register.

@@ -1,6 +1,6 @@
 #pragma once
 
-// The inline PTX that every family uses. Only this file and hopper_ptx.cuh hold any.
+// The inline PTX that every family uses. Only files whose names end so hold any.
 namespace smelt {
 
 using i8 = signed char;

@@ -1,9 +1,10 @@
-#include "backends/cuda/codegen/hopper_gemm_rules.hpp"
+#include "backends/cuda/codegen/gemm_rules.hpp"
 
 #include <algorithm>
 #include <map>
 #include <memory>
 
+#include "backends/cuda/codegen/ampere_gemm.hpp"
 #include "backends/cuda/codegen/gemm_cost.hpp"
 #include "backends/cuda/codegen/hopper_gemm.hpp"
 #include "base/fail.hpp"
@@ -20,7 +21,7 @@ passes::Demand any_layout_preferring(passes::AxisOrder order, DType dtype) {
 
 }  // namespace
 
-bool suits_hopper_gemm(const ir::Graph& graph, const ir::Node& anchor) {
+bool suits_tensor_cores(const ir::Graph& graph, const ir::Node& anchor) {
   const GemmView view(graph, anchor);
   for (const ir::ValueId factor : {anchor.inputs[0], anchor.inputs[1]}) {
     if (ir::product(graph.shape(factor)) == 0 || graph.type(factor).rank() > WeightTable::kMostAxes) return false;
@@ -47,7 +48,7 @@ bool suits_hopper_gemm(const ir::Graph& graph, const ir::Node& anchor) {
   return true;
 }
 
-std::optional<passes::Demand> hopper_gemm_demand(const ir::Graph& graph, const ir::Node& anchor, int slot) {
+std::optional<passes::Demand> tensor_core_demand(const ir::Graph& graph, const ir::Node& anchor, int slot) {
   if (slot > 1 || (slot == 1 && graph.constant(anchor.inputs[1]) != nullptr)) return std::nullopt;
   const ir::ValueId value =
       slot == passes::kResultSlot ? anchor.outputs.front() : anchor.inputs[static_cast<std::size_t>(slot)];
@@ -63,18 +64,22 @@ std::optional<passes::Demand> hopper_gemm_demand(const ir::Graph& graph, const i
                         }};
 }
 
-std::vector<Tactic> hopper_gemm_tactics(const Lowering& lowering, const ir::Bindings& symbols) {
+std::vector<Tactic> tensor_core_tactics(const Lowering& lowering, const ir::Bindings& symbols) {
   const Target& target = lowering.compilation.target;
   std::multimap<double, Tactic> by_time;
-  for (HopperGemm& form : HopperGemm::forms(lowering)) {
-    const auto gemm = std::make_shared<const HopperGemm>(std::move(form));
-    const GemmWork work = gemm->work(symbols);
-    for (const GemmTactic& tactic : possible_tactics(work, target)) {
-      by_time.emplace(predicted_cycles(tactic, work, target),
-                      Tactic{gemm->name(tactic), [gemm, tactic] { return gemm->kernel(tactic); },
-                             [gemm, tactic, &target](const ir::Bindings& other) {
-                               return predicted_cycles(tactic, gemm->work(other), target);
-                             }});
+  if (target.family != Target::Family::Hopper) {
+    for (const Tactic& tactic : ampere_gemm_tactics(lowering)) by_time.emplace(tactic.cycles(symbols), tactic);
+  } else {
+    for (HopperGemm& form : HopperGemm::forms(lowering)) {
+      const auto gemm = std::make_shared<const HopperGemm>(std::move(form));
+      const GemmWork work = gemm->work(symbols);
+      for (const GemmTactic& tactic : possible_tactics(work, target)) {
+        by_time.emplace(predicted_cycles(tactic, work, target),
+                        Tactic{gemm->name(tactic), [gemm, tactic] { return gemm->kernel(tactic); },
+                               [gemm, tactic, &target](const ir::Bindings& other) {
+                                 return predicted_cycles(tactic, gemm->work(other), target);
+                               }});
+      }
     }
   }
   ensure(!by_time.empty(), "some tile fits every product");

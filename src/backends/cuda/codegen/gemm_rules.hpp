@@ -7,7 +7,7 @@
 namespace smelt::backends::cuda {
 
 /// Whether Hopper's tensor cores can run an anchor of this geometry, whatever its element type.
-bool suits_hopper_gemm(const ir::Graph& graph, const ir::Node& anchor);
-std::optional<passes::Demand> hopper_gemm_demand(const ir::Graph& graph, const ir::Node& anchor, int slot);
+bool suits_tensor_cores(const ir::Graph& graph, const ir::Node& anchor);
+std::optional<passes::Demand> tensor_core_demand(const ir::Graph& graph, const ir::Node& anchor, int slot);
 
 }  // namespace smelt::backends::cuda

@@ -1,4 +1,4 @@
-#include "backends/cuda/codegen/hopper_text.hpp"
+#include "backends/cuda/codegen/tensor_core_text.hpp"
 
 #include "base/fail.hpp"
 
@@ -43,6 +43,18 @@ std::vector<ir::Expr> run_columns(Code& code, const ir::Expr& columns, int width
   std::vector<ir::Expr> run{code.coordinate("run", runs) * width};
   for (int i = 1; i < width; ++i) run.push_back(min(run.front() + i, columns - 1));
   return run;
+}
+
+void store_run(Code& code, const ir::Expr& columns, const ir::Expr& first_column, std::span<const ir::Index> indices,
+               std::span<const std::string> values) {
+  const Operand result = code.writer().operand(code.writer().lowering().result());
+  std::size_t width = values.size();
+  while (!ir::is_multiple(columns, static_cast<std::int64_t>(width))) width /= 2;
+  for (std::size_t first = 0; first < values.size(); first += width) {
+    code.open(fmt::format("if ({})", code.non_negative(columns - 1 - first_column - static_cast<std::int64_t>(first))));
+    emit_stores(code, result, indices.subspan(first, width), values.subspan(first, width));
+    code.close();
+  }
 }
 
 }  // namespace smelt::backends::cuda

@@ -6,14 +6,17 @@
 
 #include "backends/cuda/codegen/body_emitter.hpp"
 
-// Source text that the Hopper kernels share.
+// Source text that the tensor-core kernels share.
 namespace smelt::backends::cuda {
 
-/// Defines the function `name`, one tensor-core instruction with `columns` results in each row.
+/// Defines the function `name`, one of Hopper's instructions with `columns` results in each row.
 std::string define_mma(const std::string& name, int columns, DType left, DType right, bool left_in_registers);
 /// Defines the member `name`, which gives one of a problem's sizes.
 std::string size_hook(KernelWriter& writer, const char* name, const ir::Expr& size);
 /// The `width` columns of the variable `run`, all held inside `columns` by a tile of `tile` that overhangs them.
 std::vector<ir::Expr> run_columns(Code& code, const ir::Expr& columns, int width, int tile);
+/// Stores a run of the result at `indices`, as far as it lies inside `columns`.
+void store_run(Code& code, const ir::Expr& columns, const ir::Expr& first_column, std::span<const ir::Index> indices,
+               std::span<const std::string> values);
 
 }  // namespace smelt::backends::cuda

@@ -1,0 +1,171 @@
+#pragma once
+
+#include "ampere_tiles.cuh"
+#include "online_softmax.cuh"
+
+namespace smelt {
+
+/// One head's rows of q, k, v or the result.
+template <class T>
+struct HeadRows {
+  T* first;
+  i64 pitch;
+};
+
+/// Attention on the tensor cores from Turing on, and in TF32 on Hopper too. Each of four warps takes 16 queries of one
+/// head through all its keys. A tile of values arrives while its keys are multiplied, and the next keys while it is.
+///
+/// `P` gives the sizes, and hooks that locate a head and turn a pair of products into scores.
+template <class P, class Args>
+class AmpereAttention {
+  using Element = typename P::Element;
+  using Copy = Transfer<P::kTuring>;
+  static constexpr int kScores = P::kKeys / 2;
+  static constexpr int kDepthSteps = (P::kKeySize * sizeof(Element) + 31) / 32;
+  static constexpr int kValueBlocks = (P::kValueSize + 15) / 16;
+  // 16 bytes of padding put neighbouring rows in different banks.
+  static constexpr u32 kKeyPitch = 32 * kDepthSteps + 16;
+  static constexpr u32 kValuePitch = 16 * kValueBlocks * sizeof(Element) + 16;
+  static constexpr u32 kKeyTile = 64 * kKeyPitch;
+  static constexpr u32 kValueTile = kKeyTile + P::kKeys * kKeyPitch;
+  static_assert(kValueTile + P::kKeys * kValuePitch <= P::kSharedBytes, "the launch gives too little shared memory");
+
+ public:
+  SMELT_DEVICE explicit AmpereAttention(const Args& args) : a(args) {}
+
+  SMELT_DEVICE void run() {
+    const int keys = P::keys(a);
+    const auto request_keys = [&](int first) {
+      request<P::kKeys, P::kKeySize, kKeyPitch>(shared + kKeyTile, P::key_rows(a, batch, head), first, keys);
+    };
+    OnlineSoftmax<P, Args> softmax(a, batch, head, own_query);
+    release_next_kernel();
+    wait_for_earlier_kernels();
+    if (keys > 0) {
+      request<64, P::kKeySize, kKeyPitch>(shared, P::query_rows(a, batch, head), first_query, P::queries(a));
+      request_keys(0);
+    }
+#pragma unroll 1
+    for (int first = 0; first < keys; first += P::kKeys) {
+      Copy::template await<0>();
+      request<P::kKeys, P::kValueSize, kValuePitch>(shared + kValueTile, P::value_rows(a, batch, head), first, keys);
+      float scores[kScores] = {};
+      multiply_keys(scores);
+      softmax.score(scores, first / P::kKeys);
+      const bool matters = !P::kSkipsHiddenTiles || __any_sync(0xFFFFFFFFu, softmax.matters(scores));
+      if (matters) softmax.weigh(scores, results);
+      Copy::template await<0>();
+      if (first + P::kKeys < keys) request_keys(first + P::kKeys);
+      if (matters) multiply_values(scores);
+    }
+    store_results(softmax.scales());
+  }
+
+ private:
+  // Rows from `count` on, and elements from `kSize` on, become zeros.
+  template <int kRows, int kSize, u32 kPitch>
+  SMELT_DEVICE void request(u32 tile, HeadRows<Element> rows, int first, int count) const {
+    constexpr int kChunks = kPitch / 16 - 1, kChunkElements = 16 / sizeof(Element);
+#pragma unroll 4
+    for (u32 i = threadIdx.x; i < kRows * kChunks; i += 128) {
+      const int row = i / kChunks, column = i % kChunks * kChunkElements;
+      const int elements = first + row < count ? min(max(kSize - column, 0), kChunkElements) : 0;
+      const u32 to = tile + row * kPitch + column * sizeof(Element);
+      Copy copy;
+      copy.fetch(to, rows.first + (elements > 0 ? (first + row) * rows.pitch + column : 0), elements * sizeof(Element));
+      copy.deposit(to);
+    }
+    Copy::commit();
+  }
+
+  SMELT_DEVICE void multiply(float* sum, const u32 (&x)[4], u32 y0, u32 y1) const {
+    multiply_fragments<Element, Element, P::kTuring>(sum, x, y0, y1);
+  }
+
+  SMELT_DEVICE void multiply_keys(float (&scores)[kScores]) const {
+    const u32 own_row = shared + lane % 16 * kKeyPitch + lane / 16 * 16;
+#pragma unroll
+    for (int k = 0; k < kDepthSteps; ++k) {
+      u32 queries[4];
+      load_matrices(own_row + 16 * warp * kKeyPitch + 32 * k, queries);
+      prepare_fragment<Element>(queries);
+#pragma unroll
+      for (int j = 0; j < P::kKeys / 16; ++j) {
+        u32 keys[4];
+        load_matrices(own_row + kKeyTile + 16 * j * kKeyPitch + 32 * k, keys);
+        prepare_fragment<Element>(keys);
+        multiply(&scores[8 * j], queries, keys[0], keys[2]);
+        multiply(&scores[8 * j + 4], queries, keys[1], keys[3]);
+      }
+    }
+  }
+
+  SMELT_DEVICE void multiply_values(const float (&weights)[kScores]) {
+    if constexpr (sizeof(Element) == 2) {
+#pragma unroll
+      for (int k = 0; k < P::kKeys / 16; ++k) {
+        u32 pairs[4], values[4];
+#pragma unroll
+        for (int i = 0; i < 4; ++i) pairs[i] = pack_pair(Element{}, weights[8 * k + 2 * i], weights[8 * k + 2 * i + 1]);
+#pragma unroll
+        for (int j = 0; j < kValueBlocks; ++j) {
+          load_matrices_transposed(shared + kValueTile + (16 * k + lane % 16) * kValuePitch + 32 * j + lane / 16 * 16,
+                                   values);
+          multiply(&results[j][0], pairs, values[0], values[1]);
+          multiply(&results[j][4], pairs, values[2], values[3]);
+        }
+      }
+    } else {
+      // Nothing transposes 32-bit elements. A thread reads the values of the two keys whose weights it holds.
+#pragma unroll
+      for (int k = 0; k < P::kKeys / 8; ++k) {
+        u32 own[4];
+#pragma unroll
+        for (int i = 0; i < 4; ++i) own[i] = bit_cast<u32>(weights[4 * k + i % 2 * 2 + i / 2]);
+        prepare_fragment<Element>(own);
+#pragma unroll
+        for (int j = 0; j < 2 * kValueBlocks; ++j) {
+          const u32 first = shared + kValueTile + (8 * k + lane % 4 * 2) * kValuePitch + 4 * (8 * j + lane / 4);
+          u32 values[] = {read_word(first), read_word(first + kValuePitch)};
+          prepare_fragment<Element>(values);
+          multiply(&results[j / 2][j % 2 * 4], own, values[0], values[1]);
+        }
+      }
+    }
+  }
+
+  SMELT_DEVICE void store_results(const Array<float, 2>& scale) const {
+    const auto rows = P::result_rows(a, batch, head);
+    const auto stored = [](float x) {
+      if constexpr (sizeof(typename P::Result) == 1) {
+        return Steps{x};
+      } else {
+        return x;
+      }
+    };
+#pragma unroll
+    for (int i = 0; i < 8 * kValueBlocks; i += 2) {
+      const int row = i / 2 % 2, query = own_query + 8 * row, column = i / 4 * 8 + lane % 4 * 2;
+      if (query >= P::queries(a) || column >= P::kValueSize) continue;
+      auto* to = rows.first + query * rows.pitch + column;
+      const auto first = stored(results[i / 8][i % 8] * scale.at[row]);
+      if (P::kValueSize % 2 == 0 || column + 1 < P::kValueSize) {
+        store(to, first, stored(results[i / 8][i % 8 + 1] * scale.at[row]));
+      } else {
+        store(to, first);
+      }
+    }
+  }
+
+  const Args& a;
+  const u32 shared = shared_base();
+  const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
+  const u32 query_tiles = (P::queries(a) + 63) / 64;
+  const u32 block = block_in_order(a.backwards);
+  const int head = block / query_tiles % P::heads(a), batch = block / query_tiles / P::heads(a);
+  const int first_query = block % query_tiles * 64;
+  const int own_query = first_query + 16 * warp + lane / 4;
+  float results[kValueBlocks][8] = {};
+};
+
+}  // namespace smelt

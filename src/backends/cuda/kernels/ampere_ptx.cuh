@@ -1,0 +1,103 @@
+#pragma once
+
+#include "elements.cuh"
+
+// The inline PTX of the tensor cores from Turing on. Shared memory goes by its 32-bit address.
+namespace smelt {
+
+/// The block's dynamic shared memory, aligned as the widest swizzle needs.
+SMELT_DEVICE u32 shared_base() {
+  extern __shared__ __align__(1024) u8 dynamic_shared[];
+  return u32(__cvta_generic_to_shared(dynamic_shared));
+}
+
+SMELT_DEVICE void read_words(u32 from, u32 (&x)[4]) {
+  asm volatile("ld.shared.v4.b32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(x[0]), "=r"(x[1]), "=r"(x[2]), "=r"(x[3])
+               : "r"(from)
+               : "memory");
+}
+SMELT_DEVICE u32 read_word(u32 from) {
+  u32 x;
+  asm volatile("ld.shared.b32 %0, [%1];" : "=r"(x) : "r"(from) : "memory");
+  return x;
+}
+SMELT_DEVICE void write_words(u32 to, const u32 (&x)[4]) {
+  asm volatile("st.shared.v4.b32 [%0], {%1, %2, %3, %4};" ::"r"(to), "r"(x[0]), "r"(x[1]), "r"(x[2]), "r"(x[3])
+               : "memory");
+}
+
+/// Four matrices of 8 rows of 16 bytes; lane i names row i % 8 of matrix i / 8.
+SMELT_DEVICE void load_matrices(u32 row, u32 (&x)[4]) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(x[0]), "=r"(x[1]), "=r"(x[2]), "=r"(x[3])
+               : "r"(row)
+               : "memory");
+}
+SMELT_DEVICE void load_matrices_transposed(u32 row, u32 (&x)[4]) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(x[0]), "=r"(x[1]), "=r"(x[2]), "=r"(x[3])
+               : "r"(row)
+               : "memory");
+}
+
+// Asynchronous copies, which Turing lacks.
+
+/// Fills 16 bytes of shared memory with the first `bytes` at `from`, and then zeros.
+SMELT_DEVICE void copy_async(u32 to, const void* from, int bytes) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes) : "memory");
+}
+SMELT_DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+template <int kPending>
+SMELT_DEVICE void await_copies() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
+}
+
+/// The tensor cores would truncate.
+SMELT_DEVICE u32 round_to_tf32(u32 bits) {
+  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(bit_cast<float>(bits)));
+  return bits;
+}
+
+// One warp's sum[16 x 8] += a[16 x 32 bytes] * b[8 x 32 bytes]^T. The first two arguments only name the factors' types.
+
+#define SMELT_DEFINE_WARP_MMA(Left, Right, Sum, constraint, form)                                   \
+  SMELT_DEVICE void warp_mma(Left, Right, Sum* sum, const u32(&a)[4], u32 b0, u32 b1) {             \
+    asm("mma.sync.aligned." form " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+        : constraint(sum[0]), constraint(sum[1]), constraint(sum[2]), constraint(sum[3])            \
+        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));                            \
+  }
+SMELT_DEFINE_WARP_MMA(f16, f16, float, "+f", "m16n8k16.row.col.f32.f16.f16.f32")
+SMELT_DEFINE_WARP_MMA(bf16, bf16, float, "+f", "m16n8k16.row.col.f32.bf16.bf16.f32")
+SMELT_DEFINE_WARP_MMA(float, float, float, "+f", "m16n8k8.row.col.f32.tf32.tf32.f32")
+SMELT_DEFINE_WARP_MMA(f8e4m3fn, f8e4m3fn, float, "+f", "m16n8k32.row.col.f32.e4m3.e4m3.f32")
+SMELT_DEFINE_WARP_MMA(i8, i8, i32, "+r", "m16n8k32.row.col.s32.s8.s8.s32")
+SMELT_DEFINE_WARP_MMA(u8, i8, i32, "+r", "m16n8k32.row.col.s32.u8.s8.s32")
+SMELT_DEFINE_WARP_MMA(i8, u8, i32, "+r", "m16n8k32.row.col.s32.s8.u8.s32")
+SMELT_DEFINE_WARP_MMA(u8, u8, i32, "+r", "m16n8k32.row.col.s32.u8.u8.s32")
+
+// The same product from Turing's smaller ones.
+
+SMELT_DEVICE void turing_mma(f16, f16, float* sum, const u32 (&a)[4], u32 b0, u32 b1) {
+#pragma unroll
+  for (int i = 0; i < 4; i += 2) {
+    asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+        : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3])
+        : "r"(a[i]), "r"(a[i + 1]), "r"(i == 0 ? b0 : b1));
+  }
+}
+
+#define SMELT_DEFINE_TURING_MMA(Left, Right, types)                                            \
+  SMELT_DEVICE void turing_mma(Left, Right, i32* sum, const u32(&a)[4], u32 b0, u32 b1) {      \
+    _Pragma("unroll") for (int i = 0; i < 4; ++i) {                                            \
+      asm("mma.sync.aligned.m8n8k16.row.col.s32." types ".s32 {%0, %1}, {%2}, {%3}, {%0, %1};" \
+          : "+r"(sum[i % 2 * 2]), "+r"(sum[i % 2 * 2 + 1])                                     \
+          : "r"(a[i]), "r"(i < 2 ? b0 : b1));                                                  \
+    }                                                                                          \
+  }
+SMELT_DEFINE_TURING_MMA(i8, i8, "s8.s8")
+SMELT_DEFINE_TURING_MMA(u8, i8, "u8.s8")
+SMELT_DEFINE_TURING_MMA(i8, u8, "s8.u8")
+SMELT_DEFINE_TURING_MMA(u8, u8, "u8.u8")
+
+}  // namespace smelt
