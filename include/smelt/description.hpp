@@ -54,6 +54,12 @@ struct KernelTime {
   double milliseconds = 0;
 };
 
+/// A GPU that an engine holds kernels for.
+struct StoredTarget {
+  std::string name;           ///< Such as "sm_87".
+  std::string oldest_driver;  ///< The CUDA version that a driver must support to load them, such as "12.0".
+};
+
 struct Description {
   std::string target;  ///< Such as "sm_90" or "x86-64".
   std::string family;  ///< The family of kernels, such as "hopper" or "plain".
@@ -65,6 +71,7 @@ struct Description {
   std::size_t workspace_bytes = 0;  ///< The most of those that are kernels' scratch space.
   bool from_cache = false;          ///< Whether the engine came from the engine cache.
   std::vector<std::string> notes;   ///< What the build decided about precision, a line each.
+  std::vector<StoredTarget> stored_targets;
 };
 
 /// One line of `smelt doctor`.

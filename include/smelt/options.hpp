@@ -48,6 +48,8 @@ struct LoadOptions {
   std::size_t memory_limit = 0;
   /// Takes only the graph from an engine file, and none of its GPU code. The kernels are compiled again.
   bool graph_only = false;
+  /// An engine that has no kernels for this device is compiled again from its graph. False refuses it instead.
+  bool recompile = true;
   /// The caller only measures time. It may then build int8 with no scales, and load an engine that was built so.
   bool for_timing = false;
   /// The CPU rounds as a GPU does in fp16, bf16, int8 and fp8, to show what they cost. It is no faster for it.
@@ -89,7 +91,7 @@ struct BuildOptions : LoadOptions {
   CalibrationOptions calibration;
   /// ONNX nodes that compute in FP32 whatever the precision: names, or patterns with `*` and `?`. Each must match.
   std::vector<std::string> fp32_nodes;
-  /// Such as "sm_87": builds for that GPU, which need not be present. Empty means the present GPU.
+  /// Such as "sm_87", or several with commas: builds for GPUs that need not be present. Empty means the present one.
   std::string arch;
   /// Input shapes to tune for. Other shapes still run.
   std::map<std::string, Dims> shapes;

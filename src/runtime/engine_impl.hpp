@@ -25,6 +25,9 @@ class Engine::Impl {
   std::shared_ptr<MemoryBudget> budget;  ///< Null unless the memory is capped.
   bool is_timing_only = false;
   bool from_cache = false;
+  std::vector<std::string> notes;  ///< As `Description::notes`.
+  /// What back ends made for other GPUs than this one's, by target. It is only kept to be saved.
+  std::map<std::string, backends::Artifacts> other_targets;
 };
 
 }  // namespace smelt

@@ -42,7 +42,7 @@ void add_load_options(Digest& key, const LoadOptions& options, Precision precisi
   // The device is added once it is chosen. The others that are left out bear on how an engine runs, or on how a build
   // is watched, and not on what is stored.
   const auto& [device, threads, cache, cache_dir, plugins, on_notice, on_progress, should_stop, memory_limit,
-               graph_only, for_timing, emulate] = options;
+               graph_only, recompile, for_timing, emulate] = options;
   key.add(plugins.size());
   for (const fs::path& plugin : plugins) add_file(key, plugin);
   key.add(for_timing && (precision == Precision::Int8 || precision == Precision::Fp8)).add(emulate);

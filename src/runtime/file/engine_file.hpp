@@ -17,6 +17,9 @@ struct BuildRecord {
   std::map<std::string, Dims> shapes;
   backends::Artifacts artifacts;
   bool is_timing_only = false;
+  std::vector<std::string> notes{};
+  std::vector<std::string> fp32_nodes{};
+  std::map<std::string, backends::Artifacts> other_targets{};
 };
 
 struct EngineFile {
