@@ -16,7 +16,7 @@ Values present(Values values) {
 
 Values values_read_by(Ort::ConstNode node) {
   Values values = node.GetInputs();
-  for (const Ort::ConstValueInfo value : node.GetImplicitInputs()) values.push_back(value);
+  for (const Ort::ConstValueInfo& value : node.GetImplicitInputs()) values.push_back(value);
   return present(std::move(values));
 }
 
@@ -43,11 +43,11 @@ std::string unique_name(Ort::ConstNode node) {
 Part part_of(Nodes nodes) {
   Part part{std::move(nodes)};
   std::set<std::string> known;
-  for (const Ort::ConstNode node : part.nodes) {
-    for (const Ort::ConstValueInfo value : values_written_by(node)) known.insert(value.GetName());
+  for (const Ort::ConstNode& node : part.nodes) {
+    for (const Ort::ConstValueInfo& value : values_written_by(node)) known.insert(value.GetName());
   }
-  for (const Ort::ConstNode node : part.nodes) {
-    for (const Ort::ConstValueInfo value : values_read_by(node)) {
+  for (const Ort::ConstNode& node : part.nodes) {
+    for (const Ort::ConstValueInfo& value : values_read_by(node)) {
       if (!known.insert(value.GetName()).second) continue;
       (value.IsConstantInitializer() ? part.constants : part.inputs).push_back(value);
     }

@@ -78,14 +78,14 @@ class GraphWriter {
  public:
   void write(Writer graph, const Part& part) {
     graph.add_string(2, "part");
-    for (const Ort::ConstNode node : part.nodes) write_node({graph, 1}, node);
-    for (const Ort::ConstValueInfo constant : part.constants) {
+    for (const Ort::ConstNode& node : part.nodes) write_node({graph, 1}, node);
+    for (const Ort::ConstValueInfo& constant : part.constants) {
       Ort::ConstValue value{nullptr};
       check(constant.GetInitializer(value));
       write_tensor({graph, 5}, constant.GetName(), value);
     }
-    for (const Ort::ConstValueInfo input : part.inputs) write_value_info({graph, 11}, input);
-    for (const Ort::ConstValueInfo output : part.outputs) write_value_info({graph, 12}, output);
+    for (const Ort::ConstValueInfo& input : part.inputs) write_value_info({graph, 11}, input);
+    for (const Ort::ConstValueInfo& output : part.outputs) write_value_info({graph, 12}, output);
   }
 
  private:
@@ -133,8 +133,8 @@ class GraphWriter {
 
   void write_node(Writer out, Ort::ConstNode node) {
     const auto name_of = [](Ort::ConstValueInfo value) { return value != nullptr ? value.GetName() : ""; };
-    for (const Ort::ConstValueInfo value : node.GetInputs()) out.add_string(1, name_of(value));
-    for (const Ort::ConstValueInfo value : node.GetOutputs()) out.add_string(2, name_of(value));
+    for (const Ort::ConstValueInfo& value : node.GetInputs()) out.add_string(1, name_of(value));
+    for (const Ort::ConstValueInfo& value : node.GetOutputs()) out.add_string(2, name_of(value));
     out.add_string(3, unique_name(node));
     out.add_string(4, node.GetOperatorType());
     out.add_string(7, node.GetDomain());
@@ -142,7 +142,7 @@ class GraphWriter {
     std::map<std::string, Ort::ConstGraph> subgraphs;
     for (const auto& [name, subgraph] : node.GetSubgraphs()) subgraphs.emplace(name, subgraph);
     std::map<std::string, Ort::ConstOpAttr> attributes;
-    for (const Ort::ConstOpAttr attribute : node.GetAttributes()) attributes.emplace(attribute.GetName(), attribute);
+    for (const Ort::ConstOpAttr& attribute : node.GetAttributes()) attributes.emplace(attribute.GetName(), attribute);
     for (const auto& [name, attribute] : attributes) {
       if (!subgraphs.contains(name)) write_attribute({out, 5}, name, attribute);
     }

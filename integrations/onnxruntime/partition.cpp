@@ -17,7 +17,7 @@ std::optional<std::string> obstacle_in(Ort::ConstNode node, const Rules& rules) 
   if (rules.excluded.contains(proto.op_type)) return proto.op_type + " is excluded";
   if (!rules.operators->contains(proto)) return "Smelt lacks " + onnx::Registry::qualified_name(proto);
   for (const Ort::AttrNameSubgraph& inner : node.GetSubgraphs()) {
-    for (const Ort::ConstNode child : inner.sub_graph.GetNodes()) {
+    for (const Ort::ConstNode& child : inner.sub_graph.GetNodes()) {
       if (auto obstacle = obstacle_in(child, rules)) return obstacle;
     }
   }
@@ -35,8 +35,8 @@ class Partitioner {
   Partitioner(Ort::ConstGraph graph, const Rules& rules)
       : graph_(graph), rules_(rules), nodes_(graph.GetNodes()), is_taken_(nodes_.size(), true) {
     for (std::size_t i = 0; i < nodes_.size(); ++i) {
-      for (const Ort::ConstValueInfo value : values_written_by(nodes_[i])) writers_[value.GetName()] = i;
-      for (const Ort::ConstValueInfo value : values_read_by(nodes_[i])) readers_[value.GetName()].push_back(i);
+      for (const Ort::ConstValueInfo& value : values_written_by(nodes_[i])) writers_[value.GetName()] = i;
+      for (const Ort::ConstValueInfo& value : values_read_by(nodes_[i])) readers_[value.GetName()].push_back(i);
       if (const auto obstacle = obstacle_in(nodes_[i], rules)) refuse(i, *obstacle);
     }
   }
@@ -74,7 +74,7 @@ class Partitioner {
     std::map<int, Members> groups;
     for (std::size_t i = 0; i < nodes_.size(); ++i) {  // The host lists writers before readers.
       int& turn = turns[i];
-      for (const Ort::ConstValueInfo value : values_read_by(nodes_[i])) {
+      for (const Ort::ConstValueInfo& value : values_read_by(nodes_[i])) {
         const auto writer = writers_.find(value.GetName());
         if (writer != writers_.end()) turn = std::max(turn, turns[writer->second]);
       }
@@ -89,8 +89,8 @@ class Partitioner {
     for (const std::size_t member : members) nodes.push_back(nodes_[member]);
     Part part = part_of(std::move(nodes));
     const auto is_outside = [&](std::size_t reader) { return !members.contains(reader); };
-    for (const Ort::ConstNode node : part.nodes) {
-      for (const Ort::ConstValueInfo value : values_written_by(node)) {
+    for (const Ort::ConstNode& node : part.nodes) {
+      for (const Ort::ConstValueInfo& value : values_written_by(node)) {
         if (value.IsGraphOutput() || std::ranges::any_of(readers_[value.GetName()], is_outside)) {
           part.outputs.push_back(value);
         }
@@ -112,13 +112,13 @@ class Partitioner {
              fmt::format("'{}' is no tensor of whole-byte numbers, so it cannot pass to or from Smelt", name));
       is_plain = false;
     };
-    for (const Ort::ConstValueInfo input : part.inputs) {
+    for (const Ort::ConstValueInfo& input : part.inputs) {
       if (can_cross(input)) continue;
       for (const std::size_t reader : readers_[input.GetName()]) {
         if (members.contains(reader)) refuse_over(reader, input.GetName());
       }
     }
-    for (const Ort::ConstValueInfo output : part.outputs) {
+    for (const Ort::ConstValueInfo& output : part.outputs) {
       if (!can_cross(output)) refuse_over(writers_.at(output.GetName()), output.GetName());
     }
     return is_plain;

@@ -34,7 +34,7 @@ void fuse(const Nodes& nodes, OrtEpGraphSupportInfo* claims) {
 std::map<std::string, Dims> shapes_for(const Values& inputs, const std::map<std::string, Dims>& given,
                                        const std::map<std::string, std::int64_t>& named_sizes) {
   std::map<std::string, Dims> shapes;
-  for (const Ort::ConstValueInfo input : inputs) {
+  for (const Ort::ConstValueInfo& input : inputs) {
     if (const auto found = given.find(input.GetName()); found != given.end()) {
       shapes.insert(*found);
       continue;

@@ -6,7 +6,6 @@
 #include "runtime/feeds.hpp"
 
 namespace smelt::runtime {
-namespace {
 
 bool overlaps_a_feed(const Tensor& output, const Feeds& feeds) {
   const auto start = [](const Tensor& tensor) { return reinterpret_cast<std::uintptr_t>(tensor.data()); };
@@ -16,8 +15,6 @@ bool overlaps_a_feed(const Tensor& output, const Feeds& feeds) {
            start(output) < start(*feed) + feed->byte_count();
   });
 }
-
-}  // namespace
 
 Delivery::Delivery(const std::vector<Port>& ports, const Feeds& feeds, const RunOptions& options,
                    const Transfers& transfers)

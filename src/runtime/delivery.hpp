@@ -7,6 +7,8 @@
 
 namespace smelt::runtime {
 
+bool overlaps_a_feed(const Tensor& output, const Feeds& feeds);
+
 /// Puts the outputs of one run where the caller wants them, in memory that nothing else refers to.
 class Delivery {
  public:
