@@ -70,13 +70,19 @@ def main() -> None:
         """New addresses in every call, as when the caller keeps an output while it makes the next."""
         held[0] = engine.run({"x": others[time.perf_counter_ns() % 3]})["y"]
 
-    routes = {"engine.run": lambda: engine.run({"x": x}), "engine.run, tensors move": moving_run, "IOBinding": bound_run(model, x, y)}
+    routes = {
+        "engine.run": lambda: engine.run({"x": x}),
+        "engine.run, tensors move": moving_run,
+        "IOBinding": bound_run(model, x, y),
+    }
 
     def with_wait(work: Callable[[], object]) -> float:
         return median_microseconds(lambda: (work(), wait()), arguments.calls)
 
     floor = with_wait(graph_replay(x, y)) if on_gpu else 0.0
-    print(f"{torch.cuda.get_device_name() if on_gpu else 'CPU'}: microseconds; a bare launch and wait takes {floor:.1f}")
+    print(
+        f"{torch.cuda.get_device_name() if on_gpu else 'CPU'}: microseconds; a bare launch and wait takes {floor:.1f}"
+    )
     print(f"{'':<26}{'host':>8}{'added':>8}")
     added = {}
     for name, work in routes.items():

@@ -61,7 +61,9 @@ def through_ort(network: Any, inputs: Any, folder: Path, device: str, precision:
 
     model, feeds, expected = onnx_case(network, inputs, folder)
     gpu = ("TensorrtExecutionProvider", {"trt_fp16_enable": precision == "fp16", "use_tf32": precision != "fp32"})
-    session = ort.InferenceSession(model, providers=[gpu if device == "cuda" else "CPUExecutionProvider"], enable_fallback=False)
+    session = ort.InferenceSession(
+        model, providers=[gpu if device == "cuda" else "CPUExecutionProvider"], enable_fallback=False
+    )
     binding = session.io_binding()
     for name, x in feeds.items():
         binding.bind_ortvalue_input(name, ort.OrtValue.ortvalue_from_numpy(x, device))
@@ -88,7 +90,9 @@ def through_compile(network: Any, inputs: Any, folder: Path, device: str, precis
     import torch
 
     expected, notices = network(*inputs), list[str]()
-    fast = torch.compile(network.to(device), backend="smelt", options={"precision": precision, "on_notice": notices.append})
+    fast = torch.compile(
+        network.to(device), backend="smelt", options={"precision": precision, "on_notice": notices.append}
+    )
     inputs = [x.to(device) for x in inputs]
     for x in inputs:
         torch._dynamo.mark_dynamic(x, 0)
@@ -124,7 +128,10 @@ def check(route: str, name: str, device: str, precision: str) -> bool:
         return False
     error = np.max([np.abs(np.asarray(a) - np.asarray(b)).max() / np.abs(np.asarray(b)).max() for a, b in pairs])
     passes = bool(error <= TOLERANCES["cpu" if device == "cpu" else precision])
-    print(f"{route:<12}{name:<10}{'ok' if passes else 'FAILED':<8}error {error:.1e}  {time.monotonic() - start:.0f} s", flush=True)
+    print(
+        f"{route:<12}{name:<10}{'ok' if passes else 'FAILED':<8}error {error:.1e}  {time.monotonic() - start:.0f} s",
+        flush=True,
+    )
     return passes
 
 

@@ -90,9 +90,16 @@ def read_labels(engine: smelt.Engine, file: Path | None) -> dict[int, str]:
 
 
 def list_objects(outputs: dict[str, Any], labels: dict[int, str]) -> list[dict[str, Any]]:
-    rows = zip(*(outputs[name][0, : outputs["counts"][0]].tolist() for name in ("classes", "scores", "boxes")), strict=True)
+    rows = zip(
+        *(outputs[name][0, : outputs["counts"][0]].tolist() for name in ("classes", "scores", "boxes")), strict=True
+    )
     return [
-        {"class": kind, "label": labels.get(kind, str(kind)), "score": round(score, 4), "box": [round(x, 1) for x in box]}
+        {
+            "class": kind,
+            "label": labels.get(kind, str(kind)),
+            "score": round(score, 4),
+            "box": [round(x, 1) for x in box],
+        }
         for kind, score, box in rows
     ]
 
@@ -124,7 +131,9 @@ def detect(engine: smelt.Engine, source: Source, frames: Iterator[Any], labels: 
             else:
                 if video is None:
                     rate = max(source.video.get(cv2.CAP_PROP_FPS), 0) or 30
-                    video = cv2.VideoWriter(str(out / "drawn.mp4"), cv2.VideoWriter.fourcc(*"mp4v"), rate, frame.shape[1::-1])
+                    video = cv2.VideoWriter(
+                        str(out / "drawn.mp4"), cv2.VideoWriter.fourcc(*"mp4v"), rate, frame.shape[1::-1]
+                    )
                     scope.callback(video.release)
                 video.write(frame)
                 is_written = video.isOpened()
@@ -175,7 +184,9 @@ def main() -> None:
         engine.save(arguments.save_engine)
     labels = read_labels(engine, arguments.labels)
     arguments.out.mkdir(parents=True, exist_ok=True)
-    watch = detect(engine, source, itertools.islice(itertools.chain([first], frames), arguments.frames), labels, arguments.out)
+    watch = detect(
+        engine, source, itertools.islice(itertools.chain([first], frames), arguments.frames), labels, arguments.out
+    )
     report(engine, first[1], watch)
 
 

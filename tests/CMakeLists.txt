@@ -18,9 +18,14 @@ foreach(folder base ir reference onnx passes backends runtime tools)
   endif()
 endforeach()
 target_link_libraries(tools_test PRIVATE smelt_tools)
+include(manual.cmake)
 
 # It sees only what a user's program does.
 add_executable(run_model ${PROJECT_SOURCE_DIR}/examples/cpp/run_model.cpp)
 target_link_libraries(run_model PRIVATE smelt::smelt)
+
+add_executable(count_allocations programs/count_allocations.cpp)
+target_link_libraries(count_allocations PRIVATE smelt_cxx ${CMAKE_DL_LIBS})
+set_target_properties(count_allocations PROPERTIES BUILD_RPATH_USE_ORIGIN ON)
 
 add_subdirectory(stand_ins)

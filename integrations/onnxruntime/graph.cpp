@@ -37,7 +37,9 @@ bool can_cross(Ort::ConstValueInfo value) {
 
 std::string unique_name(Ort::ConstNode node) {
   const Values outputs = values_written_by(node);
-  return outputs.empty() ? node.GetName() : node.GetName() + " -> " + outputs.front().GetName();
+  std::string name = node.GetName();
+  if (!outputs.empty()) name += (name.empty() ? "" : " -> ") + outputs.front().GetName();
+  return name;
 }
 
 Part part_of(Nodes nodes) {

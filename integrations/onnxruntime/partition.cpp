@@ -124,7 +124,7 @@ class Partitioner {
     return is_plain;
   }
 
-  /// Only the importer knows each operator's limits. Its error names the node that passes one.
+  /// Only the importer knows each operator's limits. Its error names the node or the input that passes one.
   bool imports(const Part& part, const Members& members) {
     if (imported_.contains(members)) return true;
     try {
@@ -136,7 +136,10 @@ class Partitioner {
       if (error.kind() == ErrorKind::Memory) throw;
       const std::string message = error.what();
       const auto culprit = std::ranges::find_if(members, [&](std::size_t member) {
-        return message.find("'" + unique_name(nodes_[member]) + "'") != std::string::npos;
+        return message.find("'" + unique_name(nodes_[member]) + "'") != std::string::npos ||
+               std::ranges::any_of(values_read_by(nodes_[member]), [&](Ort::ConstValueInfo value) {
+                 return message.find("the input '" + value.GetName() + "'") != std::string::npos;
+               });
       });
       return refuse_all(culprit != members.end() ? Members{*culprit} : members, message);
     }

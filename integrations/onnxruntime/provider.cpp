@@ -94,7 +94,8 @@ void Provider::learn_named_sizes(Ort::ConstGraph model) {
   for (const auto& [name, shape] : settings_.build.shapes) {
     const auto input = std::ranges::find(inputs, name, [](Ort::ConstValueInfo value) { return value.GetName(); });
     if (input == inputs.end() || !dtype_of(*input)) {
-      fail(ErrorKind::Usage, "a shape is given for '{}', which is not a tensor that the model takes", name);
+      stray_shape_ = name;
+      continue;
     }
     const std::vector<const char*> names = input->TypeInfo().GetTensorTypeAndShapeInfo().GetSymbolicDimensions();
     for (std::size_t axis = 0; axis < std::min(names.size(), shape.size()); ++axis) {
@@ -112,7 +113,7 @@ void Provider::claim(Ort::ConstGraph graph, OrtEpGraphSupportInfo* claims) {
   }
   if (is_model) learn_named_sizes(graph);
   const auto on_refusal = [&](Ort::ConstNode node, const std::string& reason) {
-    log(ORT_LOGGING_LEVEL_INFO, fmt::format("leaves {} '{}': {}", node.GetOperatorType(), node.GetName(), reason));
+    log(ORT_LOGGING_LEVEL_INFO, fmt::format("leaves {} '{}': {}", node.GetOperatorType(), unique_name(node), reason));
   };
   for (const Part& part : partition(graph, {&operators_, settings_.excluded, settings_.fewest_nodes, on_refusal})) {
     fuse(part.nodes, claims);
@@ -121,6 +122,9 @@ void Provider::claim(Ort::ConstGraph graph, OrtEpGraphSupportInfo* claims) {
 
 Engine Provider::compile(Ort::ConstGraph graph, Ort::ConstNode fused) {
   if (!settings_.engine.empty()) return load(settings_.engine, settings_.build);
+  if (stray_shape_) {
+    fail(ErrorKind::Usage, "a shape is given for '{}', which is not a tensor that the model takes", *stray_shape_);
+  }
   Part part = part_of(graph.GetNodes());
   part.outputs = values_written_by(fused);
   BuildOptions options = settings_.build;

@@ -1,12 +1,10 @@
 #include <nanobind/stl/optional.h>
-#include <nanobind/stl/pair.h>
 #include <nanobind/stl/unique_ptr.h>
 #include <nanobind/stl/vector.h>
 
 #include <array>
 
-#include "dlpack.hpp"
-#include "numpy.hpp"
+#include "memory.hpp"
 #include "runner.hpp"
 #include "smelt/operators.hpp"
 
@@ -143,6 +141,11 @@ void define_builders(nb::module_& module) {
     return make_runner(given, options,
                        [&, file = std::filesystem::path(text_of(path))] { return load(file, options); });
   });
+  module.def("load_bytes", [](const nb::bytes& engine, const nb::dict& given) {
+    LoadOptions options;
+    const std::span bytes(static_cast<const std::byte*>(engine.data()), engine.size());
+    return make_runner(given, options, [&] { return load(bytes, options); });
+  });
   module.def("supported_operators", [] {
     nb::list names;
     for (const std::string& name : supported_operators()) names.append(to_text(name));
@@ -154,6 +157,9 @@ void define_builders(nb::module_& module) {
 void define_runner(nb::module_& module) {
   nb::class_<Runner>(module, "Runner")
       .def("run", &Runner::run, nb::arg("feeds").none(), nb::arg("stream").none())
+      .def("run_into", &Runner::run_into, nb::arg().none(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg(),
+           nb::arg().none())
+      .def("serialize", &Runner::serialize)
       .def("profile", &Runner::profile, nb::arg("feeds").none())
       .def("synchronize", &Runner::synchronize)
       .def("release_memory", &Runner::release_memory)
@@ -168,16 +174,6 @@ void define_runner(nb::module_& module) {
         const nb::gil_scoped_release release;
         self.engine().save(file);
       });
-}
-
-void define_memory(nb::module_& module) {
-  nb::class_<Memory>(module, "Memory", nb::type_slots(memory_slots()))
-      .def("shape", [](const Memory& self) { return self.tensor.shape(); })
-      .def("dtype", [](const Memory& self) { return to_text(name_of(self.tensor.dtype())); })
-      .def("device", [](const Memory& self) { return dlpack_device(self.tensor.device()); })
-      .def("capsule", [](const Memory& self, bool versioned) { return make_capsule(self.tensor, versioned); });
-  module.def("can_read", [](nb::handle capsule) { return view_capsule(capsule).has_value(); });
-  module.def("has_exchange", [](nb::handle tensor) { return Exchange::of(tensor).has_value(); });
 }
 
 }  // namespace

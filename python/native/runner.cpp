@@ -17,6 +17,13 @@ bool is_interrupted() {
   return PyErr_CheckSignals() != 0;
 }
 
+/// What `question` raises stays set too.
+bool says_yes(nb::handle question) {
+  const nb::gil_scoped_acquire acquire;
+  const nb::object answer = nb::steal(PyObject_CallNoArgs(question.ptr()));
+  return !answer.is_valid() || PyObject_IsTrue(answer.ptr()) != 0;
+}
+
 /// The feeds of one call, and the kind of outputs that they ask for.
 class Call {
  public:
@@ -44,6 +51,12 @@ class Call {
     return result;
   }
 
+  /// The outputs will be Smelt's own, whatever the feeds are.
+  void leave_framework(RunOptions& options) {
+    framework_.reset();
+    options.allocate_output = nullptr;
+  }
+
   nb::object to_python(Value value) const {
     if (auto* tensor = std::get_if<Tensor>(&value)) return wrap(std::move(*tensor));
     auto* sequence = std::get_if<Sequence>(&value);
@@ -69,6 +82,8 @@ class Call {
     std::optional<Tensor> view;
     if (is_array(object)) {
       view = view_array(object);
+    } else if (nb::isinstance<Memory>(object)) {
+      view = nb::inst_ptr<Memory>(object)->tensor;
     } else {
       framework = Exchange::of(object);
       view = framework ? framework->view(object) : view_capsule(object);
@@ -125,6 +140,47 @@ nb::object Runner::run(nb::handle feeds, std::optional<std::uintptr_t> stream) {
     outputs[to_text(engine_.outputs()[i].name)] = call.to_python(std::move(values[i]));
   }
   return outputs;
+}
+
+nb::object Runner::run_into(nb::handle feeds, const nb::dict& given, std::optional<std::uintptr_t> stream,
+                            bool on_device, bool waits, nb::handle should_stop) {
+  Call call;
+  if (!call.read(feeds)) return nb::none();
+  RunOptions options = call.options(engine_.device(), stream);
+  call.leave_framework(options);
+  options.outputs_on_device = on_device;
+  if (!should_stop.is_none()) options.should_stop = [should_stop] { return is_interrupted() || says_yes(should_stop); };
+  for (const auto [key, memory] : given) {
+    std::string name;
+    if (!from_text(key, name)) throw Error(ErrorKind::Usage, "an output's name must be a string");
+    options.outputs.emplace(std::move(name), nb::cast<const Memory&>(memory).tensor);
+  }
+  std::vector<Value> values;
+  {
+    const nb::gil_scoped_release release;
+    const Lease leased = lease();
+    if (options.outputs.size() == engine_.outputs().size()) {
+      leased.context.run_into(call.feeds(), options);
+    } else {
+      values = leased.context.run(call.feeds(), options);
+    }
+    if (on_device && waits) leased.context.synchronize();
+  }
+  nb::dict outputs;
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    const std::string& name = engine_.outputs()[i].name;
+    if (!options.outputs.contains(name)) outputs[to_text(name)] = call.to_python(std::move(values[i]));
+  }
+  return outputs;
+}
+
+nb::bytes Runner::serialize() const {
+  std::vector<std::byte> bytes;
+  {
+    const nb::gil_scoped_release release;
+    bytes = engine_.serialize();
+  }
+  return nb::bytes(bytes.data(), bytes.size());
 }
 
 nb::object Runner::profile(nb::handle feeds) {

@@ -11,7 +11,7 @@ namespace smelt::python {
 /// Runs an engine on Python's values, from any number of threads.
 ///
 /// A feed is ready if it is None, a dense NumPy array, a dense tensor of a framework with DLPack's C functions, a
-/// DLPack capsule, or a list of those. Given another, `run` and `profile` return None, and the Python side converts it.
+/// DLPack capsule, `Memory`, or a list of those. Given another, the runs return None, and the Python side converts it.
 class Runner {
  public:
   explicit Runner(Engine engine) : engine_(std::move(engine)) {}
@@ -19,6 +19,11 @@ class Runner {
   const Engine& engine() const { return engine_; }
   /// Outputs are the feeds' framework's tensors. With only capsules on the GPU they are `Memory`; else NumPy arrays.
   nb::object run(nb::handle feeds, std::optional<std::uintptr_t> stream);
+  /// Writes into `given`, a dictionary of `Memory`, and returns the other outputs: `Memory` if they stay on a GPU, else
+  /// NumPy arrays. `should_stop` is None or a function.
+  nb::object run_into(nb::handle feeds, const nb::dict& given, std::optional<std::uintptr_t> stream, bool on_device,
+                      bool waits, nb::handle should_stop);
+  nb::bytes serialize() const;
   nb::object profile(nb::handle feeds);
   void synchronize();
   void release_memory();

@@ -22,6 +22,7 @@ from ._errors import (
     UnsupportedError,
     UsageError,
 )
+from ._from_torch import from_torch
 from ._gpu import DeviceArray
 
 __version__ = _native.version()
@@ -45,6 +46,7 @@ __all__ = [
     "UnsupportedError",
     "UsageError",
     "build",
+    "from_torch",
     "load",
     "supported_operators",
 ]

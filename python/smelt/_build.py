@@ -62,12 +62,12 @@ def build(
         options["tuning_seconds"] = _seconds("tune", tune)
         options["timing_cache"] = b"" if timing_cache is None else encode_path(timing_cache, "timing_cache")
         if isinstance(model, str | os.PathLike):
-            return Engine(_native.build_file(encode_path(model, "model"), options))
-        return Engine(_native.build_bytes(_model_bytes(model), options))
+            return Engine(_native.build_file(encode_path(model, "model"), options), options)
+        return Engine(_native.build_bytes(_model_bytes(model), options), options)
 
 
 def load(
-    path: str | os.PathLike[str],
+    path: str | os.PathLike[str] | bytes,
     *,
     device: str = "auto",
     threads: int | None = None,
@@ -77,7 +77,7 @@ def load(
     graph_only: bool = False,
     on_notice: Callable[[str], object] | None = None,
 ) -> Engine:
-    """Opens a saved engine. The options are those of `build`.
+    """Opens a saved engine, from its file or the bytes of one. The options are those of `build`.
 
     "auto" takes the kind of device that the engine was built for, if that is present. On another target the engine is
     compiled again from its stored graph, with a notice. With `graph_only` it always is, and none of the file's GPU code
@@ -86,7 +86,9 @@ def load(
     with Reporter(on_notice) as reporter:
         options = _load_options(device, threads, cache, plugins, memory_limit, reporter)
         options["graph_only"] = bool(graph_only)
-        return Engine(_native.load(encode_path(path, "the engine's file"), options))
+        if isinstance(path, bytes | bytearray | memoryview):
+            return Engine(_native.load_bytes(bytes(path), options), options)
+        return Engine(_native.load(encode_path(path, "the engine's file"), options), options)
 
 
 def supported_operators() -> list[str]:

@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from . import _dtypes, _feeds, _gpu, _native
@@ -20,12 +20,23 @@ def _ports(fields: list[dict[str, Any]]) -> list[Port]:
     return [Port(**{**port, "dtype": _dtypes.named(port["dtype"])}) for port in fields]
 
 
+def _unpickle(content: bytes, device: str, options: dict[str, Any]) -> "Engine":
+    from ._build import load
+
+    # The receiver may see fewer GPUs than the sender, or none.
+    is_present = device == "cpu" or int(device.removeprefix("cuda:")) < _native.gpu_count()
+    return load(content, device=device if is_present else "auto", **options)
+
+
 class Engine:
     """A compiled model. `smelt.build` and `smelt.load` make one. Any number of threads may share it."""
 
-    def __init__(self, runner: _native.Runner) -> None:
+    def __init__(self, runner: _native.Runner, options: Mapping[str, Any]) -> None:
         self._runner = runner
         self._inputs = _ports(runner.inputs())
+        # The keywords of `load` that a pickled copy needs.
+        self._load_options = {key: options[key] for key in ("threads", "memory_limit", "emulate") if options.get(key)}
+        self._load_options["plugins"] = [os.path.abspath(os.fsdecode(path)) for path in options["plugins"]]
 
     @property
     def inputs(self) -> list[Port]:
@@ -86,9 +97,40 @@ class Engine:
         """Writes the engine to `path`, which it replaces atomically."""
         self._runner.save(encode_path(path, "the engine's file"))
 
+    def serialize(self) -> bytes:
+        """What `save` writes. `smelt.load` takes it too."""
+        return self._runner.serialize()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickle, (self.serialize(), self.device, self._load_options)
+
+    def __copy__(self) -> "Engine":
+        return self  # It never changes.
+
+    def __deepcopy__(self, memo: object) -> "Engine":
+        return self
+
     def __repr__(self) -> str:
         inputs, outputs = ([port.name for port in ports] for ports in (self.inputs, self.outputs))
         return f"<smelt.Engine on {self.device} in {self.precision}: {inputs} -> {outputs}>"
+
+    def _run_into(
+        self,
+        feeds: Mapping[str, Any],
+        given: dict[str, _native.Memory],
+        stream: int | None,
+        on_device: bool,
+        waits: bool,
+        should_stop: Callable[[], bool] | None,
+    ) -> dict[str, Any]:
+        """Writes the `given` outputs, and returns the others: `Memory` if they stay on a GPU, else NumPy arrays."""
+        outputs = self._runner.run_into(feeds, given, stream, on_device, waits, should_stop)
+        if outputs is None:
+            with self._prepared(feeds, stream) as (prepared, handle, _):
+                outputs = self._runner.run_into(prepared, given, handle, on_device, waits, should_stop)
+        if outputs is None:
+            raise InternalError("internal error: the converted feeds were refused")
+        return outputs
 
     @contextlib.contextmanager
     def _prepared(self, feeds: Mapping[str, Any], stream: object) -> Iterator[tuple[dict[str, Any], int | None, Any]]:

@@ -45,6 +45,8 @@ def _type_name(port: Port) -> str:
 
 
 def _prepare_tensor(value: Any, port: Port, stream: int) -> Any:
+    if isinstance(value, _native.Memory):
+        return value
     if isinstance(value, np.ndarray | np.generic) and not isinstance(value, np.str_ | np.bytes_):
         return _prepare_array(np.asarray(value))
     if isinstance(value, bool | int | float | str | bytes | list | tuple):

@@ -131,12 +131,15 @@ Engine build(std::span<const std::byte> onnx_bytes, const BuildOptions& options)
   return build_from({.bytes = onnx_bytes}, options);
 }
 
-Engine load(const std::filesystem::path& engine_file, const LoadOptions& options) try {
+namespace {
+
+/// `engine_file` is only for messages.
+Engine load_from(const SharedBytes& bytes, const std::filesystem::path& engine_file, const LoadOptions& options) try {
   const runtime::NvtxRange range([] { return "load"; });
   const StopScope stop(options.should_stop);
   runtime::check_options({options});
   report(options, "reading the engine");
-  runtime::EngineFile file = runtime::read_engine_file(engine_file);
+  runtime::EngineFile file = runtime::read_engine(bytes, engine_file);
   if (file.record.is_timing_only && !options.for_timing) {
     fail(ErrorKind::Unsupported,
          "'{}' is good for timing only, as it was built for int8 with no scales: only 'smelt exec' and 'smelt bench' "
@@ -160,6 +163,19 @@ Engine load(const std::filesystem::path& engine_file, const LoadOptions& options
   return Engine(impl);
 } catch (...) {
   rethrow_for_caller();
+}
+
+}  // namespace
+
+Engine load(const std::filesystem::path& engine_file, const LoadOptions& options) {
+  return load_from(map_file(engine_file), engine_file, options);
+}
+
+Engine load(std::span<const std::byte> engine_bytes, const LoadOptions& options) {
+  if (engine_bytes.empty()) fail(ErrorKind::File, "cannot read the engine: its bytes are empty");
+  const Tensor aligned(DType::U8, {std::ssize(engine_bytes)});
+  std::ranges::copy(engine_bytes, aligned.elements<std::byte>().begin());
+  return load_from({aligned.storage(), aligned.elements<const std::byte>()}, "<bytes>", options);
 }
 
 }  // namespace smelt

@@ -9,6 +9,7 @@
 #include "runtime/engine_impl.hpp"
 #include "runtime/executor.hpp"
 #include "runtime/nvtx.hpp"
+#include "runtime/steady_run.hpp"
 #include "runtime/watcher.hpp"
 
 namespace smelt {
@@ -19,7 +20,8 @@ class Context::Impl {
       : engine_(std::move(engine)),
         session_(engine_->backend->create_session()),
         transfers_(*session_, engine_->backend->device(), engine_->budget.get()),
-        executor_(*session_, transfers_, engine_->model.symbol_names.size()) {
+        executor_(*session_, transfers_, engine_->model.symbol_names.size()),
+        steady_(*engine_, *session_, transfers_) {
     if (engine_->budget) session_->charge_to(engine_->budget);
     for (const auto& fallback : engine_->model.defaults) executor_.upload_once(fallback.second);
   }
@@ -47,6 +49,34 @@ class Context::Impl {
     }
   } catch (...) {
     rethrow_for_caller();
+  }
+
+  void run_into(const Feeds& feeds, const RunOptions& options) try {
+    if (!steady_.fits(feeds, options)) {
+      check_all_given(options);
+      steady_.forget();
+      run(feeds, options, nullptr);
+      steady_.learn(feeds, options, executor_.symbols());
+      return;
+    }
+    const StopScope stop(options.should_stop);
+    const runtime::NvtxRange range([] { return "run"; });
+    session_->use_stream(options.stream);
+    try {
+      session_->raise_fault();
+      steady_.run(feeds, options);
+      if (!options.outputs_on_device) session_->synchronize();
+    } catch (...) {
+      abandon_run();
+      throw;
+    }
+  } catch (...) {
+    rethrow_for_caller();
+  }
+
+  void release_memory() {
+    steady_.forget();
+    session_->release_memory();
   }
 
   Profile profile(const Feeds& feeds) {
@@ -88,6 +118,13 @@ class Context::Impl {
     }
   }
 
+  void check_all_given(const RunOptions& options) const {
+    for (const Port& port : engine_->model.outputs) {
+      if (options.outputs.contains(port.name)) continue;
+      fail(ErrorKind::Input, "run_into needs a tensor for every output, but '{}' has none", port.name);
+    }
+  }
+
   void check_place(const Tensor& tensor) const {
     if (!tensor.device().is_cpu() && tensor.device() != device()) {
       fail(ErrorKind::Usage, "the tensor is on {}, but the engine runs on {}", to_string(tensor.device()),
@@ -107,6 +144,7 @@ class Context::Impl {
   std::unique_ptr<backends::Session> session_;
   runtime::Transfers transfers_;
   runtime::Executor executor_;
+  runtime::SteadyRun steady_;
 };
 
 Context Engine::create_context() const { return Context(std::make_unique<Context::Impl>(impl_)); }
@@ -120,6 +158,7 @@ std::vector<Value> Context::run(const Feeds& feeds, const RunOptions& options) {
   return impl_->run(feeds, options, nullptr);
 }
 
+void Context::run_into(const Feeds& feeds, const RunOptions& options) { impl_->run_into(feeds, options); }
 void Context::synchronize() { impl_->session().synchronize(); }
 Tensor Context::to_device(const Tensor& tensor) { return impl_->move(tensor, impl_->device()); }
 Tensor Context::to_host(const Tensor& tensor) { return impl_->move(tensor, {}); }
@@ -131,7 +170,7 @@ std::vector<double> Context::time(int count, const std::function<void()>& work) 
 }
 
 void Context::release_memory() {
-  impl_->session().release_memory();
+  impl_->release_memory();
 #ifdef __GLIBC__
   malloc_trim(0);
 #endif

@@ -18,7 +18,12 @@ bool overlaps_a_feed(const Tensor& output, const Feeds& feeds) {
 
 Delivery::Delivery(const std::vector<Port>& ports, const Feeds& feeds, const RunOptions& options,
                    const Transfers& transfers)
-    : ports_(ports), feeds_(feeds), options_(options), transfers_(transfers), is_in_place_(ports.size()) {
+    : ports_(ports),
+      feeds_(feeds),
+      options_(options),
+      transfers_(transfers),
+      is_in_place_(ports.size()),
+      provided_(options.provide_output ? ports.size() : 0) {
   for (const auto& [name, tensor] : options.outputs) {
     const auto port = std::ranges::find(ports, name, &Port::name);
     if (port == ports.end()) {
@@ -29,14 +34,21 @@ Delivery::Delivery(const std::vector<Port>& ports, const Feeds& feeds, const Run
   }
 }
 
-const Tensor* Delivery::given(std::size_t position, const Dims& shape) const {
-  const auto found = options_.outputs.find(ports_[position].name);
-  if (found == options_.outputs.end()) return nullptr;
-  if (found->second.shape() != shape) {
-    fail(ErrorKind::Input, "output '{}' has the shape {} in this run, but the tensor given for it is {}", found->first,
-         to_string(shape), to_string(found->second.shape()));
+const Tensor* Delivery::given(std::size_t position, const Dims& shape) {
+  const Port& port = ports_[position];
+  const auto found = options_.outputs.find(port.name);
+  const bool is_listed = found != options_.outputs.end();
+  if (!is_listed && !options_.provide_output) return nullptr;
+  if (!is_listed && !provided_[position]) {
+    provided_[position] = options_.provide_output(position, port.dtype, shape);
+    check_type_and_place("output", port, *provided_[position], transfers_.device());
   }
-  return &found->second;
+  const Tensor& target = is_listed ? found->second : *provided_[position];
+  if (target.shape() != shape) {
+    fail(ErrorKind::Input, "output '{}' has the shape {} in this run, but the tensor given for it is {}", port.name,
+         to_string(shape), to_string(target.shape()));
+  }
+  return &target;
 }
 
 Device Delivery::place_of(DType dtype) const {
@@ -76,7 +88,7 @@ Tensor Delivery::hand_over(Tensor tensor) const {
   return copy;
 }
 
-std::vector<Value> Delivery::deliver(std::vector<Value> outputs) const {
+std::vector<Value> Delivery::deliver(std::vector<Value> outputs) {
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     if (is_in_place_[i]) continue;
     Value& output = outputs[i];

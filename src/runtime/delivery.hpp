@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "runtime/transfers.hpp"
@@ -17,10 +18,10 @@ class Delivery {
 
   /// Memory for a kernel to write output `position` into: its final place if that can be.
   Tensor allocate_result(std::size_t position, DType dtype, Dims shape);
-  std::vector<Value> deliver(std::vector<Value> outputs) const;
+  std::vector<Value> deliver(std::vector<Value> outputs);
 
  private:
-  const Tensor* given(std::size_t position, const Dims& shape) const;
+  const Tensor* given(std::size_t position, const Dims& shape);
   Device place_of(DType dtype) const;
   Tensor allocate(DType dtype, Dims shape, Device place) const;
   Tensor hand_over(Tensor tensor) const;
@@ -29,7 +30,8 @@ class Delivery {
   const Feeds& feeds_;
   const RunOptions& options_;
   const Transfers& transfers_;
-  std::vector<bool> is_in_place_;  // by output
+  std::vector<bool> is_in_place_;                // by output
+  std::vector<std::optional<Tensor>> provided_;  // by output, where the caller provides them
 };
 
 }  // namespace smelt::runtime

@@ -54,6 +54,17 @@ void Engine::save(const std::filesystem::path& path) const {
   runtime::write_engine_file(path, impl_->model, runtime::record_of(*impl_));
 }
 
+std::vector<std::byte> Engine::serialize() const {
+  std::vector<std::byte> bytes;
+  runtime::write_engine(impl_->model, runtime::record_of(*impl_), [&](const auto& parts) {
+    std::size_t size = 0;
+    for (const auto& part : parts) size += part.size();
+    bytes.reserve(size);
+    for (const auto& part : parts) bytes.insert(bytes.end(), part.begin(), part.end());
+  });
+  return bytes;
+}
+
 std::vector<Finding> diagnose() {
   std::vector<Finding> findings = backends::diagnose_cpu();
   for (Finding& finding : backends::diagnose_cuda()) findings.push_back(std::move(finding));

@@ -1,17 +1,22 @@
 """The C interface, called as another language would."""
 
 import ctypes
+import json
+import os
+import subprocess
 from ctypes import byref, c_char_p, c_int32, c_int64, c_size_t, c_void_p
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 from cli_support import COMMAND
 from support import assert_same, ints, make_model, normal
 
 from smelt.ort import OrtValue
 
-LIBRARY = Path(COMMAND).parent / "lib" / "libsmelt.so.0"
+BUILD = Path(COMMAND).parent
+LIBRARY = BUILD / "lib" / "libsmelt.so.0"
 USAGE, FILE, INPUT, HOST = 1, 2, 5, -1
 W = normal(4, 4)
 MODEL = make_model(
@@ -100,12 +105,43 @@ def test_steady_runs_follow_every_change_of_place_and_shape(c, device):
 
 def test_a_steady_run_reports_a_fault_and_recovers(c, device):
     session = Session(c, make_model("(int64[1] i) => (float[1,4] y) { y = Gather(w, i) }", {"w": W}), device)
-    i, y = OrtValue.ortvalue_from_numpy(ints(0), device), OrtValue.ortvalue_from_shape_and_type([1, 4], np.float32, device)
+    i, y = (
+        OrtValue.ortvalue_from_numpy(ints(0), device),
+        OrtValue.ortvalue_from_shape_and_type([1, 4], np.float32, device),
+    )
     session.check(session.bind("input", "i", i) or session.bind("output", "y", y))
     for index, status in [(0, 0), (1, 0), (2, 0), (9, INPUT), (3, 0)]:
         i.update_inplace(ints(index))
         assert session.enqueue() == status
     assert_same(y.numpy(), W[3:])
+
+
+def count_allocations(device, precision):
+    graph = """(float[N,8,16,16] x) => (float[N,8,16,16] y) {
+      c = Conv<pads = [1,1,1,1]>(x, k)  r = Relu(c)  d = Conv<pads = [1,1,1,1]>(r, m)  e = Conv(d, n)
+      p = MatMul(e, w)  s = Softmax(p)  y = MatMul(s, x) }"""
+    weights = {
+        "k": normal(64, 8, 3, 3),
+        "m": normal(64, 64, 3, 3, scale=0.01),
+        "n": normal(8, 64, 1, 1),
+        "w": normal(16, 16),
+    }
+    onnx.save(make_model(graph, weights), "model.onnx")
+    command = [BUILD / "tests" / "count_allocations", "model.onnx", device, precision]
+    counts = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+    print(counts)
+    assert counts["at_first"] > 10 and counts["steady"] == 0
+    return counts
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_a_steady_run_allocates_nothing(device, precision, in_tmp_path):
+    assert count_allocations(device, precision)["results_agree"]
+
+
+def test_a_steady_run_allocates_nothing_on_a_stand_in_gpu(no_gpu, in_tmp_path, monkeypatch):
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(BUILD / "tests" / "stand_ins"), prepend=os.pathsep)
+    assert count_allocations("cuda", "fp16")["drivers"] == 0
 
 
 def test_mistakes_give_a_status_and_a_message(c):

@@ -59,7 +59,9 @@ def test_frames_are_prepared_as_opencv_does(device, fit, channels):
         tall, wide = (max(round(height * scale), 1), round(width * scale)) if fit == "letterbox" else (48, 64)
         top, left = (48 - tall) // 2, (64 - wide) // 2
         canvas = np.full((2, 48, 64, 3), 114.0)
-        canvas[:, top : top + tall, left : left + wide] = [cv2.resize(frame.astype(np.float32), (wide, tall)) for frame in frames]
+        canvas[:, top : top + tall, left : left + wide] = [
+            cv2.resize(frame.astype(np.float32), (wide, tall)) for frame in frames
+        ]
         expected = ((canvas[..., ::-1] if channels == "bgr" else canvas) / 255 - mean) / std
         np.testing.assert_allclose(engine.run({"frames": frames})["images"], expected.transpose(0, 3, 1, 2), atol=1e-3)
 
@@ -142,8 +144,12 @@ def test_the_example_takes_a_video_and_a_saved_engine(device, in_tmp_path):
     for _ in range(4):
         video.write(np.zeros((96, 128, 3), np.uint8))
     video.release()
-    text, records = detect_objects("model.onnx", "clip.avi", "--style=yolo", f"--device={device}", "--save-engine=e.smelt")
-    assert [record["objects"] for record in records] == [[{"class": 1, "label": "1", "score": 0.9, "box": [48, 40, 80, 56]}]] * 4
+    text, records = detect_objects(
+        "model.onnx", "clip.avi", "--style=yolo", f"--device={device}", "--save-engine=e.smelt"
+    )
+    assert [record["objects"] for record in records] == [
+        [{"class": 1, "label": "1", "score": 0.9, "box": [48, 40, 80, 56]}]
+    ] * 4
     assert all(stage in text for stage in ("read", "engine", "draw", "write", "preprocess", "postprocess"))
     drawn = cv2.VideoCapture("found/drawn.mp4")
     assert drawn.get(cv2.CAP_PROP_FRAME_COUNT) == 4 and drawn.read()[1][56, 64].max() > 100

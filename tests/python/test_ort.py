@@ -110,7 +110,12 @@ def test_io_binding_gives_the_same(device):
         binding.bind_cpu_input("x", X[:2])
         binding.bind_output("y")
         session.run_with_iobinding(binding)
-        assert (y.data_type(), y.element_type(), y.tensor_size_in_bytes(), y.is_tensor()) == ("tensor(float)", 1, 60, True)
+        assert (y.data_type(), y.element_type(), y.tensor_size_in_bytes(), y.is_tensor()) == (
+            "tensor(float)",
+            1,
+            60,
+            True,
+        )
         return [*seen, binding.copy_outputs_to_cpu()]
 
     assert_same(*on_both(script, device))
@@ -131,7 +136,9 @@ def test_a_loop_of_bound_runs_follows_its_buffers(device):
 def test_torch_tensors_bind_on_the_callers_stream(gpu):
     torch = pytest.importorskip("torch")
     stream = torch.cuda.Stream()
-    session = ort.InferenceSession(MODEL, providers=[(CUDA, {"user_compute_stream": stream.cuda_stream, "use_tf32": 0})])
+    session = ort.InferenceSession(
+        MODEL, providers=[(CUDA, {"user_compute_stream": stream.cuda_stream, "use_tf32": 0})]
+    )
     options = ort.RunOptions()
     options.add_run_config_entry("disable_synchronize_execution_providers", "1")
     binding = session.io_binding()
@@ -180,7 +187,7 @@ def terminated(module):
         lambda module, session: module.InferenceSession("missing.onnx"),
         lambda module, session: module.InferenceSession(b"not a model"),
         lambda module, session: module.InferenceSession(7),
-        lambda module, session: module.InferenceSession(MODEL, providers=[(CPU, {})], provider_options=[{}]),
+        lambda module, session: module.InferenceSession(MODEL, providers=[(CPU, {})], provider_options=[{}], enable_fallback=0),
         lambda module, session: module.SessionOptions().get_session_config_entry("key"),
     ],
 )
@@ -204,7 +211,12 @@ def test_options_have_every_attribute_of_onnx_runtimes():
 
 
 def test_a_fallback_is_told_and_keeps_the_cache_options(tmp_path, capsys):
-    options = {"device_id": 99, "trt_fp16_enable": True, "trt_engine_cache_enable": "True", "trt_engine_cache_path": tmp_path}
+    options = {
+        "device_id": 99,
+        "trt_fp16_enable": True,
+        "trt_engine_cache_enable": "True",
+        "trt_engine_cache_path": tmp_path,
+    }
     quiet = ort.SessionOptions()
     quiet.log_severity_level = 4
     for is_warm in (False, True):
@@ -233,7 +245,10 @@ def test_unknown_providers_and_options_warn_and_bad_values_fail():
     assert warnings[0].filename == __file__
     with pytest.warns(UserWarning, match="ignores the option 'trt_fp16_enabled'"):
         ort.InferenceSession(MODEL, providers=[CPU, (TENSORRT, {"trt_fp16_enabled": 1})])
-    for options, words in (({"trt_fp16_enable": "yes"}, "trt_fp16_enable"), ({"trt_profile_opt_shapes": "x:1,4"}, "name:1x3")):
+    for options, words in (
+        ({"trt_fp16_enable": "yes"}, "trt_fp16_enable"),
+        ({"trt_profile_opt_shapes": "x:1,4"}, "name:1x3"),
+    ):
         with pytest.raises(ort.InvalidArgument, match=words):
             ort.InferenceSession(MODEL, providers=[(TENSORRT, options)])
 

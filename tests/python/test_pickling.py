@@ -18,7 +18,9 @@ MODEL = make_model("(float[N,32] x) => (float[N,16] y) { y = MatMul(x, w) }", {"
 
 
 def in_new_process(script, content, **environment):
-    done = subprocess.run([sys.executable, "-c", script], input=content, capture_output=True, env=os.environ | environment)
+    done = subprocess.run(
+        [sys.executable, "-c", script], input=content, capture_output=True, env=os.environ | environment
+    )
     assert done.returncode == 0, done.stderr.decode()
     return pickle.loads(done.stdout)
 
@@ -32,7 +34,12 @@ def test_bytes_are_those_of_the_file_and_are_not_kept(device, tmp_path):
     content[100] ^= 1
     assert_same(loaded.run({"x": X})["y"], X @ W)
     assert copy.deepcopy(loaded) is loaded
-    for damaged, words in ((content, "damaged"), (content[:80], "cut short"), (MODEL.SerializeToString(), "ONNX model"), (b"", "empty")):
+    for damaged, words in (
+        (content, "damaged"),
+        (content[:80], "cut short"),
+        (MODEL.SerializeToString(), "ONNX model"),
+        (b"", "empty"),
+    ):
         with pytest.raises(smelt.FileError, match=words):
             smelt.load(damaged)
 

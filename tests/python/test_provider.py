@@ -38,7 +38,8 @@ def branching(then_body):
           outer = Mul(x, two)
           y = If(take) <
             then_branch = a () => (float[?] picked) {{ {then_body} }},
-            else_branch = b () => (float[?] rest) <float own = {{3}}> {{ s = Add(outer, two)  rest = Mul(s, own) }}> }}""",
+            else_branch = b () => (float[?] rest) <float own = {{3}}> {{
+              s = Add(outer, two)  rest = Mul(s, own) }}> }}""",
         {"two": np.float32(2)},
         domains={"ai.onnx.ml": 1},
     )
@@ -74,12 +75,15 @@ def test_options_leave_more_to_the_host():
 
 def test_it_leaves_a_node_that_passes_an_operators_limits():
     model = make_model(
-        "(float[N] x) => (float[N] y) { a = Sin(x)  b = Dropout(a, half, training)  y = Cos(b) }",
-        {"half": np.float32(0.5), "training": np.array(True)},
+        """(float[3] x) => (float y) {
+          a = Sin(x)  b = Reshape(a, too_many_axes)  total = ReduceSum<keepdims = 0>(b)  y = Cos(total) }""",
+        {"too_many_axes": ints(*[1] * 99, 3)},
     )
     with pytest.raises(smelt.UnsupportedError):
         smelt.build(model, device="cpu")
-    assert parts_of(open_session(model, "cpu", alone=False)) == [["Cos"], ["Sin"]]
+    session = open_session(model, "cpu", alone=False)
+    assert parts_of(session) == [["Cos"], ["Sin"]]
+    check(session, model, {"x": normal(3)})
 
 
 def test_sequences_stay_inside_and_strings_stay_outside(device):
@@ -109,7 +113,11 @@ def test_it_takes_parts_of_the_branches_of_an_if_that_it_must_leave(device, capf
     model = branching("g = Gather(outer, at)  picked = ai.onnx.ml.Binarizer(g)")
     session = open_session(model, device, alone=False, severity=1)
     assert capfd.readouterr().err.count("Smelt: runs") == 3
-    check(session, model, *({"take": np.array(take), "x": normal(3), "at": ints(at)} for take, at in ((False, 99), (True, 1))))
+    check(
+        session,
+        model,
+        *({"take": np.array(take), "x": normal(3), "at": ints(at)} for take, at in ((False, 99), (True, 1))),
+    )
 
 
 def test_a_loop_passes_whole(device):

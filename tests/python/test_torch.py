@@ -41,7 +41,9 @@ def engines_in(runs):
 def compiled(function, notices=None, dynamic=None, **options):
     """Without a list of `notices`, all of the function must be Smelt's."""
     tell = pytest.fail if notices is None else notices.append
-    return torch.compile(function, backend="smelt", dynamic=dynamic, options={"precision": "fp32", "on_notice": tell, **options})
+    return torch.compile(
+        function, backend="smelt", dynamic=dynamic, options={"precision": "fp32", "on_notice": tell, **options}
+    )
 
 
 def same(actual, expected, tolerance=1e-4):
@@ -63,10 +65,32 @@ def elementwise(x, i, w):
     ]  # fmt: skip
     return [
         *(function(x) for function in functions),
-        *(F.gelu(x, approximate="tanh"), x.clamp(min=-0.5), x.clamp(x.sin(), x.sin() + 1), x**2, 2**x, 1 - x, x.maximum(i)),
+        *(
+            F.gelu(x, approximate="tanh"),
+            x.clamp(min=-0.5),
+            x.clamp(x.sin(), x.sin() + 1),
+            x**2,
+            2**x,
+            1 - x,
+            x.maximum(i),
+        ),
         *(torch.add(x, i, alpha=3), i / 2, i // -3, i % 3, torch.div(i, -3, rounding_mode="trunc"), i * 0.5, i.sqrt()),
-        *(i > 0.5, x != x.round(), i.to(torch.int8) < 100, (x > 0) & ~(i == 1), (x > 0) * (i > 0), i | 4, x.logical_and(i)),
-        *(torch.where(x > 0, i, x), x.masked_fill(i > 0, -torch.inf).isinf(), x.log().isnan(), (x * 3).long(), x.bool()),
+        *(
+            i > 0.5,
+            x != x.round(),
+            i.to(torch.int8) < 100,
+            (x > 0) & ~(i == 1),
+            (x > 0) * (i > 0),
+            i | 4,
+            x.logical_and(i),
+        ),
+        *(
+            torch.where(x > 0, i, x),
+            x.masked_fill(i > 0, -torch.inf).isinf(),
+            x.log().isnan(),
+            (x * 3).long(),
+            x.bool(),
+        ),
         x.half() / 100000.0 > 0,
     ]
 
@@ -74,7 +98,14 @@ def elementwise(x, i, w):
 def movement(x, i, w):
     rows, columns = i[0, 0, 0, :3] % 2, i[0, 0, :2, :1] % 4
     results = [
-        *(x.permute(3, 0, 2, 1), x.flatten(1), x[:, -1], x[..., 1:-1:2], x[:, :1].expand(-1, 5, -1, -1), *x.chunk(2, -1)),
+        *(
+            x.permute(3, 0, 2, 1),
+            x.flatten(1),
+            x[:, -1],
+            x[..., 1:-1:2],
+            x[:, :1].expand(-1, 5, -1, -1),
+            *x.chunk(2, -1),
+        ),
         *(torch.cat([x, i], 1), torch.stack([x, x], 2), x.repeat(2, 1, 2, 1, 1), x.flip(1, 3), x.roll(2, 2), x.tril()),
         *(F.pad(x, (1, -1, 2, 0), value=3), F.pad(x, (1, 2, 2, 0), mode="reflect"), F.pixel_shuffle(x, 2)),
         *(x[:, rows], x[rows, columns], x[:, rows, columns], x[rows, :, columns], x.index_select(2, rows)),
@@ -126,7 +157,9 @@ def test_the_gpus_forms_of_attention_translate(name):
     # Only shapes are traced, so the graph needs no GPU although these operators do.
     q, bias = torch.randn(2, 2, 8, 8), torch.randn(2, 2, 8, 8)
     graph = make_fx(attention, tracing_mode="fake")(q, bias)
-    expected = F.scaled_dot_product_attention(q, q, q, None if name == "flash" else bias, is_causal=name == "flash", scale=0.5)
+    expected = F.scaled_dot_product_attention(
+        q, q, q, None if name == "flash" else bias, is_causal=name == "flash", scale=0.5
+    )
     same(divide(graph, set(), {}, pytest.fail)([q, bias])[0], expected)
 
 
@@ -171,7 +204,11 @@ def test_aliases_mutations_strides_and_random_numbers_are_pytorchs(device):
         results.append([*each(x, total), total])
     same(*results)
     view, y, tail, *_ = results[0]
-    assert (view.data_ptr(), tail.data_ptr(), y.stride()) == (x[1:, 1].data_ptr(), y[2:].data_ptr(), results[1][1].stride())
+    assert (view.data_ptr(), tail.data_ptr(), y.stride()) == (
+        x[1:, 1].data_ptr(),
+        y[2:].data_ptr(),
+        results[1][1].stride(),
+    )
 
 
 def test_changed_weights_are_seen_and_builds_are_bounded(device, runs):
@@ -189,7 +226,10 @@ def test_changed_weights_are_seen_and_builds_are_bounded(device, runs):
 def test_gradients_are_pytorchs(device, runs):
     network, x, notices = small_network(device), torch.randn(2, 3, 8, 8, device=device), []
     with torch.enable_grad():
-        ours, theirs = (torch.autograd.grad(each(x).square().sum(), list(network.parameters())) for each in (compiled(network, notices), network))
+        ours, theirs = (
+            torch.autograd.grad(each(x).square().sum(), list(network.parameters()))
+            for each in (compiled(network, notices), network)
+        )
     same(ours, theirs, 1e-3)
     assert runs and "torch.no_grad()" in notices[0]
 
@@ -227,7 +267,9 @@ class TwoHeads(nn.Module):
 def test_from_torch_names_ports_and_frees_axes(device):
     module, batch = TwoHeads().eval(), {0: "batch"}
     examples = {"x": torch.randn(1, 4), "mask": torch.ones(1, 1), "gain": 2.0}
-    engine = smelt.from_torch(module, examples, dynamic_shapes={"x": batch, "mask": batch}, device=device, precision="fp32")
+    engine = smelt.from_torch(
+        module, examples, dynamic_shapes={"x": batch, "mask": batch}, device=device, precision="fp32"
+    )
     assert [(port.name, port.shape) for port in engine.inputs] == [("x", ("batch", 4)), ("mask", ("batch", 1))]
     x, mask = torch.randn(5, 4), torch.rand(5, 1)
     expected = module(x, mask, 2.0)

@@ -52,7 +52,9 @@ def _weights_of(module: GraphModule) -> set[Node]:
     facts = torch._guards.TracingContext.get().fw_metadata
     inputs = module.graph.find_nodes(op="placeholder")
     nodes = [inputs[i] for i in facts.static_input_indices if i not in facts.mutated_inp_runtime_indices]
-    return {node for node in (*nodes, *module.graph.find_nodes(op="get_attr")) if isinstance(example_of(node), torch.Tensor)}
+    return {
+        node for node in (*nodes, *module.graph.find_nodes(op="get_attr")) if isinstance(example_of(node), torch.Tensor)
+    }
 
 
 def divide(module: GraphModule, weights: set[Node], options: dict[str, Any], tell: Callable[[str], Any]) -> Any:

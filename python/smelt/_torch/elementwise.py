@@ -71,7 +71,13 @@ for _names, _type in [
     ("div.Tensor div.Scalar", "Div"),
 ]:  # fmt: skip
     translates(_names)(_single(_type))
-for _name, _type in [("eq", "Equal"), ("lt", "Less"), ("le", "LessOrEqual"), ("gt", "Greater"), ("ge", "GreaterOrEqual")]:
+for _name, _type in [
+    ("eq", "Equal"),
+    ("lt", "Less"),
+    ("le", "LessOrEqual"),
+    ("gt", "Greater"),
+    ("ge", "GreaterOrEqual"),
+]:
     translates(f"{_name}.Tensor {_name}.Scalar")(_comparison(_type))
 for _name in ("and", "or", "xor"):
     translates(f"logical_{_name} bitwise_{_name}.Tensor bitwise_{_name}.Scalar")(_logical(_name.capitalize()))

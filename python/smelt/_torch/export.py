@@ -52,8 +52,12 @@ def build_module(
 
 def _check_evaluates(module: torch.nn.Module) -> None:
     for name, layer in module.named_modules():
-        if layer.training and isinstance(layer, torch.nn.modules.batchnorm._BatchNorm | torch.nn.modules.dropout._DropoutNd):
-            raise UsageError(f"the {type(layer).__name__} '{name}' is in training mode: call .eval() on the module first")
+        if layer.training and isinstance(
+            layer, torch.nn.modules.batchnorm._BatchNorm | torch.nn.modules.dropout._DropoutNd
+        ):
+            raise UsageError(
+                f"the {type(layer).__name__} '{name}' is in training mode: call .eval() on the module first"
+            )
 
 
 def _export(module: Any, given: tuple[Any, ...], named: dict[str, Any], free: Any) -> tuple[Any, dict[str, Any]]:
@@ -77,13 +81,16 @@ def _export(module: Any, given: tuple[Any, ...], named: dict[str, Any], free: An
             return torch.export.export(module, given, named, dynamic_shapes=free, strict=False), labels
     except Exception as error:  # whatever the module's own code raises
         raise UnsupportedError(
-            f"torch.export cannot capture the module as one graph; torch.compile(backend='smelt') takes it in pieces: {error}"
+            "torch.export cannot capture the module as one graph; torch.compile(backend='smelt') takes it in pieces: "
+            f"{error}"
         ) from error
 
 
 def _user_inputs(program: ExportedProgram) -> list[Node]:
     pairs = zip(program.graph.find_nodes(op="placeholder"), program.graph_signature.input_specs, strict=True)
-    return [node for node, spec in pairs if spec.kind == InputKind.USER_INPUT and isinstance(example_of(node), torch.Tensor)]
+    return [
+        node for node, spec in pairs if spec.kind == InputKind.USER_INPUT and isinstance(example_of(node), torch.Tensor)
+    ]
 
 
 def _user_outputs(program: ExportedProgram) -> list[Any]:
@@ -119,7 +126,10 @@ def _translate(
     for node, name in zip(_user_inputs(program), ins, strict=True):
         translator.add_input(node, name, labels.get(node.name))
     outputs = [output for output in _user_outputs(program) if output is not None]
-    require(all(isinstance(node, Node) and isinstance(example_of(node), torch.Tensor) for node in outputs), "a result that is no tensor")
+    require(
+        all(isinstance(node, Node) and isinstance(example_of(node), torch.Tensor) for node in outputs),
+        "a result that is no tensor",
+    )
     sources, nodes = ancestry(outputs, lambda node: node.op == "placeholder")
     stored = {**program.state_dict, **program.constants}
     targets = {spec.arg.name: spec.target for spec in program.graph_signature.input_specs}
@@ -146,6 +156,7 @@ def _build_through_exporter(
             torch.onnx.export(program, (), path, input_names=ins, output_names=outs, dynamo=True, verbose=False)
         except torch.onnx.OnnxExporterError as error:
             raise UnsupportedError(
-                f"the module has no ONNX form, as with {obstacle}: torch.compile(backend='smelt') leaves that to PyTorch"
+                f"the module has no ONNX form, as with {obstacle}: "
+                "torch.compile(backend='smelt') leaves that to PyTorch"
             ) from error
         return build(path, **options)

@@ -34,7 +34,11 @@ def _convolution(w: Writer, out: Value, x: Value, weight: Value, bias: Value | N
     strides, pads, dilations, is_transposed, output_padding, groups = window
     count = weight.rank - 2
     require(x.rank == weight.rank and out.dtype.is_floating_point, "no batch axis, or integers")
-    attributes = {"strides": _each(strides, count), "pads": _each(pads, count) * 2, "dilations": _each(dilations, count)}
+    attributes = {
+        "strides": _each(strides, count),
+        "pads": _each(pads, count) * 2,
+        "dilations": _each(dilations, count),
+    }
     if is_transposed:
         attributes["output_padding"] = _each(output_padding, count)
     operands = (x, weight, w.operand(bias, out.dtype))
@@ -57,7 +61,9 @@ def _max_pool(w: Writer, out: list[Value], x: Value, *window: Any) -> list[str]:
 def _average_pool(w: Writer, out: Value, x: Value, *window: Any) -> str:
     kernel, strides, pads, ceil_mode, counts_pads, divisor = window
     require(divisor is None, "a given divisor")
-    return _pool(w, "AveragePool", x, kernel, strides, pads, ceil_mode=int(ceil_mode), count_include_pad=int(counts_pads))
+    return _pool(
+        w, "AveragePool", x, kernel, strides, pads, ceil_mode=int(ceil_mode), count_include_pad=int(counts_pads)
+    )
 
 
 @translates("_adaptive_avg_pool2d")

@@ -61,7 +61,12 @@ class Part(torch.nn.Module):
     """
 
     def __init__(
-        self, group: Group, weights: set[Node], device: torch.device, options: dict[str, Any], tell: Callable[[str], Any]
+        self,
+        group: Group,
+        weights: set[Node],
+        device: torch.device,
+        options: dict[str, Any],
+        tell: Callable[[str], Any],
     ) -> None:
         super().__init__()
         self._device = device
@@ -107,7 +112,9 @@ class Part(torch.nn.Module):
             writer.add_input(Value(str(symbol), torch.uint8, (symbol, 0)))
         forms = [Value.like(example_of(node), node.name) for node in group.inputs]
         for form, order in zip(forms, self._input_orders, strict=True):
-            writer.add_input(Value(form.name, form.dtype, tuple(form.shape[axis] for axis in order or range(form.rank))))
+            writer.add_input(
+                Value(form.name, form.dtype, tuple(form.shape[axis] for axis in order or range(form.rank)))
+            )
         for node, form, order in zip(group.inputs, forms, self._input_orders, strict=True):
             name = writer.op("Transpose", form, perm=_inverse(order)) if order else form.name
             if not all(isinstance(size, int) or size.is_Symbol for size in form.shape):

@@ -171,6 +171,8 @@ def as_module(group: Group) -> GraphModule:
     copies = {node: graph.placeholder(node.name) for node in group.inputs}
     symbols = {symbol: graph.placeholder(str(symbol)) for symbol in group.symbols}
     for node in group.nodes:
-        copies[node] = graph.node_copy(node, lambda old: copies[old] if old in copies else call_size(graph, old, symbols))
+        copies[node] = graph.node_copy(
+            node, lambda old: copies[old] if old in copies else call_size(graph, old, symbols)
+        )
     graph.output([copies[node] for node in group.outputs])
     return GraphModule({}, graph)

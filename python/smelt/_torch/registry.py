@@ -18,7 +18,9 @@ def translates(names: str) -> Callable[[Translation], Translation]:
     """`names` are such as "relu add.Tensor"."""
 
     def register(translation: Translation) -> Translation:
-        TRANSLATIONS.update({f"aten.{name if '.' in name else name + '.default'}": translation for name in names.split()})
+        TRANSLATIONS.update(
+            {f"aten.{name if '.' in name else name + '.default'}": translation for name in names.split()}
+        )
         return translation
 
     return register

@@ -70,7 +70,10 @@ class Translator:
             return self._argument(node.args[0])[node.args[1]]
         require(str(node.target) in TRANSLATIONS, "")
         given, named = torch.fx.node.map_arg((node.args, node.kwargs), self._argument)
-        arguments = [*given, *(named.get(slot.name, slot.default_value) for slot in node.target._schema.arguments[len(given) :])]
+        arguments = [
+            *given,
+            *(named.get(slot.name, slot.default_value) for slot in node.target._schema.arguments[len(given) :]),
+        ]
         form = form_of(example_of(node))
         try:
             result = TRANSLATIONS[str(node.target)](self.writer, form, *arguments)

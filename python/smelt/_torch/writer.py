@@ -66,7 +66,9 @@ class Writer:
         self._sizes: dict[Size, str] = {}
 
     def add_input(self, value: Value, labels: Mapping[int, str] | None = None) -> None:
-        shape = [size if isinstance(size, int) else (labels or {}).get(i, str(size)) for i, size in enumerate(value.shape)]
+        shape = [
+            size if isinstance(size, int) else (labels or {}).get(i, str(size)) for i, size in enumerate(value.shape)
+        ]
         self.graph.input.append(onnx.helper.make_tensor_value_info(value.name, TYPE_NUMBERS[value.dtype], shape))
         for axis, size in enumerate(value.shape):
             self._axes.setdefault(size, (value.name, axis))
@@ -145,7 +147,9 @@ def build_graph(graph: onnx.GraphProto, weights: Mapping[str, torch.Tensor], **o
     model.graph.input.extend(port for port in graph.input if port.name not in weights)
     for name, tensor in weights.items():
         content = tensor.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy().tobytes()
-        model.graph.initializer.add(name=name, data_type=TYPE_NUMBERS[tensor.dtype], dims=tensor.shape, raw_data=content)
+        model.graph.initializer.add(
+            name=name, data_type=TYPE_NUMBERS[tensor.dtype], dims=tensor.shape, raw_data=content
+        )
     if sum(tensor.nbytes for tensor in weights.values()) <= _LARGEST_INLINE_BYTES:
         return build(model, **options)
     with tempfile.TemporaryDirectory() as folder:

@@ -99,7 +99,9 @@ def wrap(
     else:
         _check_ranks(steps.outputs[:1], 3, "a YOLO model's first output is [batch, 4 + classes, anchors]")
         scores, boxes = steps.call(AFTER, "yolo", steps.outputs[0].name, outputs=2)
-    activation = _choice("activation", activation or ("softmax" if style == "detr" else "none"), ["none", "sigmoid", "softmax"])
+    activation = _choice(
+        "activation", activation or ("softmax" if style == "detr" else "none"), ["none", "sigmoid", "softmax"]
+    )
     if activation != "none":
         (scores,) = steps.call(AFTER, activation, scores)
     scores, boxes = steps.call(AFTER, "shortlist", scores, boxes, np.array([max_candidates]), outputs=2)
@@ -193,6 +195,8 @@ def _decode_retinanet(steps: Steps, anchors: Sequence[ArrayLike] | None, canvas:
     decoded = []
     for scores, boxes, table in zip(steps.outputs[:levels], steps.outputs[levels:], tables, strict=True):
         if _sizes(boxes)[1:2] not in ([], [0], [table.size]):
-            raise UsageError(f"'{boxes.name}' has {_sizes(boxes)[1]} channels, which {len(table)} anchors do not explain")
+            raise UsageError(
+                f"'{boxes.name}' has {_sizes(boxes)[1]} channels, which {len(table)} anchors do not explain"
+            )
         decoded.append(steps.call(AFTER, "retinanet", scores.name, boxes.name, table, canvas, outputs=2))
     return [steps.join(names) for names in zip(*decoded, strict=True)]

@@ -49,13 +49,17 @@ class Steps:
     def call(self, section: str, function: str, *arguments: Any, outputs: int = 1, **attributes: Any) -> list[str]:
         """An argument is a name or an array."""
         names = [
-            given if isinstance(given, str) else self._add(section, "Constant", [], value=onnx.numpy_helper.from_array(given))[0]
+            given
+            if isinstance(given, str)
+            else self._add(section, "Constant", [], value=onnx.numpy_helper.from_array(given))[0]
             for given in arguments
         ]
         return self._add(section, function, names, outputs, domain=_DOMAIN, **attributes)
 
     def feed(self, port: onnx.ValueInfoProto, source: str) -> None:
-        cast = onnx.helper.make_node("Cast", [source], [port.name], BEFORE + port.name, to=port.type.tensor_type.elem_type)
+        cast = onnx.helper.make_node(
+            "Cast", [source], [port.name], BEFORE + port.name, to=port.type.tensor_type.elem_type
+        )
         self._nodes[BEFORE].append(cast)
 
     def join(self, names: Sequence[str]) -> str:
@@ -71,7 +75,10 @@ class Steps:
         nodes = [*self._nodes[BEFORE], *self._own_nodes, *self._nodes[AFTER], *last]
         for field, content in (
             (graph.node, nodes),
-            (graph.input, [onnx.helper.make_tensor_value_info("frames", onnx.TensorProto.UINT8, [batch, "height", "width", 3])]),
+            (
+                graph.input,
+                [onnx.helper.make_tensor_value_info("frames", onnx.TensorProto.UINT8, [batch, "height", "width", 3])],
+            ),
             (graph.output, [onnx.helper.make_empty_tensor_value_info(name) for name in results]),
         ):
             del field[:]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -22,6 +23,16 @@ def _borrowed(gpu: int | None, element_type: Any, shape: Sequence[int], address:
     return OrtValue(_native.borrow(address, type_number(element_type), sizes_of(shape), gpu))
 
 
+@dataclass(frozen=True)
+class _Plan:
+    """How bound outputs reach their places. It is worked out once, as a bound run must cost little."""
+
+    gpu: int | None  # the session's
+    direct: dict[str, _native.Memory]
+    others: dict[str, OrtValue | int | None]
+    stays_on_gpu: bool
+
+
 class IOBinding:
     def __init__(self, session: InferenceSession) -> None:
         self._session = session
@@ -29,6 +40,7 @@ class IOBinding:
         # The caller's tensor, or else where to allocate one: a GPU's index, or None for the host.
         self._outputs: dict[str, OrtValue | int | None] = {}
         self._results: dict[str, OrtValue] = {}
+        self._known_plan: _Plan | None = None
 
     def bind_cpu_input(self, name: str, arr_on_cpu: NDArray[Any]) -> None:
         self.bind_ortvalue_input(name, OrtValue.ortvalue_from_numpy(arr_on_cpu))
@@ -80,6 +92,7 @@ class IOBinding:
     def clear_binding_outputs(self) -> None:
         self._outputs.clear()
         self._results.clear()
+        self._known_plan = None
 
     def synchronize_inputs(self) -> None:
         """Waits for all the work on the session's GPU, so that bound inputs are ready."""
@@ -93,3 +106,21 @@ class IOBinding:
         self._session._check_outputs([name])
         self._outputs[name] = target
         self._results[name] = target if isinstance(target, OrtValue) else OrtValue(None)
+        self._known_plan = None
+
+    def _plan(self) -> _Plan:
+        gpu = self._session._gpu
+        if self._known_plan is not None and self._known_plan.gpu == gpu:
+            return self._known_plan
+        if not self._outputs:
+            raise WrongState("At least one output should be requested: bind one before the run")
+        # The engine cannot write to another device, nor strings into an array.
+        direct = {
+            name: target._memory()
+            for name, target in self._outputs.items()
+            if isinstance(target, OrtValue) and target._gpu in (None, gpu) and not target._dtype().hasobject
+        }
+        others = {name: target for name, target in self._outputs.items() if name not in direct}
+        places = [target._gpu if isinstance(target, OrtValue) else target for target in self._outputs.values()]
+        self._known_plan = _Plan(gpu, direct, others, gpu is not None and gpu in places)
+        return self._known_plan

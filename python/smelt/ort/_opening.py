@@ -7,13 +7,24 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from .. import Engine, Port, build, load
-from .._build import is_engine
 from ._errors import InvalidArgument, NoSuchFile, WrongType
 from ._options import SessionOptions
 from ._providers import Provider
 from ._value import OrtValue
 
 Model = str | os.PathLike[str] | bytes
+
+_ENGINE_START = b"\x89SMELT"
+
+
+def _is_engine(model: Model) -> bool:
+    if isinstance(model, bytes):
+        return model.startswith(_ENGINE_START)
+    # Building names the cause if the file cannot be read, and a pipe can be read only once.
+    if not (os.path.isfile(model) and os.access(model, os.R_OK)):
+        return False
+    with open(model, "rb") as file:
+        return file.read(len(_ENGINE_START)) == _ENGINE_START
 
 
 def check_model(model: object) -> None:
@@ -36,7 +47,7 @@ def opener(
         "plugins": [*options._plugins, *(path for provider in providers for path in provider.plugins())],
         "on_notice": tell,
     }
-    if is_engine(model):
+    if _is_engine(model):
         if options._initializers:
             raise InvalidArgument("an engine's weights cannot be replaced: open its ONNX model instead")
         return lambda provider: load(model, device=provider.device, **shared)

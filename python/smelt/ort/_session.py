@@ -10,9 +10,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from .. import DeviceError, Engine, Error, Port
-from .._errors import OutOfMemoryError
 from ._binding import IOBinding
-from ._errors import EPFail, Fail, InvalidArgument, WrongState, WrongValue, translated
+from ._errors import EPFail, Fail, InvalidArgument, WrongValue, translated
 from ._opening import Model, check_model, opener
 from ._options import RunOptions, SessionOptions
 from ._providers import CPU, CUDA, Provider, ProviderList, get_device, read_providers
@@ -162,21 +161,13 @@ class InferenceSession:
         return IOBinding(self)
 
     def run_with_iobinding(self, iobinding: IOBinding, run_options: RunOptions | None = None) -> None:
-        bound = iobinding._outputs
-        if not bound:
-            raise WrongState("At least one output should be requested: bind one before the run")
-        given = {name: target for name, target in bound.items() if isinstance(target, OrtValue)}
-        # The engine cannot write to another device, nor strings into an array.
-        direct = {name: target._memory() for name, target in given.items() if self._can_write(target)}
-        stays_on_gpu = self._gpu is not None and any(
-            (target._gpu() if isinstance(target, OrtValue) else target) is not None for target in bound.values()
-        )
-        outputs = self._run(iobinding._inputs, direct, stays_on_gpu, run_options, may_fall_back=False)
-        for name, target in bound.items():
-            if not isinstance(target, OrtValue):
-                iobinding._results[name] = OrtValue(outputs[name])._on(target)
-            elif name not in direct:
+        plan = iobinding._plan()
+        outputs = self._run(iobinding._inputs, plan.direct, plan.stays_on_gpu, run_options, may_fall_back=False)
+        for name, target in plan.others.items():
+            if isinstance(target, OrtValue):
                 target.update_inplace(OrtValue(outputs[name]))
+            else:
+                iobinding._results[name] = OrtValue(outputs[name])._on(target)
 
     def end_profiling(self) -> str:
         """Writes the trace, and returns its file's name. It is empty if profiling is off."""
@@ -189,20 +180,19 @@ class InferenceSession:
     def _open(self, providers: list[Provider], open_for: Callable[[Provider], Engine]) -> None:
         try:
             engine = open_for(providers[0])
-        except (DeviceError, OutOfMemoryError) as error:
+        except DeviceError as error:
             self._fall_back(providers, open_for, error)
             return
         self.engine, self._providers, self._open_for = engine, providers, open_for
         self._gpu = None if engine.device == "cpu" else int(engine.device.removeprefix("cuda:"))
         self._stream = providers[0].stream
         self._input_names = dict.fromkeys(port.name for port in engine.inputs)
-        self._required = [port.name for port in engine.inputs if not (port.has_default or port.is_optional)]
+        self._required = {port.name for port in engine.inputs if not (port.has_default or port.is_optional)}
         self._output_names = [port.name for port in engine.outputs]
 
     def _fall_back(self, providers: list[Provider], open_for: Callable[[Provider], Engine], error: Error) -> None:
         failed, *rest = providers
-        if isinstance(error, DeviceError):
-            rest = [provider for provider in rest if provider.device != failed.device]
+        rest = [provider for provider in rest if provider.device != failed.device]
         if not rest:
             raise EPFail(f"{failed.name} failed: {error}") from None
         print(f"smelt: falling back from {failed.name} to {rest[0].name}: {error}", file=sys.stderr)
@@ -211,28 +201,28 @@ class InferenceSession:
     def _run(
         self,
         given: Mapping[str, Any],
-        outputs: Mapping[str, Any],
+        outputs: dict[str, Any],
         stays_on_gpu: bool,
         options: RunOptions | None,
         may_fall_back: bool = True,
     ) -> dict[str, Any]:
-        missing = [name for name in self._required if name not in given]
-        if missing:
+        if not self._required <= given.keys():
+            missing = [name for name in self._input_names if name in self._required and name not in given]
             raise WrongValue(f"Required inputs ({missing}) are missing from input feed ({list(given)}).")
         if options is not None and options.terminate:
             raise Fail("Exiting due to terminate flag being set to true.")
-        feeds = {name: self._feed(value) if isinstance(value, OrtValue) else value for name, value in given.items()}
+        feeds, has_gpu_memory = dict(given), stays_on_gpu
+        for name, value in given.items():
+            if isinstance(value, OrtValue):
+                feeds[name] = (value if value._gpu in (None, self._gpu) else value._on(None))._content
+                has_gpu_memory |= value._gpu is not None
         # The default stream comes after what a framework has queued there, and bound memory is mostly a framework's.
-        has_gpu_memory = stays_on_gpu or any(isinstance(value, OrtValue) for value in given.values())
         stream = self._stream or (0 if has_gpu_memory else None)
+        waits = options is None or options._entries.get("disable_synchronize_execution_providers") != "1"
+        should_stop = None if options is None else lambda: options.terminate
         start = time.time_ns()
         try:
-            results = self.engine._run_into(
-                feeds, outputs, stream, stays_on_gpu, None if options is None else lambda: options.terminate
-            )
-            waits = options is None or options._entries.get("disable_synchronize_execution_providers") != "1"
-            if stays_on_gpu and waits:
-                self.engine.synchronize()
+            results = self.engine._run_into(feeds, outputs, stream, stays_on_gpu, waits, should_stop)
             if trace := self._trace:
                 trace.add_span("model_run", start)
                 trace.add_kernels(self.engine.profile(feeds), start, self._providers[0].name)
@@ -244,12 +234,6 @@ class InferenceSession:
             return self._run(given, outputs, stays_on_gpu, options)
         except Error as error:
             raise translated(error) from None
-
-    def _feed(self, value: OrtValue) -> Any:
-        return (value if value._gpu() in (None, self._gpu) else value._on(None))._content
-
-    def _can_write(self, target: OrtValue) -> bool:
-        return target._gpu() in (None, self._gpu) and target._dtype() != object
 
     def _synchronize(self) -> None:
         try:

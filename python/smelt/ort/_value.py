@@ -56,7 +56,9 @@ def memory_of(array: NDArray[Any]) -> _native.Memory:
     """Shares the memory of a dense array."""
     memory = _native.view(array)
     if memory is None:
-        raise InvalidArgument(f"an array must be contiguous and of a type that ONNX has, which {array.dtype} may not be")
+        raise InvalidArgument(
+            f"an array must be contiguous and of a type that ONNX has, which {array.dtype} may not be"
+        )
     return memory
 
 
@@ -71,6 +73,7 @@ class OrtValue:
     def __init__(self, content: Any) -> None:
         # As the engine takes and gives it: an array, `Memory`, a list of those, or None.
         self._content = content
+        self._gpu = _gpu_of(content) if isinstance(content, _native.Memory) else None
 
     @classmethod
     def ortvalue_from_numpy(cls, numpy_obj: NDArray[Any], device_type: str = "cpu", device_id: int = 0) -> OrtValue:
@@ -130,7 +133,7 @@ class OrtValue:
         return type_name(self._dtype())
 
     def device_name(self) -> str:
-        return "cpu" if self._gpu() is None else "cuda"
+        return "cpu" if self._gpu is None else "cuda"
 
     def data_ptr(self) -> int:
         return self._memory().address()
@@ -152,7 +155,7 @@ class OrtValue:
         source = data if isinstance(data, OrtValue) else OrtValue.ortvalue_from_numpy(data)
         if (source.shape(), source._dtype()) != (self.shape(), self._dtype()):
             raise WrongState(f"cannot put {source._dtype()} {source.shape()} in {self._dtype()} {self.shape()}")
-        if self._dtype() == object:
+        if self._dtype().hasobject:
             self._content[...] = source._content
         else:
             self._copy(self._memory(), source._memory())
@@ -186,14 +189,11 @@ class OrtValue:
     def _dtype(self) -> np.dtype[Any]:
         return _dtypes.named(self._memory().dtype())
 
-    def _gpu(self) -> int | None:
-        return _gpu_of(self._content) if isinstance(self._content, _native.Memory) else None
-
     def _on(self, gpu: int | None) -> OrtValue:
         """The value itself, if it is on that device or can only be on the host."""
         if self.is_tensor_sequence():
             return OrtValue([OrtValue(element)._on(gpu)._content for element in self._content])
-        if not self.is_tensor() or self._gpu() == gpu or self._dtype() == object:
+        if not self.is_tensor() or self._gpu == gpu or self._dtype().hasobject:
             return self
         if gpu is None:
             return OrtValue(self.numpy())

@@ -65,7 +65,9 @@ class Worker:
             raise InputError(f"the engine needs {', '.join(map(repr, missing))}, but was given only {list(given)}")
         rows = {name: _as_rows(given[name], port) for name, port in self.ports.items()}
         if len({len(array) for array in rows.values()}) != 1:
-            raise InputError(f"the inputs differ in their number of rows: { {name: len(x) for name, x in rows.items()} }")
+            raise InputError(
+                f"the inputs differ in their number of rows: { {name: len(x) for name, x in rows.items()} }"
+            )
         return rows
 
     def run(self, rows: Rows) -> Rows:
@@ -82,7 +84,9 @@ class Worker:
         outputs = self.engine.run(rows)
         for name, output in outputs.items():
             if not isinstance(output, np.ndarray) or output.shape[:1] != (row_count(rows),):
-                raise UnsupportedError(f"output '{name}' has no first axis of {row_count(rows)} rows, so it cannot be batched")
+                raise UnsupportedError(
+                    f"output '{name}' has no first axis of {row_count(rows)} rows, so it cannot be batched"
+                )
         return outputs
 
 

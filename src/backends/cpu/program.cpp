@@ -112,13 +112,6 @@ std::shared_ptr<const Kernel> CpuProgram::make_kernel(const ir::Node& node, cons
   return kernel;
 }
 
-Dims CpuProgram::key(const ir::Bindings& symbols) const {
-  Dims values;
-  values.reserve(symbols_.size());
-  for (const int symbol : symbols_) values.push_back(symbols[symbol]);
-  return values;
-}
-
 Plan CpuProgram::plan(const ir::Bindings& symbols) const {
   Plan plan{.kernels = fixed_kernels_, .memory = passes::plan_memory(schedule_, symbols)};
   for (std::size_t i = 0; i < plan.kernels.size(); ++i) {

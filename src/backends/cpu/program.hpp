@@ -26,8 +26,8 @@ class CpuProgram : public Program, public std::enable_shared_from_this<CpuProgra
   std::size_t arena_bytes(const ir::Bindings& symbols) const override;
   const passes::Schedule& schedule() const override { return schedule_; }
 
-  /// The values of the symbols that the program mentions. Equal keys have equal plans.
-  Dims key(const ir::Bindings& symbols) const;
+  /// The symbols that the program mentions. Equal values of them have equal plans.
+  const std::vector<int>& symbols() const { return symbols_; }
   /// Safe from several threads. The plan must not run once the program is gone.
   Plan plan(const ir::Bindings& symbols) const;
   /// Where each buffer lies in one run.

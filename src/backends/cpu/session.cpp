@@ -89,12 +89,13 @@ class CpuSession : public Session {
 
   const Plan& plan_for(const CpuProgram& program, const ir::Bindings& symbols) {
     auto& recent = plans_[program.shared_from_this()];
-    Dims key = program.key(symbols);
-    const auto found = std::ranges::find(recent, key, &std::pair<Dims, Plan>::first);
+    key_.clear();
+    for (const int symbol : program.symbols()) key_.push_back(symbols[symbol]);
+    const auto found = std::ranges::find(recent, key_, &std::pair<Dims, Plan>::first);
     if (found != recent.end()) {
       recent.splice(recent.begin(), recent, found);
     } else {
-      recent.emplace_front(std::move(key), program.plan(symbols));
+      recent.emplace_front(key_, program.plan(symbols));
       if (recent.size() > kPlansForEachProgram) recent.pop_back();
     }
     return recent.front().second;
@@ -123,6 +124,7 @@ class CpuSession : public Session {
   std::shared_ptr<void> arena_;  ///< The arena buffers, then the kernels' scratch memory.
   std::size_t arena_bytes_ = 0;
   std::vector<std::byte*> buffers_;
+  Dims key_;  ///< Kept between runs, so that a steady run allocates nothing.
 };
 
 }  // namespace

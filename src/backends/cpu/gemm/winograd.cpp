@@ -105,12 +105,14 @@ class WinogradKernel : public Kernel {
 
   void run(const Memory& memory) const override {
     std::atomic<bool> is_finite = true;
-    parallel_ranges(blocks_.threads(), blocks_.count(), [&](int thread, std::int64_t begin, std::int64_t end) {
+    const auto run_blocks = [&](int thread, std::int64_t begin, std::int64_t end) {
       float* scratch = static_cast<float*>(static_cast<void*>(memory.scratch)) + thread * scratch_floats();
       for (std::int64_t i = begin; i < end && is_finite; ++i) {
         if (!run_block(memory, blocks_[i], scratch)) is_finite = false;
       }
-    });
+    };
+    // A copy of a closure this large would be allocated.
+    parallel_ranges(blocks_.threads(), blocks_.count(), std::cref(run_blocks));
     // The transforms turn an infinity into NaN, and spread either over a whole tile.
     if (!is_finite) direct_->run(memory);
   }
