@@ -84,6 +84,9 @@ nb::dict to_python(const Description& description) {
   result["family"] = to_text(description.family);
   result["weight_bytes"] = description.weight_bytes;
   result["arena_bytes"] = description.arena_bytes;
+  nb::list notes;
+  for (const std::string& note : description.notes) notes.append(to_text(note));
+  result["notes"] = nb::tuple(notes);
   result["kernels_compiled"] = description.kernels_compiled;
   result["from_cache"] = description.from_cache;
   result["kernels"] = to_python(description.kernels);

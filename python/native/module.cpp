@@ -4,6 +4,7 @@
 
 #include <array>
 
+#include "calibration.hpp"
 #include "memory.hpp"
 #include "runner.hpp"
 #include "smelt/operators.hpp"
@@ -117,6 +118,7 @@ std::unique_ptr<Runner> make_runner(const nb::dict& given, LoadOptions& options,
 BuildOptions build_options(const nb::dict& given) {
   BuildOptions options;
   options.precision = precision_named(text_of(given["precision"]));
+  options.calibration = calibration_options(given["calibration"]);
   options.arch = text_of(given["arch"]);
   options.tuning_seconds = nb::cast<double>(given["tuning_seconds"]);
   options.timing_cache = text_of(given["timing_cache"]);

@@ -111,6 +111,12 @@ class Call {
 
 }  // namespace
 
+Feeds view_feeds(nb::handle feeds) {
+  Call call;
+  if (!call.read(feeds)) throw Error(ErrorKind::Input, "the feeds must be arrays or tensors, by their inputs' names");
+  return call.feeds();
+}
+
 Runner::Worker* Runner::worker_at(std::size_t position) {
   const std::lock_guard lock(growing_);
   return position < workers_.size() ? &workers_[position] : nullptr;

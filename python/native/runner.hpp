@@ -8,6 +8,9 @@
 
 namespace smelt::python {
 
+/// Borrows the tensors of a dictionary of ready feeds.
+Feeds view_feeds(nb::handle feeds);
+
 /// Runs an engine on Python's values, from any number of threads.
 ///
 /// A feed is ready if it is None, a dense NumPy array, a dense tensor of a framework with DLPack's C functions, a

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import numbers
 import operator
 import os
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from . import _native
+from . import _calibration, _native
 from ._engine import Engine, encode_path
-from ._errors import ModelError, UnsupportedError, UsageError
+from ._errors import ModelError, UsageError
 from ._progress import Reporter
 
 if TYPE_CHECKING:
@@ -26,6 +27,12 @@ def build(
     threads: int | None = None,
     shapes: Mapping[str, Sequence[int]] | None = None,
     calibration: Iterable[Mapping[str, Any]] | None = None,
+    calibration_file: str | os.PathLike[str] | None = None,
+    save_calibration: str | os.PathLike[str] | None = None,
+    calibration_method: str = "minmax",
+    calibration_percentile: float = 99.99,
+    smoothing: float = 0.5,
+    max_error: float | None = None,
     tune: float = 0,
     timing_cache: str | os.PathLike[str] | None = None,
     cache: bool | str | os.PathLike[str] = True,
@@ -38,11 +45,17 @@ def build(
     Args:
         model: A file, the bytes of one, or an `onnx.ModelProto`.
         device: "auto", "cpu", "cuda" or "cuda:N". "auto" takes the GPU, else the CPU with a notice.
-        precision: "fp32", "tf32", "fp16" or "bf16". Inputs and outputs keep the model's types. A CPU runs FP32.
+        precision: "fp32", "tf32", "fp16", "bf16", "int8" or "fp8". Inputs and outputs keep the model's types.
         arch: Such as "sm_87": builds for that GPU, which need not be present.
         threads: CPU threads. None takes all that the process may use.
         shapes: Input shapes to tune for. Other shapes still run.
-        calibration: Feeds for choosing the scales of 8-bit precisions, which this release refuses.
+        calibration: Feeds of real inputs, which give int8 and fp8 their scales. They are read once, one at a time.
+        calibration_file: The scales from a saved calibration, or from TensorRT's calibration cache.
+        save_calibration: Where to save the scales, and which layers stay in float.
+        calibration_method: "minmax", "percentile", "entropy" or "mse".
+        calibration_percentile: The share of magnitudes, in percent, that the method "percentile" does not clip.
+        smoothing: How much of the spread between channels moves into the weights, from 0 to 1.
+        max_error: Moves layers up in precision until each output's relative error on `calibration` is within this.
         tune: Seconds that may go to timing kernels on the GPU. With 0, earlier timings or a cost model choose them.
         timing_cache: The file that keeps those timings, for any number of models. None means one in the cache folder.
         cache: Whether engines and compiled code are kept on disk for later builds, or the folder to keep them in.
@@ -50,17 +63,21 @@ def build(
         memory_limit: The most bytes that the weights and all runs may hold on the device. None sets no cap.
         on_notice: Receives one-line notices in place of standard error.
     """
-    if calibration is not None:
-        raise UnsupportedError(
-            "calibration is for int8 and fp8, which Smelt does not have yet: leave it out and choose fp16, "
-            "or build a model that is already quantised"
-        )
     with Reporter(on_notice) as reporter:
         options = _load_options(device, threads, cache, plugins, memory_limit, reporter)
         options |= {"precision": _text("precision", precision), "arch": _text("arch", arch or "")}
         options["shapes"] = _shapes({} if shapes is None else shapes)
         options["tuning_seconds"] = _seconds("tune", tune)
         options["timing_cache"] = b"" if timing_cache is None else encode_path(timing_cache, "timing_cache")
+        options["calibration"] = {
+            "samples": None if calibration is None else _calibration.reader_of(calibration),
+            "file": b"" if calibration_file is None else encode_path(calibration_file, "calibration_file"),
+            "save_as": b"" if save_calibration is None else encode_path(save_calibration, "save_calibration"),
+            "method": _text("calibration_method", calibration_method),
+            "percentile": _number("calibration_percentile", calibration_percentile),
+            "smoothing": _number("smoothing", smoothing),
+            "max_error": 0.0 if max_error is None else _budget(max_error),
+        }
         if isinstance(model, str | os.PathLike):
             return Engine(_native.build_file(encode_path(model, "model"), options), options)
         return Engine(_native.build_bytes(_model_bytes(model), options), options)
@@ -123,6 +140,19 @@ def _text(name: str, value: object) -> str:
     if not isinstance(value, str):
         raise UsageError(f"{name} must be a string, not {value!r}")
     return value
+
+
+def _number(name: str, value: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise UsageError(f"{name} must be a number, not {value!r}")
+    return float(value)
+
+
+def _budget(value: object) -> float:
+    budget = _number("max_error", value)
+    if not budget > 0:
+        raise UsageError(f"max_error must be positive, such as 0.01, or None, not {value!r}")
+    return budget
 
 
 def _seconds(name: str, value: object) -> float:

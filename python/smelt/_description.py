@@ -63,6 +63,8 @@ class Description:
     weight_bytes: int
     arena_bytes: int
     """Activation memory at the tuned shapes."""
+    notes: tuple[str, ...]
+    """What the build decided about precision, a line each."""
     kernels_compiled: int
     """GPU kernels that the build or load had to compile."""
     from_cache: bool

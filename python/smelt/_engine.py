@@ -16,7 +16,7 @@ def encode_path(path: Any, role: str) -> bytes:
     return os.fsencode(path)
 
 
-def _ports(fields: list[dict[str, Any]]) -> list[Port]:
+def ports_of(fields: list[dict[str, Any]]) -> list[Port]:
     return [Port(**{**port, "dtype": _dtypes.named(port["dtype"])}) for port in fields]
 
 
@@ -33,7 +33,7 @@ class Engine:
 
     def __init__(self, runner: _native.Runner, options: Mapping[str, Any]) -> None:
         self._runner = runner
-        self._inputs = _ports(runner.inputs())
+        self._inputs = ports_of(runner.inputs())
         # The keywords of `load` that a pickled copy needs.
         self._load_options = {key: options[key] for key in ("threads", "memory_limit", "emulate") if options.get(key)}
         self._load_options["plugins"] = [os.path.abspath(os.fsdecode(path)) for path in options["plugins"]]
@@ -44,7 +44,7 @@ class Engine:
 
     @property
     def outputs(self) -> list[Port]:
-        return _ports(self._runner.outputs())
+        return ports_of(self._runner.outputs())
 
     @property
     def metadata(self) -> Metadata:

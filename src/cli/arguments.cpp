@@ -1,6 +1,7 @@
 #include "cli/arguments.hpp"
 
 #include <CLI/CLI.hpp>
+#include <array>
 #include <climits>
 
 #include "base/fail.hpp"
@@ -53,7 +54,7 @@ class VerbOptions {
         ->group(group_);
     verb_.add_flag("--graph-only", to_.build.graph_only, "Take no GPU code from a saved engine: compile its graph")
         ->group(group_);
-    return *this;
+    return calibration().images();
   }
 
   VerbOptions& inputs() {
@@ -65,7 +66,33 @@ class VerbOptions {
         ->type_name("FILE")
         ->group(group_);
     number<std::uint64_t>("--seed", to_.feeds.seed, 0, UINT64_MAX, "For generated inputs (default 0)");
+    return *this;
+  }
 
+  VerbOptions& calibration() {
+    group_ = "Scales for int8 and fp8";
+    CalibrationOptions& to = to_.build.calibration;
+    CLI::Option* const samples =
+        verb_
+            .add_option("--calibrate", to_.calibration_sources,
+                        "[name=]FOLDER of real inputs (.npz, .npy, raw, JPEG, PNG); repeatable")
+            ->allow_extra_args(false)
+            ->type_name("FOLDER")
+            ->group(group_);
+    CLI::Option* const file =
+        text("--calibration-file", "FILE", to.file, "A saved calibration, or TensorRT's calibration cache");
+    text("--save-calibration", "FILE", to.save_as, "Save the scales, and which layers stay in float");
+    const std::array of_measuring{
+        add("--calibration-method", "NAME", "minmax (default), percentile, entropy or mse",
+            [&to](Text name) { to.method = calibration_method_named(name); }),
+        number("--calibration-percentile", to.percentile, 1.0, 100.0, "What that method keeps (default 99.99)"),
+        number("--smoothing", to.smoothing, 0.0, 1.0, "Moves channels' outliers into the weights (default 0.5)")};
+    for (CLI::Option* const option : of_measuring) option->needs(samples)->excludes(file);
+    number("--max-error", to.max_error, 1e-9, 1e3, "Move layers up until each output's relative error is within this");
+    return *this;
+  }
+
+  VerbOptions& images() {
     group_ = "Images, which become (pixel * scale - mean) / std with pixels from 0 to 1";
     ImageOptions& image = to_.feeds.image;
     choice("--resize", image.resize, {"stretch", "crop"}, "Stretch (default), or keep the aspect and crop the centre");
@@ -192,7 +219,8 @@ class VerbOptions {
     return verb_.add_option_function<std::string>(name, take, help)->type_name(kind)->group(group_);
   }
 
-  CLI::Option* text(Text name, Text kind, std::string& target, Text help) {
+  template <class Target>
+  CLI::Option* text(Text name, Text kind, Target& target, Text help) {
     return add(name, kind, help, [&target, name](Text value) {
       if (value.empty()) fail(ErrorKind::Usage, "{} is empty; give it a value", name);
       target = value;

@@ -2,6 +2,7 @@
 
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "smelt/options.hpp"
 #include "tools/compare/options.hpp"
@@ -24,6 +25,7 @@ struct Arguments {
   /// Unset unless the user chose one, which a saved engine may contradict.
   std::optional<Precision> precision;
   tools::FeedOptions feeds;
+  std::vector<std::string> calibration_sources;
   tools::BenchmarkOptions benchmark;
   bool sweeps_batch = false;
   tools::SweepOptions sweep;

@@ -23,6 +23,7 @@ void build_verb(const Arguments& arguments) {
                     : model.was_built      ? "Built"
                                            : "Loaded",
                     model.seconds));
+  for (const std::string& note : description.notes) print("  " + note);
 }
 
 }  // namespace smelt::cli

@@ -1,8 +1,11 @@
 #include "cli/model.hpp"
 
+#include <functional>
+
 #include "base/fail.hpp"
 #include "cli/console.hpp"
 #include "tools/generate.hpp"
+#include "tools/samples.hpp"
 #include "tools/stopwatch.hpp"
 
 namespace smelt::cli {
@@ -12,6 +15,9 @@ Engine load_engine(const Arguments& arguments, const BuildOptions& options) {
   if (!options.arch.empty()) {
     fail(ErrorKind::Usage, "'{}' is already built; --arch needs the ONNX model", arguments.model);
   }
+  if (options.calibration.is_given()) {
+    fail(ErrorKind::Usage, "'{}' is already built; calibration and --max-error need the ONNX model", arguments.model);
+  }
   Engine engine = load(arguments.model, options);
   if (options.rebatch) notice("--rebatch has no effect on a saved engine; it needs the ONNX model");
   if (arguments.precision && *arguments.precision != engine.precision()) {
@@ -19,6 +25,27 @@ Engine load_engine(const Arguments& arguments, const BuildOptions& options) {
                        name_of(engine.precision())));
   }
   return engine;
+}
+
+void read_calibration_samples(const Arguments& arguments, const std::vector<Port>& declared,
+                              const CalibrationOptions::Take& take) {
+  // The batch to tune for would only fill each sample with copies of one image.
+  std::vector<Port> inputs = tools::with_given_sizes(declared, arguments.feeds);
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    const auto& shape = declared[i].shape;
+    if (shape && shape->size() > 1) inputs[i].shape.value().front() = shape->front();
+  }
+  for (const std::string& source : arguments.calibration_sources) {
+    const std::filesystem::path path = tools::parse_source(source, inputs).path;
+    if (std::error_code absent; !std::filesystem::exists(path, absent)) {
+      fail(ErrorKind::File, "cannot calibrate with '{}': there is no such folder or file", path.string());
+    }
+  }
+  tools::Samples samples(inputs, {.sources = arguments.calibration_sources, .image = arguments.feeds.image}, notice);
+  for (std::size_t sample = 0; sample < samples.size(); ++sample) {
+    show_progress({"reading the samples", sample, samples.size()});
+    take(samples.read(sample));
+  }
 }
 
 }  // namespace
@@ -33,6 +60,10 @@ OpenModel open_model(const Arguments& arguments, bool for_timing) {
       chosen.shapes = tools::choose_shapes(sized);
     };
   }
+  if (!arguments.calibration_sources.empty()) {
+    options.calibration.samples = std::bind_front(read_calibration_samples, std::cref(arguments));
+  }
+  check_output_path("--save-calibration", options.calibration.save_as, arguments.model);
   options.precision = arguments.precision.value_or(options.precision);
   options.on_notice = notice;
   options.on_progress = show_progress;

@@ -8,7 +8,7 @@
 namespace smelt::cli {
 
 inline constexpr std::string_view kTimingOnly =
-    "This engine is good for timing only: it was built for int8 with no scales, and only exec and bench will run it";
+    "This engine is good for timing only: it was built for 8 bits with no scales, and only exec and bench will run it";
 
 struct OpenModel {
   Engine engine;

@@ -10,6 +10,7 @@
 #include "quantize/calibrator.hpp"
 #include "quantize/rewrite.hpp"
 #include "quantize/search.hpp"
+#include "quantize/summary.hpp"
 #include "runtime/device_choice.hpp"
 #include "runtime/feeds.hpp"
 
@@ -74,7 +75,10 @@ class Job {
     for (const int position : in_float) calibration_.kept_in_float.insert(label(node_at(graph_, position).outputs[0]));
     if (!given_.save_as.empty()) save_calibration(given_.save_as, calibration_);
     products_ = without(products_, in_float);
-    if (is_eight_bit(options_.precision)) summarize(in_float);
+    if (!in_float.empty()) outcome_.notes.push_back("kept in float for accuracy: " + list(in_float));
+    if (is_eight_bit(options_.precision) && has_products_in_regions(graph_)) {
+      outcome_.notes.emplace_back("products inside If and Loop stay in float");
+    }
     rewrite_products(graph_, products_, calibration_, options_.precision);
     ir::verify(model_);
     return outcome_;
@@ -178,27 +182,6 @@ class Job {
     return mix.in_float;
   }
 
-  void summarize(const Products& in_float) {
-    double all = 0;
-    double narrow = 0;
-    std::size_t count = 0;
-    std::size_t narrow_count = 0;
-    for (int position = 0; const ir::Node& node : graph_.nodes) {
-      const bool is_chosen = std::ranges::binary_search(products_, position++);
-      if (node.anchor() == nullptr) continue;
-      all += work_of(graph_, node);
-      ++count;
-      if (!is_chosen && bits_of(graph_.dtype(node.inputs[0])) != 8) continue;
-      narrow += work_of(graph_, node);
-      ++narrow_count;
-    }
-    outcome_.notes.insert(outcome_.notes.begin(),
-                          fmt::format("{} of {} products, with {:.0f}% of the arithmetic, are in {}", narrow_count,
-                                      count, all > 0 ? 100 * narrow / all : 0, name_of(options_.precision)));
-    if (!in_float.empty()) outcome_.notes.push_back("kept in float for accuracy: " + list(in_float));
-    if (has_products_in_regions(graph_)) outcome_.notes.emplace_back("products inside If and Loop stay in float");
-  }
-
   ir::Model& model_;
   ir::Graph& graph_;
   BuildOptions options_;
@@ -245,19 +228,25 @@ Outcome quantize(ir::Model& model, const BuildOptions& options, const Compile& c
   BuildOptions chosen = options;
   chosen.precision = starting_precision(options);
   const bool is_narrow = is_eight_bit(chosen.precision);
-  if (!options.calibration.is_given()) {
-    if (!is_narrow || has_scales(model.graph)) return {chosen.precision};
-    if (!options.for_timing) {
-      fail(ErrorKind::Usage,
-           "{} needs scales, and the model has none. Give real inputs to calibrate with (--calibrate FOLDER, or "
-           "calibration= in Python), a saved calibration or TensorRT's cache, or a model that is quantised already; or "
-           "choose fp16",
-           name_of(chosen.precision));
-    }
+  const bool lacks_scales = is_narrow && !options.calibration.is_given() && !has_scales(model.graph);
+  if (lacks_scales && !options.for_timing) {
+    fail(ErrorKind::Usage,
+         "{} needs scales, and the model has none. Give real inputs to calibrate with (--calibrate FOLDER, or "
+         "calibration= in Python), a saved calibration or TensorRT's cache (--calibration-file FILE), or a model that "
+         "is quantised already; or choose fp16",
+         name_of(chosen.precision));
   }
-  Products products = is_narrow ? quantizable_products(model.graph) : Products{};
-  std::erase_if(products, [&](int position) { return is_pinned(node_at(model.graph, position)); });
-  return Job(model, std::move(chosen), compile, std::move(products)).run();
+  Outcome outcome{chosen.precision};
+  if (lacks_scales || options.calibration.is_given()) {
+    Products products = is_narrow ? quantizable_products(model.graph) : Products{};
+    std::erase_if(products, [&](int position) { return is_pinned(node_at(model.graph, position)); });
+    outcome = Job(model, std::move(chosen), compile, std::move(products)).run();
+  }
+  const std::string share = share_in_eight_bits(model.graph);
+  if (!share.empty() || is_narrow) {
+    outcome.notes.insert(outcome.notes.begin(), share.empty() ? "no product is in 8 bits" : share);
+  }
+  return outcome;
 }
 
 }  // namespace smelt::quantize

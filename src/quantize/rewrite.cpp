@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "ir/analysis.hpp"
+#include "ir/quantized_name.hpp"
 #include "passes/compact_values.hpp"
 #include "passes/remove_dead_code.hpp"
 #include "quantize/patterns.hpp"
@@ -119,6 +120,14 @@ class Rewriter {
     return entry->second;
   }
 
+  /// So that `compare --locate` can hold it against the ONNX tensor.
+  void name_after(ValueId real, ValueId elements, const Encoding& encoding) {
+    const std::string& name = graph_.values[static_cast<std::size_t>(real)].name;
+    if (name.empty()) return;
+    graph_.values[static_cast<std::size_t>(elements)].name =
+        ir::value_name_of({name, encoding.axis, encoding.step.values, encoding.zero.values});
+  }
+
   void encode_result(const ir::Node& node, ValueId value, const Site& site) {
     const Encoding& encoding = encoding_of(site.group);
     const auto sum = sums_.find(value);
@@ -129,9 +138,8 @@ class Rewriter {
     } else if (site.has_no_float && sum != sums_.end() && sum->second.axis == encoding.axis) {
       builder_.set_origins(sum->second.origins);
       encoded_[{value, site.group}] = encode(sum->second, encoding, builder_.shape(value));
-    } else {
-      encoded(value, site.group);
     }
+    name_after(value, encoded(value, site.group), encoding);
   }
 
   /// What a reader of `value` may compute it from, so that it need not be stored in float.

@@ -82,6 +82,7 @@ std::shared_ptr<Engine::Impl> compile(ir::Model model, BuildOptions options, Dev
   report(options, "compiling");
   auto impl = std::make_shared<Engine::Impl>(std::move(model), backends::Settings{options}, device);
   impl->is_timing_only = quantized.is_timing_only;
+  impl->notes = quantized.notes;
   return impl;
 }
 

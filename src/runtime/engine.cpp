@@ -37,6 +37,7 @@ Description Engine::describe() const {
   Description description;
   impl_->backend->describe(description);
   runtime::describe_plan(impl_->plan, impl_->settings.hints, description);
+  description.notes = impl_->notes;
   description.from_cache = impl_->from_cache;
   return description;
 }

@@ -227,7 +227,7 @@ def test_a_fixed_batch_is_not_timed_at_another_size(fixed):
         ("--deploy=a.prototxt", "ONNX"),
         ("--uff=a.uff", "ONNX"),
         ("--plugins=a.so", "standard ONNX operators"),
-        ("--int8 --calib=cache", "quantised"),
+        ("--int8 --calib=cache", "--save-calibration"),
         ("--sparsity=force", "dense"),
         ("--stronglyTyped --fp16", "leave one"),
         ("--fp16 --precisionConstraints=obey --layerPrecisions=*:fp32", "prefer"),

@@ -21,6 +21,7 @@ std::string device_of(const CommandLine& flags) {
 
 Precision precision_of(const CommandLine& flags) {
   const Precision precision = flags.has("int8")     ? Precision::Int8
+                              : flags.has("fp8") ? Precision::Fp8
                               : flags.has("fp16")   ? Precision::Fp16
                               : flags.has("bf16")   ? Precision::Bf16
                               : flags.has("noTF32") ? Precision::Fp32
@@ -39,6 +40,23 @@ Precision precision_of(const CommandLine& flags) {
         name_of(precision));
   }
   return precision;
+}
+
+/// As in trtexec, the flag counts only beside --int8, or here --fp8.
+std::filesystem::path calibration_file_of(const CommandLine& flags, Log& log) {
+  const std::optional<std::string> file = flags.value("calib");
+  if (!file) return {};
+  if (!flags.has("int8") && !flags.has("fp8")) {
+    log.warn("--calib has no effect without --int8 or --fp8");
+    return {};
+  }
+  if (std::error_code absent; !std::filesystem::is_regular_file(*file, absent)) {
+    fail(ErrorKind::File,
+         "--calib: there is no file '{0}', and Smelt does not calibrate on random data. Make it with 'smelt build "
+         "--precision int8 --calibrate FOLDER --save-calibration {0}', or leave --calib out to measure only the time",
+         *file);
+  }
+  return *file;
 }
 
 BuildOptions options_of(const CommandLine& flags, int streams, Log& log) {
@@ -77,6 +95,7 @@ Engine load_engine(const std::string& file, const LoadOptions& options, const Lo
 }
 
 OpenEngine build_engine(const CommandLine& flags, BuildOptions options, Log& log) {
+  options.calibration.file = calibration_file_of(flags, log);
   InputSizes tuned;
   options.on_ports = [&](const std::vector<Port>& inputs, const std::vector<Port>& outputs, BuildOptions& chosen) {
     tuned = sizes_to_tune_for(flags, inputs, log);
@@ -112,6 +131,7 @@ OpenEngine open_engine(const CommandLine& flags, int streams, Log& log) {
         "This engine runs on the CPU (threads for each stream: {}). Lines that say GPU give the CPU's figures.",
         options.threads));
   }
+  for (const std::string& note : open.engine.describe().notes) log.info("Precision: " + note);
   if (open.engine.is_timing_only()) log.warn(kTimingOnly);
   return open;
 }
