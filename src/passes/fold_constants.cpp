@@ -9,6 +9,7 @@
 #include "base/stop.hpp"
 #include "ir/analysis.hpp"
 #include "passes/aliases.hpp"
+#include "passes/quantized_factor.hpp"
 #include "reference/evaluate.hpp"
 #include "smelt/error.hpp"
 
@@ -120,8 +121,8 @@ bool stands_for(const ir::Type& actual, const ir::Type& declared) {
 
 class Folder {
  public:
-  Folder(ir::Graph& graph, KnownSymbols& known, double most_elements)
-      : graph_(graph), known_(known), most_elements_(most_elements) {}
+  Folder(ir::Graph& graph, KnownSymbols& known, double most_elements, bool keeps_bytes)
+      : graph_(graph), known_(known), most_elements_(most_elements), keeps_bytes_(keeps_bytes) {}
 
   void run() {
     known_.apply(graph_, graph_.inputs);
@@ -137,7 +138,7 @@ class Folder {
     if (inline_branch(node) || evaluate(node)) return;
     for (ir::Graph* region : node.regions()) {
       sink_constants(node, *region);
-      Folder(*region, known_, most_elements_).run();
+      Folder(*region, known_, most_elements_, keeps_bytes_).run();
     }
     graph_.nodes.push_back(std::move(node));
   }
@@ -146,6 +147,7 @@ class Folder {
     if (const auto* require = node.as<ir::Require>()) return provably_non_negative(require->condition);
     // A loop may never end, and a host function need not be pure.
     if (!node.regions().empty() || node.as<ir::HostCall>() != nullptr) return false;
+    if (keeps_bytes_ && widens_bytes(graph_, node) && graph_.type(node.inputs[0]).rank() > 1) return false;
     std::vector<Value> inputs;
     for (const ir::ValueId input : node.inputs) {
       if (graph_.constant(input) == nullptr) return false;
@@ -220,14 +222,18 @@ class Folder {
   ir::Graph& graph_;
   KnownSymbols& known_;
   double most_elements_;
+  bool keeps_bytes_;
   Aliases aliases_;
 };
 
+void fold(ir::Graph& graph, bool keeps_bytes) {
+  KnownSymbols known;
+  Folder(graph, known, std::max(kMostElements, constant_elements(graph) * kMostGrowth), keeps_bytes).run();
+}
+
 }  // namespace
 
-void fold_constants(ir::Graph& graph) {
-  KnownSymbols known;
-  Folder(graph, known, std::max(kMostElements, constant_elements(graph) * kMostGrowth)).run();
-}
+void fold_constants(ir::Graph& graph) { fold(graph, /*keeps_bytes=*/false); }
+void fold_all_but_quantized_weights(ir::Graph& graph) { fold(graph, /*keeps_bytes=*/true); }
 
 }  // namespace smelt::passes

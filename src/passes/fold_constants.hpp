@@ -8,5 +8,7 @@ namespace smelt::passes {
 /// from constants become constants, constant captures move into their regions, and an If on a constant becomes its
 /// branch. Nothing leaves a branch that may not be taken.
 void fold_constants(ir::Graph& graph);
+/// The same, but weights of 8 bits are not widened.
+void fold_all_but_quantized_weights(ir::Graph& graph);
 
 }  // namespace smelt::passes

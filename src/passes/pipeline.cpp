@@ -1,6 +1,6 @@
 #include "passes/pipeline.hpp"
 
-#include <array>
+#include <initializer_list>
 
 #include "ir/verifier.hpp"
 #include "passes/compact_values.hpp"
@@ -8,23 +8,34 @@
 #include "passes/fold_constants.hpp"
 #include "passes/fold_padding.hpp"
 #include "passes/inline_scalars.hpp"
+#include "passes/lift_quantized_products.hpp"
 #include "passes/merge_equal_nodes.hpp"
+#include "passes/recentre_quantizers.hpp"
 #include "passes/remove_dead_code.hpp"
 
 namespace smelt::passes {
+namespace {
+
+// Each pass may leave dead nodes behind, and may count on finding none.
+void run(ir::Graph& graph, std::initializer_list<void (*)(ir::Graph&)> passes) {
+  for (const auto pass : passes) {
+    pass(graph);
+    remove_dead_code(graph);
+  }
+}
+
+}  // namespace
 
 void optimize(ir::Model& model) {
-  constexpr std::array kPasses{
-      fold_constants, inline_scalars, merge_equal_nodes, fold_padding, fold_channel_affine,
-  };
   ir::verify(model);
-  remove_dead_code(model.graph);
-  // Each pass may leave dead nodes behind, and may count on finding none.
-  for (const auto pass : kPasses) {
-    pass(model.graph);
-    remove_dead_code(model.graph);
+  ir::Graph& graph = model.graph;
+  remove_dead_code(graph);
+  if (may_have_quantized_products(graph)) {
+    run(graph, {fold_all_but_quantized_weights, inline_scalars, merge_equal_nodes, fold_padding, recentre_quantizers,
+                lift_quantized_products});
   }
-  compact_values(model.graph);
+  run(graph, {fold_constants, inline_scalars, merge_equal_nodes, fold_padding, fold_channel_affine});
+  compact_values(graph);
   ir::verify(model);
 }
 
