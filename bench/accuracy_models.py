@@ -23,11 +23,9 @@ IMAGENET = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
 NORMALISATIONS = {"resnet50": IMAGENET, "resnet18": IMAGENET, "vit": ((0.5,) * 3, (0.5,) * 3)}
 
 
-def photographs(folder: Path) -> dict[str, NDArray[Any]]:
-    file = folder / "photographs.npz"
-    if not file.exists():
-        np.savez_compressed(file, allow_pickle=False, **accuracy_samples.read_photographs())
-    return dict(np.load(file))
+def photographs(folder: Path) -> Path:
+    accuracy_samples.gather_photographs(folder / "photographs")
+    return folder / "photographs"
 
 
 def resnet18_weights(folder: Path) -> dict[str, NDArray[Any]]:
@@ -85,7 +83,9 @@ def model(name: str, folder: Path) -> bytes | str:
         return bytes(resnet18(lambda key, _: weights[key]).SerializeToString())
     file = folder / f"{name}.onnx"
     if not file.exists():
-        export(name, file)
+        unfinished = file.with_suffix(".part")
+        export(name, unfinished)
+        unfinished.replace(file)
     return str(file)
 
 

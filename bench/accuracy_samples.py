@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib.util
 import re
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -44,17 +45,17 @@ def package_folder(path: str) -> Path:
     return Path(spec.origin).parent / inner
 
 
-def read_photographs() -> dict[str, NDArray[Any]]:
-    return {
-        name: np.asarray(Image.open(package_folder(folder) / name).convert("RGB"))
-        for name, folder in PHOTOGRAPHS.items()
-    }
+def gather_photographs(folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, source in PHOTOGRAPHS.items():
+        if not (folder / name).exists():
+            shutil.copyfile(package_folder(source) / name, folder / name)
 
 
-def crops(photographs: dict[str, NDArray[Any]], count: int, calibration: bool, seed: int) -> Iterator[NDArray[Any]]:
+def crops(folder: Path, count: int, calibration: bool, seed: int) -> Iterator[NDArray[Any]]:
     """Random squares of half to all of the shorter side, mirrored or not, as 3 x SIDE x SIDE from 0 to 1."""
     names = [name for place, name in enumerate(PHOTOGRAPHS) if (place % 3 == 0) == calibration]
-    images = [Image.fromarray(photographs[name]) for name in names]
+    images = [Image.open(folder / name).convert("RGB") for name in names]
     random = np.random.default_rng(seed)
     for sample in range(count):
         image = images[sample % len(images)]
