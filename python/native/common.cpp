@@ -1,6 +1,15 @@
 #include "common.hpp"
 
 namespace smelt::python {
+namespace {
+
+nb::tuple to_texts(const std::vector<std::string>& lines) {
+  nb::list texts;
+  for (const std::string& line : lines) texts.append(to_text(line));
+  return nb::tuple(texts);
+}
+
+}  // namespace
 
 nb::object to_text(std::string_view bytes) {
   PyObject* text = PyUnicode_DecodeUTF8(bytes.data(), std::ssize(bytes), "surrogateescape");
@@ -62,13 +71,12 @@ nb::dict to_python(const Metadata& metadata) {
 }
 
 nb::dict to_python(const KernelInfo& kernel) {
-  nb::list nodes;
-  for (const std::string& node : kernel.nodes) nodes.append(to_text(node));
   nb::dict result;
   result["name"] = to_text(kernel.name);
   result["place"] = to_text(kernel.place);
   result["detail"] = to_text(kernel.detail);
-  result["nodes"] = nb::tuple(nodes);
+  result["nodes"] = to_texts(kernel.nodes);
+  result["precision"] = to_text(kernel.precision);
   return result;
 }
 
@@ -84,9 +92,9 @@ nb::dict to_python(const Description& description) {
   result["family"] = to_text(description.family);
   result["weight_bytes"] = description.weight_bytes;
   result["arena_bytes"] = description.arena_bytes;
-  nb::list notes;
-  for (const std::string& note : description.notes) notes.append(to_text(note));
-  result["notes"] = nb::tuple(notes);
+  result["live_bytes"] = description.live_bytes;
+  result["workspace_bytes"] = description.workspace_bytes;
+  result["notes"] = to_texts(description.notes);
   result["kernels_compiled"] = description.kernels_compiled;
   result["from_cache"] = description.from_cache;
   result["kernels"] = to_python(description.kernels);

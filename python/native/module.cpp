@@ -99,6 +99,7 @@ std::unique_ptr<Runner> make_runner(const nb::dict& given, LoadOptions& options,
   options.cache_dir = text_of(given["cache_dir"]);
   options.memory_limit = nb::cast<std::size_t>(given["memory_limit"]);
   options.graph_only = given.contains("graph_only") && nb::cast<bool>(given["graph_only"]);
+  options.emulate = nb::cast<bool>(given["emulate"]);
   for (const nb::handle plugin : given["plugins"]) options.plugins.emplace_back(text_of(plugin));
   const nb::object on_notice = given["on_notice"];
   const nb::object on_progress = given["on_progress"];
@@ -119,6 +120,7 @@ BuildOptions build_options(const nb::dict& given) {
   BuildOptions options;
   options.precision = precision_named(text_of(given["precision"]));
   options.calibration = calibration_options(given["calibration"]);
+  for (const nb::handle pattern : given["fp32_nodes"]) options.fp32_nodes.push_back(text_of(pattern));
   options.arch = text_of(given["arch"]);
   options.tuning_seconds = nb::cast<double>(given["tuning_seconds"]);
   options.timing_cache = text_of(given["timing_cache"]);

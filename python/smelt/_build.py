@@ -23,6 +23,8 @@ def build(
     *,
     device: str = "auto",
     precision: str = "tf32",
+    fp32_nodes: Iterable[str] = (),
+    emulate: bool = False,
     arch: str | None = None,
     threads: int | None = None,
     shapes: Mapping[str, Sequence[int]] | None = None,
@@ -46,6 +48,8 @@ def build(
         model: A file, the bytes of one, or an `onnx.ModelProto`.
         device: "auto", "cpu", "cuda" or "cuda:N". "auto" takes the GPU, else the CPU with a notice.
         precision: "fp32", "tf32", "fp16", "bf16", "int8" or "fp8". Inputs and outputs keep the model's types.
+        fp32_nodes: ONNX nodes that compute in FP32 whatever the precision: names, or patterns with `*` and `?`.
+        emulate: The CPU rounds as a GPU does at that precision, to show what it costs. It is no faster for it.
         arch: Such as "sm_87": builds for that GPU, which need not be present.
         threads: CPU threads. None takes all that the process may use.
         shapes: Input shapes to tune for. Other shapes still run.
@@ -66,6 +70,7 @@ def build(
     with Reporter(on_notice) as reporter:
         options = _load_options(device, threads, cache, plugins, memory_limit, reporter)
         options |= {"precision": _text("precision", precision), "arch": _text("arch", arch or "")}
+        options |= {"fp32_nodes": _patterns(fp32_nodes), "emulate": bool(emulate)}
         options["shapes"] = _shapes({} if shapes is None else shapes)
         options["tuning_seconds"] = _seconds("tune", tune)
         options["timing_cache"] = b"" if timing_cache is None else encode_path(timing_cache, "timing_cache")
@@ -92,6 +97,7 @@ def load(
     plugins: Iterable[str | os.PathLike[str]] = (),
     memory_limit: int | None = None,
     graph_only: bool = False,
+    emulate: bool = False,
     on_notice: Callable[[str], object] | None = None,
 ) -> Engine:
     """Opens a saved engine, from its file or the bytes of one. The options are those of `build`.
@@ -102,7 +108,7 @@ def load(
     """
     with Reporter(on_notice) as reporter:
         options = _load_options(device, threads, cache, plugins, memory_limit, reporter)
-        options["graph_only"] = bool(graph_only)
+        options |= {"graph_only": bool(graph_only), "emulate": bool(emulate)}
         if isinstance(path, bytes | bytearray | memoryview):
             return Engine(_native.load_bytes(bytes(path), options), options)
         return Engine(_native.load(encode_path(path, "the engine's file"), options), options)
@@ -153,6 +159,12 @@ def _budget(value: object) -> float:
     if not budget > 0:
         raise UsageError(f"max_error must be positive, such as 0.01, or None, not {value!r}")
     return budget
+
+
+def _patterns(patterns: object) -> list[str]:
+    if isinstance(patterns, str | bytes) or not isinstance(patterns, Iterable):
+        raise UsageError(f"fp32_nodes must be a list of names or patterns, not {patterns!r}")
+    return [_text("each of fp32_nodes", pattern) for pattern in patterns]
 
 
 def _seconds(name: str, value: object) -> float:

@@ -1,4 +1,4 @@
-"""`smelt compare` as a function. The command does the work, which keeps the reference's libraries out of this process."""
+"""`smelt compare` as a function. The command does the work, so the reference's libraries stay out of this process."""
 
 import json
 import os
@@ -27,6 +27,13 @@ def compare(model: Any, against: Any = None, inputs: Any = None, **options: Any)
     """
     if isinstance(model, Engine):
         options.setdefault("device", model.device)
+    # A file does not say whether its engine was emulated, and one flag serves both sides.
+    on_cpu = [side for side in (model, against) if isinstance(side, Engine) and side.device == "cpu"]
+    emulating = ["emulate" in engine._load_options for engine in on_cpu]
+    if any(emulating):
+        if not all(emulating):
+            raise UsageError("only one of the two CPU engines emulates; give the other's outputs, or its ONNX model")
+        options["emulate"] = True
     with tempfile.TemporaryDirectory() as scratch:
         if against is not None:
             options["against"] = _as_file(against, Path(scratch, "reference"))
@@ -58,7 +65,7 @@ def _command() -> Path:
 
 def _flags(options: Mapping[str, Any]) -> Iterator[str]:
     for name, given in options.items():
-        flag = "--" + name.replace("_", "-")
+        flag = "--fp32-node" if name == "fp32_nodes" else "--" + name.replace("_", "-")
         for value in given if isinstance(given, list) else [given]:
             if value is True:
                 yield flag
@@ -84,7 +91,8 @@ def _as_samples(inputs: Any, folder: Path) -> str:
     if isinstance(inputs, str | os.PathLike):
         return os.fsdecode(inputs)
     folder.mkdir()
-    for position, feeds in enumerate([inputs] if isinstance(inputs, Mapping) or not isinstance(inputs, Iterable) else inputs):
+    is_single = isinstance(inputs, Mapping) or not isinstance(inputs, Iterable)
+    for position, feeds in enumerate([inputs] if is_single else inputs):
         if not isinstance(feeds, Mapping):
             raise UsageError(f"inputs must be a path, arrays by name, or an iterable of those, not {feeds!r:.80}")
         _save_arrays(feeds, folder / f"{position:09}.npz")

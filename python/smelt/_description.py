@@ -45,6 +45,8 @@ class Kernel:
     """Shapes and tactic; for host work, why it is there."""
     nodes: tuple[str, ...]
     """The ONNX nodes that it covers."""
+    precision: str
+    """Of a product's factors, else of the result: "fp32", "tf32", "int8" and so on. Empty for the host's work."""
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,10 @@ class Description:
     weight_bytes: int
     arena_bytes: int
     """Activation memory at the tuned shapes."""
+    live_bytes: int
+    """The most bytes of tensors that are alive at once: the floor for `arena_bytes`."""
+    workspace_bytes: int
+    """The most of those that are kernels' scratch space."""
     notes: tuple[str, ...]
     """What the build decided about precision, a line each."""
     kernels_compiled: int

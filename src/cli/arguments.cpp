@@ -30,6 +30,13 @@ class VerbOptions {
     add("--precision", "NAME", "fp32, tf32 (default), fp16, bf16, int8 or fp8",
         [&to = to_](Text name) { to.precision = precision_named(name); });
     verb_
+        .add_option("--fp32-node", to_.build.fp32_nodes,
+                    "Keep these ONNX nodes in FP32: a name, with * and ?; repeatable")
+        ->allow_extra_args(false)
+        ->type_name("NAME")
+        ->group(group_);
+    verb_.add_flag("--emulate", to_.build.emulate, "On the CPU, round as a GPU does at that precision")->group(group_);
+    verb_
         .add_option_function<std::vector<std::string>>(
             "--shape",
             [&to = to_](const auto& texts) { to.feeds.shapes = to.build.shapes = tools::parse_shapes(texts); },

@@ -41,13 +41,27 @@ void print_metadata(const Metadata& metadata) {
   print_table(rows, "ll");
 }
 
+void print_engine(const Engine& engine, const Description& description) {
+  std::vector<Row> rows = {{"Target", describe_target(engine)},
+                           {"Weights", tools::format_bytes(description.weight_bytes)},
+                           {"Activations", tools::format_bytes(description.arena_bytes)},
+                           {"Alive at once", tools::format_bytes(description.live_bytes)},
+                           {"Workspace", tools::format_bytes(description.workspace_bytes)}};
+  if (description.from_cache) rows.push_back({"Source", "the engine cache"});
+  print("Engine");
+  print_table(rows, "ll");
+  for (const std::string& note : description.notes) print(fmt::format("  {}", note));
+  if (engine.is_timing_only()) print(fmt::format("  {}", kTimingOnly));
+}
+
 void print_kernels(const std::vector<KernelInfo>& kernels) {
-  std::vector<Row> rows = {{"#", "Kernel", "Place", "Detail", "ONNX nodes"}};
+  std::vector<Row> rows = {{"#", "Kernel", "Place", "Precision", "Detail", "ONNX nodes"}};
   for (const KernelInfo& kernel : kernels) {
-    rows.push_back({std::to_string(rows.size() - 1), kernel.name, kernel.place, kernel.detail, describe_nodes(kernel)});
+    rows.push_back({std::to_string(rows.size() - 1), kernel.name, kernel.place, kernel.precision, kernel.detail,
+                    describe_nodes(kernel)});
   }
   print("Kernels");
-  print_table(rows, "rllll");
+  print_table(rows, "rlllll");
 }
 
 }  // namespace
@@ -62,12 +76,7 @@ void inspect_verb(const Arguments& arguments) {
   print_metadata(engine.metadata());
   print_ports("Inputs", engine.inputs(), engine.tuned_shapes());
   print_ports("Outputs", engine.outputs(), {});
-  print("Engine");
-  print_table({{"Target", describe_target(engine)},
-               {"Weights", tools::format_bytes(description.weight_bytes)},
-               {"Activations", tools::format_bytes(description.arena_bytes)}},
-              "ll");
-  if (engine.is_timing_only()) print(fmt::format("  {}", kTimingOnly));
+  print_engine(engine, description);
   print_kernels(description.kernels);
 }
 

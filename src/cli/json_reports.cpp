@@ -16,7 +16,11 @@ Json or_null(const std::optional<T>& value) {
 Json to_json(const PortDim& dim) { return dim.size >= 0 ? Json(dim.size) : dim.name.empty() ? Json() : Json(dim.name); }
 
 Json to_json(const KernelInfo& kernel) {
-  return {{"name", kernel.name}, {"place", kernel.place}, {"detail", kernel.detail}, {"nodes", kernel.nodes}};
+  return {{"name", kernel.name},
+          {"place", kernel.place},
+          {"precision", kernel.precision},
+          {"detail", kernel.detail},
+          {"nodes", kernel.nodes}};
 }
 
 Json to_json(const Finding& finding) {
@@ -127,6 +131,9 @@ Json engine_facts(const Engine& engine) {
           {"precision", name_of(engine.precision())},
           {"weight_bytes", description.weight_bytes},
           {"arena_bytes", description.arena_bytes},
+          {"live_bytes", description.live_bytes},
+          {"workspace_bytes", description.workspace_bytes},
+          {"notes", description.notes},
           {"kernels_compiled", description.kernels_compiled},
           {"from_cache", description.from_cache},
           {"timing_only", engine.is_timing_only()}};

@@ -20,6 +20,7 @@ Engine load_engine(const Arguments& arguments, const BuildOptions& options) {
   }
   Engine engine = load(arguments.model, options);
   if (options.rebatch) notice("--rebatch has no effect on a saved engine; it needs the ONNX model");
+  if (!options.fp32_nodes.empty()) notice("--fp32-node has no effect on a saved engine; it needs the ONNX model");
   if (arguments.precision && *arguments.precision != engine.precision()) {
     notice(fmt::format("--precision has no effect on a saved engine: '{}' runs in {}", arguments.model,
                        name_of(engine.precision())));

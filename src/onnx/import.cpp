@@ -73,9 +73,25 @@ Port output_port(const ImportState& state, const Port& declared, const ir::Type&
   return port;
 }
 
+void list_nodes(const ModelProto& model, const GraphProto& graph, std::vector<std::string>& names) {
+  for (const NodeProto& node : graph.nodes) {
+    const bool is_call = std::ranges::any_of(model.functions, [&](const FunctionProto& function) {
+      return function.name == node.op_type && function.domain == node.domain;
+    });
+    if (!is_call) names.push_back(node.name.empty() && !node.outputs.empty() ? node.outputs.front() : node.name);
+    for (const AttributeProto& attribute : node.attributes) {
+      if (attribute.graph) list_nodes(model, *attribute.graph, names);
+    }
+  }
+}
+
 ir::Model lower_model(const ModelProto& proto, const ImportOptions& options) {
   ImportState state{&proto, options.operators != nullptr ? options.operators : &operators()};
   check_operators(state);
+  if (options.node_names != nullptr) {
+    list_nodes(proto, proto.graph, *options.node_names);
+    for (const FunctionProto& function : proto.functions) list_nodes(proto, function.body, *options.node_names);
+  }
   Region region(state, nullptr);
   Scope scope{&region, nullptr, &proto.metadata.opsets};
   ir::Model model;

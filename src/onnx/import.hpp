@@ -15,6 +15,9 @@ struct ImportOptions {
   const Registry* operators = nullptr;
   /// An input that declares no shape takes the rank that it has here.
   std::map<std::string, Dims> shapes{};
+  /// If given, it receives the name of each node, or for want of one, of its first output. Calls of functions are left
+  /// out, as what they become goes by the names in their bodies.
+  std::vector<std::string>* node_names = nullptr;
 };
 
 /// Lowers an ONNX file to primitives. Constants may point into the mapped file, which they keep alive.

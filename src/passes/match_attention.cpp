@@ -57,11 +57,12 @@ class Matcher {
   Matcher(ir::Builder& builder, const std::vector<Node>& nodes, const ir::UseIndex& uses, const Node& last)
       : builder_(builder), graph_(builder.graph()), nodes_(nodes), uses_(uses), last_(last) {}
 
-  std::optional<ValueId> run(const AttentionRule& takes) {
+  std::optional<ValueId> run(const AttentionRule& takes, const Pins& pins) {
     if (!is_plain_batched_product(last_)) return std::nullopt;
     const int rank = builder_.rank(last_.inputs[0]);
     coords_ = ir::coords_of(with_four_axes(builder_.shape(last_.inputs[0])));
     if (!find_softmax(last_axes(coords_, rank)) || !find_product()) return std::nullopt;
+    if (pins.covers_product(last_) || pins.covers_product(*product_)) return std::nullopt;
     const DType dtype = builder_.dtype(last_.outputs.front());
     if (builder_.dtype(product_->outputs.front()) != dtype ||
         !takes(dtype, builder_.shape(product_->inputs[0]).back(), builder_.shape(last_.inputs[1]).back())) {
@@ -235,10 +236,10 @@ class Matcher {
 
 }  // namespace
 
-void match_attention(ir::Graph& graph, const AttentionRule& takes) {
+void match_attention(ir::Graph& graph, const AttentionRule& takes, const Pins& pins) {
   const ir::UseIndex uses(graph);
   rewrite(graph, [&](ir::Builder& builder, const std::vector<Node>& nodes, const Node& node) {
-    return Matcher(builder, nodes, uses, node).run(takes);
+    return Matcher(builder, nodes, uses, node).run(takes, pins);
   });
 }
 

@@ -3,6 +3,7 @@
 #include <functional>
 
 #include "ir/graph.hpp"
+#include "passes/pins.hpp"
 
 namespace smelt::passes {
 
@@ -10,6 +11,7 @@ namespace smelt::passes {
 using AttentionRule = std::function<bool(DType, const ir::Expr& key_size, const ir::Expr& value_size)>;
 
 /// Replaces each MatMul, elementwise step, softmax and MatMul by an Attention. Elementwise Maps must be inlined first.
-void match_attention(ir::Graph& graph, const AttentionRule& takes);
+/// Pinned products stay as they are.
+void match_attention(ir::Graph& graph, const AttentionRule& takes, const Pins& pins);
 
 }  // namespace smelt::passes

@@ -16,6 +16,7 @@
 #include "runtime/file/container.hpp"
 #include "runtime/nvtx.hpp"
 #include "runtime/plugins/lowering.hpp"
+#include "runtime/precision_choice.hpp"
 #include "runtime/quantized_build.hpp"
 #include "runtime/saved_engine.hpp"
 
@@ -26,8 +27,6 @@ void report(const LoadOptions& options, std::string_view stage) {
   check_stop_now();
   if (options.on_progress) options.on_progress({.stage = stage});
 }
-
-bool is_half(Precision precision) { return precision == Precision::Fp16 || precision == Precision::Bf16; }
 
 void find_mapped(ir::Graph& graph, std::vector<Tensor*>& found) {
   for (ir::ValueInfo& value : graph.values) {
@@ -66,10 +65,12 @@ void adapt_ports(ir::Model& model, BuildOptions& options) {
 ir::Model read_model(const runtime::ModelSource& source, BuildOptions& options) {
   report(options, "reading the model");
   const onnx::Registry operators = runtime::operators_with(runtime::load_plugins(options.plugins));
-  const onnx::ImportOptions settings{&operators, options.shapes};
+  std::vector<std::string> node_names;
+  const onnx::ImportOptions settings{&operators, options.shapes, &node_names};
   ir::Model model =
       source.path.empty() ? onnx::import_bytes(source.bytes, settings) : onnx::import_file(source.path, settings);
   adapt_ports(model, options);
+  runtime::check_pins(options.fp32_nodes, node_names);
   return model;
 }
 
@@ -106,10 +107,7 @@ Engine build_from(const runtime::ModelSource& source, const BuildOptions& option
   const runtime::DeviceChoice choice = runtime::choose_for_build(options);
   const std::shared_ptr<Engine::Impl> impl = find_or_compile(source, options, choice.device);
   if (!choice.obstacle.empty()) runtime::notify(options, "using the CPU: " + choice.obstacle);
-  if (choice.device.is_cpu() && is_half(options.precision)) {
-    runtime::notify(options,
-                    fmt::format("the CPU runs this engine in fp32; {} needs a GPU", name_of(options.precision)));
-  }
+  if (choice.device.is_cpu()) runtime::notify_of_cpu_precision(options, impl->requested_precision);
   return Engine(impl);
 } catch (...) {
   rethrow_for_caller();
@@ -156,10 +154,14 @@ Engine load_from(const SharedBytes& bytes, const std::filesystem::path& engine_f
   Description now;
   impl->backend->describe(now);
   if (choice.device.kind != built_for || (!choice.device.is_cpu() && now.target != target)) {
-    runtime::notify(options,
-                    fmt::format("'{}' was built for {}, so it was compiled again for {}{}{}{}", engine_file.string(),
-                                target, now.target, choice.device.is_cpu() ? " (the CPU, in fp32)" : "",
-                                choice.obstacle.empty() ? "" : ": ", choice.obstacle));
+    runtime::notify(
+        options,
+        fmt::format(
+            "'{}' was built for {}, so it was compiled again for {}{}{}{}", engine_file.string(), target, now.target,
+            choice.device.is_cpu() ? fmt::format(" (the CPU, in {})", name_of(impl->settings.options.precision)) : "",
+            choice.obstacle.empty() ? "" : ": ", choice.obstacle));
+  } else if (choice.device.is_cpu()) {
+    runtime::notify_of_cpu_precision(options, impl->requested_precision);
   }
   return Engine(impl);
 } catch (...) {

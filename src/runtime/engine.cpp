@@ -3,6 +3,7 @@
 #include "runtime/engine_impl.hpp"
 #include "runtime/footprint.hpp"
 #include "runtime/hints.hpp"
+#include "runtime/precision_choice.hpp"
 #include "runtime/profiler.hpp"
 #include "runtime/saved_engine.hpp"
 
@@ -14,7 +15,7 @@ Engine::Impl::Impl(ir::Model optimized, backends::Settings build_settings, Devic
       requested_precision(build_settings.options.precision),
       settings(std::move(build_settings)) {
   runtime::choose_hints(model, settings);
-  if (device.is_cpu()) settings.options.precision = Precision::Fp32;
+  if (device.is_cpu()) settings.options.precision = runtime::precision_on_cpu(settings.options);
   backend =
       device.is_cpu() ? backends::make_cpu_backend(settings) : backends::make_cuda_backend(settings, device.index);
   plan = runtime::make_plan(model.graph, *backend, runtime::load_plugins(settings.options.plugins));

@@ -57,7 +57,7 @@ void Profiler::add_program(const backends::Program& program, std::vector<KernelT
     KernelProfile& total = kernels_[&program][position];
     Work work = work_of(schedule, nodes[position], symbols);
     // The graph does not say whether a kernel rounds its FP32 factors.
-    if (work.precision == "fp32" && time.kernel.detail.find("tf32") != std::string::npos) work.precision = "tf32";
+    if (work.is_product) work.precision = time.kernel.precision;
     work.flops += total.work.flops;
     work.bytes += total.work.bytes;
     total = {{std::move(time.kernel), total.milliseconds + time.milliseconds}, total.calls + 1, std::move(work)};

@@ -1,5 +1,6 @@
 #include "runtime/quantized_build.hpp"
 
+#include "passes/pins.hpp"
 #include "runtime/engine_impl.hpp"
 
 namespace smelt::runtime {
@@ -13,7 +14,9 @@ quantize::Outcome quantize_for(Device device, ir::Model& model, BuildOptions& op
     settings.options.on_progress = nullptr;
     return Engine(std::make_shared<Engine::Impl>(std::move(variant), std::move(settings), Device{}));
   };
-  quantize::Outcome outcome = quantize::quantize(model, options, compile, [](const ir::Node&) { return false; });
+  const passes::Pins pins(options.fp32_nodes);
+  quantize::Outcome outcome =
+      quantize::quantize(model, options, compile, [&](const ir::Node& node) { return pins.covers(node); });
   options.precision = outcome.precision;
   // The engine keeps its options, and what the samples' function refers to does not last.
   options.calibration = {};

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <map>
 
+#include "passes/precision_name.hpp"
+
 namespace smelt::runtime {
 namespace {
 
@@ -17,16 +19,6 @@ double points(const Dims& extents, std::uint64_t mask = ~std::uint64_t{0}) {
     if ((mask >> axis & 1U) != 0) count *= static_cast<double>(extents[axis]);
   }
   return count;
-}
-
-std::string precision_of(DType dtype) {
-  switch (dtype) {
-    case DType::F64: return "fp64";
-    case DType::F32: return "fp32";
-    case DType::F16: return "fp16";
-    case DType::BF16: return "bf16";
-    default: return std::string(name_of(dtype));
-  }
 }
 
 Operand operand_of(const passes::Schedule& schedule, ir::ValueId value, const ir::Bindings& symbols) {
@@ -84,7 +76,7 @@ Work work_of(const passes::Schedule& schedule, const ir::Node& node, const ir::B
   double largest = -1;
   const auto count = [&](const Operand& operand, double elements) {
     work.bytes += elements * static_cast<double>(size_of(operand.dtype));
-    if (elements > largest) work.precision = precision_of(operand.dtype);
+    if (elements > largest) work.precision = passes::precision_name(operand.dtype);
     largest = std::max(largest, elements);
   };
   for (const Operand& output : work.outputs) count(output, points(output.shape));
@@ -93,7 +85,7 @@ Work work_of(const passes::Schedule& schedule, const ir::Node& node, const ir::B
     const double all = points(work.inputs[i].shape);
     count(work.inputs[i], node.as<ir::Map>() != nullptr ? std::min(all, loads[i]) : all);
   }
-  if (work.is_product) work.precision = precision_of(work.inputs[0].dtype);
+  if (work.is_product) work.precision = passes::precision_name(schedule.graph, node);
   return work;
 }
 

@@ -60,7 +60,7 @@ def assert_same(actual, expected, tolerance=1e-4):
 
 def check_model(model, *feeds, device="cpu", precision="fp32", tolerance=1e-4):
     """Runs all the feeds through one engine, compares each result with ONNX Runtime's, and returns the engine."""
-    engine = smelt.build(model, device=device, precision=precision)
+    engine = smelt.build(model, device=device, precision=precision, emulate=True)
     for feed in feeds:
         assert_same(engine.run(feed), run_onnxruntime(model, feed), tolerance)
     return engine

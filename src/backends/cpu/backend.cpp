@@ -28,7 +28,7 @@ std::string architecture() {
 class CpuBackend : public Backend {
  public:
   explicit CpuBackend(const Settings& settings)
-      : hints_(settings.hints),
+      : settings_{.options = settings.options, .hints = settings.hints},
         threads_(settings.options.threads > 0 ? std::min(settings.options.threads, kMostThreads)
                                               : cpu::usable_threads()) {}
 
@@ -39,7 +39,7 @@ class CpuBackend : public Backend {
   }
 
   std::shared_ptr<const Program> compile(ir::Graph segment) override {
-    return std::make_shared<cpu::CpuProgram>(std::move(segment), hints_, threads_);
+    return std::make_shared<cpu::CpuProgram>(std::move(segment), settings_, threads_);
   }
 
   void finish() override {}
@@ -53,7 +53,7 @@ class CpuBackend : public Backend {
   std::unique_ptr<Session> create_session() const override { return cpu::make_session(threads_); }
 
  private:
-  ir::Bindings hints_;
+  Settings settings_;
   int threads_;
 };
 

@@ -16,6 +16,7 @@
 #include "ir/analysis.hpp"
 #include "passes/expand_anchors.hpp"
 #include "passes/fuse.hpp"
+#include "passes/precision_name.hpp"
 #include "passes/widen_anchors.hpp"
 #include "reference/primitives.hpp"
 
@@ -24,13 +25,13 @@ namespace {
 
 using passes::Buffer;
 
-passes::Schedule schedule_of(ir::Graph graph) {
+passes::Schedule schedule_of(ir::Graph graph, bool is_fused) {
   const auto widen = [](const Tensor& narrow, Tensor& wide) {
     storage_of(narrow.dtype(), DType::F32).read(wide.data(), narrow.data(), 1, wide.element_count());
   };
   passes::widen_anchors(graph, widen, runs_in_floats);
   passes::expand_anchors(graph, runs_as_map);
-  passes::fuse(graph, [](const ir::Graph&, const ir::Node&) { return true; });
+  if (!is_fused) passes::fuse(graph, [](const ir::Graph&, const ir::Node&) { return true; });
   return passes::assign_layouts(std::move(graph), layout_demand);
 }
 
@@ -67,8 +68,11 @@ Tensor rearranged(const Tensor& source, const Dims& strides, std::int64_t elemen
 
 }  // namespace
 
-CpuProgram::CpuProgram(ir::Graph segment, ir::Bindings hints, int threads)
-    : schedule_(schedule_of(std::move(segment))), hints_(std::move(hints)), threads_(threads) {
+CpuProgram::CpuProgram(ir::Graph segment, const Settings& settings, int threads)
+    : emulated_(emulates(settings.options) ? take_gpu_plan(segment, settings) : ProductPrecisions{}),
+      schedule_(schedule_of(std::move(segment), emulates(settings.options))),
+      hints_(settings.hints),
+      threads_(threads) {
   place_constants();
   const ThreadScope scope(threads_);
   std::set<int> all;
@@ -144,7 +148,9 @@ KernelInfo CpuProgram::describe(std::size_t node, const ir::Bindings& symbols, c
     detail = fmt::format("{} by {} to {}", dims(described.inputs[0]), dims(described.inputs[1]), detail);
   }
   if (kernel != nullptr) detail += ", " + kernel->tactic();
-  return {std::string(ir::name_of(described.primitive)), "cpu", detail, described.origins};
+  const bool is_emulated = described.anchor() != nullptr && emulated_.contains(described.origins);
+  return {std::string(ir::name_of(described.primitive)), "cpu", detail, described.origins,
+          is_emulated ? emulated_.at(described.origins) : passes::precision_name(schedule_.graph, described)};
 }
 
 std::vector<KernelInfo> CpuProgram::kernels() const {

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "backends/backend.hpp"
+#include "backends/cpu/emulation.hpp"
 #include "backends/cpu/kernel.hpp"
 #include "backends/cpu/packed_weights.hpp"
 #include "passes/memory_plan.hpp"
@@ -20,7 +21,7 @@ struct Plan {
 
 class CpuProgram : public Program, public std::enable_shared_from_this<CpuProgram> {
  public:
-  CpuProgram(ir::Graph segment, ir::Bindings hints, int threads);
+  CpuProgram(ir::Graph segment, const Settings& settings, int threads);
 
   std::vector<KernelInfo> kernels() const override;
   std::size_t arena_bytes(const ir::Bindings& symbols) const override;
@@ -39,6 +40,7 @@ class CpuProgram : public Program, public std::enable_shared_from_this<CpuProgra
   void place_constants();
   std::shared_ptr<const Kernel> make_kernel(const ir::Node& node, const ir::Bindings& symbols) const;
 
+  ProductPrecisions emulated_;
   passes::Schedule schedule_;
   ir::Bindings hints_;
   int threads_;

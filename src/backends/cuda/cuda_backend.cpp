@@ -74,7 +74,9 @@ class CudaBackend final : public Backend {
         device_index_(device_index),
         present_(present_target(device_index)),
         compilation_{choose_target(settings_, present_), settings_.options.precision, spread_hints(settings_)},
-        cubins_(compilation_.target, settings_) {}
+        cubins_(compilation_.target, settings_) {
+    compilation_.pins = passes::Pins(settings_.options.fp32_nodes);
+  }
 
   Device device() const override { return {Device::Kind::Cuda, device_index_}; }
   bool takes(const ir::Graph& graph, const ir::Node& node) const override {

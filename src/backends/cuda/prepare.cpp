@@ -93,11 +93,15 @@ bool has_tensor_cores(const Compilation& compilation, DType factor) {
 }  // namespace
 
 bool uses_tensor_cores(const Compilation& compilation, const ir::Graph& graph, const ir::Node& anchor) {
-  return has_tensor_cores(compilation, graph.dtype(anchor.inputs[0])) && suits_tensor_cores(graph, anchor);
+  const DType factor = graph.dtype(anchor.inputs[0]);
+  if (factor == DType::F32 && compilation.pins.covers_product(anchor)) return false;
+  return has_tensor_cores(compilation, factor) && suits_tensor_cores(graph, anchor);
 }
 
-passes::Schedule prepare(const Compilation& compilation, ir::Graph graph) {
-  const std::optional<DType> narrow = narrow_type(compilation.precision);
+void plan_arithmetic(Compilation& compilation, ir::Graph& graph) {
+  compilation.pins.note_products(graph);
+  const std::optional<DType> narrow =
+      passes::has_own_half_products(graph) ? std::nullopt : narrow_type(compilation.precision);
   const auto as_factor = [&](DType dtype) { return dtype == DType::F32 ? narrow.value_or(dtype) : dtype; };
   const auto takes_attention = [&](DType dtype, const ir::Expr& key_size, const ir::Expr& value_size) {
     const auto element = static_cast<std::int64_t>(size_of(as_factor(dtype)));
@@ -107,7 +111,8 @@ passes::Schedule prepare(const Compilation& compilation, ir::Graph graph) {
     return element > 1 && has_tensor_cores(compilation, as_factor(dtype)) && fits(key_size) && fits(value_size);
   };
   const auto is_for_tensor_cores = [&](const ir::Node& conv) {
-    return has_tile_types(graph, conv) && has_tensor_cores(compilation, as_factor(graph.dtype(conv.inputs[0])));
+    return has_tile_types(graph, conv) && has_tensor_cores(compilation, as_factor(graph.dtype(conv.inputs[0]))) &&
+           !compilation.pins.covers_product(conv);
   };
   if (compilation.precision == Precision::Fp32) passes::widen_anchors(graph, widen_constant);
   passes::reshape_convs(graph, is_for_tensor_cores);
@@ -120,7 +125,7 @@ passes::Schedule prepare(const Compilation& compilation, ir::Graph graph) {
   passes::dissolve_concats(graph);
   passes::shrink_broadcasts(graph);
   passes::inline_maps(graph, passes::Inlining::Movement);
-  passes::match_attention(graph, takes_attention);
+  passes::match_attention(graph, takes_attention, compilation.pins);
   passes::merge_projections(graph);
   passes::fuse(graph, takes_epilogue);
   // Again, for quantised products, which have only now gained their scales.
@@ -128,7 +133,13 @@ passes::Schedule prepare(const Compilation& compilation, ir::Graph graph) {
   passes::split_reductions(graph, compilation.target.multiprocessors,
                            [&](const ir::Expr& size) { return compilation.likely(size); });
   passes::inline_maps(graph, passes::Inlining::All);
-  if (narrow) passes::narrow_storage(graph, *narrow);
+  if (!narrow) return;
+  passes::narrow_storage(graph, {*narrow, compilation.target.multiplies(DType::BF16) ? DType::BF16 : *narrow},
+                         compilation.pins);
+}
+
+passes::Schedule prepare(Compilation& compilation, ir::Graph graph) {
+  plan_arithmetic(compilation, graph);
   passes::fuse_quantizers(graph);
   add_workspaces(graph);
   add_loop_workspaces(graph);

@@ -7,12 +7,22 @@
 #include "backends/cuda/prepare.hpp"
 #include "ir/analysis.hpp"
 #include "passes/memory_plan.hpp"
+#include "passes/precision_name.hpp"
 
 namespace smelt::backends::cuda {
 namespace {
 
 // Another variant must be predicted to win by this much at some hint to be worth compiling.
 constexpr double kWorthwhileGain = 1.15;
+
+Kernel with_precision(Kernel kernel, const Lowering& work) {
+  const bool rounds_factors = work.node.as<ir::Attention>() != nullptr ||
+                              (work.node.anchor() != nullptr && !suits_depthwise(work.graph(), work.node) &&
+                               uses_tensor_cores(work.compilation, work.graph(), work.node));
+  const std::string name = passes::precision_name(work.graph(), work.node);
+  kernel.info.precision = rounds_factors && name == "fp32" ? "tf32" : name;
+  return kernel;
+}
 
 }  // namespace
 
@@ -48,7 +58,7 @@ std::vector<Tactic> CudaProgram::tactics(int node, const ir::Bindings& symbols) 
 
 void CudaProgram::adopt(Step& step, const Tactic& tactic, bool is_tuned) const {
   step.tuned = is_tuned ? tactic.name : "";
-  step.alternatives = {tactic.kernel()};
+  step.alternatives = {with_precision(tactic.kernel(), lowering(step.node))};
   if (!tactic.cycles || symbols_.empty()) return;
   step.alternatives.front().cost = [cycles = tactic.cycles, &first = compilation_.hints.front(), &used = symbols_,
                                     is_tuned](const ir::Bindings& symbols) {
@@ -60,13 +70,13 @@ void CudaProgram::adopt(Step& step, const Tactic& tactic, bool is_tuned) const {
   for (const ir::Bindings& hint : std::span(compilation_.hints).subspan(1)) {
     const Tactic best = tactics(step.node, hint).front();
     if (step.choose(hint).cost(hint) < kWorthwhileGain * best.cycles(hint)) continue;
-    step.alternatives.emplace_back(best.kernel()).cost = best.cycles;
+    step.alternatives.emplace_back(with_precision(best.kernel(), lowering(step.node))).cost = best.cycles;
   }
 }
 
 void CudaProgram::lower(int node, const std::string& tuned) {
   const Lowering work = lowering(node);
-  const auto add = [&](Kernel kernel) { steps_.push_back({node, {std::move(kernel)}}); };
+  const auto add = [&](Kernel kernel) { steps_.push_back({node, {with_precision(std::move(kernel), work)}}); };
   if (ir::product(work.graph().shape(work.result())) == 0) return;
   if (const std::vector<Tactic> choices = tactics(node, compilation_.hints.front()); !choices.empty()) {
     const auto named = std::ranges::find(choices, tuned, &Tactic::name);

@@ -3,6 +3,7 @@
 #include "backends/cpu/threads.hpp"
 #include "base/file.hpp"
 #include "cli/console.hpp"
+#include "cli/exec/layer_flags.hpp"
 #include "cli/model.hpp"
 #include "tools/stopwatch.hpp"
 
@@ -26,18 +27,10 @@ Precision precision_of(const CommandLine& flags) {
                               : flags.has("bf16")   ? Precision::Bf16
                               : flags.has("noTF32") ? Precision::Fp32
                                                     : Precision::Tf32;
-  const bool obeys = flags.choice("precisionConstraints", {"none", "prefer", "obey"}) == "obey";
   if (precision == Precision::Fp32 || precision == Precision::Tf32) return precision;
   if (flags.has("stronglyTyped")) {
     fail(ErrorKind::Usage, "--stronglyTyped keeps the model's types, which --{} would change; leave one of them out",
          name_of(precision));
-  }
-  if (obeys && flags.has("layerPrecisions")) {
-    fail(
-        ErrorKind::Unsupported,
-        "Smelt cannot pin the precision of single layers. Give --precisionConstraints=prefer, or export the model with "
-        "the types that you want and leave out --{}",
-        name_of(precision));
   }
   return precision;
 }
@@ -71,6 +64,7 @@ BuildOptions options_of(const CommandLine& flags, int streams, Log& log) {
     show_progress(progress);
   };
   options.precision = precision_of(flags);
+  options.fp32_nodes = fp32_nodes_of(flags, options.precision, log);
   options.rebatch = flags.has("rebatch");
   return options;
 }

@@ -20,7 +20,6 @@ constexpr std::string_view kNoPlugins =
 constexpr std::string_view kNoTactics = "Smelt chooses its own kernels, with no search to steer";
 constexpr std::string_view kNoRuntimes = "Smelt has one runtime, and it compiles an engine again where that is needed";
 constexpr std::string_view kWeightsStay = "an engine holds all its weights, on the device and for good";
-constexpr std::string_view kNoPins = "Smelt chooses each layer's precision; --precisionConstraints=obey would fail";
 constexpr std::string_view kInnerTensors =
     "inner tensors are fused away; make those that you need outputs of the model";
 
@@ -40,7 +39,10 @@ constexpr auto kFlags = std::to_array<Flag>({
     {Build, "calib", "FILE", "The scales: TensorRT's calibration cache, or a calibration that Smelt saved"},
     {Build, "noTF32", "", "True FP32 arithmetic on a GPU"},
     {Build, "stronglyTyped", "", "Keep the model's types, as Smelt does without a precision flag"},
-    {Build, "precisionConstraints", "MODE", "none or prefer. obey fails if it would pin layers of a 16-bit engine"},
+    {Build, "precisionConstraints", "MODE", "none, prefer or obey. The next two need one of the latter"},
+    {Build, "layerPrecisions", "LIST",
+     "Such as /head/*:fp32. Layers can be kept in fp32; Smelt chooses the other types"},
+    {Build, "layerOutputTypes", "LIST", "The same: a layer with an fp32 output is kept in fp32"},
     {Build, "inputIOFormats", "FORMATS", "Such as fp16:chw, for all inputs or for each. The layout must allow chw"},
     {Build, "outputIOFormats", "FORMATS", "The same for outputs"},
     {Build, "rebatch", "", "Smelt's own: free a batch dimension that the export fixed"},
@@ -93,7 +95,6 @@ constexpr auto kFlags = std::to_array<Flag>({
     {NoEffect, "int4", "", "a quantised model keeps its own scales, and no other is given any"},
     {NoEffect, "calibProfile minShapesCalib optShapesCalib maxShapesCalib", "TEXT", "the scales serve every shape"},
     {NoEffect, "explicitPrecision", "", "a quantised model always keeps its own scales"},
-    {NoEffect, "layerPrecisions layerOutputTypes", "LIST", kNoPins},
     {NoEffect, "strictTypes directIO", "", "Smelt chooses the types and layouts inside the engine"},
     {NoEffect, "builderOptimizationLevel avgTiming minTiming maxTactics tilingOptimizationLevel l2LimitForTiling", "N",
      kNoTactics},

@@ -16,15 +16,20 @@ std::function<ValueId(Context&)> activation(Scalar (*formula)(const Context& c, 
 
 Scalar if_negative(Scalar x, Scalar negative, Scalar otherwise) { return select(x < like(x, 0), negative, otherwise); }
 
+// With the minimum, the estimate of ranges sees that it cannot grow.
+Scalar negative_part(Scalar x) { return min(x, like(x, 0)); }
+
 Scalar celu(const Context& c, Scalar x) {
   const double alpha = c.float_attribute("alpha", 1);
-  return if_negative(x, (exp(x / alpha) - 1.0) * alpha, x);
+  return if_negative(x, (exp(negative_part(x) / alpha) - 1.0) * alpha, x);
 }
 
-Scalar elu(const Context& c, Scalar x) { return if_negative(x, (exp(x) - 1.0) * c.float_attribute("alpha", 1), x); }
+Scalar elu(const Context& c, Scalar x) {
+  return if_negative(x, (exp(negative_part(x)) - 1.0) * c.float_attribute("alpha", 1), x);
+}
 
 Scalar selu(const Context& c, Scalar x) {
-  const Scalar negative = (exp(x) - 1.0) * c.float_attribute("alpha", 1.67326319217681884765625);
+  const Scalar negative = (exp(negative_part(x)) - 1.0) * c.float_attribute("alpha", 1.67326319217681884765625);
   return if_negative(x, negative, x) * c.float_attribute("gamma", 1.05070102214813232421875);
 }
 

@@ -63,7 +63,8 @@ BodyEmitter::BodyEmitter(Code& code)
 
 bool BodyEmitter::quick() const {
   const Lowering& lowering = code_.writer().lowering();
-  return lowering.compilation.allows_quick_math() && size_of(lowering.result_dtype()) <= 4;
+  return lowering.compilation.allows_quick_math() && size_of(lowering.result_dtype()) <= 4 &&
+         !lowering.compilation.pins.covers(lowering.node);
 }
 
 Expr BodyEmitter::at(const Expr& expr, const Point& point) {

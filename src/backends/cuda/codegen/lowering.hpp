@@ -8,6 +8,7 @@
 #include "backends/cuda/target.hpp"
 #include "backends/cuda/weight_table.hpp"
 #include "passes/layout.hpp"
+#include "passes/pins.hpp"
 #include "smelt/options.hpp"
 
 namespace smelt::backends::cuda {
@@ -20,6 +21,7 @@ struct Compilation {
   std::vector<ir::Bindings> hints;
   WeightTable weights{};
   std::vector<std::string> faults{};  ///< The message of each fault code, from 1 on.
+  passes::Pins pins{};
 
   /// Whether transcendental functions need be no better than 16-bit floats.
   bool allows_quick_math() const { return precision != Precision::Fp32 && precision != Precision::Tf32; }
