@@ -13,6 +13,7 @@ import argparse
 import statistics
 import sys
 import time
+import traceback
 from collections.abc import Callable
 
 import numpy as np
@@ -79,17 +80,22 @@ def main() -> None:
     def with_wait(work: Callable[[], object]) -> float:
         return median_microseconds(lambda: (work(), wait()), arguments.calls)
 
-    floor = with_wait(graph_replay(x, y)) if on_gpu else 0.0
+    floor = with_wait(graph_replay(x, torch.empty_like(x))) if on_gpu else 0.0
     print(
         f"{torch.cuda.get_device_name() if on_gpu else 'CPU'}: microseconds; a bare launch and wait takes {floor:.1f}"
     )
     print(f"{'':<26}{'host':>8}{'added':>8}")
     added = {}
     for name, work in routes.items():
-        host = median_microseconds(work, arguments.calls)
-        added[name] = with_wait(work) - floor
-        print(f"{name:<26}{host:8.1f}{added[name]:8.1f}")
+        try:
+            host = median_microseconds(work, arguments.calls)
+            added[name] = with_wait(work) - floor
+            print(f"{name:<26}{host:8.1f}{added[name]:8.1f}", flush=True)
+        except Exception:
+            print(f"{name:<26}FAILED\n{traceback.format_exc()}", flush=True)
     torch.testing.assert_close([engine.run({"x": x})["y"], y], [x.relu()] * 2)
+    if len(added) < len(routes):
+        sys.exit("a route failed")
     if max(added.values()) >= LIMIT_MICROSECONDS:
         sys.exit(f"a call adds {LIMIT_MICROSECONDS} microseconds or more")
 

@@ -8,6 +8,7 @@ The references are ONNX Runtime's CPU provider and eager PyTorch in FP32.
 from __future__ import annotations
 
 import argparse
+import faulthandler
 import itertools
 import multiprocessing
 import os
@@ -16,7 +17,8 @@ import tempfile
 import time
 import traceback
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
 from typing import Any
 
@@ -47,9 +49,9 @@ def through_provider(network: Any, inputs: Any, folder: Path, device: str, preci
 
     model, feeds, expected = onnx_case(network, inputs, folder)
     onnxruntime.register_execution_provider_library("smelt", smelt.ort.get_library_path())
+    devices = [found for found in onnxruntime.get_ep_devices() if found.ep_name == smelt.ort.get_ep_name()]
     options = onnxruntime.SessionOptions()
     options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
-    devices = [found for found in onnxruntime.get_ep_devices() if found.ep_name == smelt.ort.get_ep_name()]
     options.add_provider_for_devices(devices, {"device": device, "precision": precision})
     session = onnxruntime.InferenceSession(model, options, enable_fallback=False)
     first = {name: x[:1] for name, x in feeds.items()}
@@ -124,7 +126,7 @@ def check(route: str, name: str, device: str, precision: str) -> bool:
         with tempfile.TemporaryDirectory() as folder, torch.no_grad():
             pairs = ROUTES[route](network, inputs, Path(folder), device, precision)
     except Exception:
-        print(f"{route:<12}{name:<10}FAILED\n{traceback.format_exc(limit=-6)}", flush=True)
+        print(f"{route:<12}{name:<10}FAILED\n{traceback.format_exc()}", flush=True)
         return False
     error = np.max([np.abs(np.asarray(a) - np.asarray(b)).max() / np.abs(np.asarray(b)).max() for a, b in pairs])
     passes = bool(error <= TOLERANCES["cpu" if device == "cpu" else precision])
@@ -133,6 +135,16 @@ def check(route: str, name: str, device: str, precision: str) -> bool:
         flush=True,
     )
     return passes
+
+
+def check_apart(case: tuple[str, str, str, str]) -> bool:
+    """In a process of its own, so that a crash or a fault of the GPU spoils no other case."""
+    try:
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), faulthandler.enable) as process:
+            return process.submit(check, *case).result()
+    except BrokenProcessPool:
+        print(f"{case[0]:<12}{case[1]:<10}FAILED: its process died", flush=True)
+        return False
 
 
 def main() -> None:
@@ -144,10 +156,10 @@ def main() -> None:
     parser.add_argument("--jobs", type=int, default=1)
     arguments = parser.parse_args()
     os.environ.setdefault("OMP_NUM_THREADS", str(max(len(os.sched_getaffinity(0)) // arguments.jobs, 1)))
-    with ProcessPoolExecutor(arguments.jobs, multiprocessing.get_context("spawn")) as pool:
-        cases = itertools.product(arguments.routes, arguments.networks)
-        results = [pool.submit(check, *case, arguments.device, arguments.precision) for case in cases]
-        sys.exit(0 if all(result.result() for result in results) else 1)
+    cases = itertools.product(arguments.routes, arguments.networks, [arguments.device], [arguments.precision])
+    with ThreadPoolExecutor(arguments.jobs) as pool:
+        results = list(pool.map(check_apart, cases))
+    sys.exit(0 if all(results) else 1)
 
 
 if __name__ == "__main__":

@@ -187,7 +187,9 @@ def terminated(module):
         lambda module, session: module.InferenceSession("missing.onnx"),
         lambda module, session: module.InferenceSession(b"not a model"),
         lambda module, session: module.InferenceSession(7),
-        lambda module, session: module.InferenceSession(MODEL, providers=[(CPU, {})], provider_options=[{}], enable_fallback=0),
+        lambda module, session: module.InferenceSession(
+            MODEL, providers=[(CPU, {})], provider_options=[{}], enable_fallback=0
+        ),
         lambda module, session: module.SessionOptions().get_session_config_entry("key"),
     ],
 )

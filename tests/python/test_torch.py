@@ -91,7 +91,7 @@ def elementwise(x, i, w):
             (x * 3).long(),
             x.bool(),
         ),
-        x.half() / 100000.0 > 0,
+        *(x.half() / 100000.0 > 0, i.fmod(3), x.fmod(0.5)),
     ]
 
 

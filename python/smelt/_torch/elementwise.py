@@ -71,6 +71,7 @@ for _names, _type in [
     ("div.Tensor div.Scalar", "Div"),
 ]:  # fmt: skip
     translates(_names)(_single(_type))
+translates("fmod.Tensor fmod.Scalar")(_single("Mod", fmod=1))
 for _name, _type in [
     ("eq", "Equal"),
     ("lt", "Less"),

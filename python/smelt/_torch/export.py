@@ -36,7 +36,10 @@ def build_module(
     _check_evaluates(module)
     named = dict(examples) if isinstance(examples, Mapping) else {}
     given = () if named else (examples,) if isinstance(examples, torch.Tensor) else tuple(examples)
-    program, labels = _export(module, given, named, dynamic_shapes)
+    # The setting keeps a free size of 1 in the example from being taken for a constant, in each of PyTorch's passes.
+    with torch.fx.experimental._config.patch(backed_size_oblivious=dynamic_shapes is not None):
+        program, labels = _export(module, given, named, dynamic_shapes)
+        core_program = program.run_decompositions(decompositions())
 
     inputs = _user_inputs(program)
     ins = _chosen("input", input_names, [node.name for node in inputs])
@@ -44,7 +47,7 @@ def build_module(
     tensors = [leaf for leaf in pytree.tree_leaves((given, named)) if isinstance(leaf, torch.Tensor)]
     options = {"shapes": {name: x.shape for name, x in zip(ins, tensors, strict=True)}, **options}
     try:
-        graph, weights = _translate(program.run_decompositions(decompositions()), ins, outs, labels)
+        graph, weights = _translate(core_program, ins, outs, labels)
     except Untranslatable as obstacle:
         return _build_through_exporter(program, ins, outs, options, obstacle)
     return build_graph(graph, weights, **options)
@@ -76,8 +79,7 @@ def _export(module: Any, given: tuple[Any, ...], named: dict[str, Any], free: An
     elif free is not None:
         free = tuple(for_torch(name, axes) for name, axes in zip(arguments, free, strict=False))
     try:
-        # The setting keeps a free size of 1 in the example from being taken for a constant.
-        with torch.no_grad(), torch.fx.experimental._config.patch(backed_size_oblivious=free is not None):
+        with torch.no_grad():
             return torch.export.export(module, given, named, dynamic_shapes=free, strict=False), labels
     except Exception as error:  # whatever the module's own code raises
         raise UnsupportedError(

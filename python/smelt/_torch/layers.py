@@ -201,6 +201,12 @@ def _any(w: Writer, out: Value, x: Value, dims: Any = None, keeps: bool = False)
     return w.op("Greater", _reduce(w, "ReduceMax", flags, x.rank, dims, keeps), w.operand(0, torch.int32))
 
 
+@translates("linalg_vector_norm")
+def _vector_norm(w: Writer, out: Value, x: Value, order: Any, dims: Any, keeps: bool, dtype: Any) -> str:
+    require(x.rank > 0 and order in (1, 2), "a scalar, or an order other than 1 and 2")
+    return w.cast(_reduce(w, f"ReduceL{int(order)}", w.operand(x, wide(out.dtype)), x.rank, dims, keeps), out.dtype)
+
+
 @translates("var.correction")
 def _variance(w: Writer, out: Value, x: Value, dims: Any, correction: Any, keeps: bool) -> str:
     require(x.rank > 0, "a scalar")

@@ -41,6 +41,13 @@ def _named(form: Value | None, name: str) -> Value | None:
     return form and Value(name, form.dtype, form.shape)
 
 
+def _layout(example: torch.Tensor) -> tuple[Any, ...]:
+    """What decides where each element is."""
+    sizes = [size_of(size) for size in example.shape]
+    strides = [size_of(stride) for size, stride in zip(sizes, example.stride(), strict=True) if size != 1]
+    return sizes, strides, size_of(example.storage_offset())
+
+
 class Translator:
     def __init__(self) -> None:
         self.writer = Writer()
@@ -68,6 +75,10 @@ class Translator:
     def _translate(self, node: Node) -> Any:
         if node.target is operator.getitem:
             return self._argument(node.args[0])[node.args[1]]
+        if node.target is torch.ops.aten.as_strided.default:
+            # Pools end in one that only gives axes of size 1 the strides of channels-last.
+            require(_layout(example_of(node)) == _layout(example_of(node.args[0])), "strides that move elements")
+            return self._argument(node.args[0])
         require(str(node.target) in TRANSLATIONS, "")
         given, named = torch.fx.node.map_arg((node.args, node.kwargs), self._argument)
         arguments = [
