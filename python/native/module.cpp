@@ -100,6 +100,7 @@ std::unique_ptr<Runner> make_runner(const nb::dict& given, LoadOptions& options,
   options.memory_limit = nb::cast<std::size_t>(given["memory_limit"]);
   options.graph_only = given.contains("graph_only") && nb::cast<bool>(given["graph_only"]);
   options.emulate = nb::cast<bool>(given["emulate"]);
+  options.recompile = !given.contains("recompile") || nb::cast<bool>(given["recompile"]);
   for (const nb::handle plugin : given["plugins"]) options.plugins.emplace_back(text_of(plugin));
   const nb::object on_notice = given["on_notice"];
   const nb::object on_progress = given["on_progress"];

@@ -25,7 +25,7 @@ def build(
     precision: str = "tf32",
     fp32_nodes: Iterable[str] = (),
     emulate: bool = False,
-    arch: str | None = None,
+    arch: str | Sequence[str] | None = None,
     threads: int | None = None,
     shapes: Mapping[str, Sequence[int]] | None = None,
     calibration: Iterable[Mapping[str, Any]] | None = None,
@@ -50,7 +50,7 @@ def build(
         precision: "fp32", "tf32", "fp16", "bf16", "int8" or "fp8". Inputs and outputs keep the model's types.
         fp32_nodes: ONNX nodes that compute in FP32 whatever the precision: names, or patterns with `*` and `?`.
         emulate: The CPU rounds as a GPU does at that precision, to show what it costs. It is no faster for it.
-        arch: Such as "sm_87": builds for that GPU, which need not be present.
+        arch: Such as "sm_87", or a list of such: builds for GPUs that need not be present.
         threads: CPU threads. None takes all that the process may use.
         shapes: Input shapes to tune for. Other shapes still run.
         calibration: Feeds of real inputs, which give int8 and fp8 their scales. They are read once, one at a time.
@@ -69,7 +69,7 @@ def build(
     """
     with Reporter(on_notice) as reporter:
         options = _load_options(device, threads, cache, plugins, memory_limit, reporter)
-        options |= {"precision": _text("precision", precision), "arch": _text("arch", arch or "")}
+        options |= {"precision": _text("precision", precision), "arch": _architectures(arch)}
         options |= {"fp32_nodes": _patterns(fp32_nodes), "emulate": bool(emulate)}
         options["shapes"] = _shapes({} if shapes is None else shapes)
         options["tuning_seconds"] = _seconds("tune", tune)
@@ -98,17 +98,18 @@ def load(
     memory_limit: int | None = None,
     graph_only: bool = False,
     emulate: bool = False,
+    recompile: bool = True,
     on_notice: Callable[[str], object] | None = None,
 ) -> Engine:
     """Opens a saved engine, from its file or the bytes of one. The options are those of `build`.
 
     "auto" takes the kind of device that the engine was built for, if that is present. On another target the engine is
     compiled again from its stored graph, with a notice. With `graph_only` it always is, and none of the file's GPU code
-    is used.
+    is used. Without `recompile`, an engine that would need that is refused.
     """
     with Reporter(on_notice) as reporter:
         options = _load_options(device, threads, cache, plugins, memory_limit, reporter)
-        options |= {"graph_only": bool(graph_only), "emulate": bool(emulate)}
+        options |= {"graph_only": bool(graph_only), "recompile": bool(recompile), "emulate": bool(emulate)}
         if isinstance(path, bytes | bytearray | memoryview):
             return Engine(_native.load_bytes(bytes(path), options), options)
         return Engine(_native.load(encode_path(path, "the engine's file"), options), options)
@@ -140,6 +141,11 @@ def _load_options(
         "on_notice": reporter.notice,
         "on_progress": reporter.progress,
     }
+
+
+def _architectures(arch: object) -> str:
+    names = arch if isinstance(arch, list | tuple) else [arch or ""]
+    return ",".join(_text("arch", name) for name in names)
 
 
 def _text(name: str, value: object) -> str:

@@ -46,7 +46,13 @@ class VerbOptions {
         ->group(group_);
     number<std::int64_t>("--batch", to_.feeds.batch, 1, INT32_MAX, "The same for a free batch dimension alone");
     verb_.add_flag("--rebatch", to_.build.rebatch, "Free a batch dimension that the export fixed")->group(group_);
-    text("--arch", "ARCH", to_.build.arch, "Build for this GPU, such as sm_87; it need not be present");
+    verb_
+        .add_option_function<std::vector<std::string>>(
+            "--arch", [&to = to_](const auto& names) { to.build.arch = CLI::detail::join(names, ","); },
+            "Build for this GPU, such as sm_87; it need not be present; repeatable")
+        ->allow_extra_args(false)
+        ->type_name("ARCH")
+        ->group(group_);
     number("--tune", to_.build.tuning_seconds, 0.0, 1e6,
            "Seconds that may go to timing kernels on the GPU (default 0)");
     add("--timing-cache", "FILE", "Keeps those timings for any model (default: in the cache folder)",
@@ -58,6 +64,11 @@ class VerbOptions {
         ->group(group_);
     verb_.add_flag_callback(
              "--no-cache", [&to = to_] { to.build.cache = false; }, "Neither read nor write the cache")
+        ->group(group_);
+    verb_
+        .add_flag_callback(
+            "--no-recompile", [&to = to_] { to.build.recompile = false; },
+            "Refuse a saved engine that has no kernels for this device")
         ->group(group_);
     verb_.add_flag("--graph-only", to_.build.graph_only, "Take no GPU code from a saved engine: compile its graph")
         ->group(group_);

@@ -7,6 +7,7 @@
 #include "passes/estimate.hpp"
 #include "passes/origins.hpp"
 #include "passes/remove_dead_code.hpp"
+#include "passes/saturation.hpp"
 
 namespace smelt::passes {
 namespace {
@@ -97,6 +98,15 @@ class Inliner {
     return typical_count(graph_.shape(map.outputs.front()), mask);
   }
 
+  // It belongs in that product's epilogue, whose result is then stored in a quarter of the bytes.
+  bool quantizes_a_product(const Node& map) const {
+    const auto is_product = [&](ValueId input) {
+      const int producer = uses_.producer(input);
+      return producer >= 0 && graph_.nodes[static_cast<std::size_t>(producer)].anchor() != nullptr;
+    };
+    return saturated_steps(*map.body(), map.body()->result()) && std::ranges::any_of(map.inputs, is_product);
+  }
+
   bool pays(const Node& producer, const Node& consumer, bool sole) const {
     if (ir::movement_of(graph_, producer) != nullptr) return true;
     if (level_ == Inlining::Movement) return false;
@@ -105,8 +115,8 @@ class Inliner {
     const std::vector<int> loads = loads_of(consumer, value);
     const ir::Shape& shape = graph_.shape(consumer.outputs.front());
     if (level_ == Inlining::Elementwise) {
-      return sole && !has_reduction(*producer.body()) && !has_reduction(body) && loads.size() == 1 &&
-             shape == graph_.shape(value) && body[loads.front()].index == ir::coords_of(shape);
+      return sole && !quantizes_a_product(producer) && !has_reduction(*producer.body()) && !has_reduction(body) &&
+             loads.size() == 1 && shape == graph_.shape(value) && body[loads.front()].index == ir::coords_of(shape);
     }
     if (has_reduction(*producer.body())) return sole && can_share_loop(producer, consumer, loads);
     const bool cheap = arithmetic_cost(*producer.body()) <= kCheapCost && !has_check(*producer.body());

@@ -15,6 +15,7 @@
 #include "runtime/engine_impl.hpp"
 #include "runtime/file/container.hpp"
 #include "runtime/nvtx.hpp"
+#include "runtime/other_targets.hpp"
 #include "runtime/plugins/lowering.hpp"
 #include "runtime/precision_choice.hpp"
 #include "runtime/quantized_build.hpp"
@@ -84,6 +85,7 @@ std::shared_ptr<Engine::Impl> compile(ir::Model model, BuildOptions options, Dev
   auto impl = std::make_shared<Engine::Impl>(std::move(model), backends::Settings{options}, device);
   impl->is_timing_only = quantized.is_timing_only;
   impl->notes = quantized.notes;
+  if (!options.arch.empty()) runtime::compile_other_targets(*impl);
   return impl;
 }
 
@@ -146,22 +148,33 @@ Engine load_from(const SharedBytes& bytes, const std::filesystem::path& engine_f
          "it. Build it again in fp16, or from a model that is quantised",
          engine_file.string());
   }
-  const Device::Kind built_for = file.record.device;
-  const std::string target = file.record.target;
-  const runtime::DeviceChoice choice = runtime::choose_for_load(options, built_for);
+  const bool has_gpu_code = file.record.device != Device::Kind::Cpu || !file.record.other_targets.empty();
+  const runtime::DeviceChoice choice =
+      runtime::choose_for_load(options, has_gpu_code ? Device::Kind::Cuda : Device::Kind::Cpu);
+  std::string built_for = file.record.target;
+  for (const auto& other : file.record.other_targets) built_for += ", " + other.first;
+  runtime::select_target(file.record, choice.device);
+  const bool fits = choice.device.is_cpu() ? file.record.device == Device::Kind::Cpu : !file.record.artifacts.empty();
+  const std::string because = choice.obstacle.empty() ? "" : ": " + choice.obstacle;
+  if (!options.recompile && (!fits || (options.graph_only && !choice.device.is_cpu()))) {
+    fail(ErrorKind::Unsupported, "'{}' was built for {}, and compiling it again for {} is forbidden{}",
+         engine_file.string(), built_for, to_string(choice.device), because);
+  }
   const auto impl = runtime::restore_engine(std::move(file), {options}, choice.device);
 
   Description now;
   impl->backend->describe(now);
-  if (choice.device.kind != built_for || (!choice.device.is_cpu() && now.target != target)) {
-    runtime::notify(
-        options,
-        fmt::format(
-            "'{}' was built for {}, so it was compiled again for {}{}{}{}", engine_file.string(), target, now.target,
-            choice.device.is_cpu() ? fmt::format(" (the CPU, in {})", name_of(impl->settings.options.precision)) : "",
-            choice.obstacle.empty() ? "" : ": ", choice.obstacle));
+  if (!fits) {
+    const std::string how =
+        choice.device.is_cpu() ? fmt::format(" (the CPU, in {})", name_of(impl->settings.options.precision)) : "";
+    runtime::notify(options, fmt::format("'{}' was built for {}, so it was compiled again for {}{}{}",
+                                         engine_file.string(), built_for, now.target, how, because));
   } else if (choice.device.is_cpu()) {
     runtime::notify_of_cpu_precision(options, impl->requested_precision);
+  } else if (now.kernels_compiled > 0 && !options.graph_only) {
+    runtime::notify(
+        options, fmt::format("the kernels of '{}' do not fit this driver or this release, so they were compiled again",
+                             engine_file.string()));
   }
   return Engine(impl);
 } catch (...) {

@@ -3,6 +3,7 @@
 #include "runtime/engine_impl.hpp"
 #include "runtime/footprint.hpp"
 #include "runtime/hints.hpp"
+#include "runtime/other_targets.hpp"
 #include "runtime/precision_choice.hpp"
 #include "runtime/profiler.hpp"
 #include "runtime/saved_engine.hpp"
@@ -40,6 +41,7 @@ Description Engine::describe() const {
   runtime::describe_plan(impl_->plan, impl_->settings.hints, description);
   description.notes = impl_->notes;
   description.from_cache = impl_->from_cache;
+  runtime::describe_other_targets(*impl_, description);
   return description;
 }
 

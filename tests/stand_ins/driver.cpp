@@ -6,6 +6,7 @@
 #include <cstring>
 #include <map>
 #include <numeric>
+#include <string>
 #include <string_view>
 
 namespace {
@@ -47,10 +48,22 @@ int copy(void* to, const void* from, std::size_t bytes) {
   return 0;
 }
 
+int setting(const char* name, int otherwise) {
+  const char* text = std::getenv(name);  // NOLINT(concurrency-mt-unsafe)
+  return text != nullptr ? std::stoi(text) : otherwise;
+}
+
+int version(int* value) {
+  *value = setting("STAND_IN_DRIVER", 13000);
+  return 0;
+}
+
 int attribute(int* value, CUdevice_attribute which) {
-  *value = which == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR   ? 9
-           : which == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR ? 0
-                                                                   : 132;
+  const int capability = setting("STAND_IN_CAPABILITY", 90);
+  *value = which == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR   ? capability / 10
+           : which == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR ? capability % 10
+           : which == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT     ? 132
+                                                                   : 0;
   return 0;
 }
 
@@ -103,7 +116,7 @@ CUresult cuMemGetInfo(std::size_t* free, std::size_t* total) {
 CUresult cuGetProcAddress(const char* name, void** function, int /*version*/, cuuint64_t /*flags*/,
                           CUdriverProcAddressQueryResult* /*status*/) {
   static const std::map<std::string_view, void*> kFunctions{
-      {"cuDriverGetVersion", address_of(give<13000>)},
+      {"cuDriverGetVersion", address_of(version)},
       {"cuDeviceGetCount", address_of(give<1>)},
       {"cuDeviceGet", address_of(cuDeviceGet)},
       {"cuDeviceGetName", address_of(cuDeviceGetName)},

@@ -1,7 +1,5 @@
 #include "backends/cuda/cubin_store.hpp"
 
-#include <sched.h>
-
 #include <algorithm>
 #include <array>
 #include <cstdlib>
@@ -9,7 +7,9 @@
 #include <thread>
 #include <utility>
 
+#include "backends/cpu/threads.hpp"
 #include "backends/cuda/nvrtc.hpp"
+#include "backends/cuda/target_choice.hpp"
 #include "base/fail.hpp"
 #include "base/file.hpp"
 #include "base/hash.hpp"
@@ -26,11 +26,6 @@ fs::path from_environment(const char* name) {
   return value != nullptr ? value : "";
 }
 
-std::size_t usable_cores() {
-  cpu_set_t allowed;
-  return sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? static_cast<std::size_t>(CPU_COUNT(&allowed)) : 1;
-}
-
 void write_text(const fs::path& path, std::string_view text) {
   write_file_atomically(path, std::array{std::as_bytes(std::span(text))});
 }
@@ -38,7 +33,10 @@ void write_text(const fs::path& path, std::string_view text) {
 }  // namespace
 
 CubinStore::CubinStore(const Target& target, const Settings& settings)
-    : target_(target), settings_(settings), cache_(CacheFolder::of(settings.options)) {
+    : target_(target),
+      settings_(settings),
+      cache_(CacheFolder::of(settings.options)),
+      saved_version_(recorded_cuda_version(settings.artifacts)) {
   std::string context = fmt::format("{} {}", target.name(), target.family_name());
   for (const DeviceHeader& header : device_headers()) context += header.text;
   salt_ = content_key(context);
@@ -49,8 +47,12 @@ std::string CubinStore::key_of(const std::string& source) const { return content
 std::string CubinStore::request(std::string source) {
   std::string key = key_of(source);
   if (cubins_.contains(key)) return key;
-  if (const auto saved = settings_.artifacts.find(artifact_name(key)); saved != settings_.artifacts.end()) {
+  const auto saved = settings_.artifacts.find(artifact_name(key));
+  // The engine cache's kernels are the best that this machine's NVRTC can make, even if they are too new.
+  const bool can_load = target_.driver == 0 || saved_version_ <= target_.driver || !settings_.options.arch.empty();
+  if (saved != settings_.artifacts.end() && can_load) {
     cubins_.emplace(key, saved->second);
+    cuda_version_ = std::max(cuda_version_, saved_version_);
   } else {
     pending_.emplace(key, std::move(source));
   }
@@ -59,7 +61,7 @@ std::string CubinStore::request(std::string source) {
 
 // An engine keeps a kernel whichever NVRTC made it, but a new build is for the NVRTC in hand.
 fs::path CubinStore::cache_path(const std::string& key) const {
-  return cache_->path_of(CacheFolder::Kind::Kernel, content_key(nvrtc_identity() + key));
+  return cache_->path_of(CacheFolder::Kind::Kernel, content_key(nvrtc_for(target_).identity + key));
 }
 
 // An entry is the key of its cubin's content and then the cubin, so that a damaged one is noticed.
@@ -82,6 +84,15 @@ void CubinStore::write_cached(const std::string& key, const std::string& cubin) 
 }
 
 void CubinStore::complete() {
+  if (pending_.empty()) return;
+  if (!settings_.options.recompile && !settings_.artifacts.empty()) {
+    fail(ErrorKind::Unsupported,
+         "the engine's kernels for {} do not fit this {}, and compiling it again is forbidden. Allow that, or build it "
+         "again",
+         target_.name(),
+         target_.driver != 0 && saved_version_ > target_.driver ? "driver" : "release of Smelt or this driver");
+  }
+  cuda_version_ = std::max(cuda_version_, nvrtc_for(target_).major);
   const fs::path dump = from_environment("SMELT_DUMP_KERNELS");
   std::vector<std::pair<std::string, std::string>> jobs;
   for (auto& [key, source] : std::exchange(pending_, {})) {
@@ -118,8 +129,9 @@ void CubinStore::complete() {
     }
   };
   {
+    const auto cores = static_cast<std::size_t>(cpu::usable_threads());
     std::vector<std::jthread> helpers;
-    for (std::size_t i = 1; i < std::min(usable_cores(), jobs.size()); ++i) helpers.emplace_back(work);
+    for (std::size_t i = 1; i < std::min(cores, jobs.size()); ++i) helpers.emplace_back(work);
     work();
   }
   if (failure) std::rethrow_exception(failure);

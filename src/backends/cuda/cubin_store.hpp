@@ -24,6 +24,8 @@ class CubinStore {
 
   const std::string& cubin(const std::string& key) const { return cubins_.at(key); }
   std::size_t compiled_count() const { return compiled_count_; }
+  /// The major version of the newest NVRTC that made any of the kernels; 0 if there are none.
+  int cuda_version() const { return cuda_version_; }
   /// Unset if there is none.
   const std::optional<CacheFolder>& folder() const { return cache_; }
   /// The name of a kernel among an engine's artifacts.
@@ -41,6 +43,8 @@ class CubinStore {
   std::map<std::string, std::string> pending_;
   std::map<std::string, std::string> cubins_;
   std::size_t compiled_count_ = 0;
+  int saved_version_;
+  int cuda_version_ = 0;
 };
 
 }  // namespace smelt::backends::cuda

@@ -7,15 +7,15 @@
 #include "backends/cuda/cubin_store.hpp"
 #include "backends/cuda/device/discovery.hpp"
 #include "backends/cuda/device/session.hpp"
+#include "backends/cuda/nvrtc.hpp"
 #include "backends/cuda/program.hpp"
+#include "backends/cuda/target_choice.hpp"
 #include "backends/cuda/tuning/tuner.hpp"
 #include "base/fail.hpp"
 
 namespace smelt::backends {
 namespace cuda {
 namespace {
-
-constexpr const char* kTargetArtifact = "target";
 
 std::string tactics_artifact(std::size_t program) { return fmt::format("tactics/{}", program); }
 
@@ -34,23 +34,6 @@ std::map<int, std::string> read_tactics(const Artifacts& artifacts, std::size_t 
   std::istringstream lines(saved != artifacts.end() ? saved->second : "");
   for (int node = 0; lines >> node >> std::ws;) std::getline(lines, tactics[node]);
   return tactics;
-}
-
-// Code is always for the GPU that will run it, if that is known; an older --arch then chooses only the family.
-Target choose_target(const Settings& settings, const std::optional<Target>& present) {
-  const auto artifact = settings.artifacts.find(kTargetArtifact);
-  auto saved = artifact != settings.artifacts.end() ? deserialize_target(artifact->second) : std::nullopt;
-  if (saved && present) saved->has_conditionals &= present->has_conditionals;
-  if (saved && !settings.options.arch.empty()) return *saved;  // The engine cache's, made with this very option.
-  if (saved && (!present || present->capability == saved->capability)) return *saved;
-  if (present && (saved || settings.options.arch.empty())) return *present;
-  if (settings.options.arch.empty())
-    fail(ErrorKind::Device, "cannot use a GPU: {}", cuda_obstacle(0, false).value_or(""));
-  const Target named = target_named(settings.options.arch);
-  if (!present || present->capability < named.capability) return named;
-  Target own = *present;
-  own.family = std::min(own.family, named.family);
-  return own;
 }
 
 // Where the user gave no shape, sizes from small to large each get their say in the choice of tiles.
@@ -101,7 +84,8 @@ class CudaBackend final : public Backend {
   }
 
   Artifacts artifacts() const override {
-    Artifacts saved{{kTargetArtifact, serialize(compilation_.target)}};
+    Artifacts saved;
+    record_target(saved, compilation_.target, cubins_.cuda_version());
     const auto save = [&](const std::string& key) {
       saved.emplace(CubinStore::artifact_name(key), cubins_.cubin(key));
     };
@@ -117,6 +101,7 @@ class CudaBackend final : public Backend {
     description.target = compilation_.target.name();
     description.family = compilation_.target.family_name();
     description.kernels_compiled = cubins_.compiled_count();
+    description.stored_targets = {{description.target, oldest_driver(cubins_.cuda_version())}};
   }
 
   std::unique_ptr<Session> create_session() const override {
@@ -124,6 +109,10 @@ class CudaBackend final : public Backend {
       fail(ErrorKind::Device, "this engine was built for {}, but {}. Save it, and load it where it is to run",
            compilation_.target.name(),
            present_ ? "the GPU is " + present_->name() : cuda_obstacle(device_index_, false).value_or(""));
+    }
+    if (cubins_.cuda_version() > compilation_.target.driver) {
+      fail(ErrorKind::Device, "these kernels need a driver of CUDA {}, and this one is of CUDA {}. {}",
+           cubins_.cuda_version(), compilation_.target.driver, how_to_get_nvrtc(compilation_.target.driver));
     }
     const std::scoped_lock lock(mutex_);
     if (!residents_) residents_ = move_in();

@@ -3,10 +3,12 @@
 #include <dlfcn.h>
 #include <nvrtc.h>
 
+#include <algorithm>
 #include <array>
 #include <cstdlib>
 #include <filesystem>
 #include <memory>
+#include <sstream>
 #include <vector>
 
 #include "base/fail.hpp"
@@ -16,7 +18,9 @@ namespace {
 
 namespace fs = std::filesystem;
 
-struct Nvrtc {
+constexpr std::array kMajorVersions{13, 12, 11};
+
+struct Nvrtc : NvrtcVersion {
   decltype(&nvrtcCreateProgram) create = nullptr;
   decltype(&nvrtcDestroyProgram) destroy = nullptr;
   decltype(&nvrtcCompileProgram) compile = nullptr;
@@ -24,13 +28,25 @@ struct Nvrtc {
   decltype(&nvrtcGetProgramLog) log = nullptr;
   decltype(&nvrtcGetCUBINSize) cubin_size = nullptr;
   decltype(&nvrtcGetCUBIN) cubin = nullptr;
-  std::string identity;
-  std::optional<std::string> obstacle;
+  decltype(&nvrtcGetPTXSize) ptx_size = nullptr;
+  decltype(&nvrtcGetPTX) ptx = nullptr;
+  std::vector<int> capabilities;  ///< In rising order.
+
+  bool knows(const Target& target) const { return std::ranges::binary_search(capabilities, target.capability); }
+  // From Hopper's on, PTX has all that the Ampere family's kernels use.
+  bool reaches_by_ptx(const Target& target) const {
+    return target.capability > capabilities.back() && capabilities.back() >= 90;
+  }
+};
+
+struct Found {
+  std::vector<Nvrtc> usable;  ///< The newest first.
+  std::string obstacle;       ///< If there is none.
 };
 
 // The Python environment that holds this binary comes first, as its version is the one that was asked for.
-std::vector<fs::path> candidates() {
-  if (const char* named = std::getenv("SMELT_NVRTC"); named != nullptr && *named != 0) return {named};  // NOLINT
+std::vector<fs::path> candidates(int major) {
+  const std::string name = fmt::format("libnvrtc.so.{}", major == 11 ? "11.2" : std::to_string(major));
   std::vector<fs::path> paths;
   Dl_info own{};
   std::error_code ignored;
@@ -43,71 +59,133 @@ std::vector<fs::path> candidates() {
         if (entry.path().filename().string().starts_with("python3")) sites.push_back(entry.path() / "site-packages");
       }
       for (const fs::path& site : sites) {
-        paths.push_back(site / "nvidia/cu13/lib/libnvrtc.so.13");
-        paths.push_back(site / "nvidia/cuda_nvrtc/lib/libnvrtc.so.12");
+        paths.push_back(site / (major >= 13 ? fmt::format("nvidia/cu{}/lib", major) : "nvidia/cuda_nvrtc/lib") / name);
       }
     }
   }
-  for (const char* name : {"libnvrtc.so.13", "libnvrtc.so.12"}) {
-    paths.insert(paths.end(), {name, fs::path("/usr/local/cuda/lib64") / name});
-  }
+  paths.insert(paths.end(), {name, fs::path("/usr/local/cuda/lib64") / name,
+                             fs::path(fmt::format("/usr/local/cuda-{}/lib64", major)) / name});
   return paths;
 }
 
-Nvrtc bind(void* library, const fs::path& path) {
-  Nvrtc n;
+/// Returns whether the library is there.
+bool add_library(Found& found, const fs::path& path) {
+  void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+  if (library == nullptr) return false;
+  const char* missing = nullptr;
   const auto find = [&]<class Function>(Function& member, const char* name) {
     member = reinterpret_cast<Function>(dlsym(library, name));
-    if (member == nullptr) n.obstacle = fmt::format("'{}' lacks {}, so it is not a usable NVRTC", path.string(), name);
+    if (member == nullptr) missing = name;
   };
+  Nvrtc n;
   decltype(&nvrtcVersion) version = nullptr;
+  decltype(&nvrtcGetNumSupportedArchs) count_capabilities = nullptr;
+  decltype(&nvrtcGetSupportedArchs) list_capabilities = nullptr;
   find(version, "nvrtcVersion");
+  find(count_capabilities, "nvrtcGetNumSupportedArchs");
+  find(list_capabilities, "nvrtcGetSupportedArchs");
   find(n.create, "nvrtcCreateProgram");
   find(n.destroy, "nvrtcDestroyProgram");
   find(n.compile, "nvrtcCompileProgram");
   find(n.log_size, "nvrtcGetProgramLogSize");
   find(n.log, "nvrtcGetProgramLog");
+  find(n.ptx_size, "nvrtcGetPTXSize");
+  find(n.ptx, "nvrtcGetPTX");
   find(n.cubin_size, "nvrtcGetCUBINSize");
   find(n.cubin, "nvrtcGetCUBIN");
-  if (n.obstacle) return n;
-  int major = 0;
-  int minor = 0;
-  version(&major, &minor);
-  // NVRTC opens this by its bare name, which fails in a folder that the loader does not search.
-  dlopen((path.parent_path() / fmt::format("libnvrtc-builtins.so.{}.{}", major, minor)).c_str(), RTLD_NOW);
-  n.identity = fmt::format("NVRTC {}.{} ({})", major, minor, path.string());
-  return n;
-}
-
-Nvrtc load_nvrtc() {
-  const std::vector<fs::path> paths = candidates();
-  for (const fs::path& path : paths) {
-    if (void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL)) return bind(library, path);
+  if (missing != nullptr) {
+    found.obstacle = fmt::format("'{}' lacks {}, so it is not a usable NVRTC", path.string(), missing);
+    return true;
   }
-  return {.obstacle = paths.size() == 1
-                          ? fmt::format("SMELT_NVRTC names '{}', which cannot be loaded", paths.front().string())
-                          : "NVRTC, which compiles the GPU's kernels, was not found. Run `pip install "
-                            "'nvidia-cuda-nvrtc==13.0.*'`, install a CUDA toolkit, or set SMELT_NVRTC to libnvrtc.so"};
+  int minor = 0;
+  int count = 0;
+  version(&n.major, &minor);
+  count_capabilities(&count);
+  n.capabilities.resize(static_cast<std::size_t>(std::max(count, 1)));
+  list_capabilities(n.capabilities.data());
+  // Hopper's own instructions came with version 12.
+  if (n.major < 12) std::erase(n.capabilities, 90);
+  // NVRTC opens this by its bare name, which fails in a folder that the loader does not search.
+  dlopen((path.parent_path() / fmt::format("libnvrtc-builtins.so.{}.{}", n.major, minor)).c_str(), RTLD_NOW);
+  n.identity = fmt::format("NVRTC {}.{} ({})", n.major, minor, path.string());
+  found.usable.push_back(std::move(n));
+  return true;
 }
 
-const Nvrtc& loaded() {
-  static const Nvrtc kLoaded = load_nvrtc();
-  return kLoaded;
+Found find_libraries() {
+  Found found{.obstacle = "NVRTC, which compiles the GPU's kernels, was not found. " + how_to_get_nvrtc(13)};
+  const char* named = std::getenv("SMELT_NVRTC");  // NOLINT(concurrency-mt-unsafe)
+  if (named != nullptr && *named != 0) {
+    std::istringstream list(named);
+    for (std::string path; std::getline(list, path, ':');) {
+      if (!add_library(found, path)) return {{}, fmt::format("SMELT_NVRTC names '{}', which cannot be loaded", path)};
+    }
+    std::ranges::stable_sort(found.usable, std::greater{}, &Nvrtc::major);
+    return found;
+  }
+  for (const int major : kMajorVersions) {
+    for (const fs::path& path : candidates(major)) {
+      if (add_library(found, path)) break;
+    }
+  }
+  return found;
 }
 
-const Nvrtc& nvrtc() {
-  const Nvrtc& n = loaded();
-  if (n.obstacle) throw Error(ErrorKind::Device, *n.obstacle);
-  return n;
+const std::vector<Nvrtc>& libraries() {
+  static const Found kFound = find_libraries();
+  if (kFound.usable.empty()) throw Error(ErrorKind::Device, kFound.obstacle);
+  return kFound.usable;
+}
+
+// CUDA 13 dropped the GPUs before Turing.
+int major_needed_for(const Target& target) {
+  const int newest = target.capability < 75 ? 12 : 13;
+  return target.driver != 0 ? std::min(newest, target.driver) : newest;
+}
+
+const Nvrtc& choose(const Target& target) {
+  const Nvrtc* chosen = nullptr;
+  for (const Nvrtc& n : libraries()) {
+    if (!n.knows(target)) continue;
+    chosen = &n;
+    if (target.driver == 0 || n.major <= target.driver) break;
+  }
+  if (chosen == nullptr && libraries().front().reaches_by_ptx(target)) chosen = &libraries().front();
+  if (chosen == nullptr) {
+    fail(ErrorKind::Unsupported, "{} cannot compile for {}. {}", nvrtc_identity(), target.name(),
+         target.capability < 75 || libraries().front().major < 13 ? how_to_get_nvrtc(major_needed_for(target))
+                                                                  : "No GPU has that architecture");
+  }
+  return *chosen;
 }
 
 }  // namespace
 
-std::optional<std::string> nvrtc_obstacle() { return loaded().obstacle; }
-std::string nvrtc_identity() { return nvrtc().identity; }
+std::string how_to_get_nvrtc(int major) {
+  return fmt::format("Run `pip install {}`, install a CUDA {} toolkit, or set SMELT_NVRTC to its libnvrtc.so",
+                     major >= 13 ? "'nvidia-cuda-nvrtc==13.0.*'" : fmt::format("nvidia-cuda-nvrtc-cu{}", major), major);
+}
+
+std::optional<std::string> nvrtc_obstacle(const std::optional<Target>& present) try {
+  const Nvrtc& n = present ? choose(*present) : libraries().front();
+  if (!present || n.major <= present->driver) return std::nullopt;
+  return fmt::format("{} is too new for a driver of CUDA {}. {}", n.identity, present->driver,
+                     how_to_get_nvrtc(present->driver));
+} catch (const Error& error) {
+  return error.what();
+}
+
+std::string nvrtc_identity() {
+  std::string text;
+  for (const Nvrtc& n : libraries()) text += (text.empty() ? "" : ", ") + n.identity;
+  return text;
+}
+
+const NvrtcVersion& nvrtc_for(const Target& target) { return choose(target); }
 
 Compiled compile_kernel(const std::string& source, const Target& target) {
-  const Nvrtc& n = nvrtc();
+  const Nvrtc& n = choose(target);
+  const bool as_ptx = !n.knows(target);
   std::vector<const char*> names;
   std::vector<const char*> texts;
   for (const DeviceHeader& header : device_headers()) {
@@ -120,7 +198,8 @@ Compiled compile_kernel(const std::string& source, const Target& target) {
     fail(ErrorKind::Device, "{} could not start", n.identity);
   }
   const std::unique_ptr<nvrtcProgram, decltype(n.destroy)> owner(&program, n.destroy);
-  const std::string arch = "-arch=" + target.name() + (target.capability == 90 ? "a" : "");
+  const std::string arch = as_ptx ? fmt::format("-arch=compute_{}", n.capabilities.back())
+                                  : "-arch=" + target.name() + (target.capability == 90 ? "a" : "");
   const std::array options{arch.c_str(), "-std=c++17", "-default-device", "--diag-suppress=177,550,186,179,39,68",
                            "--ptxas-options=-v"};
   const nvrtcResult result = n.compile(program, static_cast<int>(options.size()), options.data());
@@ -138,9 +217,9 @@ Compiled compile_kernel(const std::string& source, const Target& target) {
     fail(ErrorKind::Internal, "{} rejected a generated kernel. Please report this, with the model if you can:\n{}",
          n.identity, log.substr(0, kMostShown));
   }
-  n.cubin_size(program, &size);
+  (as_ptx ? n.ptx_size : n.cubin_size)(program, &size);
   std::string cubin(size, '\0');
-  n.cubin(program, cubin.data());
+  (as_ptx ? n.ptx : n.cubin)(program, cubin.data());
   return {std::move(cubin), std::move(log)};
 }
 

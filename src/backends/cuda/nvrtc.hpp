@@ -16,13 +16,23 @@ struct DeviceHeader {
 /// The files of kernels/.
 std::span<const DeviceHeader> device_headers();
 
-/// Why kernels cannot be compiled, or nothing if they can.
-std::optional<std::string> nvrtc_obstacle();
-/// Its version and where it was found. Throws if there is an obstacle.
+struct NvrtcVersion {
+  std::string identity;  ///< With where it was found.
+  int major = 0;
+};
+
+/// Why kernels cannot be compiled, or cannot be for a GPU that is present; nothing if they can.
+std::optional<std::string> nvrtc_obstacle(const std::optional<Target>& present);
+/// Names every NVRTC that was found. Throws if there is none.
 std::string nvrtc_identity();
+/// The newest that knows the target and suits its driver, or else the oldest that knows it. Throws if none does.
+const NvrtcVersion& nvrtc_for(const Target& target);
+/// A sentence of advice.
+std::string how_to_get_nvrtc(int major);
+
 struct Compiled {
-  std::string cubin;
-  std::string log;  ///< With the registers and the local memory that it uses.
+  std::string cubin;  ///< PTX in its place, for a GPU that is newer than NVRTC.
+  std::string log;    ///< With the registers and the local memory that it uses.
 };
 /// Safe from several threads.
 Compiled compile_kernel(const std::string& source, const Target& target);

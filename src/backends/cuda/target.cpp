@@ -6,19 +6,28 @@
 #include <sstream>
 
 #include "base/fail.hpp"
+#include "base/text.hpp"
 
 namespace smelt::backends::cuda {
 namespace {
 
 int typical_multiprocessors(int capability) {
   switch (capability) {
+    case 53: return 1;
+    case 62: return 2;
     case 72:
     case 87: return 8;
     case 80: return 108;
     case 90: return 132;
     case 100: return 148;
+    case 110: return 20;
     default: return 48;
   }
+}
+
+// A Jetson's driver comes with its JetPack, and cannot be updated by itself.
+int jetson_driver(int capability) {
+  return capability == 87 ? 12 : capability == 72 || capability == 62 || capability == 53 ? 11 : 0;
 }
 
 Target::Family best_family(int capability) {
@@ -60,9 +69,19 @@ Target target_named(std::string_view arch) {
     fail(ErrorKind::Usage, "unknown architecture '{}': write it as sm_87 (Jetson Orin), sm_90 (H100) or the like",
          arch);
   }
-  // A Jetson's driver is often too old for conditional nodes, and cannot be updated by itself.
-  return {capability, typical_multiprocessors(capability), best_family(capability),
-          capability != 72 && capability != 87};
+  const int driver = jetson_driver(capability);
+  return {capability, typical_multiprocessors(capability), best_family(capability), driver == 0, driver};
+}
+
+std::vector<Target> targets_named(std::string_view list) {
+  std::vector<Target> targets;
+  for (std::size_t start = 0; !list.empty() && start <= list.size();) {
+    const std::size_t end = std::min(list.find(',', start), list.size());
+    const Target target = target_named(trimmed(list.substr(start, end - start)));
+    if (std::ranges::count(targets, target.capability, &Target::capability) == 0) targets.push_back(target);
+    start = end + 1;
+  }
+  return targets;
 }
 
 std::string serialize(const Target& target) {
@@ -77,6 +96,7 @@ std::optional<Target> deserialize_target(const std::string& text) {
   if (!(fields >> target.capability >> target.multiprocessors >> family) || target.multiprocessors < 1) return {};
   fields >> target.has_conditionals;
   const auto named = static_cast<Target::Family>(std::ranges::find(kFamilyNames, family) - kFamilyNames.begin());
+  target.driver = jetson_driver(target.capability);
   target.family = std::min(named, best_family(target.capability));
   return target;
 }

@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "smelt/dtype.hpp"
 
@@ -17,6 +18,7 @@ struct Target {
   int multiprocessors = 0;
   Family family = Family::Plain;
   bool has_conditionals = false;  ///< Whether its driver's graphs have If, with an else, and While.
+  int driver = 0;                 ///< Its driver's major CUDA version, such as 12; 0 if nothing is known.
 
   /// Such as "sm_90".
   std::string name() const { return "sm_" + std::to_string(capability); }
@@ -31,6 +33,8 @@ struct Target {
 
 /// A typical GPU of an architecture such as "sm_87".
 Target target_named(std::string_view arch);
+/// The same for a list with commas, without repeats.
+std::vector<Target> targets_named(std::string_view list);
 std::string serialize(const Target& target);
 std::optional<Target> deserialize_target(const std::string& text);
 

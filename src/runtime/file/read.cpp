@@ -126,7 +126,12 @@ class Reader {
                                .target = text(target.name()),
                                .precision = known<Precision>(stored.precision(), "precision"),
                                .artifacts = entries(target.artifacts()),
-                               .is_timing_only = stored.is_timing_only()}};
+                               .is_timing_only = stored.is_timing_only(),
+                               .notes = each(stored.notes(), text),
+                               .fp32_nodes = each(stored.fp32_nodes(), text)}};
+    for (const schema::Target* other : *stored.targets()) {
+      if (other != &target) file.record.other_targets[text(other->name())] = entries(other->artifacts());
+    }
     for (const schema::Port* input : *stored.inputs()) {
       if (input->default_value() != nullptr) file.model.defaults[text(input->name())] = tensor(*input->default_value());
       if (input->tuned_shape() != nullptr) file.record.shapes[text(input->name())] = numbers(input->tuned_shape());

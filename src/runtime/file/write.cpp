@@ -37,8 +37,12 @@ class Writer {
  public:
   void write(const ir::Model& model, const BuildRecord& record, const WriteParts& write_parts) {
     const auto main_graph = graph(model.graph);
-    const auto target = schema::CreateTarget(out_, static_cast<schema::DeviceKind>(record.device), text(record.target),
-                                             entries(record.artifacts));
+    std::vector targets{schema::CreateTarget(out_, static_cast<schema::DeviceKind>(record.device), text(record.target),
+                                             entries(record.artifacts))};
+    for (const auto& [name, artifacts] : record.other_targets) {
+      targets.push_back(schema::CreateTarget(out_, static_cast<schema::DeviceKind>(Device::Kind::Cuda), text(name),
+                                             entries(artifacts)));
+    }
     const auto inputs = each(model.inputs, [&](const Port& input) {
       const auto fallback = model.defaults.find(input.name);
       const auto tuned = record.shapes.find(input.name);
@@ -48,8 +52,8 @@ class Writer {
     const auto outputs = each(model.outputs, [&](const Port& output) { return port(output, 0, 0); });
     out_.Finish(schema::CreateEngine(out_, text(std::string(version())), metadata(model.metadata), inputs, outputs,
                                      static_cast<schema::Precision>(record.precision), texts(model.symbol_names),
-                                     out_.CreateVector(expressions_), main_graph, out_.CreateVector(&target, 1),
-                                     record.is_timing_only));
+                                     out_.CreateVector(expressions_), main_graph, out_.CreateVector(targets),
+                                     record.is_timing_only, texts(record.notes), texts(record.fp32_nodes)));
     write_container(std::as_bytes(std::span(out_.GetBufferPointer(), out_.GetSize())), weights_, write_parts);
   }
 

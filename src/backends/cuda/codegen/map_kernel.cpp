@@ -134,27 +134,52 @@ class MapEmitter {
     if (!unrolled) code_.close();
   }
 
+  // Whether an integer instruction is known to fit in 16 bits.
+  bool is_small(int id) const {
+    const ir::Instruction& term = body_[id];
+    if (term.op == ir::Op::Select) return is_small(term.args[1]) && is_small(term.args[2]);
+    if (term.op == ir::Op::Constant) return term.bits + 0x8000 < 0x10000;
+    return term.op == ir::Op::Load && size_of(lowering_.graph().dtype(lowering_.input(term.operand))) <= 2;
+  }
+
+  // A pool of quantised values would otherwise take twice the registers and twice the instructions.
+  bool selects_among_small_integers(const ir::Instruction& reduction) const {
+    const ir::Op combiner = ir::combiner_of(reduction.op);
+    return reduction.type == DType::I64 && (combiner == ir::Op::Max || combiner == ir::Op::Min) &&
+           is_small(reduction.args.front()) && strategy_.reduced.tile_count().bounds().low > 0;
+  }
+
   void reduce(int id) {
     const ir::Instruction& reduction = body_[id];
     const ir::Op combiner = ir::combiner_of(reduction.op);
+    const bool is_narrow = selects_among_small_integers(reduction);
+    const std::string_view type = is_narrow ? "i32" : register_name(reduction.type);
+    const std::string identity = !is_narrow                ? spell_identity(combiner, reduction.type)
+                                 : combiner == ir::Op::Max ? "-65536"
+                                                           : "65536";
+    const auto combine = [&](const std::string& a, const std::string& b) {
+      return spell_binary(combiner, reduction.type, a, is_narrow ? "i32(" + b + ")" : b);
+    };
     const std::string totals = code_.fresh_name();
     const auto total = [&](std::size_t row) { return fmt::format("{}.at[{}]", totals, row); };
-    code_.line(fmt::format("Array<{}, {}> {};", register_name(reduction.type), rows_.size(), totals));
-    code_.line(fmt::format("for (auto& x : {}.at) x = {};", totals, spell_identity(combiner, reduction.type)));
+    code_.line(fmt::format("Array<{}, {}> {};", type, rows_.size(), totals));
+    code_.line(fmt::format("for (auto& x : {}.at) x = {};", totals, identity));
     for_each_tile(strategy_.reduced, [&](std::vector<Point>& points) {
       const std::vector<std::string> terms = emitter_.evaluate(reduction.args.front(), points);
       const std::size_t per_row = terms.size() / rows_.size();
       for (std::size_t i = 0; i < terms.size(); ++i) {
         const std::string sum = total(i % rows_.size());
-        const std::string& term = terms[i % rows_.size() * per_row + i / rows_.size()];
-        code_.line(fmt::format("{} = {};", sum, spell_binary(combiner, reduction.type, sum, term)));
+        code_.line(fmt::format("{} = {};", sum, combine(sum, terms[i % rows_.size() * per_row + i / rows_.size()])));
       }
     });
     if (strategy_.team > 1) {
-      code_.line(fmt::format("fold_team<{}, {}, {}>({}, {});", strategy_.team, strategy_.team_stride, strategy_.threads,
-                             totals, spell_combiner(combiner, reduction.type)));
+      code_.line(fmt::format("fold_team<{0}, {1}, {2}>({3}, []({4} x, {4} y) -> {4} {{ return {5}; }});",
+                             strategy_.team, strategy_.team_stride, strategy_.threads, totals, type,
+                             combine("x", "y")));
     }
-    for (std::size_t row = 0; row < rows_.size(); ++row) rows_[row].values[id] = total(row);
+    for (std::size_t row = 0; row < rows_.size(); ++row) {
+      rows_[row].values[id] = is_narrow ? "i64(" + total(row) + ")" : total(row);
+    }
   }
 
   void store(std::vector<Point>& points) {

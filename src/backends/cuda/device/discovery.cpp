@@ -33,6 +33,7 @@ Target target_of(CUdevice device) {
                                            attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)));
   target.multiprocessors = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
   target.has_conditionals = driver().graph_add_node != nullptr;
+  target.driver = driver().version / 1000;
   return target;
 }
 
@@ -51,7 +52,7 @@ Finding describe_gpu(int index) {
 }  // namespace
 
 std::optional<Target> present_target(int device_index) {
-  if (device_index >= device_count()) return std::nullopt;
+  if (device_index < 0 || device_index >= device_count()) return std::nullopt;
   return target_of(device_at(device_index));
 }
 
@@ -62,7 +63,8 @@ std::optional<std::string> cuda_obstacle(int device_index, bool needs_compiler) 
   if (const int count = cuda::device_count(); device_index >= count) {
     return fmt::format("there is no GPU number {}: the driver reports {}", device_index, count);
   }
-  return needs_compiler ? cuda::nvrtc_obstacle() : std::nullopt;
+  if (!needs_compiler) return std::nullopt;
+  return cuda::nvrtc_obstacle(cuda::target_of(cuda::device_at(device_index)));
 }
 
 std::vector<Finding> diagnose_cuda() {
@@ -74,7 +76,7 @@ std::vector<Finding> diagnose_cuda() {
     findings.push_back({"driver", true, fmt::format("CUDA {}.{}", version / 1000, version % 1000 / 10)});
   }
   for (int index = 0; index < cuda::device_count(); ++index) findings.push_back(cuda::describe_gpu(index));
-  const auto obstacle = cuda::nvrtc_obstacle();
+  const auto obstacle = cuda::nvrtc_obstacle(cuda::present_target(0));
   findings.push_back({"nvrtc", !obstacle, obstacle ? *obstacle : cuda::nvrtc_identity()});
   return findings;
 }

@@ -2,8 +2,10 @@
 
 #include <dlfcn.h>
 
+#include <cstdlib>
 #include <map>
 #include <mutex>
+#include <sstream>
 
 #include "base/fail.hpp"
 
@@ -49,9 +51,20 @@ Loaded load_driver() {
     return {{}, "the NVIDIA driver did not start: " + describe(d, result)};
   }
   d.driver_version(&d.version);
+  int usable = d.version;
+  if (const char* text = std::getenv("SMELT_DRIVER_VERSION")) {  // NOLINT(concurrency-mt-unsafe)
+    int major = 0;
+    int minor = 0;
+    char point = 0;
+    if (!(std::istringstream(text) >> major >> point >> minor) || point != '.' || major > 99 || minor < 0 ||
+        minor > 99) {
+      return {{}, fmt::format("SMELT_DRIVER_VERSION is '{}', which is no CUDA version such as 12.6", text)};
+    }
+    usable = std::min(usable, 1000 * std::max(major, 0) + 10 * minor);
+  }
   if (d.version < kOldestDriver) return {{}, "the NVIDIA driver is older than CUDA 12.0; update it"};
-  if (d.version >= kProgrammaticEdges) bind(d.graph_add_edges, "cuGraphAddDependencies", kProgrammaticEdges);
-  if (d.version >= kElseBranches) {
+  if (usable >= kProgrammaticEdges) bind(d.graph_add_edges, "cuGraphAddDependencies", kProgrammaticEdges);
+  if (usable >= kElseBranches) {
     bind(d.graph_add_node, "cuGraphAddNode", kProgrammaticEdges);
     bind(d.graph_make_condition, "cuGraphConditionalHandleCreate", kProgrammaticEdges);
   }

@@ -1,0 +1,19 @@
+#pragma once
+
+#include "backends/backend.hpp"
+#include "backends/cuda/target.hpp"
+
+// Which GPU a back end compiles for, and what its artifacts say about the GPUs that can run them.
+namespace smelt::backends::cuda {
+
+/// Code is for the GPU that will run it, where there is one. An older `arch` then chooses only the family.
+Target choose_target(const Settings& settings, const std::optional<Target>& present);
+
+/// `cuda_version` is the major version of the newest NVRTC that compiled the kernels.
+void record_target(Artifacts& artifacts, const Target& target, int cuda_version);
+/// As given to `record_target`; 0 if it is not recorded.
+int recorded_cuda_version(const Artifacts& artifacts);
+/// As `StoredTarget::oldest_driver`.
+std::string oldest_driver(int cuda_version);
+
+}  // namespace smelt::backends::cuda
