@@ -37,6 +37,7 @@ class Context::Impl {
     engine_->signature.bind_feeds(feeds, device(), frame, executor_.symbols());
     runtime::Delivery delivery(engine_->model.outputs, feeds, options, transfers_);
     session_->use_stream(options.stream);
+    transfers_.start_run(!options.outputs_on_device);
     try {
       session_->raise_fault();
       std::vector<Value> outputs = executor_.run(engine_->plan, std::move(frame), delivery, profiler);
@@ -62,6 +63,7 @@ class Context::Impl {
     const StopScope stop(options.should_stop);
     const runtime::NvtxRange range([] { return "run"; });
     session_->use_stream(options.stream);
+    transfers_.start_run(!options.outputs_on_device);
     try {
       session_->raise_fault();
       steady_.run(feeds, options);
@@ -77,6 +79,7 @@ class Context::Impl {
   void release_memory() {
     steady_.forget();
     session_->release_memory();
+    transfers_.release_memory();
   }
 
   Profile profile(const Feeds& feeds) {

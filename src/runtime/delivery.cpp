@@ -70,12 +70,14 @@ Tensor Delivery::allocate(DType dtype, Dims shape, Device place) const {
 Tensor Delivery::allocate_result(std::size_t position, DType dtype, Dims shape) {
   const Device device = transfers_.device();
   const Tensor* target = given(position, shape);
-  const bool is_final =
-      target == nullptr ? place_of(dtype) == device
-                        : target->device() == device && is_aligned(target->data()) && !overlaps_a_feed(*target, feeds_);
+  const bool is_final = target == nullptr ? place_of(dtype) == device || transfers_.maps()
+                                          : transfers_.reaches(*target) && !overlaps_a_feed(*target, feeds_);
   if (!is_final) return transfers_.allocate(dtype, std::move(shape), device);
   is_in_place_[position] = true;
-  return target != nullptr ? *target : allocate(dtype, std::move(shape), device);
+  // Mapped memory counts as the device's until the run ends, so that the host waits before it reads any.
+  if (target != nullptr) return {dtype, std::move(shape), target->storage(), device};
+  return transfers_.maps() ? transfers_.allocate_mapped(dtype, std::move(shape))
+                           : allocate(dtype, std::move(shape), device);
 }
 
 Tensor Delivery::hand_over(Tensor tensor) const {
@@ -90,9 +92,13 @@ Tensor Delivery::hand_over(Tensor tensor) const {
 
 std::vector<Value> Delivery::deliver(std::vector<Value> outputs) {
   for (std::size_t i = 0; i < outputs.size(); ++i) {
-    if (is_in_place_[i]) continue;
     Value& output = outputs[i];
-    if (auto* sequence = std::get_if<Sequence>(&output)) {
+    if (is_in_place_[i]) {
+      if (!transfers_.maps()) continue;
+      const auto& result = std::get<Tensor>(output);
+      const Tensor* target = given(i, result.shape());
+      output = target != nullptr ? *target : Tensor(result.dtype(), result.shape(), result.storage());
+    } else if (auto* sequence = std::get_if<Sequence>(&output)) {
       for (Tensor& element : *sequence) element = hand_over(std::move(element));
     } else if (auto* tensor = std::get_if<Tensor>(&output)) {
       const Tensor* target = given(i, tensor->shape());

@@ -27,7 +27,7 @@ std::string name_of(const Step& step) {
 }  // namespace
 
 void* Uploads::address_of(const Tensor& tensor) {
-  if (tensor.device() == transfers_.device() && is_aligned(tensor.data())) return tensor.data();
+  if (transfers_.reaches(tensor)) return tensor.data();
   const Key key(tensor.data(), tensor.byte_count());
   const auto pinned = pinned_.find(key);
   std::shared_ptr<void>& copy = pinned != pinned_.end()

@@ -64,10 +64,6 @@ void SteadyRun::learn(const Feeds& feeds, const RunOptions& options, const ir::B
   has_learnt_ = true;
 }
 
-bool SteadyRun::is_usable_by_kernels(const Tensor& tensor) const {
-  return tensor.device() == transfers_.device() && is_aligned(tensor.data());
-}
-
 const Tensor& SteadyRun::buffer_of(Slot slot, DType dtype, const Dims& shape) {
   std::optional<Tensor>& buffer = buffers_[slot];
   if (!buffer) buffer = transfers_.allocate(dtype, shape, transfers_.device());
@@ -77,7 +73,7 @@ const Tensor& SteadyRun::buffer_of(Slot slot, DType dtype, const Dims& shape) {
 // A constant's or a default's slot is not set again, so it is uploaded only once.
 void* SteadyRun::address_to_read(Slot slot) {
   const Tensor& tensor = *frame_[slot];
-  if (!is_usable_by_kernels(tensor)) {
+  if (!transfers_.reaches(tensor)) {
     const Tensor& buffer = buffer_of(slot, tensor.dtype(), tensor.shape());
     transfers_.write(buffer, 0, tensor);
     frame_[slot] = &buffer;
@@ -89,7 +85,7 @@ void* SteadyRun::address_to_write(Slot slot, const Feeds& feeds, const RunOption
   const Plan::SlotInfo& info = engine_.plan.slots[slot];
   if (info.output >= 0) {
     const Tensor& target = options.outputs.at(engine_.model.outputs[static_cast<std::size_t>(info.output)].name);
-    const bool is_direct = is_usable_by_kernels(target) && !overlaps_a_feed(target, feeds);
+    const bool is_direct = transfers_.reaches(target) && !overlaps_a_feed(target, feeds);
     frame_[slot] = is_direct ? &target : &buffer_of(slot, target.dtype(), target.shape());
   } else if (frame_[slot] == nullptr) {
     const ir::Type& type = engine_.plan.graph->type(info.value);
@@ -115,7 +111,9 @@ void SteadyRun::run(const Feeds& feeds, const RunOptions& options) {
   for (std::size_t i = 0; i < model.outputs.size(); ++i) {
     const Tensor& target = options.outputs.at(model.outputs[i].name);
     const Tensor& result = *frame_[engine_.plan.outputs[i]];
-    if (&result != &target) transfers_.write(target, 0, result);
+    if (&result == &target) continue;
+    if (transfers_.maps()) session_.synchronize();  // Kernels may be writing it on the host.
+    transfers_.write(target, 0, result);
   }
 }
 

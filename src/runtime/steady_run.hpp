@@ -33,7 +33,6 @@ class SteadyRun {
     bool is_of(const std::string& other_name, const Tensor* tensor) const;
   };
 
-  bool is_usable_by_kernels(const Tensor& tensor) const;
   const Tensor& buffer_of(Slot slot, DType dtype, const Dims& shape);
   void* address_to_read(Slot slot);
   void* address_to_write(Slot slot, const Feeds& feeds, const RunOptions& options);

@@ -1,13 +1,34 @@
 #include "runtime/transfers.hpp"
-#include "base/memory_budget.hpp"
 
 #include <algorithm>
 #include <cstdint>
 #include <cstring>
 
+#include "backends/cuda/device/mapped_memory.hpp"
+#include "base/memory_budget.hpp"
+
 namespace smelt::runtime {
 
 bool is_aligned(const void* data) { return reinterpret_cast<std::uintptr_t>(data) % 16 == 0; }
+
+Transfers::Transfers(backends::Session& session, Device device, MemoryBudget* budget)
+    : session_(&session), device_(device), budget_(budget), mapped_(backends::cuda::MappedMemory::of(device)) {}
+
+bool Transfers::reaches(const Tensor& tensor) const {
+  if (!is_aligned(tensor.data())) return false;
+  return tensor.device() == device_ || (maps() && tensor.byte_count() > 0 && mapped_->holds(tensor.data()));
+}
+
+Tensor Transfers::allocate_mapped(DType dtype, Dims shape) const {
+  const std::size_t bytes = static_cast<std::size_t>(element_count(shape)) * size_of(dtype);
+  const auto allocate = [&] { return mapped_->allocate(bytes); };
+  return {dtype, std::move(shape), budget_ != nullptr ? budget_->charge(bytes, "an output", allocate) : allocate(),
+          device_};
+}
+
+void Transfers::release_memory() const {
+  if (mapped_) mapped_->trim();
+}
 
 Tensor Transfers::allocate(DType dtype, Dims shape, Device place) const {
   if (place != device_ || dtype == DType::String) return {dtype, std::move(shape)};

@@ -2,6 +2,10 @@
 
 #include "backends/backend.hpp"
 
+namespace smelt::backends::cuda {
+class MappedMemory;
+}
+
 namespace smelt::runtime {
 
 /// Whether kernels can use memory at `data`.
@@ -11,12 +15,21 @@ bool is_aligned(const void* data);
 class Transfers {
  public:
   /// What it allocates on the device counts against `budget`, if there is one.
-  Transfers(backends::Session& session, Device device, MemoryBudget* budget = nullptr)
-      : session_(&session), device_(device), budget_(budget) {}
+  Transfers(backends::Session& session, Device device, MemoryBudget* budget = nullptr);
 
   Device device() const { return device_; }
   /// The engine's device, or the host for what only the host can hold.
   Device home_of(DType dtype) const { return dtype == DType::String ? Device{} : device_; }
+
+  /// Kernels may only use the caller's host memory in a run that waits for them before it returns.
+  void start_run(bool waits) { run_waits_ = waits; }
+  /// Whether this run's kernels use host memory in place, where it is mapped.
+  bool maps() const { return mapped_ != nullptr && run_waits_; }
+  /// Whether kernels can use the tensor where it lies.
+  bool reaches(const Tensor& tensor) const;
+  /// On the device, in memory that the host can read as well once the run has ended. Only if `maps`.
+  Tensor allocate_mapped(DType dtype, Dims shape) const;
+  void release_memory() const;
 
   Tensor allocate(DType dtype, Dims shape, Device place) const;
   /// Writes all of `from` into `to`, from its element `first` on.
@@ -29,6 +42,8 @@ class Transfers {
   backends::Session* session_;
   Device device_;
   MemoryBudget* budget_;
+  std::shared_ptr<backends::cuda::MappedMemory> mapped_;  ///< Null unless the GPU shares the host's memory.
+  bool run_waits_ = false;
 };
 
 }  // namespace smelt::runtime

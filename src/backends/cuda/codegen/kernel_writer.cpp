@@ -131,7 +131,7 @@ Kernel KernelWriter::finish(std::string_view header, const std::string& body, co
 
   const auto add_entry = [&](const char* name, const char* index_type) {
     source += fmt::format(
-        "extern \"C\" __global__ void __launch_bounds__({}{}) {}{}(const __grid_constant__ Args a) {{ run<{}>(a); }}\n",
+        "extern \"C\" __global__ void __launch_bounds__({}{}) {}{}(const SMELT_IN_PLACE Args a) {{ run<{}>(a); }}\n",
         launch.threads, launch.resident_blocks > 0 ? fmt::format(", {}", launch.resident_blocks) : "",
         launch.cluster > 1 ? fmt::format("__cluster_dims__({}, 1, 1) ", launch.cluster) : "", name, index_type);
   };

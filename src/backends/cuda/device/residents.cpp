@@ -68,7 +68,7 @@ CUfunction find_function(const Owned<CUmodule>& module, const char* name) {
 std::string weight_packer_source() {
   return fmt::format(
       "#include \"pack_weights.cuh\"\n"
-      "extern \"C\" __global__ void {}(const __grid_constant__ smelt::PackArguments a) {{ smelt::pack_weights(a); }}\n",
+      "extern \"C\" __global__ void {}(const SMELT_IN_PLACE smelt::PackArguments a) {{ smelt::pack_weights(a); }}\n",
       kEntryName);
 }
 

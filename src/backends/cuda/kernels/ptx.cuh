@@ -14,6 +14,13 @@ using u64 = unsigned long long;
 
 #define SMELT_DEVICE __device__ __forceinline__
 
+// Lets a kernel take its arguments' address without copying them. It came with Volta and CUDA 11.7.
+#if __CUDA_ARCH__ >= 700 && __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1107
+#define SMELT_IN_PLACE __grid_constant__
+#else
+#define SMELT_IN_PLACE
+#endif
+
 /// Lets the next kernel start, up to its own wait.
 SMELT_DEVICE void release_next_kernel() {
 #if __CUDA_ARCH__ >= 900

@@ -46,7 +46,7 @@ std::vector<std::uint64_t> sample_words(DType dtype, std::size_t bytes) {
 std::string comparer_source() {
   return fmt::format(
       "#include \"compare.cuh\"\n"
-      "extern \"C\" __global__ void {}(const __grid_constant__ smelt::CompareArguments a) {{ smelt::compare(a); }}\n",
+      "extern \"C\" __global__ void {}(const SMELT_IN_PLACE smelt::CompareArguments a) {{ smelt::compare(a); }}\n",
       kEntryName);
 }
 
