@@ -2,6 +2,7 @@
 
 import functools
 import os
+import tempfile
 
 import pytest
 from support import make_model
@@ -28,10 +29,12 @@ def require_gpu():
         (pytest.fail if "SMELT_TEST_DEVICES" in os.environ else pytest.skip)(f"no GPU: {obstacle}")
 
 
-@pytest.fixture(scope="session", autouse=True)
-def private_cache(tmp_path_factory):
-    """Keeps the tests out of the user's cache, unless SMELT_CACHE_DIR names one."""
-    os.environ.setdefault("SMELT_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+def pytest_configure(config):
+    """Keeps the tests out of the user's cache, also while they are collected."""
+    folder = tempfile.TemporaryDirectory(prefix="smelt-tests-")
+    config.add_cleanup(folder.cleanup)
+    os.environ["SMELT_CACHE_DIR"] = folder.name
+    os.environ.pop("SMELT_CACHE_LIMIT", None)
 
 
 @pytest.fixture(scope="session", params=DEVICES)

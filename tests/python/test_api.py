@@ -124,7 +124,7 @@ def test_progress_shows_on_a_terminal_and_is_cleared(monkeypatch):
     monkeypatch.setattr("smelt._progress._QUIET_SECONDS", 0)
     with open(writer, "w") as terminal, monkeypatch.context() as patch:
         patch.setattr(sys, "stderr", terminal)
-        smelt.build(DENSE, device="cpu")
+        smelt.build(DENSE, device="cpu", cache=False)
         print("end", file=terminal, flush=True)
         shown = b""
         while b"end" not in shown:

@@ -219,17 +219,37 @@ def test_a_folder_that_cannot_be_made(target, monkeypatch):
     assert "nothing is kept" in warning and "model.onnx/cache" in warning
 
 
-@pytest.mark.skipif(os.geteuid() == 0, reason="root writes anywhere")
 def test_a_read_only_folder_still_hits(cache):
+    def inspect(model):
+        # Root writes anywhere, unless it gives that power up.
+        plain_user = ["setpriv", "--bounding-set=-dac_override"] if os.geteuid() == 0 else []
+        command = [*plain_user, COMMAND, "inspect", model, "--device", "cpu", "--precision", "fp32", "--json"]
+        done = subprocess.run(command, capture_output=True, text=True, check=True)
+        return json.loads(done.stdout)["from_cache"], done.stderr.splitlines()
+
     build()
+    onnx.save(dense(W + 1), "other.onnx")
     for path in cache.rglob("*"):
         path.chmod(0o500)
-    assert build() == (True, [])
-    hit, (warning,) = build(dense(W + 1), W + 1)
+    assert inspect("model.onnx") == (True, [])
+    hit, (warning,) = inspect("other.onnx")
     assert not hit and "Permission denied" in warning
 
 
-def test_no_room_for_the_entry(cache):
+@pytest.mark.parametrize(("target", "room"), [("cpu", 0), ("cpu", 9000), ("cuda --arch sm_87", 100)])
+def test_a_full_disk_costs_one_warning_and_leaves_nothing(target, room, cache, monkeypatch):
+    inspect = ("inspect", "model.onnx", "--device", *target.split())
+    with monkeypatch.context() as full:
+        full.setenv("LD_PRELOAD", str(Path(COMMAND).parent / "tests" / "stand_ins" / "libfull_disk.so"))
+        full.setenv("DISK_ROOM", str(room))
+        (warning,) = call(*inspect).stderr.splitlines()
+    assert "not kept" in warning and "No space left" in warning
+    assert [path.name for path in cache.glob("*/*")] == ["tally"]
+    assert call(*inspect).stderr == ""
+    assert report(*inspect)["from_cache"]
+
+
+def test_a_limit_on_the_size_of_files(cache):
     def limit_files():
         resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096))
         signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
