@@ -183,7 +183,18 @@ class LoopLowering {
       body += copy(writer, outputs_[i - 1], result(i), i > carried_);
     std::string proceeds = "iteration + 1 < *" + pointer(writer, lowering_.input(0));
     if (!always_proceeds(loop_.body)) proceeds += fmt::format(" && widen(*{})", pointer(writer, result(0)));
-    return finish(writer, body + fmt::format("end_iteration(a.condition, control, iteration, {});\n", proceeds));
+    return finish(writer, body + fmt::format("end_iteration(a.condition, control, iteration, {}, {});\n", proceeds,
+                                             cancellation(writer)));
+  }
+
+  /// The word through which the host may end the loop, unless that is short anyway.
+  std::string cancellation(KernelWriter& writer) const {
+    constexpr std::int64_t kMostTripsOfShortLoop = 4096;
+    const Tensor* trips = lowering_.graph().constant(lowering_.input(0));
+    if (trips != nullptr && trips->elements<const std::int64_t>()[0] <= kMostTripsOfShortLoop) return "nullptr";
+    std::vector<std::string>& faults = lowering_.compilation.faults;
+    if (std::ranges::count(faults, kCancelledLoop) == 0) faults.emplace_back(kCancelledLoop);
+    return writer.pointer({{Address::Space::Fault}, DType::U32});
   }
 
   const Lowering& lowering_;
@@ -203,10 +214,6 @@ bool can_steer_on_device(const ir::Graph& graph, const ir::Node& node) {
   for (std::size_t slot = 0; slot < deciding; ++slot) {
     if (ir::product(graph.shape(node.inputs[slot])) != 1) return false;
   }
-  // Only the host can cancel a loop, and this one ends no other way.
-  const Tensor* trips = deciding == 2 ? graph.constant(node.inputs[0]) : nullptr;
-  if (trips != nullptr && trips->elements<const std::int64_t>()[0] > INT32_MAX && always_proceeds(*regions.front()))
-    return false;
   return !node.outputs.empty() &&
          std::ranges::all_of(regions, [](const ir::Graph* region) { return is_self_contained(*region); });
 }

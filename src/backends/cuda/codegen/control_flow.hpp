@@ -7,6 +7,9 @@
 // If and Loop as conditional nodes of a CUDA graph. Each region is a program of its own.
 namespace smelt::backends::cuda {
 
+/// Among a compilation's faults if it has a loop that may run for long. The host ends the loop by reporting it.
+inline constexpr std::string_view kCancelledLoop = "a loop was cancelled";
+
 /// Whether all sizes in the node's regions are known before it starts, and nothing in them needs the host.
 bool can_steer_on_device(const ir::Graph& graph, const ir::Node& node);
 /// Gives each Loop further outputs: its state, and a place for each result of one iteration.

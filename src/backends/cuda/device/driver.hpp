@@ -46,6 +46,7 @@ namespace smelt::backends::cuda {
   X(stream_create, cuStreamCreate, 2000)                        \
   X(stream_destroy, cuStreamDestroy, 4000)                      \
   X(stream_synchronize, cuStreamSynchronize, 2000)              \
+  X(stream_query, cuStreamQuery, 2000)                          \
   X(stream_wait, cuStreamWaitEvent, 3020)                       \
   X(event_create, cuEventCreate, 2000)                          \
   X(event_destroy, cuEventDestroy, 4000)                        \

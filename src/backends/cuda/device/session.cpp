@@ -3,14 +3,17 @@
 #include <algorithm>
 #include <atomic>
 #include <map>
+#include <thread>
 #include <utility>
 
+#include "backends/cuda/codegen/control_flow.hpp"
 #include "backends/cuda/device/job_profiler.hpp"
 #include "backends/cuda/device/launch_graph.hpp"
 #include "backends/cuda/device/queue.hpp"
 #include "backends/cuda/program.hpp"
 #include "base/fail.hpp"
 #include "base/memory_budget.hpp"
+#include "base/stop.hpp"
 
 namespace smelt::backends::cuda {
 namespace {
@@ -35,6 +38,12 @@ std::shared_ptr<void> make_fault_word() {
   return own(word, driver().host_free);
 }
 
+/// 0 if no loop listens for it.
+std::uint32_t code_that_cancels(const std::vector<std::string>& faults) {
+  const auto found = std::ranges::find(faults, kCancelledLoop);
+  return found == faults.end() ? 0 : static_cast<std::uint32_t>(found - faults.begin()) + 1;
+}
+
 class CudaSession final : public Session {
  public:
   CudaSession(const Compilation& compilation, const Residents& residents, int device_index)
@@ -42,7 +51,8 @@ class CudaSession final : public Session {
         residents_(residents),
         context_(primary_context(device_index)),
         queue_(std::make_shared<Queue>(device_index)),
-        fault_(compilation.faults.empty() ? nullptr : make_fault_word()) {}
+        fault_(compilation.faults.empty() ? nullptr : make_fault_word()),
+        cancel_code_(code_that_cancels(compilation.faults)) {}
 
   CudaSession(const CudaSession&) = delete;
   CudaSession& operator=(const CudaSession&) = delete;
@@ -68,6 +78,8 @@ class CudaSession final : public Session {
 
   void download(void* to, const void* from, std::size_t bytes) override {
     const ContextScope scope(context_);
+    // The driver waits for the stream before it copies to ordinary memory.
+    if (cancel_code_ != 0) wait_or_cancel();
     if (bytes > 0) check(driver().download(to, device_address(from), bytes, queue_->stream()), "copy from the GPU");
     wait();
   }
@@ -146,7 +158,21 @@ class CudaSession final : public Session {
 
   void wait() const {
     const ContextScope scope(context_);
+    if (cancel_code_ != 0) wait_or_cancel();
     check(driver().stream_synchronize(queue_->stream()), "finish a run");
+  }
+
+  void wait_or_cancel() const try {
+    while (driver().stream_query(queue_->stream()) == CUDA_ERROR_NOT_READY) {
+      check_stop();
+      std::this_thread::yield();
+    }
+  } catch (...) {
+    const std::atomic_ref word(*static_cast<std::uint32_t*>(fault_.get()));
+    word.store(cancel_code_);
+    driver().stream_synchronize(queue_->stream());
+    word.store(0);
+    throw;
   }
 
   // Returns whether any of the caller's tensors has moved.
@@ -220,6 +246,7 @@ class CudaSession final : public Session {
   std::shared_ptr<Queue> queue_;
   std::shared_ptr<MemoryBudget> budget_;
   std::shared_ptr<void> fault_;
+  std::uint32_t cancel_code_;
   std::shared_ptr<void> arena_;
   std::size_t arena_bytes_ = 0;
   std::map<PlanKey, Plan> plans_;

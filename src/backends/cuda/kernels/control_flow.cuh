@@ -43,10 +43,13 @@ SMELT_DEVICE void start_loop(u64 handle, LoopControl* control, bool proceeds) {
   decide(handle, proceeds);
 }
 
-/// The last block to arrive moves the count on, since the others have read it by then.
-SMELT_DEVICE void end_iteration(u64 handle, LoopControl* control, i64 iteration, bool proceeds) {
+/// The last block to arrive moves the count on, since the others have read it by then. A fault ends the loop,
+/// which is how the host cancels one. That word is in the host's memory, so it is seldom read.
+SMELT_DEVICE void end_iteration(u64 handle, LoopControl* control, i64 iteration, bool proceeds,
+                                const volatile u32* fault = nullptr) {
   __syncthreads();
   if (threadIdx.x != 0 || atomicAdd(&control->blocks_done, 1) + 1 != gridDim.x) return;
+  if (fault != nullptr && iteration % 64 == 63 && *fault != 0) proceeds = false;
   *control = {iteration + 1, proceeds, 0};
   decide(handle, proceeds);
 }
