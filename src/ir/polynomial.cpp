@@ -13,6 +13,7 @@ struct Expr::Sum {
   Interval bounds;  // with the constant term
   std::uint64_t hash = 0;
   std::uint64_t coord_mask = 0;
+  std::size_t size = 0;  // the atoms that a walk visits, with repeats
   bool has_refs = false;
   bool has_symbols = false;
 };
@@ -20,6 +21,17 @@ struct Expr::Sum {
 namespace {
 
 constexpr std::int64_t kUnbounded = Interval::kUnbounded;
+// Walks over an expression recurse, and visit a shared part each time that it is used. A few nodes can double it, so
+// without limits a small model could exhaust the stack, or take years.
+constexpr int kDeepestAtom = 500;
+constexpr std::size_t kMostAtoms = std::size_t{1} << 20U;
+
+[[noreturn]] void fail_too_involved() {
+  fail(ErrorKind::Unsupported,
+       "a size or an index depends on the free sizes through a formula of over {} parts or {} levels: export the model "
+       "with fixed sizes",
+       kMostAtoms, kDeepestAtom);
+}
 
 std::int64_t saturate(std::int64_t value) { return std::clamp(value, -kUnbounded, kUnbounded); }
 
@@ -109,6 +121,7 @@ Expr to_expr(Term term) {
 
 Expr::Expr(std::int64_t constant, std::vector<Term> terms) : constant_(constant) {
   if (terms.empty()) return;
+  const auto size_of = [](const Expr& part) { return part.sum_ ? part.sum_->size : 0; };
   Sum sum{std::move(terms), exactly(constant)};
   for (const Term& term : sum.terms) {
     Interval bounds = exactly(term.coefficient);
@@ -119,6 +132,8 @@ Expr::Expr(std::int64_t constant, std::vector<Term> terms) : constant_(constant)
       if (atom->kind == AtomKind::Coord) sum.coord_mask |= std::uint64_t{1} << atom->id;
       sum.has_refs |= atom->kind == AtomKind::Ref;
       sum.has_symbols |= atom->kind == AtomKind::Symbol;
+      sum.size += 1 + size_of(atom->a) + size_of(atom->b);
+      if (sum.size > kMostAtoms || atom->depth > kDeepestAtom) fail_too_involved();
       if (atom->is_leaf()) continue;
       sum.coord_mask |= atom->a.coord_mask() | atom->b.coord_mask();
       sum.has_refs |= atom->a.has_refs() || atom->b.has_refs();
@@ -175,6 +190,7 @@ Expr operator*(const Expr& a, const Expr& b) {
   if (a.is_constant() && b.is_constant()) return wrapping_multiply(a.constant(), b.constant());
   if (a.as_constant() == 1) return b;
   if (b.as_constant() == 1) return a;
+  if (a.terms().size() * b.terms().size() > kMostAtoms) fail_too_involved();
   std::vector<Term> terms;
   const auto add_scaled = [&](const Expr& sum, std::int64_t scale) {
     if (scale == 0) return;

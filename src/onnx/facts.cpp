@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/stop.hpp"
 #include "ir/analysis.hpp"
 #include "onnx/tensors.hpp"
 #include "reference/evaluate.hpp"
@@ -116,7 +117,18 @@ std::optional<Tensor> Facts::compute(const ir::Node& node) {
 std::optional<Tensor> Facts::constant_so_far(ValueId value) {
   if (const Tensor* tensor = graph_->constant(value)) return *tensor;
   if (!computable_.contains(value)) return std::nullopt;
-  if (!computed_.contains(value)) computed_.emplace(value, compute(graph_->nodes[producers_.at(value)]));
+  // Not by recursion, as a chain of constants may be as long as the graph.
+  const auto is_due = [&](ValueId x) { return computable_.contains(x) && !computed_.contains(x); };
+  for (std::vector<ValueId> path{value}; !path.empty() && is_due(value);) {
+    check_stop();
+    const ir::Node& node = graph_->nodes[producers_.at(path.back())];
+    if (const auto input = std::ranges::find_if(node.inputs, is_due); input != node.inputs.end()) {
+      path.push_back(*input);
+    } else {
+      computed_.emplace(path.back(), compute(node));
+      path.pop_back();
+    }
+  }
   return computed_.at(value);
 }
 

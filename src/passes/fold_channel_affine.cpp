@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/mapped_pages.hpp"
 #include "ir/analysis.hpp"
 #include "reference/scalar.hpp"
 
@@ -168,8 +169,10 @@ bool rewrite_anchor(ir::Graph& graph, ir::Node& node, const Affine& affine) {
   std::int64_t channel = 0;
   if (!std::ranges::all_of(affine.shift, [&](double shift) { return put(bias, channel++, shift); })) return false;
   if (std::ranges::any_of(affine.scale, [](double scale) { return scale != 1; })) {
-    const std::optional<Tensor> weights = scaled_weights(node, *graph.constant(node.inputs[1]), affine.scale);
+    const Tensor& unscaled = *graph.constant(node.inputs[1]);
+    const std::optional<Tensor> weights = scaled_weights(node, unscaled, affine.scale);
     if (!weights) return false;
+    drop_mapped_pages({static_cast<const std::byte*>(unscaled.data()), unscaled.byte_count()});
     node.inputs[1] = graph.add_constant(*weights);
   }
   node.inputs.resize(2);

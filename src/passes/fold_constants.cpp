@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/mapped_pages.hpp"
 #include "base/stop.hpp"
 #include "ir/analysis.hpp"
 #include "passes/aliases.hpp"
@@ -25,6 +26,15 @@ constexpr double kMostElements = 1 << 22;
 // Some seconds of the reference evaluator's time.
 constexpr double kMostMultiplications = 1 << 30;
 constexpr double kMostReducedElements = 1 << 27;
+// For all results together: so many elements, and so many times what the model brings.
+constexpr double kSpareElements = 1 << 28;
+constexpr double kMostRewrites = 16;
+
+/// In elements.
+struct Budget {
+  double for_each_result = 0;
+  double left = 0;
+};
 
 /// The symbols that have turned out to be constants or other sizes.
 class KnownSymbols {
@@ -121,16 +131,41 @@ bool stands_for(const ir::Type& actual, const ir::Type& declared) {
 
 class Folder {
  public:
-  Folder(ir::Graph& graph, KnownSymbols& known, double most_elements, bool keeps_bytes)
-      : graph_(graph), known_(known), most_elements_(most_elements), keeps_bytes_(keeps_bytes) {}
+  Folder(ir::Graph& graph, KnownSymbols& known, Budget& budget, bool keeps_bytes)
+      : graph_(graph), known_(known), budget_(budget), keeps_bytes_(keeps_bytes) {}
 
   void run() {
     known_.apply(graph_, graph_.inputs);
-    for (ir::Node& node : std::exchange(graph_.nodes, {})) visit(node);
+    const ir::UseIndex uses(graph_);
+    for (ir::Node& node : std::exchange(graph_.nodes, {})) {
+      const std::vector<ir::ValueId> inputs = node.inputs;
+      const std::size_t kept = graph_.nodes.size();
+      const bool has_regions = !node.regions().empty();
+      visit(node);
+      if (has_regions || graph_.nodes.size() > kept) continue;
+      for (const ir::ValueId input : inputs) {
+        if (uses.sole_user(input) >= 0) release(input);
+      }
+    }
     aliases_.apply(graph_.outputs);
   }
 
  private:
+  /// At once, so that a model's weights are not held in each form that they pass through.
+  void release(ir::ValueId value) {
+    std::optional<Tensor>& constant = graph_.values[static_cast<std::size_t>(value)].constant;
+    if (constant) drop_mapped_pages({static_cast<const std::byte*>(constant->data()), constant->byte_count()});
+    constant.reset();
+  }
+
+  bool spend(const ir::Node& node) {
+    const double written = count_of(graph_.shape(node.outputs.front()));
+    if (written <= kSmallElementCount) return is_within_budget(graph_, node, budget_.for_each_result);
+    if (!is_within_budget(graph_, node, std::min(budget_.for_each_result, budget_.left))) return false;
+    budget_.left -= written;
+    return true;
+  }
+
   void visit(ir::Node& node) {
     check_stop();
     aliases_.apply(node.inputs);
@@ -138,7 +173,7 @@ class Folder {
     if (inline_branch(node) || evaluate(node)) return;
     for (ir::Graph* region : node.regions()) {
       sink_constants(node, *region);
-      Folder(*region, known_, most_elements_, keeps_bytes_).run();
+      Folder(*region, known_, budget_, keeps_bytes_).run();
     }
     graph_.nodes.push_back(std::move(node));
   }
@@ -153,8 +188,7 @@ class Folder {
       if (graph_.constant(input) == nullptr) return false;
       inputs.emplace_back(*graph_.constant(input));
     }
-    if (!symbols_of(graph_, node).empty() || (!node.outputs.empty() && !is_within_budget(graph_, node, most_elements_)))
-      return false;
+    if (!symbols_of(graph_, node).empty() || (!node.outputs.empty() && !spend(node))) return false;
 
     ir::Bindings symbols;
     std::vector<Value> outputs;
@@ -221,14 +255,16 @@ class Folder {
 
   ir::Graph& graph_;
   KnownSymbols& known_;
-  double most_elements_;
+  Budget& budget_;
   bool keeps_bytes_;
   Aliases aliases_;
 };
 
 void fold(ir::Graph& graph, bool keeps_bytes) {
   KnownSymbols known;
-  Folder(graph, known, std::max(kMostElements, constant_elements(graph) * kMostGrowth), keeps_bytes).run();
+  const double given = constant_elements(graph);
+  Budget budget{std::max(kMostElements, given * kMostGrowth), kSpareElements + given * kMostRewrites};
+  Folder(graph, known, budget, keeps_bytes).run();
 }
 
 }  // namespace

@@ -20,6 +20,8 @@ using ir::ValueId;
 constexpr std::size_t kMostInstructions = 192;
 constexpr std::size_t kMostOperands = 24;
 constexpr std::size_t kMostCoordinatesInIndex = 512;
+// Each attempt copies the consumer, so one that reads this many is left alone.
+constexpr std::size_t kMostOperandsOfConsumer = 256;
 // Arithmetic that is cheaper to repeat than a trip through memory.
 constexpr int kCheapCost = 3;
 // A row of a reduction is one block's work on a GPU.
@@ -108,6 +110,7 @@ class Inliner {
   }
 
   bool pays(const Node& producer, const Node& consumer, bool sole) const {
+    if (consumer.inputs.size() > kMostOperandsOfConsumer) return false;
     if (ir::movement_of(graph_, producer) != nullptr) return true;
     if (level_ == Inlining::Movement) return false;
     const ValueId value = producer.outputs.front();

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -9,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from cli_support import call, refusal
+from cli_support import COMMAND, call, refusal
 from onnx import TensorProto, helper
 from support import assert_same, check_model, ints, make_model, normal
 
@@ -75,6 +76,44 @@ def test_constants_that_keep_doubling_are_not_folded():
     assert smelt.build(model, device="cpu", cache=False).inspect().weight_bytes <= 4 * 2**22
 
 
+def test_a_long_chain_of_constants_does_not_exhaust_the_stack():
+    chain = " ".join(f"w{i + 1} = Neg(w{i})" for i in range(30_000))
+    model = make_model(f"() => (float[] y) {{ {chain}  y = ReduceMax(w30000) }}", {"w0": np.arange(65, dtype="f")})
+    assert smelt.build(model, device="cpu", cache=False).run({})["y"].tolist() == [64]
+
+
+@pytest.mark.parametrize(
+    ("step", "count"),
+    [
+        ("a{0} = Slice(v{0}, one, last, zero)  b{0} = Slice(v{0}, zero, last, zero, three)"
+         "  v{1} = Concat<axis = 0>(a{0}, b{0})", 60),
+        ("a{0} = Slice(v{0}, zero, far, zero, three)  v{1} = Concat<axis = 0>(a{0}, a{0})", 2000),
+    ],
+    ids=["doubling", "deep"],
+)  # fmt: skip
+def test_a_size_with_an_endless_formula_is_refused(step, count):
+    steps = "  ".join(step.format(i, i + 1) for i in range(count))
+    numbers = {"zero": ints(0), "one": ints(1), "three": ints(3), "last": ints(-1), "far": ints(2**63 - 1)}
+    model = make_model(f"(float[N] v0) => (float[] v{count}) {{ {steps} }}", numbers)
+    with pytest.raises(smelt.UnsupportedError, match="formula of over 1048576 parts or 500 levels"):
+        smelt.build(model, device="cpu", cache=False)
+
+
+def test_a_graph_with_thousands_of_tensors_alive_at_once():
+    count = 1500
+    first = " ".join(f"a{i} = MatMul(x, w{i})" for i in range(count))
+    second = " ".join(f"s{i + 1} = MatMul(s{i}, turn)  t{i + 1} = MatMul(a{i}, back{i})" for i in range(count))
+    total = ", ".join(f"t{i + 1}" for i in range(count))
+    widths = [5 + i % 7 * 20 for i in range(count)]
+    weights = {f"w{i}": normal(8, width) for i, width in enumerate(widths)} | {"turn": np.eye(8, dtype="f")[::-1]}
+    weights |= {f"back{i}": normal(width, 8) for i, width in enumerate(widths)}
+    graph = f"(float[3, 8] x, float[3, 8] s0) => (float[] y) {{ {first} {second} y = Sum(s{count}, {total}) }}"
+    x, start = normal(3, 8), normal(3, 8)
+    expected = start + sum(x.astype("d") @ weights[f"w{i}"] @ weights[f"back{i}"] for i in range(count))
+    engine = smelt.build(make_model(graph, weights), device="cpu", threads=1, cache=False)
+    assert_same(engine.run({"x": x, "s0": start})["y"], expected.astype("f"))
+
+
 def test_a_long_graph_in_reverse_order_and_a_long_cycle():
     count = 3000
     nodes = [helper.make_node("Neg", [f"v{i}"], [f"v{i + 1}"]) for i in reversed(range(count))]
@@ -94,23 +133,41 @@ def test_a_format_from_the_far_future():
         smelt.build(model, device="cpu")
 
 
+@pytest.fixture(autouse=True)
+def ctrl_c_is_heard():
+    """A shell starts its background jobs deaf to it."""
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, previous)
+
+
 def interrupt_soon():
     threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
 
 
-ENDLESS = """(float[2] x, bool go) => (float[2] y) {
-    y = Loop("", go, x) <body = step(int64 i, bool c, float[2] v) => (bool d, float[2] w) {
-        d = Identity(c)  w = Cos(v) }> }"""
+ENDLESS = """(float[2] x, bool go) => (float[2] y) <float two = {2}> {
+    y = Loop("", go, x) <body = step(int64 i, bool c, float[2] v) => (bool d, float[2] w) { w = Cos(v)  %s }> }"""
 
 
-def test_ctrl_c_ends_an_endless_loop_and_the_engine_goes_on(device):
-    engine = smelt.build(make_model(ENDLESS), device=device)
+@pytest.mark.parametrize("condition", ["d = Identity(c)", "m = ReduceMax<keepdims = 0>(w)  d = Less(m, two)"])
+def test_ctrl_c_ends_an_endless_loop_and_the_engine_goes_on(condition, device):
+    engine = smelt.build(make_model(ENDLESS % condition), device=device)
     x = normal(2)
     for _ in range(2):
         with pytest.raises(KeyboardInterrupt):
             interrupt_soon()
             engine.run({"x": x, "go": np.array(True)})
         np.testing.assert_array_equal(engine.run({"x": x, "go": np.array(False)})["y"], x)
+
+
+def test_ctrl_c_ends_the_command(in_tmp_path):
+    onnx.save(make_model(ENDLESS % "d = Identity(c)"), "m.onnx")
+    np.savez("in.npz", x=np.zeros(2), go=True)
+    command = [COMMAND, "run", "m.onnx", "--device", "cpu", "--input", "in.npz"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        assert "converting" in process.stderr.readline()  # the last line before the run
+        process.send_signal(signal.SIGINT)
+        assert process.wait(60) == -signal.SIGINT
 
 
 def test_ctrl_c_ends_a_long_build(tmp_path):
@@ -223,6 +280,7 @@ def test_names_never_reach_a_kernels_source_a_path_or_a_terminal(in_tmp_path, mo
     monkeypatch.setenv("SMELT_DUMP_KERNELS", "dump")
     calls = [call("inspect", "m.onnx", "--device", "cuda", "--arch", "sm_90"), call("cache", "list")]
     calls += [call(verb, "m.onnx", "--device", "cpu") for verb in ("run", "profile")]
+    calls.append(call("compare", "m.onnx", "--device", "cpu", "--against", "evaluator", "--runs", 1, "--batch", 9))
     calls.append(call("exec", "--onnx=m.onnx", "--duration=0", "--warmUp=0", "--verbose", "--dumpOutput"))
     for done in calls:
         assert "\x1b" not in done.stdout + done.stderr
@@ -230,6 +288,18 @@ def test_names_never_reach_a_kernels_source_a_path_or_a_terminal(in_tmp_path, mo
     sources = [path.read_text() for path in Path("dump").glob("*.cu")]
     assert sources and not any("injected" in source for source in sources)
     assert not any("injected" in path.name for path in Path().rglob("*"))
+
+
+def test_files_named_after_tensors_stay_in_the_folder(tmp_path, monkeypatch):
+    (tmp_path / "here").mkdir()
+    monkeypatch.chdir(tmp_path / "here")
+    model = make_model("(float[2] x) => (float[2] y) { y = Neg(x) }")
+    model.graph.output[0].name = model.graph.node[0].output[0] = "../y\x1b[2J"
+    onnx.save(model, "m.onnx")
+    call("exec", "--onnx=m.onnx", "--duration=0", "--warmUp=0", "--dumpRawBindingsToFile")
+    assert [str(path.relative_to(tmp_path)) for path in tmp_path.rglob("*output*")] == [
+        "here/.._y_[2J.output.2.fp32.raw"
+    ]
 
 
 def test_errors_in_python_escape_names():
