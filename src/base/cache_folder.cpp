@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <sys/file.h>
-#include <sys/resource.h>
 #include <sys/stat.h>
 
 #include <algorithm>
@@ -54,12 +53,6 @@ std::optional<Kind> kind_of(std::string_view folder, std::string_view name) {
 
 void make_private_folder(const fs::path& folder) {
   if (mkdir(folder.c_str(), S_IRWXU) != 0 && errno != EEXIST) fail_on("create", folder, errno);
-}
-
-// Past this limit, a write would end the process with a signal.
-bool exceeds_file_size_limit(std::uint64_t bytes) {
-  rlimit limit{};
-  return getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY && bytes > limit.rlim_cur;
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <cstddef>
+#include <cstdint>
 #include <filesystem>
 #include <span>
 #include <utility>
@@ -37,6 +38,8 @@ class Descriptor {
 [[noreturn]] void fail_on(const char* verb, const std::filesystem::path& path, int code);
 /// False, with `errno` set, if some could not be written.
 bool write_all(const Descriptor& file, std::span<const std::span<const std::byte>> parts);
+/// Past the process's limit on a file's size, a write would end it with a signal.
+bool exceeds_file_size_limit(std::uint64_t bytes);
 /// As `map_file`, for one that was just opened. `path` is for errors.
 SharedBytes map_descriptor(const Descriptor& file, const std::filesystem::path& path);
 

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -43,6 +44,11 @@ bool write_all(const Descriptor& file, std::span<const std::span<const std::byte
   return failure == 0;
 }
 
+bool exceeds_file_size_limit(std::uint64_t bytes) {
+  rlimit limit{};
+  return getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY && bytes > limit.rlim_cur;
+}
+
 SharedBytes map_file(const std::filesystem::path& path) {
   return map_descriptor(Descriptor(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)), path);
 }
@@ -71,6 +77,9 @@ void write_file_atomically(const std::filesystem::path& path, std::span<const st
     if (!file.is_open() || !write_all(file, parts)) fail_on("write", path, errno);
     return;
   }
+  std::uint64_t bytes = 0;
+  for (const std::span<const std::byte> part : parts) bytes += part.size();
+  if (exceeds_file_size_limit(bytes)) fail_on("write", path, EFBIG);
   const auto draft = path.parent_path() / fmt::format(".smelt-{}-{:08x}.tmp", getpid(), std::random_device()());
   const Descriptor file(open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
   if (!file.is_open()) fail_on("write", path, errno);

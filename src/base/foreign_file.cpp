@@ -4,6 +4,9 @@
 #include <array>
 #include <string>
 
+#include "base/any_locale.hpp"
+#include "base/fail.hpp"
+#include "base/file.hpp"
 #include "base/text.hpp"
 
 namespace smelt {
@@ -53,13 +56,17 @@ bool is_wrapped_plan(std::string_view content) {
 }
 
 bool is_web_page(std::string_view start) {
-  std::string text(trimmed(decode_text(start)));
-  for (char& letter : text) letter = letter >= 'A' && letter <= 'Z' ? static_cast<char>(letter - 'A' + 'a') : letter;
+  const std::string text = in_lower_case(std::string(trimmed(decode_text(start))));
   return std::ranges::any_of(std::array{"<!"sv, "<html"sv, "<head"sv, "<body"sv, "<?xml"sv},
                              [&](std::string_view tag) { return text.starts_with(tag); });
 }
 
 }  // namespace
+
+bool starts_as_onnx(std::string_view content) {
+  // A safetensors file starts with a length in eight bytes, which may look the same by chance.
+  return content.starts_with('\x08') && content.substr(0, 8).find("\0\0\0"sv) == content.npos;
+}
 
 std::optional<ForeignFile> recognise_foreign(std::string_view content) {
   constexpr std::size_t kStartBytes = 1024;
@@ -72,6 +79,14 @@ std::optional<ForeignFile> recognise_foreign(std::string_view content) {
   if (is_web_page(start)) return ForeignFile{"a web page (HTML)", "download the file itself, not its page", true};
   if (trimmed(start).starts_with('{')) return ForeignFile{"JSON text", "look beside it for the .onnx file"};
   return std::nullopt;
+}
+
+std::string read_text_file(const std::filesystem::path& path) {
+  const SharedBytes file = map_file(path);
+  if (const auto other = recognise_foreign(as_text(file.bytes)); other && other->is_failed_download) {
+    fail(ErrorKind::File, "'{}' is {}: {}", path.string(), other->what, other->remedy);
+  }
+  return decode_text(as_text(file.bytes));
 }
 
 }  // namespace smelt

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <filesystem>
 #include <optional>
+#include <string>
 #include <string_view>
 
 namespace smelt {
@@ -12,7 +14,13 @@ struct ForeignFile {
   bool is_failed_download = false;  ///< The remedy then holds for any kind of file.
 };
 
+/// Whether it starts with a small version number, as an ONNX model does.
+bool starts_as_onnx(std::string_view content);
+
 /// By its first bytes, so ask only once it has failed to be read as what it should be.
 std::optional<ForeignFile> recognise_foreign(std::string_view content);
+
+/// The file as `decode_text` gives it. Throws if it is empty, or is what a failed download leaves.
+std::string read_text_file(const std::filesystem::path& path);
 
 }  // namespace smelt

@@ -7,6 +7,8 @@
 #include <optional>
 #include <sstream>
 
+#include "base/any_locale.hpp"
+
 namespace smelt {
 namespace {
 
@@ -17,7 +19,8 @@ std::optional<std::size_t> number_in(const fs::path& file, std::string_view key 
   std::ifstream lines(file);
   for (std::string line; std::getline(lines, line);) {
     std::size_t number = 0;
-    if (line.starts_with(key) && std::istringstream(line.substr(key.size())) >> number) return number;
+    if (line.starts_with(key) && with_plain_numbers(std::istringstream(line.substr(key.size()))) >> number)
+      return number;
   }
   return std::nullopt;
 }

@@ -2,11 +2,11 @@
 
 #include <algorithm>
 #include <array>
-#include <cctype>
 #include <charconv>
 #include <cmath>
 #include <cstdint>
 
+#include "base/any_locale.hpp"
 #include "base/fail.hpp"
 
 namespace smelt {
@@ -131,11 +131,10 @@ std::string format_bytes(std::size_t bytes) {
 std::size_t parse_bytes(std::string_view option, std::string_view text) {
   double amount = 0;
   const char* const end = text.data() + text.size();
-  std::string unit(trimmed({std::from_chars(text.data(), end, amount).ptr, end}));
-  for (char& letter : unit) letter = static_cast<char>(std::toupper(static_cast<unsigned char>(letter)));
-  const std::size_t power = unit.empty() ? std::string_view::npos : std::string_view("BKMGT").find(unit.front());
+  const std::string unit = in_lower_case(std::string(trimmed({std::from_chars(text.data(), end, amount).ptr, end})));
+  const std::size_t power = unit.empty() ? std::string_view::npos : std::string_view("bkmgt").find(unit.front());
   const bool has_unit =
-      power != std::string_view::npos && (unit.size() == 1 || unit.substr(1) == "B" || unit.substr(1) == "IB");
+      power != std::string_view::npos && (unit.size() == 1 || unit.substr(1) == "b" || unit.substr(1) == "ib");
   const double bytes = has_unit ? std::ldexp(amount, 10 * static_cast<int>(power)) : 0;
   if (!(bytes >= 1 && bytes < 0x1p62))
     fail(ErrorKind::Usage, "{} takes a size with a unit, such as 512M or 2G, not '{}'", option, text);

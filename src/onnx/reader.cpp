@@ -250,10 +250,8 @@ void reject_other_formats(std::string_view bytes) {
 }
 
 ModelProto parse(std::string_view bytes, TensorReader tensors) {
-  // An ONNX model starts with its version, and so may a safetensors file, by chance.
-  const bool starts_as_onnx =
-      bytes.starts_with('\x08') && bytes.substr(0, 8).find(std::string_view("\0\0\0", 3)) == bytes.npos;
-  if (!starts_as_onnx) reject_other_formats(bytes);
+  const bool looks_right = starts_as_onnx(bytes);
+  if (!looks_right) reject_other_formats(bytes);
   if (bytes.size() > kLargestFile) {
     fail(ErrorKind::File, "it has 4 GiB or more, which ONNX cannot hold in one file: save it with external data");
   }
@@ -263,9 +261,9 @@ ModelProto parse(std::string_view bytes, TensorReader tensors) {
     if (model)
       fail(ErrorKind::File, "it names no opset, so it is cut short or incomplete: export or download it again");
   } catch (const protozero::end_of_buffer_exception&) {
-    if (starts_as_onnx) fail(ErrorKind::File, "it is cut short at {} bytes: export or download it again", bytes.size());
+    if (looks_right) fail(ErrorKind::File, "it is cut short at {} bytes: export or download it again", bytes.size());
   } catch (const protozero::exception&) {
-    if (starts_as_onnx) fail(ErrorKind::File, "it is damaged or not an ONNX model: export or download it again");
+    if (looks_right) fail(ErrorKind::File, "it is damaged or not an ONNX model: export or download it again");
   }
   fail(ErrorKind::File, "it is not an ONNX model: it holds no graph");
 }

@@ -8,6 +8,7 @@
 
 #include "base/fail.hpp"
 #include "base/file.hpp"
+#include "base/foreign_file.hpp"
 #include "base/text.hpp"
 #include "quantize/assumed_ranges.hpp"
 #include "quantize/placement.hpp"
@@ -117,7 +118,7 @@ void save_calibration(const std::filesystem::path& path, const Calibration& cali
 
 Calibration load_calibration(const std::filesystem::path& path, const ir::Graph& graph, const Products& products) {
   const std::string file = path.string();
-  const std::string text = decode_text(as_text(map_file(path).bytes));
+  const std::string text(trimmed(read_text_file(path)));
   if (text.starts_with("TRT-")) {
     Calibration calibration = calibration_from_peaks(graph, products, read_tensorrt_peaks(file, text));
     calibration.method = printable(trimmed(lines_of(text).front()));

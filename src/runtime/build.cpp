@@ -6,7 +6,6 @@
 #include "base/boundary.hpp"
 #include "base/fail.hpp"
 #include "base/file.hpp"
-#include "base/mapped_pages.hpp"
 #include "base/stop.hpp"
 #include "onnx/import.hpp"
 #include "passes/pipeline.hpp"
@@ -20,6 +19,7 @@
 #include "runtime/precision_choice.hpp"
 #include "runtime/quantized_build.hpp"
 #include "runtime/saved_engine.hpp"
+#include "runtime/weight_storage.hpp"
 
 namespace smelt {
 namespace {
@@ -27,33 +27,6 @@ namespace {
 void report(const LoadOptions& options, std::string_view stage) {
   check_stop_now();
   if (options.on_progress) options.on_progress({.stage = stage});
-}
-
-void find_mapped(ir::Graph& graph, std::vector<Tensor*>& found) {
-  for (ir::ValueInfo& value : graph.values) {
-    if (value.constant && is_mapped(value.constant->storage())) found.push_back(&*value.constant);
-  }
-  for (ir::Node& node : graph.nodes) {
-    for (ir::Graph* region : node.regions()) find_mapped(*region, found);
-  }
-}
-
-/// People export a model again over the file that an engine was built from. Only huge weights stay mapped.
-void detach_from_files(ir::Model& model) {
-  constexpr std::size_t kMostCopiedBytes = std::size_t{1} << 30U;
-  std::vector<Tensor*> mapped;
-  find_mapped(model.graph, mapped);
-  for (auto& entry : model.defaults) mapped.push_back(&entry.second);
-  std::size_t bytes = 0;
-  for (const Tensor* tensor : mapped) bytes += tensor->byte_count();
-  if (bytes > kMostCopiedBytes) return;
-  std::map<std::pair<const void*, std::size_t>, std::shared_ptr<void>> copies;
-  for (Tensor* tensor : mapped) {
-    std::shared_ptr<void>& copy = copies[{tensor->data(), tensor->byte_count()}];
-    if (copy == nullptr) copy = tensor->clone().storage();
-    drop_mapped_pages({static_cast<const std::byte*>(tensor->data()), tensor->byte_count()});
-    *tensor = Tensor(tensor->dtype(), tensor->shape(), copy);
-  }
 }
 
 /// Gives the model the inputs and outputs that the caller asks for.
@@ -80,7 +53,7 @@ std::shared_ptr<Engine::Impl> compile(ir::Model model, BuildOptions options, Dev
   report(options, "optimising");
   passes::optimize(model);
   const quantize::Outcome quantized = runtime::quantize_for(device, model, options);
-  detach_from_files(model);
+  runtime::settle_weights(model, device);
   report(options, "compiling");
   auto impl = std::make_shared<Engine::Impl>(std::move(model), backends::Settings{options}, device);
   impl->is_timing_only = quantized.is_timing_only;

@@ -5,7 +5,7 @@
 #include <numeric>
 
 #include "base/fail.hpp"
-#include "base/file.hpp"
+#include "base/foreign_file.hpp"
 #include "tools/json_files.hpp"
 #include "tools/numbers.hpp"
 #include "tools/text.hpp"
@@ -38,7 +38,7 @@ std::vector<RankedClass> rank(const std::vector<double>& scores, std::int64_t co
 }  // namespace
 
 std::vector<std::string> read_labels(const std::filesystem::path& path) {
-  const std::string text = decode_text(as_text(map_file(path).bytes));
+  const std::string text = read_text_file(path);
   if (suffix_of(path) == ".json") {
     try {
       return parse_json_labels(text);

@@ -25,7 +25,7 @@ Format format_of(const std::filesystem::path& path, std::string_view content) {
   if (other && other->is_failed_download && !content.empty() && (!is_raw || content.starts_with("version https:"))) {
     fail(ErrorKind::File, "this is {}: {}", other->what, other->remedy);
   }
-  if (suffix == ".raw" || suffix == ".bin" || suffix == ".dat") return Format::Raw;
+  if (is_raw && !suffix.empty()) return Format::Raw;
   if (content.empty()) fail(ErrorKind::File, "the file is empty");
   if (content.starts_with("PK\x03\x04") || content.starts_with("PK\x05\x06")) return Format::Npz;
   if (is_image(content)) return Format::Image;
@@ -35,7 +35,7 @@ Format format_of(const std::filesystem::path& path, std::string_view content) {
        "this is not an .npy, .npz, JPEG or PNG file; name JSON *.json, and raw elements *.raw or *.bin");
 }
 
-std::vector<InputArray> parse_npz(std::string_view content, const PortFinder& find_port) {
+std::vector<InputArray> parse_npz(std::string_view content, const PortFinder& find_port, const Notify& notify) {
   const std::vector<ZipEntry> entries = parse_zip(content);
   std::vector<InputArray> arrays;
   for (const auto& [file, npy] : entries) {
@@ -43,7 +43,7 @@ std::vector<InputArray> parse_npz(std::string_view content, const PortFinder& fi
       fail(ErrorKind::File, "the archive holds '{}', which is not an array; save inputs with numpy.savez", file);
     }
     const Port& port = find_port(std::string_view(file).substr(0, file.size() - 4), entries.size());
-    arrays.push_back({&port, parse_npy(npy, port.dtype)});
+    arrays.push_back({&port, parse_npy(npy, port.dtype, notify)});
   }
   return arrays;
 }
@@ -57,15 +57,15 @@ Tensor parse_raw(std::string_view content, const Port& port) {
   }
   Tensor tensor(port.dtype, shape_for_count(port, static_cast<std::int64_t>(content.size() / size)));
   std::ranges::copy(content, static_cast<char*>(tensor.data()));
-  return tensor;
+  return with_plain_bools(tensor);
 }
 
 std::vector<InputArray> parse(Format format, std::string_view content, const PortFinder& find_port,
                               const ImageOptions& image, const Notify& notify) {
-  if (format == Format::Npz) return parse_npz(content, find_port);
+  if (format == Format::Npz) return parse_npz(content, find_port, notify);
   if (format == Format::Json) return parse_json_arrays(decode_text(content), find_port);
   const Port& port = find_port("", 1);
-  if (format == Format::Npy) return {{&port, parse_npy(content, port.dtype)}};
+  if (format == Format::Npy) return {{&port, parse_npy(content, port.dtype, notify)}};
   if (format == Format::Raw) return {{&port, parse_raw(content, port)}};
   return {{&port, image_to_input(decode_image(content), port, image, notify)}};
 }

@@ -11,6 +11,8 @@
 namespace smelt::tools {
 namespace {
 
+constexpr std::size_t kMostAxes = 64;  // NumPy's own limit
+
 struct Header {
   char kind = 0;  ///< NumPy's letter, such as 'f'.
   std::size_t item_size = 0;
@@ -50,6 +52,7 @@ Header parse_header(std::string_view text) {
   for (const std::string_view size : split(shape.substr(1, shape.find(')') - 1), ",")) {
     if (!size.empty()) header.shape.push_back(leading_count(size));
   }
+  if (header.shape.size() > kMostAxes) fail_header();
   return header;
 }
 
@@ -116,7 +119,7 @@ std::string encode_strings(const Tensor& tensor) {
 
 }  // namespace
 
-Tensor parse_npy(std::string_view content, DType expected) {
+Tensor parse_npy(std::string_view content, DType expected, const Notify& notify) {
   if (!content.starts_with(kNpyMagic)) fail(ErrorKind::File, "this is not an .npy array; save one with numpy.save");
   const ByteReader reader{content};
   const std::size_t length_size = reader.integer(6, 1) == 1 ? 2 : 4;
@@ -130,11 +133,13 @@ Tensor parse_npy(std::string_view content, DType expected) {
          data.size() / header.item_size, count);
   }
 
+  if (notify && header.fortran_order) notify("converting from Fortran order");
+  if (notify && header.big_endian) notify("converting from big-endian");
   Tensor tensor(dtype, header.shape);
   auto* const out = static_cast<char*>(tensor.data());
   if (dtype != DType::String && !header.big_endian && !header.fortran_order) {
     std::copy_n(data.data(), tensor.byte_count(), out);
-    return tensor;
+    return with_plain_bools(tensor);
   }
   for (std::int64_t i = 0; i < count; ++i) {
     const std::string_view item = data.substr(stored_index(header, i) * header.item_size, header.item_size);
@@ -146,6 +151,12 @@ Tensor parse_npy(std::string_view content, DType expected) {
       std::copy(item.begin(), item.end(), out + i * header.item_size);
     }
   }
+  return with_plain_bools(tensor);
+}
+
+Tensor with_plain_bools(Tensor tensor) {
+  if (tensor.dtype() != DType::Bool) return tensor;
+  for (std::uint8_t& element : tensor.elements<std::uint8_t>()) element = element != 0 ? 1 : 0;
   return tensor;
 }
 

@@ -4,14 +4,18 @@
 #include <string_view>
 
 #include "smelt/tensor.hpp"
+#include "tools/text.hpp"
 
 namespace smelt::tools {
 
 inline constexpr std::string_view kNpyMagic = "\x93NUMPY";
 
 /// Reads either byte order and either axis order. NumPy saves the types of ml_dtypes as nameless bytes: these are
-/// taken as `expected` if its size agrees.
-Tensor parse_npy(std::string_view content, DType expected);
+/// taken as `expected` if its size agrees. `notify` hears of an order that was converted.
+Tensor parse_npy(std::string_view content, DType expected, const Notify& notify = {});
+
+/// In a file, any byte but 0 is true. Kernels count on 1, so a Bool tensor's bytes are made so, in place.
+Tensor with_plain_bools(Tensor tensor);
 
 /// The narrowest type of NumPy's own that holds every value of `dtype`.
 DType numpy_type_for(DType dtype);

@@ -1,16 +1,14 @@
 #include "tools/text.hpp"
 
-#include <cctype>
 #include <filesystem>
 
+#include "base/any_locale.hpp"
 #include "base/file.hpp"
 
 namespace smelt::tools {
 
 std::string suffix_of(const std::string& path) {
-  std::string suffix = std::filesystem::path(path).extension().string();
-  for (char& letter : suffix) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-  return suffix;
+  return in_lower_case(std::filesystem::path(path).extension().string());
 }
 
 std::vector<std::string_view> split(std::string_view text, std::string_view separators) {

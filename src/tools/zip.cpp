@@ -56,8 +56,9 @@ ByteReader zip64_record(const ByteReader& extra) {
   return {};
 }
 
-/// Reads the entry that the directory describes at `at`, and moves `at` to the next.
-ZipEntry parse_entry(const ByteReader& file, std::uint64_t& at) {
+/// Reads the entry that the directory describes at `at`, and moves `at` to the next. Entries that claim more
+/// bytes than the file has must overlap, which would let a small file unpack to any size.
+ZipEntry parse_entry(const ByteReader& file, std::uint64_t& at, std::uint64_t& unclaimed_bytes) {
   const ByteReader record{file.bytes(at, 46)};
   if (!record.content.starts_with(kDirectoryMark)) fail_damaged();
   ZipEntry entry{.name = std::string(file.bytes(at + 46, record.integer(28, 2)))};
@@ -74,6 +75,8 @@ ZipEntry parse_entry(const ByteReader& file, std::uint64_t& at) {
   const std::uint64_t local = wide(42);
   const ByteReader header{file.bytes(local, 30)};
   const std::string_view packed = file.bytes(local + 30 + header.integer(26, 2) + header.integer(28, 2), packed_size);
+  if (packed_size > unclaimed_bytes) fail_damaged();
+  unclaimed_bytes -= packed_size;
   const std::uint64_t method = record.integer(10, 2);
   if ((method != 0 && method != Z_DEFLATED) || (record.integer(8, 2) & 1) != 0) {
     fail(ErrorKind::File, "'{}' is encrypted or packed in an unknown way; save it with numpy.savez", entry.name);
@@ -126,7 +129,8 @@ std::vector<ZipEntry> parse_zip(std::string_view content) {
     at = end64.integer(48, 8);
   }
   std::vector<ZipEntry> entries;
-  while (entries.size() < count) entries.push_back(parse_entry(file, at));
+  std::uint64_t unclaimed_bytes = content.size();
+  while (entries.size() < count) entries.push_back(parse_entry(file, at, unclaimed_bytes));
   return entries;
 }
 

@@ -46,6 +46,34 @@ def test_every_type_arrives_exactly(port, array):
     assert_same(received(port, "--input", "x.json"), array, 0)
 
 
+def test_each_conversion_gets_a_line():
+    np.save("x.npy", np.asfortranarray(X.astype(">f8")))
+    lines = call(*identity(PORT), "--input", "x.npy").stderr.splitlines()
+    assert [word in line for word, line in zip(("Fortran", "big-endian", "float64"), lines, strict=True)] == [True] * 3
+
+
+def test_any_byte_but_zero_is_true():
+    stored = np.array([0, 1, 2, 255], np.uint8)
+    stored.tofile("x.bin")
+    np.save("x.npy", stored.view(bool))
+    for name in "x.bin", "x.npy":
+        assert received("bool[4]", "--input", name).view(np.uint8).tolist() == [0, 1, 1, 1]
+
+
+@pytest.mark.parametrize("shape", ["x:2x3x4", "x:2X3X4", "x:2,3,4", "x:2, 3, 4"])
+def test_shapes_as_people_type_them(shape):
+    assert received(PORT, "--shape", shape).shape == (2, 3, 4)
+
+
+def test_an_archive_whose_entries_overlap_is_refused():
+    np.savez("x.npz", x=normal(100, 3, 4))
+    whole = Path("x.npz").read_bytes()
+    directory, end = whole.index(b"PK\x01\x02"), whole.index(b"PK\x05\x06")
+    twice = whole[:end] + whole[directory:end] + whole[end : end + 10] + b"\x02" + whole[end + 11 :]
+    Path("x.npz").write_bytes(twice)
+    assert "damaged" in refusal(*identity(PORT), "--input", "x.npz")
+
+
 def test_empty_arrays():
     np.savez_compressed("x.npz", x=X[:0])
     assert received(PORT, "--input", "x.npz").shape == (0, 3, 4)

@@ -65,6 +65,15 @@ def test_an_engine_for_another_device_is_compiled_again_with_one_notice(gpu, tmp
         assert_same(engine.run({"x": x}), run_onnxruntime(DENSE, {"x": x}))
 
 
+def test_graph_only_takes_none_of_the_files_code(gpu, tmp_path):
+    built = smelt.build(DENSE, device=gpu, precision="fp32", cache=False)
+    built.save(tmp_path / "e.smelt")
+    loaded = smelt.load(tmp_path / "e.smelt", graph_only=True, cache=False)
+    assert loaded.inspect().kernels_compiled == built.inspect().kernels_compiled > 0
+    feeds = {"x": normal(2, 64)}
+    assert_same(loaded.run(feeds), run_onnxruntime(DENSE, feeds))
+
+
 def test_a_weight_is_stored_once_and_aligned(tmp_path):
     weight = normal(64, 64)
     model = make_model(

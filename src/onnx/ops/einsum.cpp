@@ -1,8 +1,8 @@
 // Einsum, as a chain of matrix products.
 #include <algorithm>
-#include <cctype>
 #include <map>
 
+#include "base/any_locale.hpp"
 #include "onnx/ops/scalars.hpp"
 #include "onnx/registry.hpp"
 
@@ -38,7 +38,8 @@ Labels ellipsis_labels(int count) {
 Labels expanded(const Context& c, std::string term, int ellipsis_rank) {
   const std::size_t dots = term.find("...");
   if (dots != std::string::npos) term.erase(dots, 3);
-  if (!std::ranges::all_of(term, [](unsigned char letter) { return std::isalpha(letter) != 0; }) ||
+  if (!std::ranges::all_of(term,
+                           [](char letter) { return ascii_lower(letter) >= 'a' && ascii_lower(letter) <= 'z'; }) ||
       ellipsis_rank > kMostEllipsisAxes) {
     c.reject("its equation '{}' is malformed", c.string_attribute("equation"));
   }

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <array>
-#include <cctype>
 #include <utility>
 
+#include "base/any_locale.hpp"
 #include "onnx/ops/compose.hpp"
 #include "onnx/ops/scalars.hpp"
 
@@ -39,9 +39,9 @@ std::optional<double> take_first(std::vector<double>& list) {
 
 FusedActivation::FusedActivation(const Context& c, const std::string& name, std::vector<double>& alphas,
                                  std::vector<double>& betas) {
-  const auto lower = [](unsigned char letter) { return std::tolower(letter); };
-  const auto* found = std::ranges::find_if(
-      kActivations, [&](const auto& known) { return std::ranges::equal(known.first, name, {}, lower, lower); });
+  const auto* found = std::ranges::find_if(kActivations, [&](const auto& known) {
+    return std::ranges::equal(known.first, name, {}, ascii_lower, ascii_lower);
+  });
   if (found == kActivations.end()) c.unsupported("the activation '{}' is not supported", name);
   op_ = found->first;
   if (found->second > 0) alpha_ = take_first(alphas);

@@ -93,19 +93,14 @@ std::shared_ptr<Engine::Impl> EngineCache::find(const std::function<const std::v
   build_key_ = key_or_nothing([&] { return key_of_build(options_, device_); });
   if (build_key_.empty()) return nullptr;
   keyed_options_ = options_;
-  // The folder is named before the key is known, as it may have to hold the samples.
-  std::optional<Error> obstacle;
-  try {
-    folder_->prepare_for(folder_->path_of(CacheFolder::Kind::Engine, {}));
-  } catch (const Error& error) {
-    obstacle = error;
-  }
   const std::string samples_key = options_.calibration.samples ? draw_samples(inputs()) : "";
   path_ = folder_->path_of(CacheFolder::Kind::Engine, Digest().add(model_key_).add(build_key_).add(samples_key).text());
   const bool may_hit = !has_side_effects(options_);
   if (auto engine = may_hit ? open_entry(/*warns=*/false) : nullptr) return engine;
-  if (obstacle) {
-    warn("nothing is kept for later builds", *obstacle);
+  try {
+    folder_->prepare_for(path_);
+  } catch (const Error& error) {
+    warn("nothing is kept for later builds", error);
     path_.clear();
     return nullptr;
   }
@@ -117,7 +112,7 @@ std::shared_ptr<Engine::Impl> EngineCache::find(const std::function<const std::v
 }
 
 std::string EngineCache::draw_samples(const std::vector<Port>& inputs) {
-  const auto spool = std::make_shared<SampleSpool>(folder_->root());
+  const auto spool = std::make_shared<SampleSpool>();
   options_.calibration.samples(inputs, [&](const Feeds& feeds) { spool->add(feeds); });
   options_.calibration.samples = [spool](const std::vector<Port>& /*inputs*/, const CalibrationOptions::Take& take) {
     spool->replay(take);

@@ -1,10 +1,9 @@
 #include "runtime/cache/sample_spool.hpp"
 
-#include <fcntl.h>
-#include <sys/mman.h>
-#include <sys/stat.h>
+#include <utility>
 
 #include "base/fail.hpp"
+#include "base/nameless_file.hpp"
 #include "base/stop.hpp"
 
 namespace smelt::runtime {
@@ -32,7 +31,6 @@ void SampleSpool::add(const Feeds& feeds) {
 void SampleSpool::replay(const CalibrationOptions::Take& take) {
   for (Feeds& feeds : samples_) take(std::exchange(feeds, {}));
   samples_.clear();
-  file_ = Descriptor();
 }
 
 Tensor SampleSpool::keep(const Tensor& tensor) {
@@ -47,21 +45,10 @@ Tensor SampleSpool::keep(const Tensor& tensor) {
   const std::span bytes(static_cast<const std::byte*>(tensor.data()), tensor.byte_count());
   key_.add(bytes);
   if (bytes.size() >= kLeastSpooledBytes && bytes_in_memory_ + bytes.size() > kMostBytesInMemory) {
-    if (std::shared_ptr<void> mapped = move_to_file(bytes)) return {tensor.dtype(), tensor.shape(), std::move(mapped)};
+    if (std::optional<Tensor> mapped = copy_to_nameless_file(tensor)) return *std::move(mapped);
   }
   bytes_in_memory_ += bytes.size();
   return tensor.clone();
-}
-
-std::shared_ptr<void> SampleSpool::move_to_file(std::span<const std::byte> bytes) {
-  if (!file_.is_open()) file_ = Descriptor(open(folder_.c_str(), O_TMPFILE | O_RDWR | O_CLOEXEC, S_IRUSR | S_IWUSR));
-  if (!file_.is_open()) return nullptr;
-  const off_t page = sysconf(_SC_PAGESIZE);
-  const off_t start = (lseek(file_.number(), 0, SEEK_END) + page - 1) / page * page;
-  if (lseek(file_.number(), start, SEEK_SET) != start || !write_all(file_, {&bytes, 1})) return nullptr;
-  void* memory = mmap(nullptr, bytes.size(), PROT_READ, MAP_PRIVATE, file_.number(), start);
-  if (memory == MAP_FAILED) return nullptr;
-  return {memory, [size = bytes.size()](void* mapped) { munmap(mapped, size); }};
 }
 
 }  // namespace smelt::runtime

@@ -1,22 +1,18 @@
 #pragma once
 
 #include <cstddef>
-#include <filesystem>
 #include <string>
 #include <vector>
 
-#include "base/descriptor.hpp"
 #include "base/digest.hpp"
 #include "smelt/engine.hpp"
 
 namespace smelt::runtime {
 
 /// Calibration samples, which come only once, but are needed first for the key and then, on a miss, for the build.
-/// Past some hundreds of megabytes they go to a file with no name, and if that fails they stay in memory.
+/// Past some hundreds of megabytes they go to files with no name, and if that fails they stay in memory.
 class SampleSpool {
  public:
-  explicit SampleSpool(std::filesystem::path folder) : folder_(std::move(folder)) {}
-
   void add(const Feeds& feeds);
   std::string key() const { return key_.text(); }
   /// Hands over the samples in their order, and forgets them.
@@ -24,13 +20,10 @@ class SampleSpool {
 
  private:
   Tensor keep(const Tensor& tensor);
-  std::shared_ptr<void> move_to_file(std::span<const std::byte> bytes);
 
-  std::filesystem::path folder_;
   Digest key_;
   std::vector<Feeds> samples_;
   std::size_t bytes_in_memory_ = 0;
-  Descriptor file_;
 };
 
 }  // namespace smelt::runtime

@@ -54,8 +54,7 @@ std::uint64_t checksum_of(std::span<const Bytes> parts) {
 
 [[noreturn]] void fail_on_other_file(const std::filesystem::path& path, std::string_view content) {
   const std::string name = path.string();
-  // An ONNX model starts with its field 1, a small number.
-  if (content.size() > 2 && content[0] == '\x08' && content[1] > 0 && content[1] < ' ') {
+  if (starts_as_onnx(content)) {
     fail(ErrorKind::File, "'{}' is an ONNX model, not a Smelt engine: build it instead of loading it", name);
   }
   if (const std::optional<ForeignFile> other = recognise_foreign(content)) {

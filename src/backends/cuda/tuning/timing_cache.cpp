@@ -5,6 +5,7 @@
 #include <sstream>
 #include <utility>
 
+#include "base/any_locale.hpp"
 #include "base/fail.hpp"
 #include "base/file.hpp"
 
@@ -52,7 +53,7 @@ void TimingCache::read() {
   }
   std::map<std::string, Entry> stored;
   while (std::getline(file, line)) {
-    std::istringstream fields(line);
+    auto fields = with_plain_numbers(std::istringstream(line));
     std::string key;
     std::string problem;
     Timing timing;
