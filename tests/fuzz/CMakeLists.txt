@@ -1,0 +1,22 @@
+option(SMELT_FUZZ "Build the libFuzzer programs, as scripts/sanitize does" OFF)
+
+add_library(fuzz_targets STATIC)
+smelt_add_sources(fuzz_targets targets/*.cpp)
+target_include_directories(fuzz_targets PUBLIC ${PROJECT_SOURCE_DIR}/tests)
+target_link_libraries(fuzz_targets PUBLIC smelt_tools)
+
+add_executable(fuzz_test replay_test.cpp)
+target_compile_definitions(fuzz_test PRIVATE SMELT_FUZZ_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}")
+target_link_libraries(fuzz_test PRIVATE fuzz_targets smelt_test_support)
+set_target_properties(fuzz_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+add_test(NAME fuzz COMMAND fuzz_test)
+add_dependencies(cpp_tests fuzz_test)
+
+if(SMELT_FUZZ)
+  foreach(target onnx engine npy shape calibration)
+    add_executable(fuzz_${target} entry.cpp)
+    target_compile_definitions(fuzz_${target} PRIVATE SMELT_FUZZ_TARGET=${target})
+    target_link_libraries(fuzz_${target} PRIVATE fuzz_targets)
+    target_link_options(fuzz_${target} PRIVATE -fsanitize=fuzzer)
+  endforeach()
+endif()
