@@ -8,6 +8,7 @@ outputs = engine.run({"x": x})
 
 from . import _native
 from ._build import build, load, supported_operators
+from ._compare import compare
 from ._description import Description, Kernel, KernelTime, Metadata, Port
 from ._engine import Engine
 from ._errors import (
@@ -46,6 +47,7 @@ __all__ = [
     "UnsupportedError",
     "UsageError",
     "build",
+    "compare",
     "from_torch",
     "load",
     "supported_operators",

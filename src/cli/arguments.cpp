@@ -208,7 +208,9 @@ class VerbOptions {
     number("--tolerance", limits.error, 0.0, 1e6, "The relative error of each output");
     const auto closeness = [&](Text name, double tools::Closeness::* part, Text help) {
       add(name, "NUMBER", help, [=, &limits](Text text) {
-        (limits.closeness ? *limits.closeness : limits.closeness.emplace()).*part = parse_number(name, text, 0.0, 1e30);
+        tools::Closeness given = limits.closeness.value_or(tools::Closeness{});
+        given.*part = parse_number(name, text, 0.0, 1e30);
+        limits.closeness = given;
       });
     };
     closeness("--atol", &tools::Closeness::absolute, "Each element within atol + rtol * |reference|");

@@ -167,7 +167,7 @@ class Narrower {
     const auto others = std::span(node.inputs).subspan(factor_count(node));
     if (result.is_scores && std::ranges::any_of(others, [&](ValueId x) { return is_wide_data(x); })) return true;
     // What follows the last products decodes their results, into pixels for one, and is little work.
-    return !result.reaches_product && (node.anchor() == nullptr || adds_positions(node));
+    return !result.reaches_product && (node.anchor() != nullptr ? adds_positions(node) : !is_softmax(node));
   }
 
   void choose_storage(const Node& node) {

@@ -1,9 +1,10 @@
 #include "passes/value_ranges.hpp"
 
 #include <algorithm>
-#include <array>
 #include <cmath>
+#include <cstring>
 #include <limits>
+#include <optional>
 
 #include "base/stop.hpp"
 #include "passes/contraction.hpp"
@@ -21,33 +22,56 @@ constexpr double kHeadroom = 4;
 // Limits up to this make a gate of what they clamp, as in ReLU6.
 constexpr double kWidestGate = 256;
 
-// Every load reads all the weights, so the loop is written in lanes, for the compiler to vectorise.
-Range range_of_elements(std::span<const float> elements) {
-  constexpr std::size_t kLanes = 16;
-  constexpr float kLargest = std::numeric_limits<float>::max();
-  if (elements.empty()) return constant_range(0);
-  std::array<float, kLanes> lows{};
-  std::array<float, kLanes> highs{};
-  std::array<float, kLanes> squares{};
-  lows.fill(kLargest);
-  highs.fill(-kLargest);
-  const auto take = [&](std::size_t lane, float element) {
-    const float x = std::abs(element) <= kLargest ? element : 0;
-    lows[lane] = x < lows[lane] ? x : lows[lane];
-    highs[lane] = x > highs[lane] ? x : highs[lane];
-    squares[lane] += x * x;
-  };
-  std::size_t first = 0;
-  for (; first + kLanes <= elements.size(); first += kLanes) {
-    for (std::size_t lane = 0; lane < kLanes; ++lane) take(lane, elements[first + lane]);
+struct Totals {
+  float low = std::numeric_limits<float>::max();
+  float high = std::numeric_limits<float>::lowest();
+  double squares = 0;
+
+  void add(float x) {
+    low = std::min(low, x);
+    high = std::max(high, x);
+    squares += static_cast<double>(x) * x;
   }
-  for (const float element : elements.subspan(first)) take(0, element);
-  Range range{Kind::Constant, std::ranges::min(lows), std::ranges::max(highs)};
-  double sum = 0;
-  for (const float square : squares) sum += square;
+};
+
+// Every load of an engine reads all its weights here, and compilers do not vectorise a float's minimum by themselves.
+// Nothing if an element, or a sum of squares, is not finite.
+std::optional<Totals> quick_totals(std::span<const float> elements) {
+  using Vector = float __attribute__((vector_size(16)));
+  constexpr std::size_t kLanes = sizeof(Vector) / sizeof(float);
+  Totals totals;
+  Vector lows = Vector{} + totals.low;
+  Vector highs = Vector{} + totals.high;
+  Vector squares{};
+  for (; elements.size() >= 2 * kLanes; elements = elements.subspan(2 * kLanes)) {
+    Vector a;
+    Vector b;
+    std::memcpy(&a, elements.data(), sizeof a);
+    std::memcpy(&b, elements.data() + kLanes, sizeof b);
+    const Vector lesser = a < b ? a : b;
+    const Vector greater = a > b ? a : b;
+    lows = lesser < lows ? lesser : lows;
+    highs = greater > highs ? greater : highs;
+    squares += a * a + b * b;
+  }
+  for (std::size_t lane = 0; lane < kLanes; ++lane) {
+    totals = {std::min(totals.low, lows[lane]), std::max(totals.high, highs[lane]), totals.squares + squares[lane]};
+  }
+  for (const float element : elements) totals.add(element);
+  return std::isfinite(totals.squares) ? std::optional(totals) : std::nullopt;
+}
+
+Range range_of_elements(std::span<const float> elements) {
+  if (elements.empty()) return constant_range(0);
+  std::optional<Totals> totals = quick_totals(elements);
+  if (!totals) {
+    totals.emplace();
+    for (const float element : elements) totals->add(std::isfinite(element) ? element : 0);
+  }
+  Range range{Kind::Constant, totals->low, totals->high};
+  // The squares of tiny numbers are 0 as floats.
   const auto count = static_cast<double>(elements.size());
-  // The squares of extreme numbers leave the range of a float.
-  range.root_mean_square = std::clamp(std::sqrt(sum / count), range.peak() / std::sqrt(count), range.peak());
+  range.root_mean_square = std::sqrt(std::max(totals->squares, range.peak() * range.peak()) / count);
   return range;
 }
 

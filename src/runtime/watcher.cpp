@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "base/fail.hpp"
+#include "ir/joined_name.hpp"
 #include "passes/layout.hpp"
 #include "reference/primitives.hpp"
 #include "runtime/describe.hpp"
@@ -62,7 +63,7 @@ class StridedCopy {
 
 }  // namespace
 
-/// One run of a segment. A kernel's result may have no name of its own, as when it holds three merged projections. The
+/// One run of a segment. A kernel's result may have no name of its own, as when it holds a transposition's source. The
 /// named views of its buffer then stand in for it, once the whole buffer is written.
 class Watcher::Segment {
  public:
@@ -117,11 +118,30 @@ class Watcher::Segment {
   }
 
   bool offer(ir::ValueId value, std::size_t node, std::span<void* const> starts) {
-    const ir::ValueInfo& info = schedule_.graph.values[static_cast<std::size_t>(value)];
+    return offer(schedule_.graph.values[static_cast<std::size_t>(value)], schedule_.layout(value), node, starts);
+  }
+
+  bool offer_parts(const ir::ValueInfo& whole, const std::vector<ir::JoinedPart>& parts, passes::Layout layout, std::size_t node, std::span<void* const> starts) {
+    std::int64_t left = ir::evaluate(whole.type.shape.back(), symbols_);
+    bool all_are_seen = true;
+    for (const ir::JoinedPart& part : parts) {
+      if (part.columns > left) return false;
+      ir::ValueInfo info{.type = whole.type, .name = part.name};
+      info.type.shape.back() = part.columns;
+      all_are_seen &= offer(info, layout, node, starts);
+      layout.offset += layout.strides.back() * part.columns;
+      left -= part.columns;
+    }
+    return all_are_seen;
+  }
+
+  bool offer(const ir::ValueInfo& info, const passes::Layout& layout, std::size_t node, std::span<void* const> starts) {
     const Dims shape = ir::evaluate(info.type.shape, symbols_);
     if (element_count(shape) == 0) return true;
+    if (const auto parts = ir::parts_named(info.name); !parts.empty() && !shape.empty()) {
+      return offer_parts(info, parts, layout, node, starts);
+    }
     if (!watcher_.is_wanted(info)) return false;
-    const passes::Layout& layout = schedule_.layout(value);
     std::byte* const start = static_cast<std::byte*>(starts[static_cast<std::size_t>(layout.buffer)]) +
                              ir::evaluate(layout.offset, symbols_) * size_of(info.type.dtype);
     const StridedCopy copy(watcher_.session_, start, info.type.dtype, shape, ir::evaluate(layout.strides, symbols_));

@@ -48,7 +48,7 @@ def test_the_evaluator_stands_in_and_the_report_says_so(device, monkeypatch):
 
 def test_a_model_that_onnxruntime_refuses_goes_to_the_evaluator():
     model = make_model("(float[4] x) => (float[4] y) { y = Relu(x) }")
-    model.ir_version = 99
+    model.ir_version = 20
     onnx.save(model, "model.onnx")
     done = call("compare", "model.onnx", *CPU)
     assert "ONNX Runtime says" in done.stderr

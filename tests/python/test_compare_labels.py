@@ -17,7 +17,7 @@ CLASSIFIERS = "engine.onnx", "--against", "reference.onnx", "--device", "cpu", "
 
 
 @pytest.fixture
-def classifiers():
+def classifiers(in_tmp_path):
     graph = "(float[N, 3] x) => (float[N, 3] y) { y = Add(x, bias) }"
     save_model(graph, "engine.onnx", weights={"bias": np.float32([0, 0, 2])})
     save_model(graph, "reference.onnx", weights={"bias": np.float32([0, 0, 0])})

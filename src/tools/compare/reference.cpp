@@ -25,7 +25,12 @@ std::unique_ptr<Reference> open(const std::string& against, const Engine& engine
                                 const std::vector<std::string>& samples, const BuildOptions& options) {
   if (const auto runner = runner_named(against)) return onnx_reference(model, *runner, options);
   if (holds_saved_outputs(against)) return saved_reference(against, engine.outputs(), samples, options);
-  if (is_engine_file(against)) return engine_reference(load(fs::path(against), options), against);
+  if (is_engine_file(against)) {
+    // An engine for the CPU stays there, so that a GPU's results can be held against it.
+    BuildOptions own = options;
+    if (own.device == "cuda" || own.device == "cuda:0") own.device = "auto";
+    return engine_reference(load(fs::path(against), own), against);
+  }
   return onnx_reference(against, OnnxRunner::Best, options);
 }
 
