@@ -1,6 +1,6 @@
 """One start of an application: prints the clocks at its first result. startup.py runs it.
 
-python first_result.py RUNTIME MODEL INPUTS.npz DEVICE PRECISION
+python first_result.py RUNTIME MODEL INPUTS.npz DEVICE PRECISION THREADS
 """
 
 import sys
@@ -18,7 +18,7 @@ def make_cuda_context() -> float:
     return time.monotonic() - began
 
 
-def main(runtime: str, model: str, inputs: str, device: str, precision: str) -> None:
+def main(runtime: str, model: str, inputs: str, device: str, precision: str, threads: str) -> None:
     context_seconds = make_cuda_context() if device == "cuda" else 0.0
     import numpy as np
 
@@ -26,11 +26,13 @@ def main(runtime: str, model: str, inputs: str, device: str, precision: str) -> 
     if runtime == "smelt":
         import smelt
 
-        smelt.build(model, device=device, precision=precision).run(feeds)
+        smelt.build(model, device=device, precision=precision, threads=int(threads)).run(feeds)
     else:
         import onnxruntime
 
-        onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"]).run(None, feeds)
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = int(threads)
+        onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"]).run(None, feeds)
     print(time.monotonic(), time.process_time(), context_seconds)
 
 

@@ -1,10 +1,10 @@
 """Measures the time from a process's start to its first result, with a warm engine cache.
 
-    python bench/startup.py MODEL.onnx... [--device cpu|cuda] [--precision NAME] [--starts 7]
+    python bench/startup.py MODEL.onnx... [--device cpu|cuda] [--precision NAME] [--threads N] [--starts 7]
 
-`python bench/workloads.py yolov8n:1 --out FOLDER` exports a suite model. On the CPU, a Python program with Smelt must be
-sooner than the same with ONNX Runtime. On a GPU it must take under 0.3 s beyond the time to make the CUDA context. The
-routes take turns, and each figure is a median. CPU time is for all threads, and varies less on a busy machine.
+`python bench/workloads.py yolov8n:1 --out FOLDER` exports a suite model. On the CPU, a Python program with Smelt must
+be sooner than the same with ONNX Runtime. On a GPU it must take under 0.3 s beyond the time to make the CUDA context.
+The routes take turns, and each figure is a median. On a busy machine, read the CPU time, with one thread.
 """
 
 from __future__ import annotations
@@ -44,9 +44,10 @@ def start_python(runtime: str, arguments: list[str]) -> Start:
 
 def start_command(arguments: list[str], context: float) -> Start:
     """The command cannot time its own context, so it is granted that of the Python start before it."""
-    model, inputs, device, precision = arguments
+    model, inputs, device, precision, threads = arguments
     program = os.environ.get("SMELT_COMMAND") or shutil.which("smelt") or HERE.parent / "build" / "smelt"
     words = [str(program), "run", model, "--input", inputs, "--device", device, "--precision", precision]
+    words += ["--threads", threads]
     began = time.monotonic()
     with subprocess.Popen(words, stdout=subprocess.PIPE) as process:
         assert process.stdout is not None
@@ -93,6 +94,7 @@ def main() -> None:
     parser.add_argument("models", nargs="+", type=Path)
     parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
     parser.add_argument("--precision", help="default: fp32 on the CPU, fp16 on a GPU")
+    parser.add_argument("--threads", default="0", help="for both runtimes (default 0: all cores)")
     parser.add_argument("--starts", type=int, default=7)
     given = parser.parse_args()
     precision = given.precision or ("fp32" if given.device == "cpu" else "fp16")
@@ -102,7 +104,8 @@ def main() -> None:
         inputs = Path(folder, "inputs.npz")
         for model in given.models:
             warm_cache(model, inputs, given.device, precision)
-            starts = measure([str(model), str(inputs), given.device, precision], given.starts, given.device == "cpu")
+            arguments = [str(model), str(inputs), given.device, precision, given.threads]
+            starts = measure(arguments, given.starts, given.device == "cpu")
             if not report(model, starts):
                 late.append(model.name)
     if late:

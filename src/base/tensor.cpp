@@ -1,5 +1,7 @@
 #include "smelt/tensor.hpp"
 
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <cstdlib>
 #include <cstring>
@@ -25,6 +27,14 @@ constexpr std::size_t kLeastCheckedBytes = std::size_t{256} << 20U;
        room.bytes < bytes ? fmt::format(", and {} leaves {}", room.source, format_bytes(room.bytes)) : "");
 }
 
+// Otherwise a third of a start on the CPU goes to the faults of small pages.
+void ask_for_huge_pages(void* memory, std::size_t bytes) {
+  constexpr std::size_t kHugePage = std::size_t{2} << 20U;
+  if (bytes >= 2 * kHugePage && std::align(kHugePage, kHugePage, memory, bytes) != nullptr) {
+    madvise(memory, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
+  }
+}
+
 std::shared_ptr<void> allocate(DType dtype, const Dims& shape) {
   const auto count = static_cast<std::size_t>(element_count(shape));
   const std::size_t bytes = count * (dtype == DType::String ? sizeof(std::string) : size_of(dtype));
@@ -37,6 +47,7 @@ std::shared_ptr<void> allocate(DType dtype, const Dims& shape) {
   }
   void* memory = std::aligned_alloc(kAlignment, (bytes / kAlignment + 1) * kAlignment);
   if (memory == nullptr) fail_to_allocate(bytes, {});
+  ask_for_huge_pages(memory, bytes);
   return {memory, std::free};
 }
 
