@@ -155,6 +155,7 @@ def main() -> None:
     parser.add_argument("--routes", nargs="+", default=list(ROUTES), choices=list(ROUTES))
     parser.add_argument("--jobs", type=int, default=1)
     arguments = parser.parse_args()
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # without it ONNX Runtime reports to its makers
     os.environ.setdefault("OMP_NUM_THREADS", str(max(len(os.sched_getaffinity(0)) // arguments.jobs, 1)))
     cases = itertools.product(arguments.routes, arguments.networks, [arguments.device], [arguments.precision])
     with ThreadPoolExecutor(arguments.jobs) as pool:

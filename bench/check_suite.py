@@ -13,6 +13,7 @@ import argparse
 import itertools
 import json
 import multiprocessing
+import os
 import shutil
 import subprocess
 import sys
@@ -39,6 +40,7 @@ class Variant:
 
 
 def export(variant: Variant, device: str, folder: Path) -> None:
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # without it ONNX Runtime reports to its makers
     import onnxruntime
     import prepare
     import torch

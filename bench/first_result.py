@@ -3,6 +3,7 @@
 python first_result.py RUNTIME MODEL INPUTS.npz DEVICE PRECISION THREADS
 """
 
+import os
 import sys
 import time
 
@@ -28,6 +29,7 @@ def main(runtime: str, model: str, inputs: str, device: str, precision: str, thr
 
         smelt.build(model, device=device, precision=precision, threads=int(threads)).run(feeds)
     else:
+        os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # without it ONNX Runtime reports to its makers
         import onnxruntime
 
         options = onnxruntime.SessionOptions()

@@ -11,6 +11,8 @@ import sys
 from functools import partial
 from pathlib import Path
 
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # without it ONNX Runtime reports to its makers
+
 import onnxruntime
 from cases import load_arrays, stem_of
 from timing import host_ms

@@ -11,6 +11,7 @@ from __future__ import annotations
 import argparse
 import importlib.metadata
 import json
+import os
 import shlex
 import shutil
 import subprocess
@@ -66,6 +67,7 @@ def call(*command: object) -> None:
 
 def agrees_with_onnxruntime(model: Path, photo: Path, outputs: Path) -> bool:
     """Pillow prepares the image here, so that this checks Smelt's decoding and resizing too."""
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # without it ONNX Runtime reports to its makers
     import onnxruntime
     from PIL import Image, ImageOps
 

@@ -6,6 +6,8 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 # Outside the checkout, so that a fresh clone starts warm.
 dev_cache=${XDG_CACHE_HOME:-$HOME/.cache}/smelt-dev
 export CCACHE_BASEDIR=$root CCACHE_NOHASHDIR=1
+# Without it ONNX Runtime, which the tests compare with, reports to its makers.
+export ORT_DISABLE_TELEMETRY=1
 
 say() { printf '== %s\n' "$*" >&2; }
 die() {

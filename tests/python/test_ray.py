@@ -2,6 +2,7 @@
 
 import json
 import os
+import secrets
 import signal
 import socket
 import sys
@@ -38,6 +39,11 @@ def cluster():
     with pytest.MonkeyPatch.context() as patch:
         # Even with the dashboard and usage reporting off, this process would ask the clouds' metadata services.
         patch.setattr(ray._private.node.Node, "start_api_server", lambda *arguments, **options: None)
+        # Without a token of its own, Ray would leave one in the user's home.
+        patch.setenv("RAY_AUTH_TOKEN", secrets.token_hex())
+        # On a busy machine the proxy starts more slowly than Serve expects.
+        patch.setenv("RAY_SERVE_PROXY_READY_CHECK_TIMEOUT_S", "60")
+        patch.setenv("RAY_SERVE_PROXY_HEALTH_CHECK_TIMEOUT_S", "60")
         patch.setenv("PYTHONPATH", os.pathsep.join(map(os.path.abspath, sys.path)))
         node = {"num_cpus": 2, "num_gpus": 0, "resources": {"TPU": 0}, "node_ip_address": "127.0.0.1"}
         cluster = Cluster()
