@@ -3,19 +3,18 @@
     python tests/models/check_models.py [NAME ...] [--device cuda] [--random-weights] [--folder DIR]
 
 It exports with PyTorch, so it is not part of the default tests. Exports are kept in the folder. Trained weights come
-import os
 from Hugging Face; with --random-weights nothing is downloaded.
 """
 
 import argparse
+import os
 import sys
 import time
 from pathlib import Path
 
-import architectures
-
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # without it ONNX Runtime reports to its makers
 
+import architectures
 import numpy as np
 import onnxruntime
 import published

@@ -1,8 +1,8 @@
 """Makes models from ONNX's text syntax, and holds Smelt's results against ONNX Runtime's."""
 
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # without it ONNX Runtime reports to its makers
-
 import os
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # without it ONNX Runtime reports to its makers
 
 import numpy as np
 import onnx
