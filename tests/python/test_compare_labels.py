@@ -78,7 +78,9 @@ def test_wrong_labels_are_refused(content, cause):
 def test_an_unclear_order_is_refused():
     save_arrays("numbered", {f"{i}.npy": np.float32([[1, 0, 0]]) for i in (9, 10)})
     Path("labels.txt").write_text("0\n1\n")
-    assert "'10.npy' sorts before '9.npy'" in refusal("compare", *CLASSIFIERS[:-1], "numbered", "--labels", "labels.txt")
+    assert "'10.npy' sorts before '9.npy'" in refusal(
+        "compare", *CLASSIFIERS[:-1], "numbered", "--labels", "labels.txt"
+    )
 
 
 @pytest.mark.usefixtures("classifiers")
@@ -157,7 +159,12 @@ def test_detections_are_matched_whatever_their_order_and_number(name):
 
 @pytest.mark.parametrize(
     ("column", "value", "counts", "cause"),
-    [(5, 1, (2, 1, 1), "share matched"), (2, 90, (2, 1, 1), "share matched"), (2, 32, (3, 0, 0), "boxes"), (4, 0.2, (3, 0, 0), "scores")],
+    [
+        (5, 1, (2, 1, 1), "share matched"),
+        (2, 90, (2, 1, 1), "share matched"),
+        (2, 32, (3, 0, 0), "boxes"),
+        (4, 0.2, (3, 0, 0), "scores"),
+    ],
 )
 def test_a_wrong_detection_fails(column, value, counts, cause):
     rows = ROWS.copy()

@@ -66,7 +66,9 @@ def test_with_every_node_pinned_the_results_are_fp32s(device, precision):
 
 
 def test_a_pin_cures_an_overflow_that_only_the_data_causes(device):
-    graph = "(float[8, 64] x) => (float[8, 64] y) { h = MatMul(x, w)  n = LayerNormalization(h, gain)  y = MatMul(n, w) }"
+    graph = (
+        "(float[8, 64] x) => (float[8, 64] y) { h = MatMul(x, w)  n = LayerNormalization(h, gain)  y = MatMul(n, w) }"
+    )
     model = save_named("model.onnx", graph, {"w": normal(64, 64, scale=0.125), "gain": np.ones(64, np.float32)})
     feeds, options = {"x": normal(8, 64, scale=1e6)}, {"device": device, "precision": "fp16", "emulate": True}
     assert np.isnan(smelt.build(model, **options).run(feeds)["y"]).all()
@@ -92,7 +94,9 @@ def test_a_pin_that_matches_nothing_is_refused():
 
 def test_trtexecs_layer_flags():
     def built(*flags):
-        done = call("exec", f"--onnx={save_layers()}", "--device=cpu", "--fp16", "--skipInference", "--saveEngine=e", *flags)
+        done = call(
+            "exec", f"--onnx={save_layers()}", "--device=cpu", "--fp16", "--skipInference", "--saveEngine=e", *flags
+        )
         return products("e", *EMULATED), done.stderr
 
     pins = "--layerPrecisions=*:fp16,/a/*:fp32", "--layerOutputTypes=/y/MatMul:fp32"
@@ -100,7 +104,10 @@ def test_trtexecs_layer_flags():
     precisions, warnings = built(*pins)
     assert precisions == ["fp16"] * 3
     assert "--layerPrecisions has no effect without --precisionConstraints" in warnings
-    assert "cannot force '/b/MatMul' to int8" in built("--precisionConstraints=prefer", "--layerPrecisions=/b/MatMul:int8")[1]
+    assert (
+        "cannot force '/b/MatMul' to int8"
+        in built("--precisionConstraints=prefer", "--layerPrecisions=/b/MatMul:int8")[1]
+    )
 
 
 def test_inspect_and_python_describe_alike():

@@ -234,14 +234,14 @@ def test_a_cast_down_and_up_again_rounds(device):
     "activation",
     [
         *(f"g = {name}(h)" for name in ["Relu", "Elu", "Selu", "Celu", "Softplus", "Mish", "HardSwish", "Softmax"]),
-        "g = Gelu <approximate = \"tanh\"> (h)",
+        'g = Gelu <approximate = "tanh"> (h)',
         "g = Clip(h, lowest, highest)",
         "s = Sigmoid(h)  g = Mul(h, s)",
         "s = Relu(h)  g = Mul(h, s)",
         "g = LpNormalization <axis = 1> (h)",
         "g = LRN <size = 3> (h)",
         "g = AveragePool <kernel_shape = [5, 5], pads = [2, 2, 2, 2]> (h)",
-        "g = Resize <mode = \"cubic\"> (h, , , sizes)",
+        'g = Resize <mode = "cubic"> (h, , , sizes)',
     ],
 )
 def test_ordinary_layers_cost_no_product_its_speed(device, activation):

@@ -92,7 +92,9 @@ bool has_even_pixels(const passes::Layout& layout, const ir::Shape& shape) {
 bool has_dense_rows(const passes::Layout& layout, const ir::Shape& /*shape*/) { return layout.strides.back() == 1; }
 
 bool is_byte_product(const ir::Graph& graph, const ir::Node& node) {
-  const auto is_byte = [&](int slot) { return graph.dtype(node.inputs[slot]) == DType::U8 || graph.dtype(node.inputs[slot]) == DType::I8; };
+  const auto is_byte = [&](int slot) {
+    return graph.dtype(node.inputs[slot]) == DType::U8 || graph.dtype(node.inputs[slot]) == DType::I8;
+  };
   return is_byte(0) && is_byte(1) && !node.anchor()->has_bias &&
          (!node.anchor()->epilogue.empty() || graph.dtype(node.outputs[0]) == DType::I32);
 }
@@ -102,7 +104,8 @@ bool reads_sum_as_float(const ir::Body& epilogue) {
   if (epilogue.empty() || epilogue.instructions.back().op == ir::Op::Accumulator) return false;
   return std::ranges::all_of(epilogue.instructions, [&](const ir::Instruction& user) {
     return (user.op == ir::Op::Cast && user.dtype == DType::F32) ||
-           std::ranges::none_of(ir::dependencies_of(user), [&](int id) { return epilogue[id].op == ir::Op::Accumulator; });
+           std::ranges::none_of(ir::dependencies_of(user),
+                                [&](int id) { return epilogue[id].op == ir::Op::Accumulator; });
   });
 }
 
@@ -119,15 +122,18 @@ View scratch_sums(const Site& site, const AnchorProblem& problem, DType dtype) {
           ir::evaluate(passes::strides_in_order(ir::to_shape(dims), order), {})};
 }
 
-std::unique_ptr<Kernel> with_epilogue(const Site& site, const ir::Node& node, ir::Body epilogue, std::unique_ptr<Kernel> product, const View& sums) {
+std::unique_ptr<Kernel> with_epilogue(const Site& site, const ir::Node& node, ir::Body epilogue,
+                                      std::unique_ptr<Kernel> product, const View& sums) {
   MapProblem problem{.output = site.view(node.outputs[0])};
   const bool is_in_place = sums.buffer == problem.output.buffer;
   if (epilogue.empty() && is_in_place) return product;
   if (epilogue.empty()) epilogue.instructions = {{.op = ir::Op::Accumulator, .type = ir::register_type(sums.dtype)}};
   for (const ir::ValueId operand : node.inputs) problem.operands.push_back(site.view(operand));
   problem.operands.push_back(sums);
-  const std::int64_t sum_bytes = is_in_place ? 0 : round_up(element_count(sums.dims) * static_cast<std::int64_t>(size_of(sums.dtype)), 64);
-  return std::make_unique<KernelPair>(std::move(product), make_map_kernel(node, epilogue, problem, site.symbols, site.threads), sum_bytes);
+  const std::int64_t sum_bytes =
+      is_in_place ? 0 : round_up(element_count(sums.dims) * static_cast<std::int64_t>(size_of(sums.dtype)), 64);
+  return std::make_unique<KernelPair>(std::move(product),
+                                      make_map_kernel(node, epilogue, problem, site.symbols, site.threads), sum_bytes);
 }
 
 std::unique_ptr<Kernel> make_float_kernel(const Site& site, const ir::Node& node, AnchorProblem problem) {
@@ -170,6 +176,22 @@ bool runs_in_floats(const ir::Graph& graph, const ir::Node& node) {
   return ir::product(passes::summed_extents(graph, node)).bounds().high <= longest;
 }
 
+void drop_casts_of_sums(ir::Graph& graph) {
+  for (ir::Node& node : graph.nodes) {
+    if (node.anchor() == nullptr || node.body()->empty() || !is_byte_product(graph, node)) continue;
+    ir::Body& epilogue = *node.body();
+    for (ir::Instruction& x : epilogue.instructions) {
+      if (x.op == ir::Op::Cast && x.dtype == DType::I32 && epilogue[x.args[0]].op == ir::Op::Accumulator)
+        x = epilogue[x.args[0]];
+    }
+    ir::BodyBuilder builder(graph, {node.inputs[0], node.inputs[1]});
+    auto [body, operands] =
+        builder.finish(builder.splice(epilogue, node.inputs, ir::coords_of(graph.shape(node.outputs[0]))));
+    epilogue = std::move(body);
+    node.inputs = std::move(operands);
+  }
+}
+
 bool runs_as_map(const ir::Graph& graph, const ir::Node& node) {
   const auto is_f32 = [&](ir::ValueId value) { return graph.dtype(value) == DType::F32; };
   return !is_byte_product(graph, node) &&
@@ -187,7 +209,8 @@ std::optional<passes::Demand> layout_demand(const ir::Graph& graph, const ir::No
 
 std::unique_ptr<Kernel> make_anchor_kernel(const Site& site, const ir::Node& node) {
   const AnchorProblem problem = problem_of(site, node);
-  return is_float(problem.input.dtype) ? make_float_kernel(site, node, problem) : make_integer_kernel(site, node, problem);
+  return is_float(problem.input.dtype) ? make_float_kernel(site, node, problem)
+                                       : make_integer_kernel(site, node, problem);
 }
 
 }  // namespace smelt::backends::cpu

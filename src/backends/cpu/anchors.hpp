@@ -16,4 +16,7 @@ std::optional<passes::Demand> layout_demand(const ir::Graph& graph, const ir::No
 /// Picks the fastest routine that can compute a MatMul or a Conv at the site's shape.
 std::unique_ptr<Kernel> make_anchor_kernel(const Site& site, const ir::Node& node);
 
+/// Fusion casts an integer sum to I32, which it is already. Without that cast, an epilogue can read it as a float.
+void drop_casts_of_sums(ir::Graph& graph);
+
 }  // namespace smelt::backends::cpu

@@ -32,6 +32,7 @@ passes::Schedule schedule_of(ir::Graph graph, bool is_fused) {
   passes::widen_anchors(graph, widen, runs_in_floats);
   passes::expand_anchors(graph, runs_as_map);
   if (!is_fused) passes::fuse(graph, [](const ir::Graph&, const ir::Node&) { return true; });
+  drop_casts_of_sums(graph);
   return passes::assign_layouts(std::move(graph), layout_demand);
 }
 
