@@ -31,6 +31,7 @@ const std::map<Text, Setter>& setters() {
       {"cache_dir", [](BuildOptions& o, Text, Text value) { o.cache_dir = value; }},
       {"calibration_file", [](BuildOptions& o, Text, Text value) { o.calibration.file = value; }},
       {"device", [](BuildOptions& o, Text, Text value) { o.device = value; }},
+      {"graph_only", [](BuildOptions& o, Text key, Text value) { o.graph_only = parse_switch(key, value); }},
       {"memory_limit", [](BuildOptions& o, Text key, Text value) { o.memory_limit = parse_bytes(key, value); }},
       {"plugin", [](BuildOptions& o, Text, Text value) { o.plugins.emplace_back(value); }},
       {"precision", [](BuildOptions& o, Text, Text value) { o.precision = precision_named(value); }},

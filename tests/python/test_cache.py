@@ -120,16 +120,24 @@ def test_each_option_has_its_own_entry(cache):
         "--device cpu --shape x:3x64",
         "--device cpu --batch 4",
         "--device cpu --rebatch",
-        "--device cuda --arch sm_87",
-        "--device cuda --arch sm_87 --timing-cache timings",
+        "--device cuda --arch sm_86",
+        "--device cuda --arch sm_86 --timing-cache timings",
         "--device cuda --arch sm_75",
     ]
     for hits in False, True:
         facts = [report("inspect", "model.onnx", *options.split()) for options in variants]
         assert [fact["from_cache"] for fact in facts] == [hits] * len(variants)
-        assert [fact["target"] for fact in facts[-3:]] == ["sm_87", "sm_87", "sm_75"]
+        assert [fact["target"] for fact in facts[-3:]] == ["sm_86", "sm_86", "sm_75"]
         assert [fact["tuned_shapes"] for fact in facts[2:4]] == [{"x": [3, 64]}, {"x": [4, 64]}]
     assert len(entries(cache)) == len(variants)
+
+
+def test_calibration_samples_count_by_their_content():
+    def hits(scale):
+        samples = iter([{"x": X["x"] * scale}])
+        return smelt.build("model.onnx", device="cpu", precision="int8", calibration=samples).inspect().from_cache
+
+    assert [hits(scale) for scale in (1, 2, 1, 2)] == [False, False, True, True]
 
 
 def test_a_hit_repeats_what_the_build_said():
@@ -203,7 +211,7 @@ def test_an_entry_that_anyone_could_write_is_not_run(cache):
 
 
 def test_damaged_kernels_and_timings_cost_one_warning(cache):
-    options = ("inspect", "model.onnx", "--device", "cuda", "--arch", "sm_87", "--json")
+    options = ("inspect", "model.onnx", "--device", "cuda", "--arch", "sm_86", "--json")
     compiled = json.loads(call(*options).stdout)["kernels_compiled"]
     for path in [*cache.glob("*/*"), cache / "kernels" / "timings.tsv"]:
         path.write_bytes(b"damaged\n")
@@ -212,7 +220,7 @@ def test_damaged_kernels_and_timings_cost_one_warning(cache):
     assert len(done.stderr.splitlines()) == 1
 
 
-@pytest.mark.parametrize("target", ["--device cpu", "--device cuda --arch sm_87"])
+@pytest.mark.parametrize("target", ["--device cpu", "--device cuda --arch sm_86"])
 def test_a_folder_that_cannot_be_made(target, monkeypatch):
     monkeypatch.setenv("SMELT_CACHE_DIR", "model.onnx/cache")
     (warning,) = call("inspect", "model.onnx", *target.split()).stderr.splitlines()
@@ -236,7 +244,7 @@ def test_a_read_only_folder_still_hits(cache):
     assert not hit and "Permission denied" in warning
 
 
-@pytest.mark.parametrize(("target", "room"), [("cpu", 0), ("cpu", 9000), ("cuda --arch sm_87", 100)])
+@pytest.mark.parametrize(("target", "room"), [("cpu", 0), ("cpu", 9000), ("cuda --arch sm_86", 100)])
 def test_a_full_disk_costs_one_warning_and_leaves_nothing(target, room, cache, monkeypatch):
     inspect = ("inspect", "model.onnx", "--device", *target.split())
     with monkeypatch.context() as full:
@@ -279,7 +287,7 @@ def test_the_entries_used_longest_ago_are_evicted(cache, monkeypatch):
 def test_the_folder_is_private(cache):
     mask = os.umask(0)
     try:
-        smelt.build("model.onnx", device="cuda", arch="sm_87")
+        smelt.build("model.onnx", device="cuda", arch="sm_86")
     finally:
         os.umask(mask)
     assert {stat.S_IMODE(path.stat().st_mode) for path in [cache, *cache.rglob("*")]} == {0o700, 0o600}
@@ -287,7 +295,7 @@ def test_the_folder_is_private(cache):
 
 def test_list_and_clear_touch_only_smelts_files(cache):
     assert "0 engines" in call("cache", "list").stdout and not cache.exists()
-    smelt.build("model.onnx", device="cuda", arch="sm_87", precision="fp16")
+    smelt.build("model.onnx", device="cuda", arch="sm_86", precision="fp16")
     (cache / "kernels" / "timings.tsv").write_text("smelt timings 1\n")
     others = [cache / "notes.txt", cache / "engines" / "mine.engine", cache / "kernels" / ("0" * 32 + ".txt")]
     for path in others:
@@ -297,7 +305,7 @@ def test_list_and_clear_touch_only_smelts_files(cache):
 
     listed = report("cache", "list")
     (engine,) = listed["engines"]
-    assert (engine["model"], engine["target"], engine["precision"]) == (os.path.abspath("model.onnx"), "sm_87", "fp16")
+    assert (engine["model"], engine["target"], engine["precision"]) == (os.path.abspath("model.onnx"), "sm_86", "fp16")
     assert listed["total_bytes"] == engine["bytes"] + listed["kernel_bytes"] + listed["timing_bytes"]
     assert listed["kernel_count"] > 0 and "model.onnx" in call("cache", "list").stdout
 

@@ -55,6 +55,12 @@ def test_engines_of_every_format_still_open(version, device):
     check_every_primitive(engine)
 
 
+def test_an_engine_with_kernels_for_an_older_runtime_still_runs(device):
+    engine = smelt.load(Path(__file__).parent / "engines" / "older-kernels.smelt", device=device)
+    x = normal(9)
+    assert_same(engine.run({"x": x}), {"y": -np.maximum(x, 0)})
+
+
 def test_an_engine_for_another_device_is_compiled_again_with_one_notice(gpu, tmp_path):
     x = normal(2, 64)
     for built_for, loaded_on in ((gpu, "cpu"), ("cpu", gpu)):

@@ -60,6 +60,30 @@ def test_in_place_of_weights_inputs_or_labels(what):
         assert name in message and what in message
 
 
+@pytest.fixture
+def quantize(in_tmp_path):
+    return "build", save_model(DENSE, weights={"w": W}), *CPU, "--precision", "int8", "-o", "m.smelt"
+
+
+@pytest.mark.parametrize("what", FAILED_DOWNLOADS)
+def test_in_place_of_a_calibration(what, quantize):
+    Path("scales").write_bytes(FAILED_DOWNLOADS[what])
+    assert f"'scales' is {'' if what == 'empty' else 'a '}{what}" in refusal(*quantize, "--calibration-file", "scales")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_calibration_that_an_editor_saved(encoding, quantize):
+    engines = []
+    for text, how in (
+        ("TRT-8601-EntropyCalibration2\nx: 3c010204\ny: 3d810204\n", "ascii"),
+        ("\r\nTRT-8601-EntropyCalibration2\r\n\r\nx: 3c010204\r\ny: 3d810204 \r\n\r\n", encoding),
+    ):
+        Path("scales").write_bytes(text.encode(how))
+        call(*quantize, "--calibration-file", "scales")
+        engines.append(Path("m.smelt").read_bytes())
+    assert engines[0] == engines[1]
+
+
 @pytest.mark.parametrize("locale", ["C", "C.UTF-8", "xx_NOWHERE.UTF-8"])
 def test_paths_with_spaces_and_accents(locale, monkeypatch):
     folder = Path("Mes modèles (№ 2)")

@@ -68,6 +68,19 @@ def test_the_roofline_is_measured_in_the_engines_precision(model):
     }
 
 
+def test_graph_only_compiles_again_what_a_plain_load_takes_from_the_file(model):
+    call("build", model, "-o", "m.smelt")
+    compiled = [
+        report("inspect", "m.smelt", "--no-cache", *flag)["kernels_compiled"] for flag in ([], ["--graph-only"])
+    ]
+    assert compiled[0] == 0 < compiled[1]
+
+
+def test_kernels_that_no_longer_fit_are_compiled_from_the_graph(model):
+    engine = Path(__file__).parent / "engines" / "older-kernels.smelt"
+    assert report("inspect", engine, "--no-cache")["kernels_compiled"] == 1
+
+
 def test_a_profiler_sees_nested_nvtx_ranges(model, monkeypatch):
     monkeypatch.setenv("NVTX_INJECTION64_PATH", str(STAND_INS / "libnvtx_recorder.so"))
     lines = [line for line in call("run", model, "--device", "cpu").stderr.splitlines() if line.startswith("p")]

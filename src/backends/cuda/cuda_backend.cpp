@@ -11,6 +11,7 @@
 #include "backends/cuda/program.hpp"
 #include "backends/cuda/target_choice.hpp"
 #include "backends/cuda/tuning/tuner.hpp"
+#include "base/any_locale.hpp"
 #include "base/fail.hpp"
 
 namespace smelt::backends {
@@ -31,7 +32,7 @@ std::string write_tactics(const CudaProgram& program) {
 std::map<int, std::string> read_tactics(const Artifacts& artifacts, std::size_t program) {
   std::map<int, std::string> tactics;
   const auto saved = artifacts.find(tactics_artifact(program));
-  std::istringstream lines(saved != artifacts.end() ? saved->second : "");
+  auto lines = with_plain_numbers(std::istringstream(saved != artifacts.end() ? saved->second : ""));
   for (int node = 0; lines >> node >> std::ws;) std::getline(lines, tactics[node]);
   return tactics;
 }

@@ -5,6 +5,7 @@
 #include <charconv>
 #include <sstream>
 
+#include "base/any_locale.hpp"
 #include "base/fail.hpp"
 #include "base/text.hpp"
 
@@ -90,7 +91,7 @@ std::string serialize(const Target& target) {
 }
 
 std::optional<Target> deserialize_target(const std::string& text) {
-  std::istringstream fields(text);
+  auto fields = with_plain_numbers(std::istringstream(text));
   Target target;
   std::string family;
   if (!(fields >> target.capability >> target.multiprocessors >> family) || target.multiprocessors < 1) return {};

@@ -1,7 +1,7 @@
 #include <algorithm>
-#include <cctype>
 #include <set>
 
+#include "base/any_locale.hpp"
 #include "base/fail.hpp"
 #include "tools/compare/labels.hpp"
 
@@ -44,7 +44,7 @@ std::optional<std::size_t> name_column(const std::vector<Row>& rows, const Sampl
 }
 
 bool is_class_heading(std::string text) {
-  for (char& letter : text) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  for (char& letter : text) letter = ascii_lower(letter);
   return text.starts_with("label") || text.starts_with("class") || text.starts_with("target") ||
          text.starts_with("category");
 }

@@ -1,9 +1,9 @@
 #include "tools/compare/detections.hpp"
 
 #include <algorithm>
-#include <cctype>
 #include <cmath>
 
+#include "base/any_locale.hpp"
 #include "base/fail.hpp"
 #include "tools/compare/difference.hpp"
 
@@ -32,8 +32,7 @@ const Tensor* named(const Outputs& outputs, const std::string& name) {
 }
 
 bool mentions(const NamedTensor& output, std::initializer_list<std::string_view> words) {
-  std::string name = output.name;
-  for (char& letter : name) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  const std::string name = in_lower_case(output.name);
   return std::ranges::any_of(words, [&](std::string_view word) { return name.find(word) != std::string::npos; });
 }
 

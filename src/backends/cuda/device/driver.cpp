@@ -7,6 +7,7 @@
 #include <mutex>
 #include <sstream>
 
+#include "base/any_locale.hpp"
 #include "base/fail.hpp"
 
 namespace smelt::backends::cuda {
@@ -56,8 +57,8 @@ Loaded load_driver() {
     int major = 0;
     int minor = 0;
     char point = 0;
-    if (!(std::istringstream(text) >> major >> point >> minor) || point != '.' || major > 99 || minor < 0 ||
-        minor > 99) {
+    if (!(with_plain_numbers(std::istringstream(text)) >> major >> point >> minor) || point != '.' || major > 99 ||
+        minor < 0 || minor > 99) {
       return {{}, fmt::format("SMELT_DRIVER_VERSION is '{}', which is no CUDA version such as 12.6", text)};
     }
     usable = std::min(usable, 1000 * std::max(major, 0) + 10 * minor);
