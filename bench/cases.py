@@ -5,6 +5,8 @@ from __future__ import annotations
 import hashlib
 import math
 import os
+import subprocess
+import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -37,6 +39,15 @@ def default_folder() -> Path:
     """Where exports are kept between runs. A change to the networks gives a new folder."""
     root = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     return root / "smelt-dev" / "bench" / hashlib.sha256((HERE / "workloads.py").read_bytes()).hexdigest()[:12]
+
+
+def prepared(case: str, device: str, folder: Path) -> Path:
+    """Exports the case unless it is there, and returns its files' path without their suffixes."""
+    stem = folder / device / stem_of(case)
+    if not stem.with_suffix(".json").exists():
+        stem.parent.mkdir(parents=True, exist_ok=True)
+        subprocess.run([sys.executable, HERE / "prepare.py", case, device, stem.parent], check=True)
+    return stem
 
 
 def save_arrays(path: Path, names: Iterable[str], arrays: Iterable[Array]) -> None:

@@ -1,6 +1,6 @@
-"""Times what the suite does not: a lazy branch, new input shapes, and a saved engine's start. Needs a GPU.
+"""Times what the suite does not: a lazy branch, new shapes, a start, `smelt bench` itself, and copies. Needs a GPU.
 
-python bench/latencies.py [branch] [shapes] [start] [--folder DIR] [--prepare]
+python bench/latencies.py [branch] [shapes] [start] [clock] [copies] [--folder DIR] [--prepare]
 """
 
 from __future__ import annotations
@@ -12,8 +12,8 @@ import multiprocessing
 import subprocess
 import sys
 import time
-from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -27,9 +27,9 @@ import smelt
 BERT_SHAPES = ((1, 128), (3, 77), (8, 384), (32, 128))
 
 
-def gpu_ms(engine: Path, *arguments: object) -> float:
+def gpu_ms(engine: Path, *arguments: object, seconds: float = 0.2) -> float:
     """Python's own time for a call would hide these, so the command measures them."""
-    command = [HERE.parent / "build" / "smelt", "bench", engine, "--json", "--duration", 0.2, *arguments]
+    command = [HERE.parent / "build" / "smelt", "bench", engine, "--json", "--duration", seconds, *arguments]
     done = subprocess.run(list(map(str, command)), stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, check=True)
     return float(json.loads(done.stdout)["latency_ms"]["median"])
 
@@ -149,8 +149,41 @@ def start(folder: Path) -> None:
     print("A saved ResNet-50's first result, in three new processes:", ", ".join(f"{t:.3f} s" for t in times))
 
 
+def resnet_at(batch: int, folder: Path) -> Path:
+    path = folder / f"resnet50_at_{batch}.smelt"
+    command = [HERE.parent / "build" / "smelt", "build", export_resnet(folder), "--rebatch", "--batch", batch]
+    subprocess.run([*map(str, command), "--precision", "fp16", "-o", path], stdout=subprocess.DEVNULL, check=True)
+    return path
+
+
+def clock(folder: Path) -> None:
+    import timing
+    import torch
+
+    print("| ResNet-50's batch | `smelt bench`, ms | Wall clock, ms | Ratio |\n" + "|---" * 4 + "|")
+    for batch in (1, 8, 128):
+        path, image = resnet_at(batch, folder), torch.randn(batch, 3, 224, 224)
+        np.save(folder / "image.npy", image.numpy())
+        reported = gpu_ms(path, "--input", folder / "image.npy", seconds=1)
+        engine = smelt.load(path)
+        run = partial(engine.run, {engine.inputs[0].name: image.cuda()})
+        timing.queued_ms(run)
+        wall, _ = timing.queued_ms(run, round(1000 / reported))
+        print(f"| {batch} | {reported:.3f} | {wall:.3f} | {reported / wall:.2f} |", flush=True)
+
+
+def copies(folder: Path) -> None:
+    """ResNet-50 at batch 32, from and to the host."""
+    print("| Contexts | Runs a second |\n|---|---|")
+    command = [HERE.parent / "build" / "smeltexec", f"--loadEngine={resnet_at(32, folder)}", "--includeDataTransfers"]
+    for count in (1, 2):
+        flags = [f"--infStreams={count}", "--threads", "--duration=1"]
+        log = subprocess.run([*map(str, command), *flags], capture_output=True, text=True, check=True).stdout
+        print(f"| {count} | {float(log.split('Throughput: ')[1].split()[0]):.0f} |", flush=True)
+
+
 def main() -> None:
-    parts: dict[str, Callable[[Path], None]] = {"branch": branch, "shapes": shapes, "start": start}
+    parts = {part.__name__: part for part in (branch, shapes, start, clock, copies)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="*", help=", ".join(parts))
     parser.add_argument("--folder", type=Path, default=default_folder(), help="where exports are kept")

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import json
+import os
+import platform
 import statistics
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
@@ -14,8 +16,13 @@ PEER_TITLES = {
     "compile": "torch.compile",
     "autotune": "max-autotune",
     "cudnn": "cuDNN fused",
-    "onnxruntime": "ONNX Runtime",
 }
+
+
+def describe_cpu() -> str:
+    lines = Path("/proc/cpuinfo").read_text().splitlines()
+    name = next((line.split(":", 1)[1].strip() for line in lines if line.startswith("model name")), platform.machine())
+    return f"{name}, {len(os.sched_getaffinity(0))} cores"
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
@@ -53,7 +60,6 @@ def profile_table(case: str, kernels: Sequence[dict[str, Any]]) -> str:
 @dataclass
 class Results:
     command: str
-    device: str
     precision: str
     builds: str
     hardware: str = "unknown hardware"
@@ -65,14 +71,13 @@ class Results:
 
     def markdown(self) -> str:
         peers = [path for path in PEER_TITLES if any(path in row["peers"] for row in self.cases.values())]
-        on_gpu = self.device == "cuda"
-        header = ["Case", "Smelt", *["Wall clock"] * on_gpu, *(PEER_TITLES[path] for path in peers)]
-        header += [*["Ratio"] * bool(peers), "Error and limit", "Build, s"]
+        header = ["Case", "Smelt", "Wall clock", *(PEER_TITLES[path] for path in peers)]
+        header += [*["Ratio"] * bool(peers), "Error and limit", "Build, s", "Memory"]
         rows = []
         for case, row in self.cases.items():
-            cells = [case, number(row.get("ms"), 3) or "failed", *[number(row.get("wall_ms"), 3)] * on_gpu]
+            cells = [case, number(row.get("ms"), 3) or "failed", number(row.get("wall_ms"), 3)]
             cells += [number(row["peers"].get(path), 3) for path in peers] + [number(ratio(row), 2)] * bool(peers)
-            rows.append([*cells, row.get("accuracy", ""), number(row.get("build_s"), 1)])
+            rows.append([*cells, row.get("accuracy", ""), number(row.get("build_s"), 1), number(row.get("memory"), 2)])
         text = f"{self.hardware}. Smelt{' and its peers' * bool(peers)} in {self.precision}; "
         text += f"milliseconds; builds {self.builds}.\n\n    {self.command}\n\n{table(header, rows)}"
         mean, count = self.geometric_mean()

@@ -1,8 +1,8 @@
-"""Times Smelt on the benchmark suite beside its peers and prints the table.
+"""Times Smelt on the benchmark suite on a GPU, beside its peers and prints the table.
 
-    python bench/suite.py                                  # everything, on the GPU, in FP16
+    python bench/suite.py                                  # everything, in FP16
     python bench/suite.py resnet50 bert:1 --no-peers --profile --out results
-    python bench/suite.py --device cpu resnet50:1          # beside ONNX Runtime
+    python bench/suite.py --arch sm_80 --no-peers          # an older family of kernels
 
 Nothing else runs while a case is timed. The status is 1 if Smelt failed a case.
 """
@@ -48,8 +48,8 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     add = parser.add_argument
     add("cases", nargs="*", type=named_cases, help="NETWORK, NETWORK:BATCH or unseen (default: the whole suite)")
-    add("--device", choices=("cuda", "cpu"), default="cuda")
-    add("--precision", choices=("fp32", "tf32", "fp16"), help="default: fp16 on the GPU, fp32 on the CPU")
+    add("--precision", choices=("fp32", "tf32", "fp16"), default="fp16")
+    add("--arch", default="", help="such as sm_80, to run that GPU's family of kernels")
     add("--peers", action=argparse.BooleanOptionalAction, default=True)
     add("--paths", default="graph,compile", help="PyTorch's paths: any of graph, compile, autotune")
     add("--profile", action="store_true", help="write each case's kernels and their times to OUT/profile.md")
@@ -65,8 +65,7 @@ def parse_arguments() -> argparse.Namespace:
     if args.tune and args.jobs > 1:
         parser.error("--tune needs the GPU to itself: leave out --jobs")
     args.cases = list(dict.fromkeys(case for cases in args.cases for case in cases)) or list(SUITE)
-    args.precision = args.precision or ("fp16" if args.device == "cuda" else "fp32")
-    args.models = args.models / args.device
+    args.models = args.models / "cuda"
     return args
 
 
@@ -79,7 +78,7 @@ def prepare(args: argparse.Namespace, results: report.Results) -> list[str]:
         if (args.models / f"{stem_of(case)}.json").exists():
             return True
         began = time.monotonic()
-        with Worker("prepare.py", case, args.device, args.models, environment=environment) as worker:
+        with Worker("prepare.py", case, "cuda", args.models, environment=environment) as worker:
             for failure in worker.reports(SLOW_STEP_SECONDS):
                 results.cases[case]["failure"] = f"export: {failure.get('failure')}"
                 say(report.summary(case, results.cases[case]))
@@ -94,12 +93,13 @@ def prepare(args: argparse.Namespace, results: report.Results) -> list[str]:
 def measure_smelt(args: argparse.Namespace, results: report.Results) -> list[str]:
     """Returns the cases that could be exported."""
     flags = ["--profile"] * args.profile + ["--warm-cache"] * args.warm_cache + ["--tune", str(args.tune)]
+    flags += ["--arch", args.arch]
     environment = {} if args.warm_cache else {"CUDA_CACHE_DISABLE": "1"}  # NVRTC has a cache of its own
     with contextlib.ExitStack() as stack:
         # Started now, they import their libraries during the exports and then sleep until their turn.
         workers = {
             case: stack.enter_context(
-                Worker("measure.py", case, args.device, args.precision, args.models, *flags, environment=environment)
+                Worker("measure.py", case, args.precision, args.models, *flags, environment=environment)
             )
             for case in args.cases
         }
@@ -140,14 +140,12 @@ def save_profile(case: str, worker: Worker, args: argparse.Namespace) -> None:
 
 
 def measure_peers(args: argparse.Namespace, cases: list[str], results: report.Results) -> None:
-    commands: list[tuple[Any, ...]] = [("peer_onnxruntime.py", args.models, *cases)]
-    if args.device == "cuda":
-        commands = [
-            ("peers.py", "--paths", args.paths, "--precision", args.precision, "--seconds", SLOW_STEP_SECONDS, *cases)
-        ]
-        convolutional = [case for case in cases if case.startswith(("resnet50:", "retinanet:"))]
-        if convolutional and args.precision == "fp16":
-            commands.append(("peer_cudnn.py", *convolutional))
+    commands: list[tuple[Any, ...]] = [
+        ("peers.py", "--paths", args.paths, "--precision", args.precision, "--seconds", SLOW_STEP_SECONDS, *cases)
+    ]
+    convolutional = [case for case in cases if case.startswith(("resnet50:", "retinanet:"))]
+    if convolutional and args.precision == "fp16":
+        commands.append(("peer_cudnn.py", *convolutional))
     for command in commands:
         with Worker(*command) as worker:
             for line in worker.reports(SLOW_STEP_SECONDS):
@@ -167,8 +165,8 @@ def main() -> int:
     (args.out / "profile.md").unlink(missing_ok=True)
     builds = "with the cache on" if args.warm_cache else "with empty caches"
     builds += f", {args.jobs} at a time" if args.jobs > 1 else ""
-    builds += f", tuned for up to {args.tune:g} s" if args.tune else ", untuned" * (args.device == "cuda")
-    results = report.Results(shlex.join(["python", *sys.argv]), args.device, args.precision, builds)
+    builds += f", tuned for up to {args.tune:g} s" if args.tune else ", untuned"
+    results = report.Results(shlex.join(["python", *sys.argv]), args.precision, builds)
     results.cases = {case: {"peers": {}} for case in args.cases}
     cases = measure_smelt(args, results)
     if args.peers and cases:
