@@ -13,6 +13,7 @@ namespace {
 constexpr std::size_t kAlignment = 256;
 // Largest first takes time in proportion to the buffers' lifetimes, added up. This many steps take a tenth of a second.
 constexpr std::size_t kMostLivedSteps = 1'000'000;
+constexpr std::size_t kMostTries = 16;
 
 struct Lifetime {
   std::size_t buffer = 0;
@@ -51,8 +52,8 @@ std::size_t peak_of(const MemoryPlan& plan, const std::vector<Lifetime>& lives, 
 }
 
 /// Each goes into the lowest gap among the placed buffers that are alive with it.
-void place_largest_first(std::vector<Lifetime> lives, std::size_t steps, MemoryPlan& plan) {
-  std::ranges::stable_sort(lives, std::greater{}, [&](const Lifetime& life) { return plan.sizes[life.buffer]; });
+void place_in_gaps(const std::vector<Lifetime>& lives, std::size_t steps, MemoryPlan& plan) {
+  plan.arena_bytes = 0;
   std::vector<std::vector<std::size_t>> alive_at(steps);
   std::vector<std::vector<std::size_t>> born_at(steps);
   for (const Lifetime& life : lives) {
@@ -71,6 +72,20 @@ void place_largest_first(std::vector<Lifetime> lives, std::size_t steps, MemoryP
     }
     plan.offsets[life.buffer] = offset;
     plan.arena_bytes = std::max(plan.arena_bytes, offset + bytes);
+  }
+}
+
+/// Where that leaves much waste, the first buffer to overshoot is placed before all others, and so on a few times.
+void place_largest_first(std::vector<Lifetime> lives, std::size_t steps, std::size_t tries, MemoryPlan& plan) {
+  std::ranges::stable_sort(lives, std::greater{}, [&](const Lifetime& life) { return plan.sizes[life.buffer]; });
+  place_in_gaps(lives, steps, plan);
+  const std::size_t good_enough = plan.peak_live_bytes + plan.peak_live_bytes / 16;
+  for (MemoryPlan other = plan; plan.arena_bytes > good_enough && tries > 1; --tries) {
+    const auto overshoots = std::ranges::find_if(
+        lives, [&](const Lifetime& life) { return other.offsets[life.buffer] + bytes_of(other, life) > good_enough; });
+    std::rotate(lives.begin(), overshoots, overshoots + 1);
+    place_in_gaps(lives, steps, other);
+    if (other.arena_bytes < plan.arena_bytes) plan = other;
   }
 }
 
@@ -156,7 +171,7 @@ MemoryPlan plan_memory(const Schedule& schedule, const ir::Bindings& symbols) {
   std::size_t lived_steps = 0;
   for (const Lifetime& life : lives) lived_steps += life.last - life.first + 1;
   if (lived_steps <= kMostLivedSteps) {
-    place_largest_first(std::move(lives), steps, plan);
+    place_largest_first(std::move(lives), steps, std::min(kMostTries, kMostLivedSteps / (lived_steps + 1)), plan);
   } else {
     place_in_order(lives, steps, plan);
   }

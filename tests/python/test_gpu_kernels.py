@@ -194,6 +194,14 @@ def test_matches_onnxruntime(gpu, case, precision):
     assert_close(smelt.build(model, device=gpu, precision=precision), model, precision)
 
 
+def test_tf32_rounds_the_factors_and_not_the_residual(gpu):
+    body = "t = Neg(x)  m = MatMul(t, w)  s = Add(m, t)  y = Neg(s)"
+    engine = smelt.build(graph({"x": (300, 72)}, 2, body, {"w": np.eye(72, k=71, dtype=np.float32)}), device=gpu)
+    x = normal(300, 72)
+    assert "with residual" in engine.inspect().kernels[-1].detail
+    np.testing.assert_array_equal(engine.run({"x": x})["y"][:, :71], x[:, :71])
+
+
 @pytest.mark.parametrize(("family", "precision"), [("turing", "fp16"), *(("ampere", name) for name in LIMITS)])
 @pytest.mark.parametrize("case", CASES)
 def test_an_older_family_matches_onnxruntime(gpu, case, family, precision):
@@ -203,12 +211,13 @@ def test_an_older_family_matches_onnxruntime(gpu, case, family, precision):
     assert_close(engine, model, precision)
 
 
+@pytest.mark.parametrize("precision", ["fp16", "tf32"])
 @pytest.mark.parametrize("case", CASES)
-def test_tuner_finds_no_wrong_tactic(gpu, case, tmp_path):
+def test_tuner_finds_no_wrong_tactic(gpu, case, precision, tmp_path):
     model, notices = CASES[case](), []
     seconds = float(os.environ.get("SMELT_TEST_TUNING_SECONDS", "2"))
-    options = {"precision": "fp16", "tune": seconds, "timing_cache": tmp_path / "timings", "on_notice": notices.append}
-    assert_close(smelt.build(model, device=gpu, **options), model, "fp16")
+    options = {"tune": seconds, "timing_cache": tmp_path / "timings", "on_notice": notices.append}
+    assert_close(smelt.build(model, device=gpu, precision=precision, **options), model, precision)
     assert notices == []
 
 
@@ -226,5 +235,8 @@ def test_compiles_for_hopper_and_stays_in_registers(case, tmp_path, monkeypatch)
 
 
 @pytest.mark.parametrize("arch", ["sm_75", "sm_87", "sm_120"])
-def test_compiles_for_other_gpus(arch):
-    assert smelt.build(CASES["chain"](), device="cuda", arch=arch, precision="fp16").inspect().target == arch
+@pytest.mark.parametrize("case", ["chain", "attention, causal"])
+def test_compiles_for_other_gpus(case, arch):
+    facts = smelt.build(CASES[case](), device="cuda", arch=arch, precision="fp16").inspect()
+    assert arch in {target.name for target in facts.stored_targets}
+    assert not any("plain" in kernel.detail for kernel in facts.kernels)

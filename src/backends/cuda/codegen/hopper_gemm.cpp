@@ -42,7 +42,7 @@ HopperGemm::HopperGemm(const Lowering& lowering) : TensorCoreGemm(lowering) {
   const DType result = lowering.result_dtype();
   const bool can_interleave = right_is_constant_ && view_.columns().is_constant() &&
                               (view_.batches() == 1 || ir::is_multiple(view_.columns(), 16));
-  if (is_factor_type(result) && (size_of(result) == 2 || (size_of(result) == 1 && can_interleave))) {
+  if (is_factor_type(result) && (size_of(result) > 1 || can_interleave)) {
     staged_ = view_.as_matrices(lowering.schedule.layout(lowering.result()), view_.columns(), result);
   }
   if (staged_) find_residual();
@@ -171,7 +171,8 @@ std::string HopperGemm::right_hooks(KernelWriter& writer, const GemmTactic& tact
 std::string HopperGemm::staging_hooks(KernelWriter& writer, int chunk_columns) const {
   const ir::Type& type = lowering_.graph().type(lowering_.result());
   const auto call = [&](const char* function, const passes::Layout& layout) {
-    const Operand tensor = writer.operand(layout);
+    Operand tensor = writer.operand(layout);
+    if (tensor.dtype == DType::F32) tensor.dtype = DType::U32;  // Only factors are to be rounded.
     if (patches_) return patches_->move_chunk(writer, function, tensor, chunk_columns);
     const auto matrices = view_.as_matrices(layout, view_.columns(), type.dtype);
     ensure(matrices.has_value(), "a staged tensor is a stack of matrices");
@@ -207,15 +208,15 @@ std::string HopperGemm::finish_hook(KernelWriter& writer, const GemmTactic& tact
   }
   const std::vector<std::string> values = emit_epilogue(code, points, sums);
   if (staged_) {
-    code.line(fmt::format("return pack<{}>({}).at[0];", element_name(graph.dtype(lowering_.result())),
-                          fmt::join(values, ", ")));
+    code.line(
+        fmt::format("return pack<{}>({});", element_name(graph.dtype(lowering_.result())), fmt::join(values, ", ")));
   } else {
     store_run(code, view_.columns(), columns[0], std::array{points[0].coords, points[1].coords}, values);
   }
   return fmt::format(
       "static SMELT_DEVICE {} finish(const Args& a, int batch, int row, int run, const Array<Sum, kRun>& x, "
-      "Word<4> residual) {{\n{}}}\n",
-      staged_ ? "u32" : "void", code.text());
+      "Word<kRun * kResultBytes> residual) {{\n{}}}\n",
+      staged_ ? "auto" : "void", code.text());
 }
 
 Kernel HopperGemm::kernel(const GemmTactic& tactic) const {
@@ -224,14 +225,15 @@ Kernel HopperGemm::kernel(const GemmTactic& tactic) const {
   KernelWriter writer(lowering_, std::string(ir::name_of(lowering_.node.primitive)));
   writer.define(define_mma("mma", tactic.columns, dtype_, lowering_.graph().dtype(lowering_.input(1)), false));
   std::string problem = fmt::format(
-      "template <class Index>\nstruct Problem {{\nusing I = Index;\nusing Sum = {};\nstatic constexpr int kRun = {};\n"
+      "template <class Index>\nstruct Problem {{\nusing I = Index;\nusing Sum = {};\nstatic constexpr int kRun = {}, "
+      "kResultBytes = {};\n"
       "static constexpr int kGroups = {}, kSlabs = {}, kColumns = {}, kSplit = {}, kStages = {}, kRowBytes = {};\n"
       "static constexpr int kChunkColumns = {}, kSlots = {}, kResidentSteps = {}, kSharedBytes = {};\n"
       "static constexpr bool kAlternate = {}, kMovesRegisters = {}, kRightIsConstant = {}, kHasBias = {};\n"
       "static constexpr bool kHasResidual = {}, kTwinned = {};\n"
       "static SMELT_DEVICE void multiply(Sum (&sum)[kColumns / 2], u64 x, u64 y) {{ mma(sum, x, y); }}\n",
-      sum_name(dtype_), run_width(), tactic.groups, tactic.slabs, tactic.columns, tactic.split, tactic.stages,
-      row_bytes_, tactic.chunk_columns(likely), tactic.staging_slots(likely),
+      sum_name(dtype_), run_width(), staged_ ? staged_bytes() : 4, tactic.groups, tactic.slabs, tactic.columns,
+      tactic.split, tactic.stages, row_bytes_, tactic.chunk_columns(likely), tactic.staging_slots(likely),
       tactic.keeps_right ? likely.steps * likely.taps : 0, tactic.shared_bytes(likely), tactic.alternate,
       tactic.moves_registers(), right_is_constant_, lowering_.node.anchor()->has_bias, residual_ >= 0, tactic.twinned);
   problem += patches_ ? patches_->geometry() : Patches::geometry_of_plain_rows();

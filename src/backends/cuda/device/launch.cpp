@@ -13,6 +13,7 @@ constexpr int kAxes = 4;
 
 CUtensorMapDataType map_type(DType dtype) {
   if (dtype == DType::F32) return CU_TENSOR_MAP_DATA_TYPE_TFLOAT32;
+  if (dtype == DType::U32) return CU_TENSOR_MAP_DATA_TYPE_UINT32;
   if (size_of(dtype) == 1) return CU_TENSOR_MAP_DATA_TYPE_UINT8;
   return dtype == DType::F16 ? CU_TENSOR_MAP_DATA_TYPE_FLOAT16 : CU_TENSOR_MAP_DATA_TYPE_BFLOAT16;
 }

@@ -26,7 +26,8 @@ class HopperGemm {
   static constexpr int kTileRows = 16 * kTileWarps * P::kSlabs;
   static constexpr int kSums = P::kColumns / 2;
   static constexpr int kChunks = P::kColumns / P::kChunkColumns;
-  static constexpr int kChunkRowBytes = P::kChunkColumns * 4 / P::kRun;
+  static constexpr int kChunkRowBytes = P::kChunkColumns * P::kResultBytes;
+  using Packed = Word<P::kRun * P::kResultBytes>;
   static constexpr u32 kChunkBytes = 16 * kChunkRowBytes;
   static constexpr u32 kSlabBytes = P::kSlabPitch * P::kSlabLines * P::kRowBytes;
   static constexpr u32 kSlabSpace = (kSlabBytes + 1023) / 1024 * 1024;
@@ -266,6 +267,33 @@ class HopperGemm {
     }
   }
 
+  // A piece is 32 bytes of the warp's 16 rows. A thread's runs in it alternate between two rows.
+  static constexpr int kPieceRuns = 16 / sizeof(Packed);
+
+  SMELT_DEVICE u32 pair_address(u32 slot, int piece, int half) const {
+    return slot + swizzled<kChunkRowBytes>((lane / 4 + 8 * half) * kChunkRowBytes + 32 * piece + lane % 4 * 8);
+  }
+
+  SMELT_DEVICE void read_piece(u32 slot, int piece, Packed (&runs)[kPieceRuns]) const {
+    if constexpr (kPieceRuns == 4) {
+      u32 words[4];
+      load_matrices(piece_address<kChunkRowBytes>(slot, lane, piece), words);
+#pragma unroll
+      for (int i = 0; i < 4; ++i) runs[i].at[0] = words[i];
+    } else {
+      read_pair(pair_address(slot, piece, 0), runs[0].at), read_pair(pair_address(slot, piece, 1), runs[1].at);
+    }
+  }
+
+  SMELT_DEVICE void write_piece(u32 slot, int piece, const Packed (&runs)[kPieceRuns]) const {
+    if constexpr (kPieceRuns == 4) {
+      const u32 words[] = {runs[0].at[0], runs[1].at[0], runs[2].at[0], runs[3].at[0]};
+      store_matrices(piece_address<kChunkRowBytes>(slot, lane, piece), words);
+    } else {
+      write_pair(pair_address(slot, piece, 0), runs[0].at), write_pair(pair_address(slot, piece, 1), runs[1].at);
+    }
+  }
+
   SMELT_DEVICE void finish_through_staging(Sum (&sums)[P::kSlabs][kSums], const Tile& tile) {
     constexpr int kPieces = kChunkRowBytes / 32;
 #pragma unroll
@@ -273,21 +301,20 @@ class HopperGemm {
       const int row = tile.row + chunk / kChunks * 64;
       const int column = tile.column + chunk % kChunks * P::kChunkColumns;
       const u32 slot = slot_address(P::kHasResidual ? chunk : next_slot++ % P::kSlots);
-      u32 words[kPieces][4];
+      Packed runs[kPieces][kPieceRuns] = {};
 #pragma unroll
       for (int piece = 0; piece < kPieces; ++piece) {
-        u32 residual[4] = {};
-        if constexpr (P::kHasResidual) load_matrices(piece_address<kChunkRowBytes>(slot, lane, piece), residual);
+        if constexpr (P::kHasResidual) read_piece(slot, piece, runs[piece]);
 #pragma unroll
-        for (int i = 0; i < 4; ++i) {
-          const int block = 2 * (chunk % kChunks * kPieces + piece) + i / 2;  // of 16 bytes
+        for (int i = 0; i < kPieceRuns; ++i) {
+          const int block = kPieceRuns / 2 * (chunk % kChunks * kPieces + piece) + i / 2;  // of four runs
           const Sum* sum = &sums[chunk / kChunks][2 * P::kRun * block + i % 2 * 2];
           Array<Sum, P::kRun> run;
 #pragma unroll
           for (int j = 0; j < P::kRun; ++j) run.at[j] = sum[j / 2 * 4 + j % 2];
           // Lanes past the edge repeat the last row or column; the TMA drops what they make.
-          words[piece][i] = P::finish(a, tile.batch, min(row + lane / 4 + i % 2 * 8, P::rows(a) - 1),
-                                      tile.column / P::kRun + 4 * block + lane % 4, run, {residual[i]});
+          runs[piece][i] = P::finish(a, tile.batch, min(row + lane / 4 + i % 2 * 8, P::rows(a) - 1),
+                                     tile.column / P::kRun + 4 * block + lane % 4, run, runs[piece][i]);
         }
       }
       if constexpr (!P::kHasResidual) {
@@ -295,9 +322,7 @@ class HopperGemm {
         __syncwarp();
       }
 #pragma unroll
-      for (int piece = 0; piece < kPieces; ++piece) {
-        store_matrices(piece_address<kChunkRowBytes>(slot, lane, piece), words[piece]);
-      }
+      for (int piece = 0; piece < kPieces; ++piece) write_piece(slot, piece, runs[piece]);
       publish_shared();
       __syncwarp();
       if (elect_one()) P::store_chunk(a, slot, tile.batch, row, column);

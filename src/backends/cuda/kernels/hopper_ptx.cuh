@@ -67,6 +67,12 @@ SMELT_DEVICE void send_words(u32 to, u32 barrier, u32 x, u32 y, u32 z, u32 w) {
       "r"(barrier), "r"(x), "r"(y), "r"(z), "r"(w)
       : "memory");
 }
+SMELT_DEVICE void read_pair(u32 from, u32 (&x)[2]) {
+  asm volatile("ld.shared.v2.b32 {%0, %1}, [%2];" : "=r"(x[0]), "=r"(x[1]) : "r"(from) : "memory");
+}
+SMELT_DEVICE void write_pair(u32 to, const u32 (&x)[2]) {
+  asm volatile("st.shared.v2.b32 [%0], {%1, %2};" ::"r"(to), "r"(x[0]), "r"(x[1]) : "memory");
+}
 SMELT_DEVICE void write_half_word(u32 to, u16 x) {
   asm volatile("st.shared.b16 [%0], %1;" ::"r"(to), "h"(x) : "memory");
 }
