@@ -98,6 +98,11 @@ nb::dict to_python(const Description& description) {
   result["kernels_compiled"] = description.kernels_compiled;
   result["from_cache"] = description.from_cache;
   result["kernels"] = to_python(description.kernels);
+  nb::list stored;
+  for (const StoredTarget& target : description.stored_targets) {
+    stored.append(nb::make_tuple(to_text(target.name), to_text(target.oldest_driver)));
+  }
+  result["stored_targets"] = stored;
   return result;
 }
 

@@ -9,7 +9,7 @@ outputs = engine.run({"x": x})
 from . import _native
 from ._build import build, load, supported_operators
 from ._compare import compare
-from ._description import Description, Kernel, KernelTime, Metadata, Port
+from ._description import Description, Kernel, KernelTime, Metadata, Port, StoredTarget
 from ._engine import Engine
 from ._errors import (
     CancelledError,
@@ -44,6 +44,7 @@ __all__ = [
     "ModelError",
     "OutOfMemoryError",
     "Port",
+    "StoredTarget",
     "UnsupportedError",
     "UsageError",
     "build",

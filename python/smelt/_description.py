@@ -57,6 +57,15 @@ class KernelTime(Kernel):
 
 
 @dataclass(frozen=True)
+class StoredTarget:
+    """A GPU that an engine holds kernels for."""
+
+    name: str
+    oldest_driver: str
+    """The CUDA version that a driver must support to load them, such as "12.0"."""
+
+
+@dataclass(frozen=True)
 class Description:
     """What an engine was compiled to."""
 
@@ -76,3 +85,4 @@ class Description:
     from_cache: bool
     """Whether the engine came from the engine cache."""
     kernels: tuple[Kernel, ...]
+    stored_targets: tuple[StoredTarget, ...]

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from . import _dtypes, _feeds, _gpu, _native
-from ._description import Description, Kernel, KernelTime, Metadata, Port
+from ._description import Description, Kernel, KernelTime, Metadata, Port, StoredTarget
 from ._errors import InternalError, UsageError
 
 
@@ -91,7 +91,9 @@ class Engine:
     def inspect(self) -> Description:
         """The target, the memory needed, and what runs where."""
         fields = self._runner.describe()
-        return Description(**{**fields, "kernels": tuple(Kernel(**kernel) for kernel in fields["kernels"])})
+        fields["kernels"] = tuple(Kernel(**kernel) for kernel in fields["kernels"])
+        fields["stored_targets"] = tuple(StoredTarget(*target) for target in fields["stored_targets"])
+        return Description(**fields)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the engine to `path`, which it replaces atomically."""

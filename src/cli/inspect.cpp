@@ -47,6 +47,9 @@ void print_engine(const Engine& engine, const Description& description) {
                            {"Activations", tools::format_bytes(description.arena_bytes)},
                            {"Alive at once", tools::format_bytes(description.live_bytes)},
                            {"Workspace", tools::format_bytes(description.workspace_bytes)}};
+  for (const StoredTarget& target : description.stored_targets) {
+    rows.push_back({"Kernels for " + target.name, "need a driver of CUDA " + target.oldest_driver + " or later"});
+  }
   if (description.from_cache) rows.push_back({"Source", "the engine cache"});
   print("Engine");
   print_table(rows, "ll");

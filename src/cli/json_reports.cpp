@@ -125,8 +125,13 @@ Json shapes_of(const Feeds& feeds) {
 /// The keys that every report on an engine starts with.
 Json engine_facts(const Engine& engine) {
   const Description description = engine.describe();
+  Json stored = Json::array();
+  for (const StoredTarget& target : description.stored_targets) {
+    stored.push_back({{"name", target.name}, {"oldest_driver", target.oldest_driver}});
+  }
   return {{"device", to_string(engine.device())},
           {"target", description.target},
+          {"stored_targets", stored},
           {"family", description.family},
           {"precision", name_of(engine.precision())},
           {"weight_bytes", description.weight_bytes},

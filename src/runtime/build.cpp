@@ -116,7 +116,7 @@ Engine load_from(const SharedBytes& bytes, const std::filesystem::path& engine_f
   runtime::EngineFile file = runtime::read_engine(bytes, engine_file);
   if (file.record.is_timing_only && !options.for_timing) {
     fail(ErrorKind::Unsupported,
-         "'{}' is good for timing only, as it was built for int8 with no scales: only 'smelt exec' and 'smelt bench' "
+         "'{}' is good for timing only, as it was built for 8 bits with no scales: only 'smelt exec' and 'smelt bench' "
          "run "
          "it. Build it again in fp16, or from a model that is quantised",
          engine_file.string());

@@ -8,6 +8,7 @@ import sysconfig
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 from cli_support import COMMAND, call, refusal, report, save_model
 from support import make_model, normal, run_onnxruntime
@@ -66,7 +67,9 @@ def test_another_gpu_compiles_again_once_unless_that_is_forbidden(machine):
     machine([13])
     build("sm_90")
     machine([13], 86)
-    assert "built for sm_90, and compiling it again for cuda:0 is forbidden" in refusal("run", "m.smelt", "--no-recompile")
+    assert "built for sm_90, and compiling it again for cuda:0 is forbidden" in refusal(
+        "run", "m.smelt", "--no-recompile"
+    )
     assert call("run", "m.smelt").stderr.count("built for sm_90, so it was compiled again for sm_86") == 1
     assert report("inspect", "m.smelt")["kernels_compiled"] == 0
     assert "for cpu is forbidden" in refusal("run", "m.smelt", "--device", "cpu", "--no-recompile")
@@ -114,6 +117,25 @@ def test_an_engine_keeps_its_gpu_kernels_through_a_cpu(tmp_path):
     np.testing.assert_allclose(engine.run(feeds)["y"], run_onnxruntime(model, feeds)["y"], atol=1e-3)
 
 
+def test_yolo_builds_for_an_orin_and_that_file_runs_on_the_cpu(in_tmp_path, monkeypatch):
+    monkeypatch.setenv("YOLO_OFFLINE", "true")
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "bench")
+    pytest.importorskip("ultralytics")
+    import workloads
+
+    network, (image,) = workloads.load("yolov8n:1")
+    workloads.export(network, (image,), "model.onnx")
+    build("sm_87")
+    assert "sm_87" in oldest_drivers()
+    engine = smelt.load("m.smelt", device="cpu")
+    facts = engine.inspect()
+    assert facts.arena_bytes <= 1.2 * facts.live_bytes
+    feeds = {engine.inputs[0].name: image.numpy()}
+    (actual,), (expected,) = engine.run(feeds).values(), run_onnxruntime(onnx.load("model.onnx"), feeds).values()
+    for rows, limit in ((slice(0, 4), 1e-4), (slice(4, None), 1e-3)):
+        assert np.linalg.norm(actual[:, rows] - expected[:, rows]) < limit * np.linalg.norm(expected[:, rows])
+
+
 BRANCHES = """(float[4, 64] x) => (float[4, 64] y, float[4, 64] again) {
     peak = ReduceMax <keepdims = 0> (x)  high = Greater(peak, limit)
     y = If(high) <then_branch = g () => (float[4, 64] a) { m = MatMul(x, w)  n = Softmax(m)  a = MatMul(n, w) },
@@ -123,7 +145,11 @@ BRANCHES = """(float[4, 64] x) => (float[4, 64] y, float[4, 64] again) {
 
 @pytest.mark.parametrize(
     ("variable", "value", "on_host"),
-    [("SMELT_DRIVER_VERSION", "12.2", True), ("SMELT_DRIVER_VERSION", "12.6", True), ("SMELT_MAPPED_MEMORY", "1", False)],
+    [
+        ("SMELT_DRIVER_VERSION", "12.2", True),
+        ("SMELT_DRIVER_VERSION", "12.6", True),
+        ("SMELT_MAPPED_MEMORY", "1", False),
+    ],
 )
 def test_a_jetsons_ways_give_the_same_results(gpu, in_tmp_path, monkeypatch, variable, value, on_host):
     weights = {"w": normal(64, 64), "limit": np.float32(1)}
