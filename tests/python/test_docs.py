@@ -67,7 +67,11 @@ def files(tmp_path_factory):
         onnx.save(model, folder / f"{name}.onnx")
     for name in ("model", "fp16", "fp32"):
         smelt.build(folder / "model.onnx", device="cpu").save(folder / f"{name}.smelt")
-    for name in ("cat.png", "photo.jpg", *(f"{part}/{i}.png" for part in ("calibration", "val") for i in range(2))):
+    for name in (
+        "cat.png",
+        "photo.jpg",
+        *(f"{part}/{i}.png" for part in ("calibration", "samples", "val") for i in range(2)),
+    ):
         (folder / name).parent.mkdir(exist_ok=True)
         Image.fromarray(rng.integers(0, 256, (24, 32, 3), np.uint8)).save(folder / name)
     (folder / "labels.txt").write_text("".join(f"class {i}\n" for i in range(10)))
