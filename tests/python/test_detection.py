@@ -172,6 +172,8 @@ def test_trained_detr_finds_the_cup_and_the_spoon_in_a_photograph(device, traine
     photo = Path(pytest.importorskip("skimage").__file__).parent / "data" / "coffee.png"
     _, (record,) = detect_objects(trained_detr, photo, "--style=detr", f"--device={device}")
     boxes = {found["label"]: found["box"] for found in reversed(record["objects"])}
-    # As the same weights give them through the transformers library's own pipeline.
-    np.testing.assert_allclose([boxes["cup"], boxes["spoon"]], [[0, 0, 0, 0], [0, 0, 0, 0]], atol=8)
+    # As the same weights give them through the transformers library's own processing, which smooths as it resizes.
+    expected = {"cup": [171, 20, 409, 285], "dining table": [0, 1, 600, 398], "spoon": [329, 65, 427, 328]}
+    assert sorted(boxes) == list(expected)
+    np.testing.assert_allclose([boxes[label] for label in expected], list(expected.values()), atol=3)
     assert cv2.imread("found/00000_coffee.png").shape == (400, 600, 3)
