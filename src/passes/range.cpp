@@ -100,9 +100,9 @@ Range constant_range(double value) {
 
 Range range_of_type(DType dtype) {
   switch (dtype) {
-    case DType::I8: return between(Kind::Data, INT8_MIN, INT8_MAX, 1);
-    case DType::U8: return between(Kind::Data, 0, UINT8_MAX, 1);
-    case DType::F8E4M3FN: return around_zero(Kind::Data, 448, 1);
+    case DType::I8: return between(Kind::Data, INT8_MIN, INT8_MAX);
+    case DType::U8: return between(Kind::Data, 0, UINT8_MAX);
+    case DType::F8E4M3FN: return around_zero(Kind::Data, 448);
     default: return is_float(dtype) ? Range{} : unit();
   }
 }

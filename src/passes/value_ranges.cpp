@@ -109,11 +109,21 @@ class Estimator {
     is_known_[static_cast<std::size_t>(value)] = true;
   }
 
+  Range sum_of(const ir::Node& anchor) {
+    const Range& left = range(anchor.inputs[0]);
+    const Range& right = range(anchor.inputs[1]);
+    if (bits_of(graph_.dtype(anchor.inputs[0])) > 8) {
+      return product_range(left, right, typical_count(summed_extents(graph_, anchor)));
+    }
+    // 8-bit factors fill their types, so the scales that follow fix the size as a norm does.
+    const double peak = left.peak() * right.peak();
+    return {.low = -peak, .high = peak, .layers_left = 1};
+  }
+
   Range result_of(const ir::Node& node) {
     if (node.as<ir::Attention>() != nullptr) return range(node.inputs[2]);
     if (const ir::Anchor* anchor = node.anchor()) {
-      Range sum =
-          product_range(range(node.inputs[0]), range(node.inputs[1]), typical_count(summed_extents(graph_, node)));
+      Range sum = sum_of(node);
       if (anchor->has_bias) sum = binary_range(Op::Add, sum, range(node.inputs[2]));
       return anchor->epilogue.empty() ? sum : evaluate(node, sum);
     }

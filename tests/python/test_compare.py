@@ -96,6 +96,8 @@ def test_nan_and_infinity_must_be_on_both_sides():
         actual = expected.copy()
         actual[position] = value
         output = against(actual, expected, "--tolerance", 100, status=1)["outputs"][0]
+        assert (output["relative_error"], output["max_error"], output["cosine"]) == (None, None, 0)
+        assert output["max_error_at"]["index"] == [position]
         assert output["nans"] == {"engine": np.isnan(actual).sum(), "reference": 1}
 
 

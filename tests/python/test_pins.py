@@ -17,7 +17,8 @@ EMULATED = ("--device", "cpu", "--emulate")
 
 def save_layers():
     graph = """(float[8, 64] x) => (float[8, 64] y) {
-        a = MatMul(x, u)  r = Relu(a)  size = Shape(r)  same = Reshape(r, size)  b = MatMul(same, v)  y = MatMul(b, w) }"""
+        a = MatMul(x, u)  r = Relu(a)  size = Shape(r)  same = Reshape(r, size)
+        b = MatMul(same, v)  y = MatMul(b, w) }"""
     return save_named("model.onnx", graph, {name: normal(64, 64, scale=0.125) for name in "uvw"})
 
 

@@ -92,7 +92,8 @@ def test_a_spelled_out_norm_between_products(device, scale):
     ["g = Mul(h, h)", "small = Div(h, thirty) g = Exp(small)", "g = Mul(h, million)", "g = CumSum(h, one)"],
 )
 def test_a_factor_that_grows_beyond_the_range_stays_wide(device, growth):
-    graph = f"""(float[8, 64] x) => (float[8, 32] y) <float thirty = {{30}}, float million = {{1e6}}, int64 one = {{1}}> {{
+    graph = f"""(float[8, 64] x) => (float[8, 32] y)
+        <float thirty = {{30}}, float million = {{1e6}}, int64 one = {{1}}> {{
         a = MatMul(x, u)  h = Abs(a)  {growth}  y = MatMul(g, w) }}"""
     weights = {"u": normal(64, 4096, scale=0.125), "w": normal(4096, 32)}
     first, second = check(device, graph, weights, {"x": normal(8, 64, scale=100)}, limit=1e-2)
@@ -115,8 +116,8 @@ def test_weights_outside_the_range(device, scale):
 @pytest.mark.parametrize("lowest", [-1e12, np.finfo(np.float32).min])
 @pytest.mark.parametrize("head", [16, 320], ids=["fused", "unfused"])
 def test_a_mask_beyond_the_range_with_a_row_that_is_all_hidden(device, precision, lowest, head):
-    graph = f"""(float[2, 8, {head}] q, float[2, {head}, 8] k, float[2, 8, 16] v, int64[2, 1, 8] keep) => (float[2, 8, 16] y)
-        <float one = {{1}}> {{
+    graph = f"""(float[2, 8, {head}] q, float[2, {head}, 8] k, float[2, 8, 16] v, int64[2, 1, 8] keep)
+        => (float[2, 8, 16] y) <float one = {{1}}> {{
         s = MatMul(q, k)  on = Cast <to = 1> (keep)  off = Sub(one, on)  mask = Mul(off, lowest)  t = Add(s, mask)
         p = Softmax(t)  y = MatMul(p, v) }}"""
     feeds = {"q": normal(2, 8, head, scale=head**-0.5), "k": normal(2, head, 8), "v": normal(2, 8, 16)}
@@ -140,8 +141,8 @@ def test_attention_on_values_beyond_the_range_takes_bf16(device):
 
 
 def test_grouped_queries_and_cleared_rows_in_attention(device):
-    graph = """(float[1, 4, 5, 16] q, float[1, 2, T, 16] k, float[1, 2, T, 16] v, bool[5, T] mask) => (float[1, 4, 5, 16] y) {
-        y = Attention(q, k, v, mask) }"""
+    graph = """(float[1, 4, 5, 16] q, float[1, 2, T, 16] k, float[1, 2, T, 16] v, bool[5, T] mask)
+        => (float[1, 4, 5, 16] y) { y = Attention(q, k, v, mask) }"""
     model = make_model(graph, opset=23)
     feeds = {"q": normal(1, 4, 5, 16), "k": normal(1, 2, 7, 16), "v": normal(1, 2, 7, 16), "mask": np.tri(5, 7, -1) > 0}
     exact = smelt.build(model, device="cpu").run(feeds)["y"]
@@ -150,7 +151,7 @@ def test_grouped_queries_and_cleared_rows_in_attention(device):
 
 
 def transformer_with_outliers(layers=4, width=64):
-    """As in T5, a few large weights line up, so that the residual sum is far beyond 65504 while each factor is within."""
+    """As in T5, large weights line up, so that the residual sum is far beyond 65504 while each factor is within."""
     weights, lines = {"gain": np.ones(width, np.float32), "head": normal(width, 32)}, ["h0 = Identity(x)"]
     for i in range(layers + 1):
         lines.append(
@@ -162,7 +163,8 @@ def transformer_with_outliers(layers=4, width=64):
             up[0, 0], down[0, 0] = 150, 150
             weights |= {f"up{i}": up, f"down{i}": down}
             lines.append(
-                f"a{i} = MatMul(n{i}, up{i})  b{i} = Relu(a{i})  c{i} = MatMul(b{i}, down{i})  h{i + 1} = Add(h{i}, c{i})"
+                f"a{i} = MatMul(n{i}, up{i})  b{i} = Relu(a{i})  c{i} = MatMul(b{i}, down{i})"
+                f"  h{i + 1} = Add(h{i}, c{i})"
             )
     constants = "<float two = {2}, float eps = {1e-6}, int64[1] last = {-1}>"
     body = " ".join(lines) + f" y = MatMul(n{layers}, head)  stream = Identity(h{layers})"
@@ -174,6 +176,14 @@ def test_a_residual_sum_beyond_the_range_with_its_products_in_fp16(device):
     feeds = {"x": np.abs(normal(16, 64)) + 0.5}
     assert np.abs(run_onnxruntime(make_model(graph, weights), feeds)["stream"]).max() > 4 * 65504
     assert check(device, graph, weights, feeds) == ["fp16"] * 9
+
+
+@pytest.mark.parametrize("precision", ["int8", "fp8"])
+def test_the_same_between_8_bit_products(device, precision):
+    graph, weights = transformer_with_outliers()
+    model, feeds = make_model(graph, weights), {"x": np.abs(normal(16, 64)) + 0.5}
+    engine = smelt.build(model, device=device, precision=precision, emulate=True, calibration=[feeds])
+    assert relative_error(engine.run(feeds)["stream"], run_onnxruntime(model, feeds)["stream"]) < 0.1
 
 
 # Small integers pass through a 16-bit product exactly, so any error comes from how the coordinates are stored.

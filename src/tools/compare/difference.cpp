@@ -153,15 +153,19 @@ class Adder {
       if (extremes_agree(actual, expected)) return;
       if (!std::isfinite(actual) || !std::isfinite(expected)) {
         ++total_.conflicts;
-        is_broken_ = true;
-        return;
+        row.error = kInfinity;
+        return add_error(kInfinity, actual, expected, position, shape);
       }
     }
     row.add(actual - origin_, expected - origin_);
     const double error = std::abs(actual - expected);
-    total_.error_sum += error;
     total_.largest_expected = std::max(total_.largest_expected, std::abs(expected));
     if (closeness_ && error > closeness_->absolute + closeness_->relative * std::abs(expected)) ++total_.not_close;
+    add_error(error, actual, expected, position, shape);
+  }
+
+  void add_error(double error, double actual, double expected, std::int64_t position, const Dims& shape) {
+    total_.error_sum += error;
     if (error <= total_.largest_error) return;
     total_.largest_error = error;
     total_.at_largest_error = {sample_, index_of(position, shape), actual, expected};

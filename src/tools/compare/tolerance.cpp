@@ -69,6 +69,7 @@ std::vector<std::string> breaches(const Difference& difference, const Limits& li
   if (difference.conflicts > 0) {
     found.push_back(fmt::format("{} of {} elements are NaN or infinite on one side only", difference.conflicts,
                                 difference.elements));
+    return found;  // Every measure is beyond its limit then.
   }
   if (tolerance && difference.error() > *tolerance) {
     found.push_back(difference.is_discrete
