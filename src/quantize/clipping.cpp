@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
 #include <numeric>
 
 namespace smelt::quantize {
@@ -52,6 +51,8 @@ double squared_error(const Counts& counts, std::size_t kept, int levels) {
 
 /// Kullback and Leibler's, between the clipped magnitudes and the unclipped ones once each level's are evened out.
 double divergence(const Counts& counts, std::size_t kept, int levels) {
+  // Outliers may be clipped to a level that nothing else reaches.
+  constexpr double kCountOfEmptyBin = 1e-3;
   const double inside = total_of(std::span(counts).first(kept));
   const double outside = total_of(std::span(counts).subspan(kept));
   const auto level_count = static_cast<std::size_t>(levels);
@@ -64,8 +65,7 @@ double divergence(const Counts& counts, std::size_t kept, int levels) {
     for (std::size_t bin = first; bin < end; ++bin) {
       const double actual = (counts[bin] + (bin + 1 == kept ? outside : 0)) / (inside + outside);
       if (actual == 0) continue;
-      if (filled == 0) return std::numeric_limits<double>::infinity();
-      sum += actual * std::log(actual * filled * inside / total_of(members));
+      sum += actual * std::log(actual * inside / (filled > 0 ? total_of(members) / filled : kCountOfEmptyBin));
     }
   }
   return sum;

@@ -43,6 +43,7 @@ bool PerChannel::is_all(double value) const {
 }
 
 PerChannel operator+(const PerChannel& a, const PerChannel& b) { return combined(a, b, std::plus()); }
+PerChannel operator*(const PerChannel& a, const PerChannel& b) { return combined(a, b, std::multiplies()); }
 PerChannel operator/(const PerChannel& a, const PerChannel& b) { return combined(a, b, std::divides()); }
 
 Encoding encoding_for(std::span<const Range* const> ranges, Precision precision, int axis, bool is_by_channel,

@@ -17,6 +17,7 @@ struct PerChannel {
 };
 
 PerChannel operator+(const PerChannel& a, const PerChannel& b);
+PerChannel operator*(const PerChannel& a, const PerChannel& b);
 PerChannel operator/(const PerChannel& a, const PerChannel& b);
 
 /// real = (element - zero) * step

@@ -13,7 +13,7 @@ struct Group {
   std::vector<ir::ValueId> measured;
   int axis = 1;                ///< Of the channels.
   bool is_by_channel = true;   ///< Whether each channel can have a scale of its own.
-  bool takes_offsets = false;  ///< Only MatMuls read it. They have no padding, so an offset folds into their bias.
+  bool takes_offsets = false;  ///< No convolution reads it and pads it, so an offset folds into its readers' bias.
 };
 
 /// One tensor that has an 8-bit form.

@@ -78,6 +78,25 @@ void drop_joined_heads(const ir::Graph& graph, std::set<int>& products) {
   for (const int head : heads) products.erase(head);
 }
 
+/// A classifier, or a gate after a global pool, shows calibration one value of each channel for a sample. That tells
+/// little of its range, and as a small part of the work it would gain nothing.
+void drop_pooled_products(const ir::Graph& graph, std::set<int>& products) {
+  constexpr double kNegligibleShare = 0.01;
+  const auto is_pooled = [&](int position) {
+    const ir::Node& node = node_at(graph, position);
+    const ir::Shape& shape = graph.shape(node.inputs[0]);
+    return ir::product(std::span(shape).subspan(1)) == shape[static_cast<std::size_t>(channel_axis(graph, node))];
+  };
+  double all = 0;
+  double pooled = 0;
+  for (const int position : products) {
+    const double work = work_of(graph, node_at(graph, position));
+    all += work;
+    pooled += is_pooled(position) ? work : 0;
+  }
+  if (pooled < all * kNegligibleShare) std::erase_if(products, is_pooled);
+}
+
 }  // namespace
 
 Products quantizable_products(const ir::Graph& graph) {
@@ -91,6 +110,7 @@ Products quantizable_products(const ir::Graph& graph) {
     ++position;
   }
   drop_joined_heads(graph, products);
+  drop_pooled_products(graph, products);
   // A tensor has scales along one axis only.
   std::erase_if(products, [&](int position) {
     const ir::Node& node = node_at(graph, position);

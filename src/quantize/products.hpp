@@ -11,7 +11,7 @@ namespace smelt::quantize {
 using Products = std::vector<int>;
 
 /// The float Convs and MatMuls of the main graph that gain from 8 bits: those with constant weights and enough channels
-/// on both sides, but for the heads whose results are joined into an output.
+/// on both sides, but for classifiers and the heads whose results are joined into an output.
 Products quantizable_products(const ir::Graph& graph);
 
 inline const ir::Node& node_at(const ir::Graph& graph, int position) {

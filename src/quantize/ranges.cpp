@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 
 #include "quantize/clipping.hpp"
 #include "quantize/weights.hpp"
@@ -44,6 +45,13 @@ void widen_sparse_channels(const Statistics& statistics, Numbers& widths) {
   }
 }
 
+/// Later values will pass the peak of a channel's few, which costs far more than coarser steps do. The peaks of the
+/// whole tensor, `limit` apart, rest on all the channels' values.
+void add_headroom(const Statistics& statistics, double limit, Numbers& widths) {
+  const double factor = 1 + 2 / std::sqrt(std::sqrt(static_cast<double>(statistics.count)));
+  for (double& width : widths) width = std::min(width * factor, limit);
+}
+
 /// The width that 8 bits are to span in each channel. What it evens out here, the weights take on.
 Numbers smoothed(Numbers widths, const Numbers& shares, double strength) {
   Numbers result;
@@ -81,12 +89,14 @@ Range choose_range(const ir::Graph& graph, std::span<const ir::Node* const> read
       widths.push_back(is_symmetric ? 2.0 * std::max(-seen.low, seen.high) : static_cast<double>(seen.high) - seen.low);
     }
     widen_sparse_channels(statistics, widths);
+    add_headroom(statistics, ends[0].second - ends[0].first, widths);
     widths = smoothed(widths, weight_shares(graph, readers, widths.size()), options.smoothing);
     ends.clear();
     for (std::size_t c = 0; c < widths.size(); ++c) {
       const ChannelStatistics& seen = statistics.channels[c];
-      // The spare room is shared by both ends, but none goes below what any channel reached, as after a GELU.
-      const double start = is_symmetric ? -widths[c] / 2 : std::max((seen.low + seen.high - widths[c]) / 2, low);
+      // The spare room is shared by both ends, but none goes beyond what any channel reached, as after a GELU.
+      const double centred = (seen.low + seen.high - widths[c]) / 2;
+      const double start = is_symmetric ? -widths[c] / 2 : std::max(std::min(centred, high - widths[c]), low);
       ends.emplace_back(start, start + widths[c]);
     }
   }

@@ -145,7 +145,9 @@ class Rewriter {
   /// What a reader of `value` may compute it from, so that it need not be stored in float.
   std::optional<Sum> sum_for(ValueId value) const {
     if (const Site* site = site_of(value); site != nullptr && site->has_no_float) {
-      return Sum{{{encoded_.at({value, site->group}), encoding_of(site->group).step}}};
+      const Encoding& encoding = encoding_of(site->group);
+      return Sum{{{encoded_.at({value, site->group}), encoding.step}},
+                 PerChannel{{-1.0}} * encoding.zero * encoding.step};
     }
     const auto found = sums_.find(value);
     return found != sums_.end() && uses_.sole_user(value) >= 0 ? std::optional(found->second) : std::nullopt;

@@ -59,8 +59,8 @@ std::vector<Search::Unit> Search::rank_units(std::size_t most, std::size_t sampl
 }
 
 Products Search::find_disproportionate(double work) const {
-  constexpr double kHarmlessError = 0.01;
-  constexpr double kMostWorkInFloat = 0.2;
+  constexpr double kHarmlessError = 0.003;
+  constexpr double kMostWorkInFloat = 0.35;  // A transformer's products after its GELUs are a third.
   constexpr double kLeastDisproportion = 2;
   // The multiplications that the search may take: some seconds of a desktop's time.
   constexpr double kAffordableWork = 2e12;

@@ -36,6 +36,21 @@ Element to_int8(float steps) {
   return {static_cast<std::uint8_t>(whole), static_cast<float>(whole)};
 }
 
+/// Neighbouring pixels are alike, so what counts most is the error of a filter's total. This rounds the taps that are
+/// nearest to a tie the other way, until that error is under a step.
+void keep_total(std::span<const float> steps, std::span<Element> rounded) {
+  constexpr float kHarmlessExcess = 0.6F;
+  float excess = 0;
+  for (std::size_t tap = 0; tap < steps.size(); ++tap) excess += rounded[tap].value - steps[tap];
+  const float sign = std::copysign(1.0F, excess);
+  for (auto flips = static_cast<int>(std::abs(excess) + 1 - kHarmlessExcess); flips > 0; --flips) {
+    const auto error = [&](std::size_t tap) { return sign * (rounded[tap].value - steps[tap]); };
+    std::size_t worst = 0;
+    for (std::size_t tap = 1; tap < steps.size(); ++tap) worst = error(tap) > error(worst) ? tap : worst;
+    rounded[worst] = to_int8(rounded[worst].value - sign);
+  }
+}
+
 }  // namespace
 
 WeightWalk::WeightWalk(const ir::Graph& graph, const ir::Node& product)
@@ -68,12 +83,18 @@ QuantizedWeights quantize_weights(const ir::Graph& graph, const ir::Node& produc
   for (std::size_t in = 0; in < mean.size(); ++in) mean_steps[in] = mean[in] / input.step[in];
   Tensor elements(dtype, graph.constant(product.inputs[1])->shape());
   const std::span<std::uint8_t> to = elements.elements<std::uint8_t>();
+  std::vector<float> steps(walk.taps());
+  std::vector<Element> rounded(walk.taps());
   walk.for_each([&](std::size_t in, std::size_t out, std::size_t position, std::span<const float> taps) {
-    for (const float weight : taps) {
-      const auto steps = static_cast<float>(weight * input.step[in] * inverse[out]);
-      const Element element = is_float(dtype) ? to_fp8(steps) : to_int8(steps);
-      to[position++] = element.bits;
-      bias[out] += scale[out] * ((steps - element.value) * mean_steps[in] - element.value * input.zero[in]);
+    for (std::size_t tap = 0; tap < taps.size(); ++tap) {
+      steps[tap] = static_cast<float>(taps[tap] * input.step[in] * inverse[out]);
+      rounded[tap] = is_float(dtype) ? to_fp8(steps[tap]) : to_int8(steps[tap]);
+    }
+    if (!is_float(dtype) && taps.size() > 1) keep_total(steps, rounded);
+    for (std::size_t tap = 0; tap < taps.size(); ++tap) {
+      const auto [bits, value] = rounded[tap];
+      to[position + tap] = bits;
+      bias[out] += scale[out] * ((steps[tap] - value) * mean_steps[in] - value * input.zero[in]);
     }
   });
   return {std::move(elements), {std::move(scale)}, {std::move(bias)}};

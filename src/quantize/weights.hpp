@@ -14,6 +14,7 @@ class WeightWalk {
 
   std::size_t inputs() const { return inputs_; }
   std::size_t outputs() const { return outputs_; }
+  std::size_t taps() const { return taps_; }
 
   /// Calls `visit(input channel, output channel, position, taps)` with the taps that join the two channels.
   template <class Visit>
