@@ -151,7 +151,7 @@ class HopperGemm {
     Ring<P::kStages> ring;
     ring.advance(turn * steps);
     u32 round = 0;
-    if constexpr (kCluster > 1) cluster_wait();
+    if constexpr (P::kTwinned) cluster_wait();
     for (int index = first_tile + turn * tile_stride; index < tile_count; index += kTurns * tile_stride, ++round) {
       Tile tile = tile_at(index);
       tile.row += warp % kTileWarps / 4 * 64 * P::kSlabs + warp % 4 * 16;
@@ -241,6 +241,8 @@ class HopperGemm {
 
   // Each warp's rows belong to one block of the cluster, which adds the others' sums in a fixed order.
   SMELT_DEVICE void join_partial_sums(Sum (&sums)[kSums], bool owns_rows) const {
+    // Not earlier: racecheck holds this wait until the producer comes to its own, which needs the stages freed.
+    cluster_wait();
     const u32 inbox = shared + kPartials + warp / kOwners * (P::kSplit - 1) * kPartialBytes + 16 * lane;
     const u32 arrived = shared + kArrived + 8 * warp;
     if (!owns_rows) {
