@@ -35,6 +35,7 @@ const std::map<Text, Setter>& setters() {
       {"memory_limit", [](BuildOptions& o, Text key, Text value) { o.memory_limit = parse_bytes(key, value); }},
       {"plugin", [](BuildOptions& o, Text, Text value) { o.plugins.emplace_back(value); }},
       {"precision", [](BuildOptions& o, Text, Text value) { o.precision = precision_named(value); }},
+      {"recompile", [](BuildOptions& o, Text key, Text value) { o.recompile = parse_switch(key, value); }},
       {"shapes", [](BuildOptions& o, Text, Text value) { o.shapes = parse_shape_list(value); }},
       {"threads", [](BuildOptions& o, Text key, Text value) { o.threads = parse_number(key, value, 0, 1024); }},
       {"timing_cache", [](BuildOptions& o, Text, Text value) { o.timing_cache = value; }},

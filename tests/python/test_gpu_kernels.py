@@ -194,6 +194,25 @@ def test_matches_onnxruntime(gpu, case, precision):
     assert_close(smelt.build(model, device=gpu, precision=precision), model, precision)
 
 
+EIGHT_BIT_CASES = ["pointwise with residual", "3x3, many tiles", "3x3, odd channels", "3x3, strided", "3x3, grouped"]
+EIGHT_BIT_CASES += ["chain", "linear with residual", "linear, deep", "linear, odd"]
+
+
+@pytest.mark.parametrize(
+    ("arch", "precision"), [(None, "int8"), (None, "fp8"), ("sm_89", "int8"), ("sm_89", "fp8"), ("sm_75", "int8")]
+)
+@pytest.mark.parametrize("case", EIGHT_BIT_CASES)
+def test_eight_bits_match_the_cpus_rounding(gpu, case, arch, precision):
+    model = CASES[case]()
+    feeds = feeds_for(model)
+    engine = smelt.build(model, device=gpu, arch=arch, precision=precision, calibration=[feeds], threads=1)
+    assert precision in {kernel.precision for kernel in engine.inspect().kernels}
+    expected = smelt.load(engine.serialize(), device="cpu", emulate=True, threads=1).run(feeds)["y"]
+    cost_of_eight_bits = np.linalg.norm(expected - run_onnxruntime(model, feeds)["y"])
+    # A value on the edge between two steps may fall to either side.
+    assert np.linalg.norm(engine.run(feeds)["y"] - expected) < 0.5 * cost_of_eight_bits
+
+
 def test_tf32_rounds_the_factors_and_not_the_residual(gpu):
     body = "t = Neg(x)  m = MatMul(t, w)  s = Add(m, t)  y = Neg(s)"
     engine = smelt.build(graph({"x": (300, 72)}, 2, body, {"w": np.eye(72, k=71, dtype=np.float32)}), device=gpu)

@@ -20,6 +20,9 @@ class ThreadScope {
   int previous_;
 };
 
+/// One for a few weights: on a busy machine, waking threads takes milliseconds.
+inline int threads_to_pack(int threads, std::int64_t weights) { return weights < 100'000 ? 1 : threads; }
+
 /// Gives each of at most `threads` threads one range of [0, count). If any throws, so does this, once all end.
 void parallel_ranges(int threads, std::int64_t count,
                      const std::function<void(int thread, std::int64_t begin, std::int64_t end)>& work);

@@ -173,7 +173,7 @@ class IntegerGemmKernel : public Kernel {
     const std::int64_t width = kernels_.panel_columns;
     const std::int64_t count = ceil_div(weights_.columns(), width);
     const Tensor panels(DType::I32, {count * width, weights_.depth()});
-    parallel_ranges(site.threads, count, [&](int, std::int64_t begin, std::int64_t end) {
+    parallel_ranges(threads_to_pack(site.threads, panels.element_count()), count, [&](int, std::int64_t begin, std::int64_t end) {
       for (std::int64_t column = begin * width; column < end * width; column += width) {
         weights_.pack_panel({site.constants}, 0, column, width, as<Pair>(panels.data()) + column * weights_.depth());
       }

@@ -57,7 +57,7 @@ Tensor pack_filters(const Site& site, const View& filters) {
   const Tensor packed(DType::F32, {kWinogradPoints, padded, inputs});
   const auto* source = filters.data<const float>({site.constants});
   parallel_ranges(
-      site.threads, ceil_div(padded, kernels.panel_columns), [&](int, std::int64_t begin, std::int64_t end) {
+      threads_to_pack(site.threads, packed.element_count()), ceil_div(padded, kernels.panel_columns), [&](int, std::int64_t begin, std::int64_t end) {
         // Written in place, the points would all fall in one set of the cache.
         std::vector<float> staged(kWinogradPoints * kernels.panel_columns);
         for (std::int64_t panel = begin; panel < end; ++panel) {
