@@ -90,7 +90,7 @@ void add_timings(Digest& key, const BuildOptions& options) {
 
 void add_gpu(Digest& key, int index) {
   const std::optional<backends::cuda::Target> present = backends::cuda::present_target(index);
-  key.add(present ? serialize(*present) : "").add(backends::cuda::nvrtc_identity());
+  key.add(present ? serialize(*present) : "").add(present ? present->driver : 0).add(backends::cuda::nvrtc_identity());
 }
 
 }  // namespace
