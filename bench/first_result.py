@@ -24,6 +24,7 @@ def main(runtime: str, model: str, inputs: str, device: str, precision: str, thr
     import numpy as np
 
     feeds = dict(np.load(inputs))
+    began = time.monotonic()
     if runtime == "smelt":
         import smelt
 
@@ -35,7 +36,7 @@ def main(runtime: str, model: str, inputs: str, device: str, precision: str, thr
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = int(threads)
         onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"]).run(None, feeds)
-    print(time.monotonic(), time.process_time(), context_seconds)
+    print(time.monotonic(), time.process_time(), context_seconds, time.monotonic() - began)
 
 
 if __name__ == "__main__":

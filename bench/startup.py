@@ -5,6 +5,7 @@
 `python bench/workloads.py yolov8n:1 --out FOLDER` exports a suite model. On the CPU, a Python program with Smelt must
 be sooner than the same with ONNX Runtime. On a GPU it must take under 0.3 s beyond the time to make the CUDA context.
 The routes take turns, and each figure is a median. On a busy machine, read the CPU time, with one thread.
+"own" also leaves out what Python spends before it imports the runtime: its start, NumPy and reading the inputs.
 """
 
 from __future__ import annotations
@@ -33,13 +34,14 @@ class Start(NamedTuple):
     wall: float
     cpu: float
     context: float
+    own: float
 
 
 def start_python(runtime: str, arguments: list[str]) -> Start:
     began = time.monotonic()
     printed = subprocess.check_output([sys.executable, HERE / "first_result.py", runtime, *arguments], text=True)
-    ended, cpu, context = map(float, printed.split())
-    return Start(ended - began, cpu, context)
+    ended, cpu, context, own = map(float, printed.split())
+    return Start(ended - began, cpu, context, own)
 
 
 def start_command(arguments: list[str], context: float) -> Start:
@@ -57,7 +59,7 @@ def start_command(arguments: list[str], context: float) -> Start:
         _, status, usage = os.wait4(process.pid, 0)
     if status != 0:
         sys.exit(f"{' '.join(words)} failed")
-    return Start(ended - began, usage.ru_utime + usage.ru_stime, context)
+    return Start(ended - began, usage.ru_utime + usage.ru_stime, context, ended - began - context)
 
 
 def warm_cache(model: Path, inputs: Path, device: str, precision: str) -> None:
@@ -81,11 +83,11 @@ def measure(arguments: list[str], count: int, with_peer: bool) -> dict[str, list
 
 def report(model: Path, starts: dict[str, list[Start]]) -> bool:
     """Returns whether the target is met."""
-    print(f"{model.name + ', seconds':<34}{'wall':>8}{'CPU':>8}{'context':>9}{'beyond':>8}")
+    print(f"{model.name + ', seconds':<34}{'wall':>8}{'CPU':>8}{'context':>9}{'beyond':>8}{'own':>8}")
     beyond = {route: statistics.median(one.wall - one.context for one in taken) for route, taken in starts.items()}
     for route, taken in starts.items():
-        wall, cpu, context = map(statistics.median, zip(*taken, strict=True))
-        print(f"  {route:<32}{wall:8.3f}{cpu:8.3f}{context:9.3f}{beyond[route]:8.3f}", flush=True)
+        wall, cpu, context, own = map(statistics.median, zip(*taken, strict=True))
+        print(f"  {route:<32}{wall:8.3f}{cpu:8.3f}{context:9.3f}{beyond[route]:8.3f}{own:8.3f}", flush=True)
     return beyond[SMELT] < beyond.get(PEER, GPU_LIMIT_SECONDS)
 
 

@@ -35,6 +35,12 @@ def cache(in_tmp_path, monkeypatch):
     return folder
 
 
+@pytest.fixture
+def commands_see_no_gpu(monkeypatch):
+    """So that `--arch` alone decides the target."""
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+
+
 def entries(cache):
     return sorted(cache.glob("engines/*.engine"))
 
@@ -112,7 +118,7 @@ def test_a_model_replaced_during_its_build_is_not_kept(cache):
     assert build()[0] is False
 
 
-def test_each_option_has_its_own_entry(cache):
+def test_each_option_has_its_own_entry(cache, commands_see_no_gpu):
     Path("timings").write_text("smelt timings 1\n")
     variants = [
         "--device cpu",
@@ -228,9 +234,12 @@ def test_a_folder_that_cannot_be_made(target, monkeypatch):
 
 
 def test_a_read_only_folder_still_hits(cache):
+    # Root writes anywhere, unless it gives that power up.
+    plain_user = ["setpriv", "--bounding-set=-dac_override"] if os.geteuid() == 0 else []
+    if plain_user and subprocess.run(" ".join([*plain_user, "true"]), shell=True).returncode != 0:
+        pytest.skip("root cannot give up its powers here")
+
     def inspect(model):
-        # Root writes anywhere, unless it gives that power up.
-        plain_user = ["setpriv", "--bounding-set=-dac_override"] if os.geteuid() == 0 else []
         command = [*plain_user, COMMAND, "inspect", model, "--device", "cpu", "--precision", "fp32", "--json"]
         done = subprocess.run(command, capture_output=True, text=True, check=True)
         return json.loads(done.stdout)["from_cache"], done.stderr.splitlines()
@@ -293,9 +302,9 @@ def test_the_folder_is_private(cache):
     assert {stat.S_IMODE(path.stat().st_mode) for path in [cache, *cache.rglob("*")]} == {0o700, 0o600}
 
 
-def test_list_and_clear_touch_only_smelts_files(cache):
+def test_list_and_clear_touch_only_smelts_files(cache, commands_see_no_gpu):
     assert "0 engines" in call("cache", "list").stdout and not cache.exists()
-    smelt.build("model.onnx", device="cuda", arch="sm_86", precision="fp16")
+    call("inspect", "model.onnx", "--device", "cuda", "--arch", "sm_86", "--precision", "fp16")
     (cache / "kernels" / "timings.tsv").write_text("smelt timings 1\n")
     others = [cache / "notes.txt", cache / "engines" / "mine.engine", cache / "kernels" / ("0" * 32 + ".txt")]
     for path in others:

@@ -1,5 +1,8 @@
 """Models that ask too much are refused quickly, work can be cancelled, and memory can be capped and handed back."""
 
+import contextlib
+import ctypes
+import gc
 import os
 import signal
 import subprocess
@@ -141,8 +144,16 @@ def ctrl_c_is_heard():
     signal.signal(signal.SIGINT, previous)
 
 
-def interrupt_soon():
-    threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
+@contextlib.contextmanager
+def interrupted():
+    gc.collect()  # Freeing an older engine would wait for the GPU.
+    timer = threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT))
+    with pytest.raises(KeyboardInterrupt):
+        try:
+            timer.start()
+            yield
+        finally:
+            timer.cancel()
 
 
 ENDLESS = """(float[2] x, bool go) => (float[2] y) <float two = {2}> {
@@ -154,8 +165,7 @@ def test_ctrl_c_ends_an_endless_loop_and_the_engine_goes_on(condition, device):
     engine = smelt.build(make_model(ENDLESS % condition), device=device)
     x = normal(2)
     for _ in range(2):
-        with pytest.raises(KeyboardInterrupt):
-            interrupt_soon()
+        with interrupted():
             engine.run({"x": x, "go": np.array(True)})
         np.testing.assert_array_equal(engine.run({"x": x, "go": np.array(False)})["y"], x)
 
@@ -172,8 +182,7 @@ def test_ctrl_c_ends_the_command(in_tmp_path):
 
 def test_ctrl_c_ends_a_long_build(tmp_path):
     model = with_doubling_functions(18)
-    with pytest.raises(KeyboardInterrupt):
-        interrupt_soon()
+    with interrupted():
         smelt.build(model, device="cpu", cache=tmp_path)
     assert list(tmp_path.glob("*/*")) == []
 
@@ -222,18 +231,27 @@ def test_the_commands_cap(in_tmp_path):
 def bytes_in_use(device):
     if device == "cpu":
         return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
-    free, total = pytest.importorskip("torch").cuda.mem_get_info()
-    return total - free
+    driver, context = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
+    free, total = ctypes.c_size_t(), ctypes.c_size_t()
+    assert driver.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0) == driver.cuCtxPushCurrent_v2(context) == 0
+    assert driver.cuMemGetInfo_v2(ctypes.byref(free), ctypes.byref(total)) == driver.cuCtxPopCurrent_v2(None) == 0
+    return total.value - free.value
 
 
 def test_memory_is_handed_back(device):
     engine = smelt.build(two_layers(), device=device, precision="fp32", threads=1)
     feeds = {"x": normal(8192, 16)}  # 128 MiB between the layers
     expected = engine.run(feeds)
-    held = bytes_in_use(device)
-    engine.release_memory()
-    assert held - bytes_in_use(device) >= 100 << 20
-    assert_same(engine.run(feeds), expected)
+
+    def released():
+        held = bytes_in_use(device)
+        engine.release_memory()
+        change = held - bytes_in_use(device)
+        assert_same(engine.run(feeds), expected)
+        return change
+
+    # A GPU's figure covers its other users too.
+    assert any(released() >= 100 << 20 for _ in range(1 if device == "cpu" else 5))
 
 
 def test_runs_on_many_threads_while_other_engines_are_built(device):

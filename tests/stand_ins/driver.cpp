@@ -14,7 +14,8 @@ namespace {
 constexpr float kGraphMs = 0.5F;
 constexpr float kUploadMs = 0.25F;
 constexpr float kDownloadMs = 0.125F;
-constexpr std::size_t kMemoryBytes = std::size_t{64} << 20U;
+constexpr std::size_t kMemoryBytes = std::size_t{64} << 20U;  // free
+constexpr std::size_t kTotalBytes = std::size_t{8} << 30U;
 
 thread_local double clock_ms = 0;
 
@@ -120,7 +121,7 @@ CUresult cuGetProcAddress(const char* name, void** function, int /*version*/, cu
       {"cuDeviceGetCount", address_of(give<1>)},
       {"cuDeviceGet", address_of(cuDeviceGet)},
       {"cuDeviceGetName", address_of(cuDeviceGetName)},
-      {"cuDeviceTotalMem", address_of(give<kMemoryBytes>)},
+      {"cuDeviceTotalMem", address_of(give<kTotalBytes>)},
       {"cuDeviceGetAttribute", address_of(attribute)},
       {"cuDevicePrimaryCtxRetain", address_of(give_handle)},
       {"cuGraphInstantiateWithFlags", address_of(give_handle)},

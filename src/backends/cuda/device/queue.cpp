@@ -19,10 +19,19 @@ Owned<CUmemoryPool> make_pool(int device_index) {
   return owner;
 }
 
+std::size_t memory_of(int device_index) {
+  CUdevice device = 0;
+  std::size_t bytes = 0;
+  check(driver().device_get(&device, device_index), "find the GPU");
+  check(driver().device_memory(&bytes, device), "describe the GPU");
+  return bytes;
+}
+
 }  // namespace
 
 Queue::Queue(int device_index)
     : context_(primary_context(device_index)),
+      device_bytes_(memory_of(device_index)),
       pool_(make_pool(device_index)),
       own_(make_stream()),
       handover_(make_event(false)),
@@ -44,6 +53,8 @@ void Queue::move_to(std::optional<void*> stream) {
 }
 
 std::shared_ptr<void> Queue::allocate(std::size_t bytes, const char* purpose) {
+  // The pool would first gather all that the GPU has, from under its other users.
+  if (bytes > device_bytes_) check_allocation(CUDA_ERROR_OUT_OF_MEMORY, bytes, purpose);
   const ContextScope scope(context_);
   CUdeviceptr address = 0;
   const auto attempt = [&] {

@@ -27,6 +27,7 @@ class Queue : public std::enable_shared_from_this<Queue> {
   void release(void* memory, CUstream home);
 
   CUcontext context_;
+  std::size_t device_bytes_;
   Owned<CUmemoryPool> pool_;
   Owned<CUstream> own_;
   Owned<CUevent> handover_;
