@@ -14,13 +14,12 @@ namespace {
 using Text = std::string_view;
 using Setter = void (*)(BuildOptions& options, Text key, Text value);
 
-/// Reads "x:1x3x8x8,mask:1x77".
-tools::Shapes parse_shape_list(Text list) {
-  std::vector<std::string> shapes;
-  for (const Text shape : tools::split(list, ",")) {
-    if (!shape.empty()) shapes.emplace_back(shape);
+std::vector<std::string> parse_list(Text list) {
+  std::vector<std::string> items;
+  for (const Text item : tools::split(list, ",")) {
+    if (!item.empty()) items.emplace_back(item);
   }
-  return tools::parse_shapes(shapes);
+  return items;
 }
 
 const std::map<Text, Setter>& setters() {
@@ -32,11 +31,15 @@ const std::map<Text, Setter>& setters() {
       {"calibration_file", [](BuildOptions& o, Text, Text value) { o.calibration.file = value; }},
       {"device", [](BuildOptions& o, Text, Text value) { o.device = value; }},
       {"graph_only", [](BuildOptions& o, Text key, Text value) { o.graph_only = parse_switch(key, value); }},
+      {"emulate", [](BuildOptions& o, Text key, Text value) { o.emulate = parse_switch(key, value); }},
+      {"fp32_nodes", [](BuildOptions& o, Text, Text value) { o.fp32_nodes = parse_list(value); }},
+      {"graph_only", [](BuildOptions& o, Text key, Text value) { o.graph_only = parse_switch(key, value); }},
       {"memory_limit", [](BuildOptions& o, Text key, Text value) { o.memory_limit = parse_bytes(key, value); }},
       {"plugin", [](BuildOptions& o, Text, Text value) { o.plugins.emplace_back(value); }},
       {"precision", [](BuildOptions& o, Text, Text value) { o.precision = precision_named(value); }},
       {"recompile", [](BuildOptions& o, Text key, Text value) { o.recompile = parse_switch(key, value); }},
-      {"shapes", [](BuildOptions& o, Text, Text value) { o.shapes = parse_shape_list(value); }},
+      {"recompile", [](BuildOptions& o, Text key, Text value) { o.recompile = parse_switch(key, value); }},
+      {"shapes", [](BuildOptions& o, Text, Text value) { o.shapes = tools::parse_shapes(parse_list(value)); }},
       {"threads", [](BuildOptions& o, Text key, Text value) { o.threads = parse_number(key, value, 0, 1024); }},
       {"timing_cache", [](BuildOptions& o, Text, Text value) { o.timing_cache = value; }},
       {"tune", [](BuildOptions& o, Text key, Text value) { o.tuning_seconds = parse_number(key, value, 0.0, 1e6); }},

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <set>
 
+#include "passes/pins.hpp"
+
 namespace smelt::provider {
 namespace {
 
@@ -37,9 +39,16 @@ bool can_cross(Ort::ConstValueInfo value) {
 
 std::string unique_name(Ort::ConstNode node) {
   const Values outputs = values_written_by(node);
-  std::string name = node.GetName();
-  if (!outputs.empty()) name += (name.empty() ? "" : " -> ") + outputs.front().GetName();
-  return name;
+  return node.GetName().empty() && !outputs.empty() ? outputs.front().GetName() : node.GetName();
+}
+
+bool has_match(const Nodes& nodes, std::string_view pattern) {
+  return std::ranges::any_of(nodes, [&](Ort::ConstNode node) {
+    const auto is_inside = [&](const Ort::AttrNameSubgraph& inner) {
+      return has_match(inner.sub_graph.GetNodes(), pattern);
+    };
+    return passes::matches(pattern, unique_name(node)) || std::ranges::any_of(node.GetSubgraphs(), is_inside);
+  });
 }
 
 Part part_of(Nodes nodes) {

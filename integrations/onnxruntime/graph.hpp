@@ -26,8 +26,10 @@ Values values_written_by(Ort::ConstNode node);
 std::optional<DType> dtype_of(Ort::ConstValueInfo value);
 /// Whether the provider can pass the value to or from the host: a tensor whose elements fill whole bytes.
 bool can_cross(Ort::ConstValueInfo value);
-/// A name that only this node has in its model, and that is the same in every session.
+/// Its own name, or else its first output's.
 std::string unique_name(Ort::ConstNode node);
+/// Whether the name of one of `nodes`, or of a node in their subgraphs, fits a pattern of `fp32_nodes`.
+bool has_match(const Nodes& nodes, std::string_view pattern);
 /// `nodes` with the inputs and constants that they read, and no outputs yet.
 Part part_of(Nodes nodes);
 

@@ -94,7 +94,7 @@ void Provider::learn_named_sizes(Ort::ConstGraph model) {
   for (const auto& [name, shape] : settings_.build.shapes) {
     const auto input = std::ranges::find(inputs, name, [](Ort::ConstValueInfo value) { return value.GetName(); });
     if (input == inputs.end() || !dtype_of(*input)) {
-      stray_shape_ = name;
+      mistake_ = fmt::format("a shape is given for '{}', which is not a tensor that the model takes", name);
       continue;
     }
     const std::vector<const char*> names = input->TypeInfo().GetTensorTypeAndShapeInfo().GetSymbolicDimensions();
@@ -111,7 +111,12 @@ void Provider::claim(Ort::ConstGraph graph, OrtEpGraphSupportInfo* claims) {
     if (is_model && !nodes.empty()) fuse(nodes, claims);
     return;
   }
-  if (is_model) learn_named_sizes(graph);
+  if (is_model) {
+    learn_named_sizes(graph);
+    for (const std::string& pattern : settings_.build.fp32_nodes) {
+      if (!has_match(graph.GetNodes(), pattern)) mistake_ = fmt::format("no node matches '{}', of fp32_nodes", pattern);
+    }
+  }
   const auto on_refusal = [&](Ort::ConstNode node, const std::string& reason) {
     log(ORT_LOGGING_LEVEL_INFO, fmt::format("leaves {} '{}': {}", node.GetOperatorType(), unique_name(node), reason));
   };
@@ -122,13 +127,12 @@ void Provider::claim(Ort::ConstGraph graph, OrtEpGraphSupportInfo* claims) {
 
 Engine Provider::compile(Ort::ConstGraph graph, Ort::ConstNode fused) {
   if (!settings_.engine.empty()) return load(settings_.engine, settings_.build);
-  if (stray_shape_) {
-    fail(ErrorKind::Usage, "a shape is given for '{}', which is not a tensor that the model takes", *stray_shape_);
-  }
+  if (!mistake_.empty()) fail(ErrorKind::Usage, "{}", mistake_);
   Part part = part_of(graph.GetNodes());
   part.outputs = values_written_by(fused);
   BuildOptions options = settings_.build;
   options.shapes = shapes_for(part.inputs, settings_.build.shapes, named_sizes_);
+  std::erase_if(options.fp32_nodes, [&](const std::string& pattern) { return !has_match(part.nodes, pattern); });
   const std::string model = write_model(graph, part);
   Engine engine = build(std::as_bytes(std::span(model)), options);
   const Description description = engine.describe();

@@ -26,8 +26,8 @@ class Provider : public OrtEp {
   onnx::Registry operators_;
   std::set<std::string> notices_;                    ///< Each part's build would repeat them.
   std::map<std::string, std::int64_t> named_sizes_;  ///< Free dimensions that the shapes to tune for decide.
-  /// A name among those shapes that the model lacks. It fails `compile`, as the host only logs a failure of `claim`.
-  std::optional<std::string> stray_shape_;
+  /// An option that does not fit the model. It fails `compile`, as the host only logs a failure of `claim`.
+  std::string mistake_;
 };
 
 }  // namespace smelt::provider

@@ -19,7 +19,7 @@ def open_session(model, device, *, alone=True, severity=3, **options):
     settings.intra_op_num_threads, settings.log_severity_level = 1, severity
     settings.add_session_config_entry("session.disable_cpu_ep_fallback", str(int(alone)))
     settings.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
-    chosen = {"device": device, **({} if "trt_fp16_enable" in options else {"precision": "fp32"}), **options}
+    chosen = {"device": device, **({} if "trt_int8_enable" in options else {"precision": "fp32"}), **options}
     settings.add_provider_for_devices(provider_devices(), {key: str(value) for key, value in chosen.items()})
     source = model.SerializeToString() if hasattr(model, "SerializeToString") else str(model)
     return onnxruntime.InferenceSession(source, settings, enable_fallback=False)

@@ -8,7 +8,9 @@ from provider_support import open_session, parts_of, run
 from support import assert_same, ints, make_model, normal, run_onnxruntime
 
 import smelt
+import smelt.ort
 
+TENSORRT = "TensorrtExecutionProvider"
 NETWORK = make_model(
     """(float[N,3,8,8] x, float[1] gain) => (float[N,5] y, int64[2,?] where, float[N,3,8,8] same) {
       c = Conv<pads = [1,1,1,1]>(x, k)  r = LeakyRelu<alpha = 0.25>(c)  limited = Clip(r, , top)
@@ -142,6 +144,36 @@ def test_a_warm_cache_compiles_nothing(device, tmp_path, capfd):
     assert "the engine was built" in capfd.readouterr().err
 
 
+def test_each_part_takes_the_pins_of_its_own_nodes(device):
+    model = make_model(
+        """(float[2,64] x) => (float[2,64] y, float[2,64] signs) {
+          [first] y = MatMul(x, w)  b = ai.onnx.ml.Binarizer(y)  [second] signs = Neg(b) }""",
+        {"w": normal(64, 64)},
+        domains={"ai.onnx.ml": 1},
+    )
+    feeds, options = {"x": normal(2, 64)}, {"alone": False, "precision": "fp16", "emulate": device == "cpu"}
+    exact = run_onnxruntime(model, feeds)["y"]
+    rounded, pinned = (
+        run(open_session(model, device, fp32_nodes=pins, **options), feeds)["y"] for pins in ("", "fir*")
+    )
+    assert np.abs(pinned - exact).max() < 1e-4 < np.abs(rounded - exact).max()
+
+
+def test_int8_takes_its_scales_from_tensorrts_table(device, tmp_path, capfd):
+    model = make_model("(float[8,64] x) => (float[8,64] y) { y = MatMul(x, w) }", {"w": normal(64, 64)})
+    (tmp_path / "table").write_text("TRT-8601-EntropyCalibration2\nx: 3d010204\ny: 3e810204\n")
+    options = {"trt_int8_enable": 1, "trt_int8_calibration_table_name": "table", "trt_engine_cache_path": tmp_path}
+    feeds = {"x": normal(8, 64).clip(-4, 4)}
+    plugged = open_session(model, device, severity=1, **options)
+    assert "in int8" in capfd.readouterr().err
+    mirrored = smelt.ort.InferenceSession(
+        model.SerializeToString(), providers=[(TENSORRT, options | {"device": device})]
+    )
+    expected = smelt.build(model, device=device, precision="int8", calibration_file=tmp_path / "table").run(feeds)
+    assert_same([run(plugged, feeds), run(mirrored, feeds)], [expected] * 2)
+    assert 1e-3 < np.abs(expected["y"] - run_onnxruntime(model, feeds)["y"]).max() < 1
+
+
 def test_a_prebuilt_engine_stands_for_the_model(device, tmp_path):
     sine, cosine = (make_model(f"(float[N] x) => (float[N] y) {{ y = {name}(x) }}") for name in ("Sin", "Cos"))
     smelt.build(cosine, device=device).save(tmp_path / "cosine")
@@ -156,6 +188,7 @@ def test_a_prebuilt_engine_stands_for_the_model(device, tmp_path):
         ({"precison": "fp16"}, "there is no option 'precison'"),
         ({"cache": "perhaps"}, "cache takes 1, 0"),
         ({"shapes": "z:1x2"}, "'z', which is not a tensor that the model takes"),
+        ({"fp32_nodes": "head*"}, "no node matches 'head"),
         ({"engine": "missing.smelt"}, "missing.smelt"),
     ],
 )
