@@ -26,7 +26,8 @@ void mend_small_map(CUtensorMap& map, std::uint64_t span_bytes) {
 void encode(CUtensorMap& map, const TensorMapSpec& spec, void* base, void* zeros, const ir::Bindings& symbols) {
   const std::uint64_t element = size_of(spec.dtype);
   // An empty tensor can have no map, but its padding may be read. A few zeros, repeated, stand in for it.
-  const bool is_empty = ir::evaluate(ir::product(spec.sizes), symbols) <= 0;
+  const bool is_empty =
+      std::ranges::any_of(spec.sizes, [&](const ir::Expr& size) { return ir::evaluate(size, symbols) <= 0; });
   if (is_empty) base = zeros;
   std::array<cuuint64_t, kAxes> sizes{};
   std::array<cuuint64_t, kAxes - 1> strides{};
