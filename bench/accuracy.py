@@ -86,7 +86,7 @@ def agreement(actual: NDArray[Any], expected: NDArray[Any], classifies: bool) ->
     figures = {
         "mean_cosine": cosines.mean(),
         "least_cosine": cosines.min(),
-        "mean_error": errors.mean(),
+        "error": np.linalg.norm(actual - expected) / np.linalg.norm(expected),  # as `smelt compare` has it
         "worst_error": errors.max(),
     }
     if classifies:
@@ -98,7 +98,7 @@ def agreement(actual: NDArray[Any], expected: NDArray[Any], classifies: bool) ->
 def is_met(figures: dict[str, float], precision: str, budget: float | None) -> bool | None:
     """None where there is no target."""
     if budget is not None:
-        return figures["worst_error"] <= budget
+        return figures["error"] <= budget
     if precision not in TARGETS:
         return None
     top1, cosine = TARGETS[precision]

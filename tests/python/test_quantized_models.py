@@ -194,3 +194,15 @@ def test_a_quantised_model_needs_no_calibration_and_keeps_its_integers_in_a_file
     engine = smelt.load(tmp_path / "engine")
     assert engine.inspect().weight_bytes < 2 * 32 * 32
     assert_same(engine.run(feeds)["y"], run_unfused(model, feeds), 1e-3)
+
+
+@pytest.mark.parametrize("form", ["QDQ", "dynamic"])
+def test_products_compile_for_tensor_cores(tmp_path, form):
+    file = tmp_path / "quantised.onnx"
+    if form == "QDQ":
+        quantization.quantize_static(residual_net(), file, Reader(images(2)), per_channel=True)
+    else:
+        quantization.quantize_dynamic(encoder_layer(), file)
+    kernels = smelt.build(file, device="cuda", arch="sm_90", precision="fp16").inspect().kernels
+    products = [kernel for kernel in kernels if kernel.name in ("conv", "matmul")]
+    assert products and all(kernel.precision == "int8" and "plain" not in kernel.detail for kernel in products)
