@@ -128,6 +128,30 @@ class Verifier {
   std::set<int> bound_;
 };
 
+// Free sizes and empty axes count as 1, since strides are made of the others.
+double fixed_count(const Shape& shape) {
+  double count = 1;
+  for (const Expr& size : shape) count *= size.is_constant() ? std::max(1.0, static_cast<double>(size.constant())) : 1;
+  return count;
+}
+
+// Kernels count elements and steps in 64 bits, with no check.
+void check_counts(const Graph& graph) {
+  const auto check = [](const Shape& shape, double repeats, const std::string& subject) {
+    if (fixed_count(shape) * repeats <= 0x1p56) return;
+    fail(ErrorKind::Model, "{} is too large: with the shape {}, it passes the limit of 2^56 elements", subject,
+         to_string(shape));
+  };
+  for (const ValueId input : graph.inputs) check(graph.shape(input), 1, "an input");
+  for (const Node& node : graph.nodes) {
+    const std::string subject = node.origins.empty() ? "a node" : node.origins.front();
+    const double repeats = node.as<Map>() != nullptr ? fixed_count(node.as<Map>()->reduced) : 1;
+    for (const ValueId input : node.inputs) check(graph.shape(input), 1, subject);
+    for (const ValueId output : node.outputs) check(graph.shape(output), repeats, subject);
+    for (const Graph* region : node.regions()) check_counts(*region);
+  }
+}
+
 void verify_top(const Graph& graph, std::optional<std::size_t> symbol_count) {
   try {
     Verifier(symbol_count).verify_graph(graph);
@@ -142,6 +166,7 @@ void verify(const Model& model) {
   verify_top(model.graph, model.symbol_names.size());
   expect(model.inputs.size() == model.graph.inputs.size() && model.outputs.size() == model.graph.outputs.size(),
          "invalid graph: the model does not name each input and output");
+  check_counts(model.graph);
 }
 
 void verify(const Graph& graph) { verify_top(graph, std::nullopt); }

@@ -65,6 +65,12 @@ def test_the_highest_rank_runs_and_one_more_is_refused(device):
             smelt.build(model, device=device)
 
 
+def test_a_tensor_whose_count_would_overflow_is_refused():
+    model = make_model("(float[1] x) => (float[] y) { [grow] y = Expand(x, sizes) }", {"sizes": ints(2**32, 2**32)})
+    with pytest.raises(smelt.ModelError, match=r"Expand 'grow' is too large.* 2\^56 elements"):
+        smelt.build(model, device="cpu")
+
+
 def test_a_huge_sparse_tensor_is_refused():
     model = make_model("() => (float[] y) { y = Relu(w) }")
     values, indices = onnx.numpy_helper.from_array(normal(1), "w"), onnx.numpy_helper.from_array(ints(0))

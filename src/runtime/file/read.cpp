@@ -1,5 +1,7 @@
 #include <engine_generated.h>
 
+#include <cstring>
+
 #include "base/fail.hpp"
 #include "base/stop.hpp"
 #include "ir/verifier.hpp"
@@ -51,7 +53,10 @@ auto each(const List* list, const Convert& convert) {
 
 template <class T>
 std::vector<T> numbers(const flatbuffers::Vector<T>* list) {
-  return each(list, [](T value) { return value; });
+  // FlatBuffers' verifier lets 64-bit elements through that are aligned to only 32.
+  std::vector<T> values(list != nullptr ? list->size() : 0);
+  if (!values.empty()) std::memcpy(values.data(), list->Data(), values.size() * sizeof(T));
+  return values;
 }
 
 std::string text(const flatbuffers::String* value) { return value != nullptr ? value->str() : std::string(); }
