@@ -1,11 +1,24 @@
 // What the host finds when it loads the library.
 #include <algorithm>
+#include <charconv>
+#include <climits>
 #include <span>
 
 #include "onnxruntime/provider.hpp"
 
 namespace smelt::provider {
 namespace {
+
+struct Factory : OrtEpFactory {
+  int host_version = 0;
+};
+
+/// 24 for "1.24.2". Any other form is taken for a later release.
+int minor_version(std::string_view version) {
+  int minor = INT_MAX;
+  if (version.starts_with("1.")) std::from_chars(version.data() + 2, version.data() + version.size(), minor);
+  return minor;
+}
 
 // The provider takes and gives tensors in host memory, so it belongs to the host's CPU, and the option "device" chooses
 // where it computes. That also spares it the host's search for GPUs, which misses them on Jetsons and in WSL.
@@ -21,8 +34,8 @@ OrtStatus* offer_devices(OrtEpFactory* factory, const OrtHardwareDevice* const* 
   return nullptr;
 }
 
-OrtEpFactory* make_factory() {
-  auto* factory = new OrtEpFactory{kApiVersion};
+OrtEpFactory* make_factory(const OrtApiBase& host) {
+  auto* factory = new Factory{{kApiVersion}, minor_version(host.GetVersionString())};
   factory->GetName = [](const OrtEpFactory*) noexcept { return kName; };
   factory->GetVendor = [](const OrtEpFactory*) noexcept { return "Smelt"; };
   factory->GetVendorId = [](const OrtEpFactory*) noexcept { return std::uint32_t{0}; };
@@ -31,10 +44,11 @@ OrtEpFactory* make_factory() {
     return kVersion.c_str();
   };
   factory->GetSupportedDevices = offer_devices;
-  factory->CreateEp = [](OrtEpFactory*, const OrtHardwareDevice* const*, const OrtKeyValuePairs* const*, std::size_t,
-                         const OrtSessionOptions* options, const OrtLogger* logger, OrtEp** provider) noexcept {
+  factory->CreateEp = [](OrtEpFactory* self, const OrtHardwareDevice* const*, const OrtKeyValuePairs* const*,
+                         std::size_t, const OrtSessionOptions* options, const OrtLogger* logger,
+                         OrtEp** provider) noexcept {
     *provider = nullptr;
-    return guarded([&] { *provider = new Provider(options, logger); });
+    return guarded([&] { *provider = new Provider(options, logger, static_cast<Factory*>(self)->host_version); });
   };
   factory->ReleaseEp = [](OrtEpFactory*, OrtEp* provider) noexcept { delete static_cast<Provider*>(provider); };
   factory->CreateAllocator = [](OrtEpFactory*, const OrtMemoryInfo*, const OrtKeyValuePairs*,
@@ -65,11 +79,11 @@ extern "C" OrtStatus* CreateEpFactories(const char* /*registered_name*/, const O
   }
   Ort::InitApi(api);
   return smelt::provider::guarded([&] {
-    if (room > 0) factories[(*count)++] = smelt::provider::make_factory();
+    if (room > 0) factories[(*count)++] = smelt::provider::make_factory(*host);
   });
 }
 
 extern "C" OrtStatus* ReleaseEpFactory(OrtEpFactory* factory) {
-  delete factory;
+  delete static_cast<smelt::provider::Factory*>(factory);
   return nullptr;
 }

@@ -16,6 +16,9 @@ std::optional<std::string> obstacle_in(Ort::ConstNode node, const Rules& rules) 
   if (!node.GetEpName().empty()) return "an earlier provider has it";
   if (rules.excluded.contains(proto.op_type)) return proto.op_type + " is excluded";
   if (!rules.operators->contains(proto)) return "Smelt lacks " + onnx::Registry::qualified_name(proto);
+  if (!rules.host_passes_captures && !node.GetImplicitInputs().empty()) {
+    return "taking it whole needs ONNX Runtime 1.27 or later";
+  }
   for (const Ort::AttrNameSubgraph& inner : node.GetSubgraphs()) {
     for (const Ort::ConstNode& child : inner.sub_graph.GetNodes()) {
       if (auto obstacle = obstacle_in(child, rules)) return obstacle;

@@ -55,7 +55,8 @@ std::map<std::string, Dims> shapes_for(const Values& inputs, const std::map<std:
 
 }  // namespace
 
-Provider::Provider(const OrtSessionOptions* options, const OrtLogger* logger) : OrtEp{kApiVersion}, logger_(logger) {
+Provider::Provider(const OrtSessionOptions* options, const OrtLogger* logger, int host_version)
+    : OrtEp{kApiVersion}, logger_(logger), host_version_(host_version) {
   BuildOptions build;
   build.on_notice = [this](std::string_view line) {
     if (notices_.emplace(line).second) log(ORT_LOGGING_LEVEL_WARNING, line);
@@ -120,9 +121,12 @@ void Provider::claim(Ort::ConstGraph graph, OrtEpGraphSupportInfo* claims) {
   const auto on_refusal = [&](Ort::ConstNode node, const std::string& reason) {
     log(ORT_LOGGING_LEVEL_INFO, fmt::format("leaves {} '{}': {}", node.GetOperatorType(), unique_name(node), reason));
   };
-  for (const Part& part : partition(graph, {&operators_, settings_.excluded, settings_.fewest_nodes, on_refusal})) {
-    fuse(part.nodes, claims);
-  }
+  const Rules rules{.operators = &operators_,
+                    .excluded = settings_.excluded,
+                    .fewest_nodes = settings_.fewest_nodes,
+                    .host_passes_captures = host_version_ >= 27,
+                    .on_refusal = on_refusal};
+  for (const Part& part : partition(graph, rules)) fuse(part.nodes, claims);
 }
 
 Engine Provider::compile(Ort::ConstGraph graph, Ort::ConstNode fused) {

@@ -10,7 +10,8 @@ namespace smelt::provider {
 /// The provider of one session.
 class Provider : public OrtEp {
  public:
-  Provider(const OrtSessionOptions* options, const OrtLogger* logger);
+  /// `host_version` is such as 24, for ONNX Runtime 1.24.
+  Provider(const OrtSessionOptions* options, const OrtLogger* logger, int host_version);
   // Its settings refer to it.
   Provider(const Provider&) = delete;
   Provider& operator=(const Provider&) = delete;
@@ -22,6 +23,7 @@ class Provider : public OrtEp {
   void log(OrtLoggingLevel level, std::string_view line) const;
 
   const OrtLogger* logger_;
+  int host_version_;
   Settings settings_;
   onnx::Registry operators_;
   std::set<std::string> notices_;                    ///< Each part's build would repeat them.

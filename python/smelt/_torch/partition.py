@@ -28,7 +28,7 @@ class Group:
 
 
 def symbols_in(nodes: list[Node]) -> set[sympy.Symbol]:
-    symbols = set()
+    symbols: set[sympy.Symbol] = set()
     for example in tree_leaves([example_of(node) for node in nodes]):
         for size in map(size_of, example.shape if isinstance(example, torch.Tensor) else [example]):
             symbols |= size.free_symbols if isinstance(size, sympy.Expr) else set()

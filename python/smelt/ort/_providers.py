@@ -158,7 +158,7 @@ def _pairs(providers: Any, options: Any) -> list[tuple[str, Mapping[str, Any]]]:
         if not all(isinstance(name, str) for name in providers):
             raise WrongValue("Only string values for 'providers' are supported if 'provider_options' is given.")
         providers = list(zip(providers, options, strict=True))
-    pairs = [(item, {}) if isinstance(item, str) else item for item in providers]
+    pairs: list[Any] = [(item, {}) if isinstance(item, str) else item for item in providers]
     for pair in pairs:
         if not (isinstance(pair, tuple) and len(pair) == 2 and isinstance(pair[1], Mapping)):
             raise WrongValue(f"a provider must be a name or a (name, dict of options) tuple, not {pair!r}")
