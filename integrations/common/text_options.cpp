@@ -30,6 +30,8 @@ const std::map<Text, Setter>& setters() {
       {"cache_dir", [](BuildOptions& o, Text, Text value) { o.cache_dir = value; }},
       {"calibration_file", [](BuildOptions& o, Text, Text value) { o.calibration.file = value; }},
       {"device", [](BuildOptions& o, Text, Text value) { o.device = value; }},
+      {"emulate", [](BuildOptions& o, Text key, Text value) { o.emulate = parse_switch(key, value); }},
+      {"fp32_node", [](BuildOptions& o, Text, Text value) { o.fp32_nodes.emplace_back(value); }},
       {"graph_only", [](BuildOptions& o, Text key, Text value) { o.graph_only = parse_switch(key, value); }},
       {"emulate", [](BuildOptions& o, Text key, Text value) { o.emulate = parse_switch(key, value); }},
       {"fp32_nodes", [](BuildOptions& o, Text, Text value) { o.fp32_nodes = parse_list(value); }},

@@ -61,6 +61,7 @@ class Narrower {
       : graph_(graph), narrowing_(narrowing), pins_(pins), uses_(graph), facts_(graph.values.size()) {
     for (auto next = facts_.begin(); const Range& range : estimate_ranges(graph)) {
       next->is_out_of_range = !fits(range, narrowing.type);
+      next->is_guess = range.is_guess;
       (next++)->is_steep = range.is_steep;
     }
   }
@@ -74,6 +75,7 @@ class Narrower {
  private:
   struct Facts {
     bool is_out_of_range = false;
+    bool is_guess = false;
     bool is_steep = false;
     bool is_moved = false;  // a view or a concatenation
     // What its readers make of it.
@@ -157,7 +159,7 @@ class Narrower {
       return std::ranges::any_of(node.inputs, [&](ValueId piece) { return facts(piece).is_kept; });
     }
     if (node.as<ir::Attention>() != nullptr) return false;
-    if (is_summary(node) || (result.is_steep && result.is_reduced)) return true;
+    if (is_summary(node) || result.is_guess || (result.is_steep && result.is_reduced)) return true;
     // Scores and correlations.
     if (node.as<ir::MatMul>() != nullptr && graph_.type(node.inputs[1]).rank() > 2 &&
         !graph_.constant(node.inputs[1])) {

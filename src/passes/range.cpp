@@ -26,7 +26,19 @@ Range around_zero(Kind kind, double peak, int layers_left = 0) { return between(
 Range unit() { return between(Kind::Bounded, 0, 1); }
 Range normalised(double scale) { return around_zero(Kind::Data, Range::kUnitPeak * scale, kLayersAfterNorm); }
 
+Range guessed(double low, double high) {
+  Range range = between(Kind::Data, low, high);
+  range.is_guess = true;
+  return range;
+}
+
 bool is_certain(const Range& a) { return a.kind == Kind::Constant || a.kind == Kind::Bounded; }
+
+// What is computed from a guess is one too, until a gate or a norm settles it.
+Range inheriting(Range result, const Range& a, const Range& b) {
+  result.is_guess |= (a.is_guess || b.is_guess) && !is_certain(result) && result.layers_left < kLayersAfterNorm;
+  return result;
+}
 
 // A constant leaves the nature of the other operand as it is.
 Range combined(const Range& a, const Range& b, double low, double high) {
@@ -77,7 +89,8 @@ Range raised(const Range& a, const Range& exponent) {
   if (power < 1) return between(is_certain(a) ? a.kind : Kind::Root, 0, std::pow(a.peak(), power));
   if (power == 1) return a;
   const double peak = std::pow(is_certain(a) ? as_multiplier(a).peak() : std::max(a.peak(), kOutlier), power);
-  return between(is_certain(a) ? a.kind : Kind::Data, std::fmod(power, 2) == 1 ? -peak : 0, peak);
+  const double low = std::fmod(power, 2) == 1 ? -peak : 0;
+  return is_certain(a) ? between(a.kind, low, peak) : guessed(low, peak);
 }
 
 Range subtracted(const Range& a, const Range& b) {
@@ -87,6 +100,57 @@ Range subtracted(const Range& a, const Range& b) {
   }
   if (b.kind == Kind::Maximum && a.kind != Kind::Constant) return between(Kind::Data, a.low - b.high, 0, a.layers_left);
   return combined(a, b, a.low - b.high, a.high - b.low);
+}
+
+Range unary(Op op, const Range& a, double count) {
+  const Kind plain = is_certain(a) ? Kind::Bounded : Kind::Data;
+  switch (op) {
+    case Op::ReduceSum: {
+      Range sum = between(plain, a.low * count, a.high * count, a.layers_left);
+      sum.terms = std::max(count, 1.0) * a.terms;
+      return sum;
+    }
+    case Op::ReduceProd: return raised(a, constant_range(std::max(count, 1.0)));
+    case Op::ReduceMin: return between(plain, a.low, a.high, a.layers_left);
+    case Op::ReduceMax: return between(is_certain(a) ? plain : Kind::Maximum, a.low, a.high, a.layers_left);
+    case Op::Neg: return between(a.kind, -a.high, -a.low, a.layers_left);
+    case Op::Abs: return between(a.kind, 0, a.peak(), a.layers_left);
+    case Op::Floor:
+    case Op::Ceil:
+    case Op::Round: return between(is_certain(a) ? plain : Kind::Whole, std::floor(a.low), std::ceil(a.high));
+    case Op::Sqrt: return raised(a, constant_range(0.5));
+    case Op::Exp:
+      if (a.high <= 0) return unit();
+      return is_certain(a) ? between(plain, 0, std::exp(a.high)) : guessed(0, kOutlier * kOutlier);
+    case Op::Sinh:
+    case Op::Cosh:
+    case Op::Tan: {
+      Range both_ways = unary_range(Op::Exp, unary_range(Op::Abs, a, 1), 1);
+      both_ways.low = -both_ways.high;
+      return both_ways;
+    }
+    case Op::Log:
+    case Op::Asinh:
+    case Op::Acosh:
+    case Op::Atanh: return around_zero(plain, Range::kUnitPeak);
+    case Op::Sigmoid:
+    case Op::Not: return unit();
+    default: return around_zero(Kind::Bounded, 1);
+  }
+}
+
+Range binary(Op op, const Range& a, const Range& b) {
+  switch (op) {
+    case Op::Add: return combined(a, b, a.low + b.low, a.high + b.high);
+    case Op::Sub: return subtracted(a, b);
+    case Op::Mul: return multiplied(a, b);
+    case Op::Div: return divided(a, b);
+    case Op::Rem: return around_zero(Kind::Bounded, b.peak());
+    case Op::Pow: return raised(a, b);
+    case Op::Min: return combined(a, b, std::min(a.low, b.low), std::min(a.high, b.high));
+    case Op::Max: return combined(a, b, std::max(a.low, b.low), std::max(a.high, b.high));
+    default: return unit();
+  }
 }
 
 }  // namespace
@@ -108,11 +172,13 @@ Range range_of_type(DType dtype) {
 }
 
 Range either(const Range& a, const Range& b) {
-  return combined(a, b, std::min(a.low, b.low), std::max(a.high, b.high));
+  return inheriting(combined(a, b, std::min(a.low, b.low), std::max(a.high, b.high)), a, b);
 }
 
 Range product_range(const Range& left, const Range& right, double count) {
   if (left.kind == Kind::Constant && right.kind != Kind::Constant) return product_range(right, left, count);
+  const auto is_large_guess = [](const Range& a) { return a.is_guess && a.peak() >= kLarge; };
+  if (is_large_guess(left) || is_large_guess(right)) return guessed(-Range::kUnitPeak, Range::kUnitPeak);
   const auto trusted_peak = [](const Range& a) {
     return a.layers_left > 0 || a.peak() >= kLarge || a.peak() < 1 / kLarge ? a.peak() : Range::kUnitPeak;
   };
@@ -127,51 +193,8 @@ Range product_range(const Range& left, const Range& right, double count) {
   return around_zero(Kind::Data, trusted_peak(left) * gain, std::max(left.layers_left - 1, 0));
 }
 
-Range unary_range(Op op, const Range& a, double count) {
-  const Kind plain = is_certain(a) ? Kind::Bounded : Kind::Data;
-  switch (op) {
-    case Op::ReduceSum: {
-      Range sum = between(plain, a.low * count, a.high * count, a.layers_left);
-      sum.terms = std::max(count, 1.0) * a.terms;
-      return sum;
-    }
-    case Op::ReduceProd: return raised(a, constant_range(std::max(count, 1.0)));
-    case Op::ReduceMin: return between(plain, a.low, a.high, a.layers_left);
-    case Op::ReduceMax: return between(is_certain(a) ? plain : Kind::Maximum, a.low, a.high, a.layers_left);
-    case Op::Neg: return between(a.kind, -a.high, -a.low, a.layers_left);
-    case Op::Abs: return between(a.kind, 0, a.peak(), a.layers_left);
-    case Op::Floor:
-    case Op::Ceil:
-    case Op::Round: return between(is_certain(a) ? plain : Kind::Whole, std::floor(a.low), std::ceil(a.high));
-    case Op::Sqrt: return raised(a, constant_range(0.5));
-    case Op::Exp:
-      if (a.high <= 0) return unit();
-      return is_certain(a) ? between(plain, 0, std::exp(a.high)) : between(plain, 0, kOutlier * kOutlier);
-    case Op::Sinh:
-    case Op::Cosh:
-    case Op::Tan: return around_zero(plain, unary_range(Op::Exp, unary_range(Op::Abs, a, 1), 1).high);
-    case Op::Log:
-    case Op::Asinh:
-    case Op::Acosh:
-    case Op::Atanh: return around_zero(plain, Range::kUnitPeak);
-    case Op::Sigmoid:
-    case Op::Not: return unit();
-    default: return around_zero(Kind::Bounded, 1);
-  }
-}
+Range unary_range(Op op, const Range& a, double count) { return inheriting(unary(op, a, count), a, a); }
 
-Range binary_range(Op op, const Range& a, const Range& b) {
-  switch (op) {
-    case Op::Add: return combined(a, b, a.low + b.low, a.high + b.high);
-    case Op::Sub: return subtracted(a, b);
-    case Op::Mul: return multiplied(a, b);
-    case Op::Div: return divided(a, b);
-    case Op::Rem: return around_zero(Kind::Bounded, b.peak());
-    case Op::Pow: return raised(a, b);
-    case Op::Min: return combined(a, b, std::min(a.low, b.low), std::min(a.high, b.high));
-    case Op::Max: return combined(a, b, std::max(a.low, b.low), std::max(a.high, b.high));
-    default: return unit();
-  }
-}
+Range binary_range(Op op, const Range& a, const Range& b) { return inheriting(binary(op, a, b), a, b); }
 
 }  // namespace smelt::passes

@@ -27,7 +27,8 @@ void cast_sum_to_integer(const ir::Graph& graph, ir::Node& node) {
     const auto hook = [sum = result](ir::ValueId read, const ir::Index&, std::optional<ir::Scalar>) {
       return read == ir::BodyBuilder::kAccumulator ? std::optional(sum) : std::nullopt;
     };
-    result = builder.splice(anchor.epilogue, node.inputs, ir::coords_of(graph.shape(node.outputs[0])), std::nullopt, hook);
+    result =
+        builder.splice(anchor.epilogue, node.inputs, ir::coords_of(graph.shape(node.outputs[0])), std::nullopt, hook);
   }
   auto [body, operands] = builder.finish(result);
   anchor.epilogue = std::move(body);
@@ -37,7 +38,7 @@ void cast_sum_to_integer(const ir::Graph& graph, ir::Node& node) {
 }  // namespace
 
 void widen_anchors(ir::Graph& graph, const Widener& convert,
- const std::function<bool(const ir::Graph&, const ir::Node&)>& is_exact_in_floats) {
+                   const std::function<bool(const ir::Graph&, const ir::Node&)>& is_exact_in_floats) {
   ir::Builder builder(graph);
   std::map<ir::ValueId, ir::ValueId> widened;
   for (ir::Node& node : std::exchange(graph.nodes, {})) {
@@ -48,7 +49,8 @@ void widen_anchors(ir::Graph& graph, const Widener& convert,
     builder.set_origins(node.origins);
     const bool widens_integers = is_exact_in_floats && is_exact_in_floats(graph, node);
     if (widens_integers) cast_sum_to_integer(graph, node);
-    for (ir::ValueId& input : std::span(node.inputs).first(static_cast<std::size_t>(node.anchor()->own_input_count()))) {
+    for (ir::ValueId& input :
+         std::span(node.inputs).first(static_cast<std::size_t>(node.anchor()->own_input_count()))) {
       if (!widens_integers && !is_small_float(graph.dtype(input))) continue;
       if (!widened.contains(input)) widened[input] = widen(builder, input, convert);
       input = widened[input];

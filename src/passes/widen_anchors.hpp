@@ -11,6 +11,6 @@ namespace smelt::passes {
 /// integers that `is_exact_in_floats` picks.
 using Widener = std::function<void(const Tensor& narrow, Tensor& wide)>;
 void widen_anchors(ir::Graph& graph, const Widener& convert,
- const std::function<bool(const ir::Graph&, const ir::Node&)>& is_exact_in_floats = {});
+                   const std::function<bool(const ir::Graph&, const ir::Node&)>& is_exact_in_floats = {});
 
 }  // namespace smelt::passes

@@ -121,7 +121,8 @@ class Watcher::Segment {
     return offer(schedule_.graph.values[static_cast<std::size_t>(value)], schedule_.layout(value), node, starts);
   }
 
-  bool offer_parts(const ir::ValueInfo& whole, const std::vector<ir::JoinedPart>& parts, passes::Layout layout, std::size_t node, std::span<void* const> starts) {
+  bool offer_parts(const ir::ValueInfo& whole, const std::vector<ir::JoinedPart>& parts, passes::Layout layout,
+                   std::size_t node, std::span<void* const> starts) {
     std::int64_t left = ir::evaluate(whole.type.shape.back(), symbols_);
     bool all_are_seen = true;
     for (const ir::JoinedPart& part : parts) {

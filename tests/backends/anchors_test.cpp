@@ -108,8 +108,10 @@ TEST_P(Anchors, ByteProductsAreExactAtTheExtremes) {
   using Values = std::vector<std::int64_t>;
   // oneDNN takes the weights of up to 64 even without VNNI. The longest sums are odd and beyond 2^24.
   const std::vector<Values> filters{{-128}, {127}, {64}, {-64, -63, 64}, {65}, {127, 127, -128, -128, 1}};
-  for (const auto& [dtype, inputs] : {std::pair(DType::U8, Values{255}), {DType::U8, {255, 255, 0, 254, 1, 255, 255}},
-                                      {DType::I8, {-128}}, {DType::I8, {127, 127, -128}}}) {
+  for (const auto& [dtype, inputs] : {std::pair(DType::U8, Values{255}),
+                                      {DType::U8, {255, 255, 0, 254, 1, 255, 255}},
+                                      {DType::I8, {-128}},
+                                      {DType::I8, {127, 127, -128}}}) {
     for (const Values& values : filters) {
       const auto x = [&](const Dims& dims) { return given(cycling(dtype, dims, inputs)); };
       const auto w = [&](const Dims& dims) { return build.constant(cycling(DType::I8, dims, values)); };
@@ -172,8 +174,11 @@ TEST_P(Anchors, ByteProductsRequantise) {
 }
 
 TEST_P(Anchors, Fp8ProductsSumBeyondHalfPrecision) {
-  const auto filled = [](const Dims& dims) { return tensor_of(DType::F8E4M3FN, dims, std::vector(element_count(dims), 448.0)); };
-  expect("sum", build.add(ir::MatMul{}, {given(filled({5, 64})), build.constant(filled({64, 16}))}, {DType::F32, {5, 16}}));
+  const auto filled = [](const Dims& dims) {
+    return tensor_of(DType::F8E4M3FN, dims, std::vector(element_count(dims), 448.0));
+  };
+  expect("sum",
+         build.add(ir::MatMul{}, {given(filled({5, 64})), build.constant(filled({64, 16}))}, {DType::F32, {5, 16}}));
   check();
 }
 

@@ -93,6 +93,41 @@ def whisper(source):
     return source.export("whisper", make, feeds[0], axes, has_trained_form=True), feeds
 
 
+SENTENCES = [
+    "translate English to German: The ferry leaves at seven, unless the fog comes back.",
+    "summarize: It rained all day, so we stayed inside, mended the nets and read aloud until the lamp ran dry.",
+    "translate English to French: Nobody knew why the clock had stopped in 1999!",
+    "question: What is kept in the shed? context: The shed holds two oars, a ladder and 40 jars of honey.",
+]
+
+
+def t5(name, repository, source):
+    """Its trained residual stream is huge, most of all on real text. The decoder is fed the same tokens, shifted."""
+
+    def make():
+        shape = {"d_model": 512, "num_layers": 6, "decoder_start_token_id": 0}
+        net = source.transformer("T5ForConditionalGeneration", repository, **shape)
+
+        def translate(ids, mask, target):
+            result = net(ids, attention_mask=mask, decoder_input_ids=target, use_cache=False)
+            return result.logits, result.encoder_last_hidden_state
+
+        return net, translate
+
+    def feed(sentences):
+        ids, mask = tokens(len(sentences), 9), padding_mask(len(sentences), 9)
+        if source.is_trained:
+            import transformers
+
+            text = transformers.AutoTokenizer.from_pretrained(repository)(sentences, padding=True, return_tensors="np")
+            ids, mask = text.input_ids, text.attention_mask
+        return {"ids": ids, "mask": mask, "target": np.pad(ids, [(0, 0), (1, 0)])}
+
+    feeds = [feed(SENTENCES), feed(SENTENCES[:1])]
+    axes = {"ids": {0: "N", 1: "S"}, "mask": {0: "N", 1: "S"}, "target": {0: "N", 1: "T"}}
+    return source.export(name, make, feeds[0], axes, has_trained_form=True), feeds
+
+
 def rcnn(name, least_score, source):
     """The weights are always random. No box scores above 1."""
     feeds = [{"image": pixels(*shape)} for shape in ((3, 120, 160), (3, 150, 97))]
@@ -130,6 +165,8 @@ MODELS = {
     "detr": detr,
     "gpt2": gpt2,
     "whisper": whisper,
+    "t5_small": functools.partial(t5, "t5_small", "google-t5/t5-small"),
+    "flan_t5_small": functools.partial(t5, "flan_t5_small", "google/flan-t5-small"),
     "faster_rcnn": functools.partial(rcnn, "fasterrcnn", 0.05),
     "faster_rcnn_empty": functools.partial(rcnn, "fasterrcnn", 1.0),
     "mask_rcnn": functools.partial(rcnn, "maskrcnn", 0.05),

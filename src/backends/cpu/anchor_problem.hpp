@@ -18,7 +18,8 @@ struct AnchorProblem {
   /// Whether each output of a convolution reads one pixel, at its own position.
   bool is_pointwise() const {
     for (std::size_t i = 0; i < pads.size(); ++i) {
-      if (weights.dims[i + 2] != 1 || conv->strides[i] != 1 || pads[i] != 0 || input.dims[i + 2] != output.dims[i + 2]) {
+      if (weights.dims[i + 2] != 1 || conv->strides[i] != 1 || pads[i] != 0 ||
+          input.dims[i + 2] != output.dims[i + 2]) {
         return false;
       }
     }

@@ -22,7 +22,7 @@ std::string device_of(const CommandLine& flags) {
 
 Precision precision_of(const CommandLine& flags) {
   const Precision precision = flags.has("int8")     ? Precision::Int8
-                              : flags.has("fp8") ? Precision::Fp8
+                              : flags.has("fp8")    ? Precision::Fp8
                               : flags.has("fp16")   ? Precision::Fp16
                               : flags.has("bf16")   ? Precision::Bf16
                               : flags.has("noTF32") ? Precision::Fp32

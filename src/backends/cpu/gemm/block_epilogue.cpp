@@ -50,9 +50,11 @@ void BlockEpilogue::prepare(const Block& block, std::int64_t step) {
   if (kernel) return;
   MapProblem problem;
   const auto add = [&](DType dtype, Dims strides) {
-    problem.operands.push_back({static_cast<int>(problem.operands.size()), dtype, 0, {block.rows, block.columns}, std::move(strides)});
+    problem.operands.push_back(
+        {static_cast<int>(problem.operands.size()), dtype, 0, {block.rows, block.columns}, std::move(strides)});
   };
-  for (const Operand& operand : operands_) add(operand.matrices.view.dtype, {operand.matrices.row_step, operand.column_step});
+  for (const Operand& operand : operands_)
+    add(operand.matrices.view.dtype, {operand.matrices.row_step, operand.column_step});
   add(DType::I32, {step, 1});
   problem.output = problem.operands.front();
   kernel = make_map_kernel(*anchor_, body_, problem, {}, 1);
@@ -68,8 +70,10 @@ void BlockEpilogue::run(const Memory& memory, const Block& block, Rows<std::int3
   std::array<std::byte*, kMostOperands + 1> corners{};
   auto* corner = corners.begin();
   for (const auto& [matrices, column_step] : operands_) {
-    const std::int64_t offset = offset_of(matrices.view, matrices.batch_rank, block.batch) + block.row * matrices.row_step + block.column * column_step;
-    *corner++ = matrices.view.data<std::byte>(memory) + offset * static_cast<std::int64_t>(size_of(matrices.view.dtype));
+    const std::int64_t offset = offset_of(matrices.view, matrices.batch_rank, block.batch) +
+                                block.row * matrices.row_step + block.column * column_step;
+    *corner++ =
+        matrices.view.data<std::byte>(memory) + offset * static_cast<std::int64_t>(size_of(matrices.view.dtype));
   }
   *corner = static_cast<std::byte*>(static_cast<void*>(sums.data));
   kernels_.at({block.rows, block.columns})->run({corners, memory.scratch});

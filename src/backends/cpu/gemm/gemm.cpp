@@ -116,12 +116,13 @@ class GemmKernel : public Kernel {
     const std::int64_t columns = destination_.columns();
     const std::int64_t width = kernels_.panel_columns;
     const Tensor panels(DType::F32, {round_up(columns, kernels_.lanes), right_.depth()});
-    parallel_ranges(threads_to_pack(site.threads, panels.element_count()), ceil_div(columns, width), [&](int, std::int64_t begin, std::int64_t end) {
-      for (std::int64_t column = begin * width; column < end * width; column += width) {
-        right_.pack_panel({site.constants}, 0, column, std::min(width, columns - column),
-                          &panels.elements<float>()[column * right_.depth()]);
-      }
-    });
+    parallel_ranges(threads_to_pack(site.threads, panels.element_count()), ceil_div(columns, width),
+                    [&](int, std::int64_t begin, std::int64_t end) {
+                      for (std::int64_t column = begin * width; column < end * width; column += width) {
+                        right_.pack_panel({site.constants}, 0, column, std::min(width, columns - column),
+                                          &panels.elements<float>()[column * right_.depth()]);
+                      }
+                    });
     return panels;
   }
 

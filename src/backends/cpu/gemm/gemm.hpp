@@ -17,6 +17,7 @@ std::unique_ptr<Kernel> make_winograd_kernel(const Site& site, const AnchorProbl
 
 /// The same products of 8-bit integers, exactly. With `anchor`, its epilogue is applied to each block of sums, and the
 /// result is null if that cannot be done. Without, the sums go to the problem's output, which must be dense.
-std::unique_ptr<Kernel> make_integer_gemm_kernel(const Site& site, const AnchorProblem& problem, const ir::Node* anchor);
+std::unique_ptr<Kernel> make_integer_gemm_kernel(const Site& site, const AnchorProblem& problem,
+                                                 const ir::Node* anchor);
 
 }  // namespace smelt::backends::cpu

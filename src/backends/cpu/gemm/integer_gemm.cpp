@@ -28,7 +28,8 @@ class PairedInput {
  public:
   explicit PairedInput(const AnchorProblem& problem) : view_(problem.input) {
     if (problem.conv != nullptr) {
-      for (Dims* sizes : {&view_.dims, &view_.strides}) std::rotate(sizes->begin() + 1, sizes->begin() + 2, sizes->end());
+      for (Dims* sizes : {&view_.dims, &view_.strides})
+        std::rotate(sizes->begin() + 1, sizes->begin() + 2, sizes->end());
     }
     if (const auto matrix = MatrixView::of(view_, false)) row_step_ = matrix->row_step;
   }
@@ -49,7 +50,8 @@ class PairedInput {
     const auto* bytes = view_.data<const std::byte>(memory);
     const std::int64_t length = view_.dims.back();
     const bool is_signed = view_.dtype == DType::I8;
-    if (row_step_ == length && length % 2 == 0) return kernels_.widen(to, bytes + first * length, count * length, is_signed);
+    if (row_step_ == length && length % 2 == 0)
+      return kernels_.widen(to, bytes + first * length, count * length, is_signed);
     for (std::int64_t row = first; row < first + count; ++row, to += row_pairs()) {
       const std::int64_t offset = row_step_ ? row * *row_step_ : offset_of(view_, view_.dims.size() - 1, row);
       kernels_.widen(to, bytes + offset, length, is_signed);
@@ -65,7 +67,8 @@ class PairedInput {
 /// The second factor, whatever its strides, as a source of panels of pairs.
 class PairedWeights {
  public:
-  PairedWeights(const AnchorProblem& problem, std::size_t batch_rank) : view_(problem.weights), batch_rank_(batch_rank) {
+  PairedWeights(const AnchorProblem& problem, std::size_t batch_rank)
+      : view_(problem.weights), batch_rank_(batch_rank) {
     const std::size_t rank = view_.dims.size();
     const std::size_t summed = problem.conv != nullptr ? 1 : rank - 2;
     const std::size_t across = problem.conv != nullptr ? 0 : rank - 1;
@@ -117,7 +120,8 @@ class IntegerGemmKernel : public Kernel {
       : input_(problem),
         weights_(problem, batch_rank),
         epilogue_(std::move(epilogue)),
-        batches_(element_count({problem.output.dims.begin(), problem.output.dims.begin() + static_cast<std::ptrdiff_t>(batch_rank)})),
+        batches_(element_count(
+            {problem.output.dims.begin(), problem.output.dims.begin() + static_cast<std::ptrdiff_t>(batch_rank)})),
         rows_(element_count(problem.output.dims) / batches_ / weights_.columns()),
         is_packed_(batches_ == 1 && site.is_constant(problem.weights)),
         blocks_(batches_, rows_, weights_.columns(), weights_.depth(),
@@ -165,7 +169,8 @@ class IntegerGemmKernel : public Kernel {
   template <class Visit>
   static void for_each_strip(const Blocks::Block& block, Visit visit) {
     for (std::int64_t column = 0; column < block.columns; column += kStripColumns) {
-      visit({block.batch, block.row, block.rows, block.column + column, std::min(kStripColumns, block.columns - column)});
+      visit(
+          {block.batch, block.row, block.rows, block.column + column, std::min(kStripColumns, block.columns - column)});
     }
   }
 
@@ -173,11 +178,13 @@ class IntegerGemmKernel : public Kernel {
     const std::int64_t width = kernels_.panel_columns;
     const std::int64_t count = ceil_div(weights_.columns(), width);
     const Tensor panels(DType::I32, {count * width, weights_.depth()});
-    parallel_ranges(threads_to_pack(site.threads, panels.element_count()), count, [&](int, std::int64_t begin, std::int64_t end) {
-      for (std::int64_t column = begin * width; column < end * width; column += width) {
-        weights_.pack_panel({site.constants}, 0, column, width, as<Pair>(panels.data()) + column * weights_.depth());
-      }
-    });
+    parallel_ranges(threads_to_pack(site.threads, panels.element_count()), count,
+                    [&](int, std::int64_t begin, std::int64_t end) {
+                      for (std::int64_t column = begin * width; column < end * width; column += width) {
+                        weights_.pack_panel({site.constants}, 0, column, width,
+                                            as<Pair>(panels.data()) + column * weights_.depth());
+                      }
+                    });
     return panels;
   }
 
@@ -214,11 +221,13 @@ class IntegerGemmKernel : public Kernel {
 
 }  // namespace
 
-std::unique_ptr<Kernel> make_integer_gemm_kernel(const Site& site, const AnchorProblem& problem, const ir::Node* anchor) {
+std::unique_ptr<Kernel> make_integer_gemm_kernel(const Site& site, const AnchorProblem& problem,
+                                                 const ir::Node* anchor) {
   const bool is_image = problem.conv != nullptr;
   const std::size_t batch_rank = is_image ? 0 : problem.weights.dims.size() - 2;
-  std::optional<BlockEpilogue> epilogue = anchor != nullptr ? BlockEpilogue::of(site, *anchor, batch_rank)
-                                                            : BlockEpilogue::storing(problem.output, is_image, batch_rank);
+  std::optional<BlockEpilogue> epilogue = anchor != nullptr
+                                              ? BlockEpilogue::of(site, *anchor, batch_rank)
+                                              : BlockEpilogue::storing(problem.output, is_image, batch_rank);
   if (!epilogue) return nullptr;
   return std::make_unique<IntegerGemmKernel>(site, problem, std::move(*epilogue), batch_rank);
 }

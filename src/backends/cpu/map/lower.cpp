@@ -194,7 +194,10 @@ class Lowering {
   int lower_load(const ir::Instruction& load, Axes load_axes) {
     const View& source = operands_[load.operand];
     const Address address = split(load.index[0]);
-    Step step{.kind = Kind::Load, .type = load.type, .storage = &storage_of(source.dtype, load.type), .operand = source.buffer};
+    Step step{.kind = Kind::Load,
+              .type = load.type,
+              .storage = &storage_of(source.dtype, load.type),
+              .operand = source.buffer};
     const bool has_bounds = !load.args.empty() && is_bounds(load.args[0]) && span_of(load_axes) == Span::Tile &&
                             span_of(axes_of(address.rest)) != Span::Tile;
     if (has_bounds) step.bounds = bounds_of(load.args[0]);
@@ -218,7 +221,8 @@ class Lowering {
     const int source = lower(instruction.args[0]);
     if (registers_[source].type == instruction.dtype) return source;
     if (instruction.type == ir::register_type(instruction.dtype)) return cast(source, instruction.dtype);
-    return compute({.operation = narrowing_operation(), .signature = {Op::Cast, DType::F32, instruction.dtype}}, {source});
+    return compute({.operation = narrowing_operation(), .signature = {Op::Cast, DType::F32, instruction.dtype}},
+                   {source});
   }
 
   int lower_check(const ir::Instruction& check) {

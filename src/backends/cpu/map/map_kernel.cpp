@@ -49,8 +49,8 @@ std::unique_ptr<Kernel> make_map_kernel(const ir::Node& node, const ir::Body& bo
   LoopSpace space = make_loop_space(body, problem.operands, problem.output, problem.reduced, symbols);
   hold_small_integers_as_floats(space, problem.operands, problem.output.dtype);
   const Tiling tiling = choose_tiling(space, threads);
-  return std::make_unique<MapKernel>(node, body.messages, lower_to_tiles(std::move(space), tiling, problem.operands, problem.output),
-                                     tiling.threads);
+  return std::make_unique<MapKernel>(
+      node, body.messages, lower_to_tiles(std::move(space), tiling, problem.operands, problem.output), tiling.threads);
 }
 
 std::unique_ptr<Kernel> make_map_kernel(const Site& site, const ir::Node& node, const ir::Map& map,

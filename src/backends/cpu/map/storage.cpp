@@ -141,7 +141,8 @@ struct Converted {
 const Storage& storage_of(DType dtype, DType register_type) {
   if (register_type != DType::F32 || !converts_floats(dtype)) return storage_of(dtype);
   if (dtype == DType::I32) return Converted<DType::I32, std::int32_t>::kStorage;
-  return dtype == DType::U8 ? Converted<DType::U8, std::uint8_t>::kStorage : Converted<DType::I8, std::int8_t>::kStorage;
+  return dtype == DType::U8 ? Converted<DType::U8, std::uint8_t>::kStorage
+                            : Converted<DType::I8, std::int8_t>::kStorage;
 }
 
 const Storage& storage_of(DType dtype) {

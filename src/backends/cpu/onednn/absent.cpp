@@ -4,7 +4,8 @@ namespace smelt::backends::cpu {
 
 std::unique_ptr<Kernel> make_onednn_kernel(const Site& /*site*/, const AnchorProblem& /*problem*/) { return nullptr; }
 
-std::unique_ptr<Kernel> make_onednn_integer_kernel(const Site& /*site*/, const AnchorProblem& /*problem*/, bool /*may_round*/) {
+std::unique_ptr<Kernel> make_onednn_integer_kernel(const Site& /*site*/, const AnchorProblem& /*problem*/,
+                                                   bool /*may_round*/) {
   return nullptr;
 }
 
