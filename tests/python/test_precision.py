@@ -102,7 +102,8 @@ def test_a_factor_that_grows_beyond_the_range_stays_wide(device, growth):
 
 def test_an_exponential_widens_one_product_and_not_the_whole_decoder(device):
     graph = """(float[8, 64] x) => (float[8, 64] y) {
-        s = MatMul(x, w)  z = Exp(s)  a = MatMul(z, w)  r = Relu(a)  b = MatMul(r, w)  t = Add(a, b)  y = MatMul(t, w) }"""
+        s = MatMul(x, w)  z = Exp(s)  a = MatMul(z, w)  r = Relu(a)  b = MatMul(r, w)
+        t = Add(a, b)  y = MatMul(t, w) }"""
     precisions = check(device, graph, {"w": normal(64, 64, scale=0.125)}, {"x": normal(8, 64)})
     assert [precision == "fp16" for precision in precisions] == [True, False, True, True]
 
