@@ -28,8 +28,8 @@ struct Range {
   double high = kUnitPeak;
   /// Through how many more products the estimate holds. A norm fixes the scale, which each layer then blurs.
   int layers_left = 0;
-  double terms = 1;             ///< If it is a sum, of how many.
-  bool is_steep = false;        ///< A product of data with data, or a quotient by it.
+  double terms = 1;       ///< If it is a sum, of how many.
+  bool is_steep = false;  ///< A product of data with data, or a quotient by it.
   /// It comes of a power or an exponential of data. Most of those are harmless, so they widen one product and no more.
   bool is_guess = false;
   double root_mean_square = 0;  ///< Of a constant tensor.
