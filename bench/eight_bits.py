@@ -2,33 +2,51 @@
 
     python bench/eight_bits.py [CASE ...]
 
-Each is calibrated on the case's own input, so that its tensors fill their ranges as they would in use. The weights are
+Each network is calibrated on eight of its inputs, so that its tensors fill their ranges as they would in use. INT8
+comes twice: as it is by default, with the most sensitive layers in FP16, and with those in 8 bits too. The weights are
 random, so the errors only show that an engine computes the network: accuracy.py measures trained ones.
 """
 
 from __future__ import annotations
 
 import argparse
+import json
 import sys
 from functools import partial
 from pathlib import Path
 
+import onnx
 import report
 import timing
 import torch
+import workloads
 from cases import HERE, default_folder, load_arrays, prepared, relative_errors
 
 sys.path.append(str(HERE.parent / "build" / "python"))
 import smelt
 
 
-def measure(case: str, stem: Path) -> list[list[str]]:
+def calibrations(case: str, stem: Path) -> dict[str, Path]:
+    """By the name of the engine that each is for. An export at batch 1 makes them in a fraction of the time."""
+    single, chosen, whole = (Path(f"{stem}.{suffix}") for suffix in ("single.onnx", "scales.json", "whole.json"))
+    network, inputs = workloads.load(case)
+    workloads.export(network, tuple(x[:1] for x in inputs), single)
+    names = [port.name for port in onnx.load(single).graph.input]
+    samples = [dict(zip(names, (x[i : i + 1].numpy() for x in inputs), strict=True)) for i in range(len(inputs[0]))]
+    smelt.build(single, device="cpu", precision="int8", calibration=samples[:8], save_calibration=chosen)
+    whole.write_text(json.dumps(json.loads(chosen.read_text()) | {"kept_in_float": []}))
+    return {"int8": chosen, "int8, every layer": whole, "fp8": whole}
+
+
+def measure(case: str, folder: Path) -> list[list[str]]:
+    stem = prepared(case, "cuda", folder)
     feeds = load_arrays(Path(f"{stem}.inputs.npz"))
     expected = list(load_arrays(Path(f"{stem}.outputs.npz")).values())
     on_gpu = {name: torch.from_numpy(x).cuda() for name, x in feeds.items()}
     build = partial(smelt.build, stem.with_suffix(".onnx"), device="cuda")
     engines = {"fp16": build(precision="fp16")}
-    engines |= {precision: build(precision=precision, calibration=[feeds]) for precision in ("int8", "fp8")}
+    for name, file in calibrations(case, stem).items():
+        engines[name] = build(precision=name.split(",")[0], calibration_file=file)
     times = {name: timing.event_ms(partial(engine.run, on_gpu)) for name, engine in engines.items()}
     rows = []
     for name, engine in engines.items():
@@ -43,7 +61,7 @@ def main() -> None:
     parser.add_argument("cases", nargs="*", default=["resnet50:128", "bert:32"])
     parser.add_argument("--models", type=Path, default=default_folder(), help="where exports are kept")
     args = parser.parse_args()
-    rows = [row for case in args.cases for row in measure(case, prepared(case, "cuda", args.models))]
+    rows = [row for case in args.cases for row in measure(case, args.models)]
     print(report.table(["Case", "Precision", "ms", "FP16's time over it", "Error", "In 8 bits"], rows), end="")
 
 
