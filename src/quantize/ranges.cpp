@@ -107,9 +107,10 @@ Range choose_range(const ir::Graph& graph, std::span<const ir::Node* const> read
     reach.push_back(std::max(-start, end));
   }
   const double clip = clipping_point(statistics, reach, -low < high / 8 && !is_symmetric ? 255 : 127, options);
+  // Rounding may have moved an end just past 0, which every range must hold.
   for (std::size_t c = 0; c < ends.size(); ++c) {
-    range.low.push_back(static_cast<float>(std::max(ends[c].first, -clip * reach[c])));
-    range.high.push_back(static_cast<float>(std::min(ends[c].second, clip * reach[c])));
+    range.low.push_back(static_cast<float>(std::min(std::max(ends[c].first, -clip * reach[c]), 0.0)));
+    range.high.push_back(static_cast<float>(std::max(std::min(ends[c].second, clip * reach[c]), 0.0)));
   }
   return range;
 }
