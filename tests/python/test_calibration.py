@@ -370,7 +370,8 @@ def test_what_the_samples_raise_reaches_the_caller(cache):
 
 def test_every_saved_range_holds_zero_whichever_way_its_ends_round(tmp_path):
     graph = "(float[1, 16, 3, 3] x) => (float[1, 8, 3, 3] y) { c = Conv(x, u)  r = Relu(c)  y = Conv(r, v) }"
-    model, file = make_model(graph, {"u": normal(16, 16, 1, 1), "v": normal(8, 16, 1, 1)}), tmp_path / "scales.json"
+    weights = {"u": normal(16, 16, 1, 1), "v": np.sign(normal(8, 16, 1, 1))}
+    model, file = make_model(graph, weights), tmp_path / "scales.json"
     options = {"device": "cpu", "precision": "int8", "cache": False}
     for _ in range(100):
         feeds = {"x": normal(1, 16, 3, 3)}
