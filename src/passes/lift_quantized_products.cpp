@@ -60,7 +60,8 @@ class Lifter {
       if (!offset) return multiply();
       const Element known = tabulated_if_constant(DType::I32, offset);
       const ValueId sums = multiply();
-      return builder_.map(dtype, shape_, [&](BodyBuilder& b, const Index& at) { return b.load(sums, at) - known(b, at); });
+      return builder_.map(dtype, shape_,
+                          [&](BodyBuilder& b, const Index& at) { return b.load(sums, at) - known(b, at); });
     }
     const Element scale = tabulated_if_constant(DType::F32, [&](BodyBuilder& b, const Index& at) {
       return parameter(b, 0, factors_[0].scale, at) * parameter(b, 1, factors_[1].scale, at);
@@ -167,7 +168,8 @@ class Lifter {
     BodyBuilder b(graph_);
     BodyBuilder::Finished formula = b.finish(element(b, ir::coords_of(shape_)));
     const auto is_constant = [&](ValueId value) { return graph_.constant(value) || constant_tables_.contains(value); };
-    return std::ranges::all_of(formula.operands, is_constant) ? tabulated(dtype, {}, std::move(formula), true) : element;
+    return std::ranges::all_of(formula.operands, is_constant) ? tabulated(dtype, {}, std::move(formula), true)
+                                                              : element;
   }
 
   /// The sum of one factor's elements, over those that meet in a result.
@@ -198,8 +200,8 @@ class Lifter {
     const bool has_bias = node_.anchor()->has_bias;
     if (!has_bias && !offset) return nullptr;
     return tabulated_if_constant(DType::F32, [=, this](BodyBuilder& b, const Index& at) {
-      const Scalar bias =
-          has_bias ? cast(b.load(node_.inputs[2], {at[bias_axis(graph_, node_)]}), DType::F32) : b.constant(DType::F32, 0);
+      const Scalar bias = has_bias ? cast(b.load(node_.inputs[2], {at[bias_axis(graph_, node_)]}), DType::F32)
+                                   : b.constant(DType::F32, 0);
       return offset ? bias - cast(offset(b, at), DType::F32) * scale(b, at) : bias;
     });
   }
@@ -220,18 +222,20 @@ void lift_quantized_products(ir::Graph& graph) {
     for (ir::Graph* region : node.regions()) lift_quantized_products(*region);
   }
   const ir::UseIndex uses(graph);
-  rewrite(graph, [&](ir::Builder& builder, const std::vector<ir::Node>& nodes, const ir::Node& node) -> std::optional<ValueId> {
-    if (node.anchor() == nullptr || !is_liftable(graph, node)) return std::nullopt;
-    Factors factors;
-    for (std::size_t slot = 0; slot < factors.size(); ++slot) {
-      std::optional<QuantizedFactor> factor = quantized_factor(graph, nodes, uses, node.inputs[slot]);
-      if (!factor || !factors_out(graph, node, slot, *factor)) return std::nullopt;
-      factors.at(slot) = *std::move(factor);
-    }
-    const bool is_fp8 = is_float(graph.dtype(factors[0].elements));
-    if (is_fp8 != is_float(graph.dtype(factors[1].elements))) return std::nullopt;
-    return Lifter(builder, node, std::move(factors)).run();
-  });
+  rewrite(
+      graph,
+      [&](ir::Builder& builder, const std::vector<ir::Node>& nodes, const ir::Node& node) -> std::optional<ValueId> {
+        if (node.anchor() == nullptr || !is_liftable(graph, node)) return std::nullopt;
+        Factors factors;
+        for (std::size_t slot = 0; slot < factors.size(); ++slot) {
+          std::optional<QuantizedFactor> factor = quantized_factor(graph, nodes, uses, node.inputs[slot]);
+          if (!factor || !factors_out(graph, node, slot, *factor)) return std::nullopt;
+          factors.at(slot) = *std::move(factor);
+        }
+        const bool is_fp8 = is_float(graph.dtype(factors[0].elements));
+        if (is_fp8 != is_float(graph.dtype(factors[1].elements))) return std::nullopt;
+        return Lifter(builder, node, std::move(factors)).run();
+      });
 }
 
 bool may_have_quantized_products(const ir::Graph& graph) {
