@@ -1,6 +1,7 @@
 """Runs the examples of the README and the manual, on small models under the names that they use.
 
-test_installed.py runs those in C and C++, and test_ray.py those that need a cluster.
+test_installed.py and passes/manual_test.cpp run those in C and C++, and
+test_ray.py those that need a cluster.
 """
 
 import os

@@ -52,8 +52,9 @@ def test_a_cmake_project_finds_the_package(prefix, in_tmp_path, language):
 @pytest.mark.parametrize(("language", "compiler"), [("c", "cc -std=c99 -pedantic"), ("cpp", "c++ -std=c++20")])
 def test_the_docs_examples_run(with_pkg_config, language, compiler):
     """They are put one after the other in a `main`, after the names that they take for given."""
-    lines = [line for block in blocks_of(ROOT / "docs" / "cpp.md", language) for line in block.splitlines()]
-    includes = [line for line in lines if line.startswith("#include")]
+    blocks = [block for page in ("docs/cpp.md", "docs/limits.md") for block in blocks_of(page, language)]
+    lines = "".join(blocks).splitlines()
+    includes = [line for line in lines if line.startswith("#include")] + ["#include <chrono>"] * (language == "cpp")
     given = "static float pixels[3 * 224 * 224], device_x[3 * 224 * 224], device_y[1000]; void* stream = 0;"
     body = "\n".join(line for line in lines if line not in includes)
     Path(f"main.{language}").write_text("\n".join([*includes, given, f"int main(void) {{\n{body}\n}}\n"]))
