@@ -73,6 +73,9 @@ Work work_of(const passes::Schedule& schedule, const ir::Node& node, const ir::B
   if (node.as<ir::PrefixScan>() != nullptr && is_float(work.outputs[0].dtype))
     work.flops = points(work.outputs[0].shape);
 
+  // The kernels of its regions are counted by themselves, and it is they that read what it captures.
+  if (!node.regions().empty()) return work;
+
   double largest = -1;
   const auto count = [&](const Operand& operand, double elements) {
     work.bytes += elements * static_cast<double>(size_of(operand.dtype));

@@ -72,7 +72,7 @@ class Adviser {
     const double gap = 1 - report_.total_ms() / report_.whole_run_ms;
     const bool is_steered = !report_.profile.regions.empty();
     say(gap, 0.25, "{:.0f}% of a whole run is spent outside the kernels{}. A larger batch shares that cost out.",
-        is_steered ? ", where the host decides each branch and iteration" : "");
+        is_steered ? ", partly in deciding each branch and iteration" : "");
   }
 
   void on_regions() {

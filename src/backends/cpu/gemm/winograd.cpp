@@ -56,26 +56,27 @@ Tensor pack_filters(const Site& site, const View& filters) {
   const std::int64_t padded = round_up(filters.dims[0], kernels.lanes);
   const Tensor packed(DType::F32, {kWinogradPoints, padded, inputs});
   const auto* source = filters.data<const float>({site.constants});
-  parallel_ranges(
-      threads_to_pack(site.threads, packed.element_count()), ceil_div(padded, kernels.panel_columns), [&](int, std::int64_t begin, std::int64_t end) {
-        // Written in place, the points would all fall in one set of the cache.
-        std::vector<float> staged(kWinogradPoints * kernels.panel_columns);
-        for (std::int64_t panel = begin; panel < end; ++panel) {
-          const std::int64_t first = panel * kernels.panel_columns;
-          const std::int64_t width = std::min(kernels.panel_columns, padded - first);
-          std::ranges::fill(staged, 0.F);
-          for (std::int64_t input = 0; input < inputs; ++input) {
-            for (std::int64_t i = 0; i < std::min(width, filters.dims[0] - first); ++i) {
-              transform_filter(source + (first + i) * filters.strides[0] + input * filters.strides[1],
-                               filters.strides[2], filters.strides[3], &staged[i], width);
-            }
-            for (std::int64_t point = 0; point < kWinogradPoints; ++point) {
-              std::copy_n(&staged[point * width], width,
-                          static_cast<float*>(packed.data()) + (point * padded + first) * inputs + input * width);
-            }
-          }
-        }
-      });
+  parallel_ranges(threads_to_pack(site.threads, packed.element_count()), ceil_div(padded, kernels.panel_columns),
+                  [&](int, std::int64_t begin, std::int64_t end) {
+                    // Written in place, the points would all fall in one set of the cache.
+                    std::vector<float> staged(kWinogradPoints * kernels.panel_columns);
+                    for (std::int64_t panel = begin; panel < end; ++panel) {
+                      const std::int64_t first = panel * kernels.panel_columns;
+                      const std::int64_t width = std::min(kernels.panel_columns, padded - first);
+                      std::ranges::fill(staged, 0.F);
+                      for (std::int64_t input = 0; input < inputs; ++input) {
+                        for (std::int64_t i = 0; i < std::min(width, filters.dims[0] - first); ++i) {
+                          transform_filter(source + (first + i) * filters.strides[0] + input * filters.strides[1],
+                                           filters.strides[2], filters.strides[3], &staged[i], width);
+                        }
+                        for (std::int64_t point = 0; point < kWinogradPoints; ++point) {
+                          std::copy_n(
+                              &staged[point * width], width,
+                              static_cast<float*>(packed.data()) + (point * padded + first) * inputs + input * width);
+                        }
+                      }
+                    }
+                  });
   return packed;
 }
 
