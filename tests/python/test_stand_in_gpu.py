@@ -92,3 +92,11 @@ def test_a_profiler_sees_nested_nvtx_ranges(model, monkeypatch):
         "pop",
         "pop",
     ]
+
+
+def test_a_branch_that_the_gpu_steers_moves_none_of_the_bytes_that_it_captures(model):
+    graph = """(float[64, 256] x, bool go) => (float[64, 256] y) { y = If(go) <
+        then_branch = g () => (float[64, 256] a) { a = Neg(x) },
+        else_branch = g () => (float[64, 256] b) { b = Abs(x) }> }"""
+    kernels = report("profile", save_model(graph), "--roofline", "1000,10")["kernels"]
+    assert [kernel["bytes"] for kernel in kernels if kernel["name"] == "if"] == [0]

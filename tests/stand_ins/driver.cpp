@@ -2,6 +2,7 @@
 // so the figures that a tool should report are known exactly.
 #include <cuda.h>
 
+#include <array>
 #include <cstdlib>
 #include <cstring>
 #include <map>
@@ -80,6 +81,13 @@ int time_between(float* milliseconds, const double* start, const double* end) {
   return 0;
 }
 
+int add_condition(CUgraphNode* /*node*/, CUgraph /*graph*/, const CUgraphNode* /*after*/,
+                  const CUgraphEdgeData* /*edges*/, std::size_t /*count*/, CUgraphNodeParams* parameters) {
+  static std::array<CUgraph, 2> branches{};
+  parameters->conditional.phGraph_out = branches.data();
+  return 0;
+}
+
 int launch_graph() {
   clock_ms += kGraphMs;
   return 0;
@@ -125,6 +133,7 @@ CUresult cuGetProcAddress(const char* name, void** function, int /*version*/, cu
       {"cuDeviceGetAttribute", address_of(attribute)},
       {"cuDevicePrimaryCtxRetain", address_of(give_handle)},
       {"cuGraphInstantiateWithFlags", address_of(give_handle)},
+      {"cuGraphAddNode", address_of(add_condition)},
       {"cuGraphLaunch", address_of(launch_graph)},
       {"cuMemAlloc", address_of(allocate)},
       {"cuMemAllocFromPoolAsync", address_of(allocate)},

@@ -31,7 +31,7 @@ bool is_integrated(int device_index) {
 }  // namespace
 
 std::shared_ptr<MappedMemory> MappedMemory::of(Device device) {
-  if (device.is_cpu()) return nullptr;
+  if (device.is_cpu() || driver_obstacle()) return nullptr;
   const char* wish = std::getenv("SMELT_MAPPED_MEMORY");  // NOLINT(concurrency-mt-unsafe)
   const bool maps = wish != nullptr && *wish != 0 ? std::string_view(wish) != "0" : is_integrated(device.index);
   return maps ? std::make_shared<MappedMemory>(device.index) : nullptr;
