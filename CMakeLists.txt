@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.22)
 project(smelt VERSION 0.1.0 LANGUAGES CXX)
 
 option(SMELT_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(SMELT_PRECOMPILE "Precompile the common headers" OFF)
 option(SMELT_WERROR "Treat warnings as errors" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
@@ -41,4 +42,8 @@ add_subdirectory(python)
 if(SMELT_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)
+endif()
+
+if(SMELT_PRECOMPILE)
+  include(cmake/precompile.cmake)
 endif()
