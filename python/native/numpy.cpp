@@ -51,7 +51,7 @@ bool is_array(nb::handle object) {
 
 std::optional<Tensor> view_array(nb::handle array) {
   const nb::object type = array.attr("dtype");
-  const nb::handle number = PyDict_GetItem(numpy().numbers.ptr(), type.ptr());
+  const nb::object number = nb::steal(PyObject_GetItem(numpy().numbers.ptr(), type.ptr()));
   Py_buffer buffer;
   // Asking for no format lets the types of ml_dtypes through.
   if (!number.is_valid() || PyObject_GetBuffer(array.ptr(), &buffer, PyBUF_C_CONTIGUOUS) != 0) {

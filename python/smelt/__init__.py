@@ -6,9 +6,10 @@ outputs = engine.run({"x": x})
 ```
 """
 
+from typing import TYPE_CHECKING, Any
+
 from . import _native
 from ._build import build, load, supported_operators
-from ._compare import compare
 from ._description import Description, Kernel, KernelTime, Metadata, Port, StoredTarget
 from ._engine import Engine
 from ._errors import (
@@ -25,6 +26,22 @@ from ._errors import (
 )
 from ._from_torch import from_torch
 from ._gpu import DeviceArray
+
+if TYPE_CHECKING:
+    from ._compare import compare
+else:
+
+    def __getattr__(name: str) -> Any:
+        # What it imports would slow the start of every program.
+        if name == "compare":
+            from ._compare import compare
+
+            return compare
+        raise AttributeError(f"module 'smelt' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
+
 
 __version__ = _native.version()
 

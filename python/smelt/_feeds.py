@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from . import _dtypes, _gpu, _native
 from ._description import Port
@@ -70,7 +69,7 @@ def _prepare_tensor(value: Any, port: Port, stream: int) -> Any:
     return value if _native.has_exchange(value) else capsule
 
 
-def from_literal(value: object, port: Port) -> NDArray[Any]:
+def from_literal(value: object, port: Port) -> np.ndarray[Any, Any]:
     """Python's numbers have no width, so they take the input's type, unless that would change an integer's value."""
     if port.dtype == object:
         return np.array(value, dtype=object)
@@ -84,13 +83,15 @@ def from_literal(value: object, port: Port) -> NDArray[Any]:
     return array
 
 
-def _prepare_array(array: NDArray[Any]) -> NDArray[Any]:
+def _prepare_array(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
     if array.dtype.kind in "SUT":
         array = array.astype(object)
     elif not array.dtype.isnative:
         array = array.astype(array.dtype.newbyteorder())
-    if array.dtype not in _dtypes.NUMBERS:
-        raise TypeError(f"it is {array.dtype}")
+    try:
+        _dtypes.NUMBERS[array.dtype]
+    except KeyError:
+        raise TypeError(f"it is {array.dtype}") from None
     if array.dtype == object:
         for element in array.flat:
             if not isinstance(element, str | bytes):

@@ -146,7 +146,7 @@ def test_importing_needs_no_framework_and_exit_is_quiet(tmp_path):
     script = """import sys, smelt
 engine = smelt.build(sys.argv[1], device="cpu")
 outputs = engine.run({"x": [[0.5] * 64]})
-print({"torch", "onnx", "onnxruntime"} & set(sys.modules))"""
+print({"torch", "onnx", "onnxruntime", "ml_dtypes", "smelt._compare"} & set(sys.modules))"""
     environment = {**os.environ, "PYTHONPATH": os.path.dirname(smelt.__path__[0])}
     result = subprocess.run(
         [sys.executable, "-c", script, tmp_path / "m.onnx"], capture_output=True, text=True, env=environment
