@@ -117,8 +117,7 @@ Engine load_from(const SharedBytes& bytes, const std::filesystem::path& engine_f
   if (file.record.is_timing_only && !options.for_timing) {
     fail(ErrorKind::Unsupported,
          "'{}' is good for timing only, as it was built for 8 bits with no scales: only 'smelt exec' and 'smelt bench' "
-         "run "
-         "it. Build it again in fp16, or from a model that is quantised",
+         "run it. Build it again in fp16, or from a model that is quantised",
          engine_file.string());
   }
   const bool has_gpu_code = file.record.device != Device::Kind::Cpu || !file.record.other_targets.empty();

@@ -18,7 +18,7 @@ constexpr int kAbsentGpu = -1;
 
 void warn_of_newer_code(const BuildOptions& options, const cuda::Target& target) {
   const int version = cuda::nvrtc_for(target).major;
-  if (target.driver == 0 || version <= std::max(target.driver, 12)) return;
+  if (target.driver == 0 || version <= std::max(target.driver, cuda::kOldestDriver)) return;
   notify(options,
          fmt::format("the kernels for {} need a driver of CUDA {}, and that board's is usually of CUDA {}: there "
                      "they will be compiled again. To avoid that, build with NVRTC {}. {}",
@@ -31,6 +31,7 @@ void compile_other_targets(Engine::Impl& engine) {
   Description own;
   engine.backend->describe(own);
   const std::optional<cuda::Target> present = cuda::present_target(engine.backend->device().index);
+  const auto plugins = load_plugins(engine.settings.options.plugins);
   for (const cuda::Target& target : cuda::targets_named(engine.settings.options.arch)) {
     if (!present || present->capability != target.capability) warn_of_newer_code(engine.settings.options, target);
     if (target.name() == own.target) continue;
@@ -38,7 +39,7 @@ void compile_other_targets(Engine::Impl& engine) {
     settings.options.arch = target.name();
     settings.options.tuning_seconds = 0;
     const auto backend = backends::make_cuda_backend(settings, kAbsentGpu);
-    const Plan plan = make_plan(engine.model.graph, *backend, load_plugins(settings.options.plugins));
+    const Plan plan = make_plan(engine.model.graph, *backend, plugins);
     backend->finish();
     engine.other_targets[target.name()] = backend->artifacts();
   }

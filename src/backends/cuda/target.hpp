@@ -10,6 +10,9 @@
 
 namespace smelt::backends::cuda {
 
+/// The major version of CUDA that Smelt itself needs of a driver.
+constexpr int kOldestDriver = 12;
+
 /// All that the compiler knows about a GPU. The GPU need not be present.
 struct Target {
   enum class Family : std::uint8_t { Plain, Turing, Ampere, Hopper };

@@ -10,8 +10,6 @@ namespace {
 
 constexpr const char* kTargetArtifact = "target";
 constexpr const char* kVersionArtifact = "cuda";
-// Smelt itself needs this much of a driver.
-constexpr int kOldestVersion = 12;
 
 std::optional<Target> saved_target(const Artifacts& artifacts) {
   const auto found = artifacts.find(kTargetArtifact);
@@ -60,6 +58,6 @@ int recorded_cuda_version(const Artifacts& artifacts) {
 }
 
 // Machine code loads on every driver of its compiler's major version.
-std::string oldest_driver(int cuda_version) { return fmt::format("{}.0", std::max(cuda_version, kOldestVersion)); }
+std::string oldest_driver(int cuda_version) { return fmt::format("{}.0", std::max(cuda_version, kOldestDriver)); }
 
 }  // namespace smelt::backends::cuda

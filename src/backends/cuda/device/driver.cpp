@@ -7,13 +7,13 @@
 #include <mutex>
 #include <sstream>
 
+#include "backends/cuda/target.hpp"
 #include "base/any_locale.hpp"
 #include "base/fail.hpp"
 
 namespace smelt::backends::cuda {
 namespace {
 
-constexpr int kOldestDriver = 12000;
 constexpr int kElseBranches = 12080;
 constexpr int kProgrammaticEdges = 12030;
 
@@ -31,8 +31,9 @@ std::string describe(const Driver& functions, CUresult result) {
 Loaded load_driver() {
   void* library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
   if (library == nullptr) return {{}, "no NVIDIA driver was found (libcuda.so.1)"};
+  const std::string too_old = fmt::format("the NVIDIA driver is older than CUDA {}.0; update it", kOldestDriver);
   const auto resolve = reinterpret_cast<PFN_cuGetProcAddress_v12000>(dlsym(library, "cuGetProcAddress_v2"));
-  if (resolve == nullptr) return {{}, "the NVIDIA driver is older than CUDA 12.0; update it"};
+  if (resolve == nullptr) return {{}, too_old};
   const auto find = [&](const char* name, int version) {
     void* function = nullptr;
     resolve(name, &function, version, CU_GET_PROC_ADDRESS_LEGACY_STREAM, nullptr);
@@ -63,7 +64,7 @@ Loaded load_driver() {
     }
     usable = std::min(usable, 1000 * std::max(major, 0) + 10 * minor);
   }
-  if (d.version < kOldestDriver) return {{}, "the NVIDIA driver is older than CUDA 12.0; update it"};
+  if (d.version / 1000 < kOldestDriver) return {{}, too_old};
   if (usable >= kProgrammaticEdges) bind(d.graph_add_edges, "cuGraphAddDependencies", kProgrammaticEdges);
   if (usable >= kElseBranches) {
     bind(d.graph_add_node, "cuGraphAddNode", kProgrammaticEdges);
