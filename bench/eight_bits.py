@@ -1,6 +1,8 @@
 """Times calibrated INT8 and FP8 engines beside FP16 on a GPU.
 
     python bench/eight_bits.py [CASE ...]
+    python bench/eight_bits.py --calibrate FOLDER     # minutes of the CPU, and no GPU
+    python bench/eight_bits.py --scales FOLDER        # the rest
 
 Each network is calibrated on eight of its inputs, so that its tensors fill their ranges as they would in use. INT8
 comes twice: as it is by default, with the most sensitive layers in FP16, and with those in 8 bits too. The weights are
@@ -12,6 +14,7 @@ from __future__ import annotations
 import argparse
 import json
 import sys
+import tempfile
 from functools import partial
 from pathlib import Path
 
@@ -20,32 +23,40 @@ import report
 import timing
 import torch
 import workloads
-from cases import HERE, default_folder, load_arrays, prepared, relative_errors
+from cases import HERE, default_folder, load_arrays, prepared, relative_errors, stem_of
 
 sys.path.append(str(HERE.parent / "build" / "python"))
 import smelt
 
 
-def calibrations(case: str, stem: Path) -> dict[str, Path]:
-    """By the name of the engine that each is for. An export at batch 1 makes them in a fraction of the time."""
-    single, chosen, whole = (Path(f"{stem}.{suffix}") for suffix in ("single.onnx", "scales.json", "whole.json"))
-    network, inputs = workloads.load(case)
-    workloads.export(network, tuple(x[:1] for x in inputs), single)
-    names = [port.name for port in onnx.load(single).graph.input]
-    samples = [dict(zip(names, (x[i : i + 1].numpy() for x in inputs), strict=True)) for i in range(len(inputs[0]))]
-    smelt.build(single, device="cpu", precision="int8", calibration=samples[:8], save_calibration=chosen)
-    whole.write_text(json.dumps(json.loads(chosen.read_text()) | {"kept_in_float": []}))
+def calibrations(case: str, scales: Path) -> dict[str, Path]:
+    """By the name of the engine that each is for."""
+    chosen, whole = (scales / f"{stem_of(case)}.{kind}.json" for kind in ("chosen", "whole"))
     return {"int8": chosen, "int8, every layer": whole, "fp8": whole}
 
 
-def measure(case: str, folder: Path) -> list[list[str]]:
+def calibrate(case: str, scales: Path) -> None:
+    """An export at batch 1 does it in a fraction of the time."""
+    chosen, whole, _ = calibrations(case, scales).values()
+    network, inputs = workloads.load(case)
+    scales.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory() as folder:
+        single = Path(folder, "single.onnx")
+        workloads.export(network, tuple(x[:1] for x in inputs), single)
+        names = [port.name for port in onnx.load(single).graph.input]
+        samples = [dict(zip(names, (x[i : i + 1].numpy() for x in inputs), strict=True)) for i in range(len(inputs[0]))]
+        smelt.build(single, device="cpu", precision="int8", calibration=samples[:8], save_calibration=chosen)
+    whole.write_text(json.dumps(json.loads(chosen.read_text()) | {"kept_in_float": []}))
+
+
+def measure(case: str, folder: Path, scales: Path) -> list[list[str]]:
     stem = prepared(case, "cuda", folder)
     feeds = load_arrays(Path(f"{stem}.inputs.npz"))
     expected = list(load_arrays(Path(f"{stem}.outputs.npz")).values())
     on_gpu = {name: torch.from_numpy(x).cuda() for name, x in feeds.items()}
     build = partial(smelt.build, stem.with_suffix(".onnx"), device="cuda")
     engines = {"fp16": build(precision="fp16")}
-    for name, file in calibrations(case, stem).items():
+    for name, file in calibrations(case, scales).items():
         engines[name] = build(precision=name.split(",")[0], calibration_file=file)
     times = {name: timing.event_ms(partial(engine.run, on_gpu)) for name, engine in engines.items()}
     rows = []
@@ -60,8 +71,16 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("cases", nargs="*", default=["resnet50:128", "bert:32"])
     parser.add_argument("--models", type=Path, default=default_folder(), help="where exports are kept")
+    half = parser.add_mutually_exclusive_group()
+    half.add_argument("--calibrate", type=Path, metavar="FOLDER", help="only calibrate, and save the scales there")
+    half.add_argument("--scales", type=Path, metavar="FOLDER", help="use the scales that --calibrate saved")
     args = parser.parse_args()
-    rows = [row for case in args.cases for row in measure(case, args.models)]
+    scales = args.scales or args.calibrate or args.models / "scales"
+    for case in [] if args.scales else args.cases:
+        calibrate(case, scales)
+    if args.calibrate:
+        return
+    rows = [row for case in args.cases for row in measure(case, args.models, scales)]
     print(report.table(["Case", "Precision", "ms", "FP16's time over it", "Error", "In 8 bits"], rows), end="")
 
 
