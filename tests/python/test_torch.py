@@ -92,6 +92,7 @@ def elementwise(x, i, w):
             x.bool(),
         ),
         *(x.half() / 100000.0 > 0, i.fmod(3), x.fmod(0.5)),
+        *(i.byte() == -1, i.char() < 200, (i.abs() - 128).char() // 3, (127 - i.abs()).char() // -3),
     ]
 
 

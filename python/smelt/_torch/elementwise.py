@@ -39,8 +39,8 @@ def _stand_in(operand: Any) -> Any:
 def _comparison(op_type: str, negated: bool = False) -> Translation:
     def translation(w: Writer, out: Value, a: Value, b: Any) -> str:
         dtype = torch.result_type(_stand_in(a), _stand_in(b))
-        if dtype == torch.bool or not (dtype.is_floating_point or isinstance(b, Value)):
-            dtype = torch.int64  # The number may not fit the tensor's type.
+        if dtype == torch.bool:
+            dtype = torch.int64  # ONNX does not order booleans.
         result = w.op(op_type, w.operand(a, dtype), w.operand(b, dtype))
         return w.op("Not", result) if negated else result
 
@@ -140,7 +140,13 @@ def _rounded_division(w: Writer, out: Value, a: Any, b: Any, mode: str | None) -
     require(mode is None or not out.dtype.is_floating_point, "floats")
     if mode != "floor":
         return _single("Div")(w, out, a, b)
-    return _arithmetic(lambda w, a, b: w.op("Div", w.op("Sub", a, w.op("Mod", a, b)), b))(w, out, a, b)
+
+    def compute(w: Writer, a: str, b: str) -> str:
+        # Truncation rounds up where the two remainders differ. Taking the remainder off first could overflow.
+        rounds_up = w.op("Not", w.op("Equal", w.op("Mod", a, b), w.op("Mod", a, b, fmod=1)))
+        return w.op("Sub", w.op("Div", a, b), w.cast(rounds_up, out.dtype))
+
+    return _arithmetic(compute)(w, out, a, b)
 
 
 @translates("where.self")
