@@ -224,6 +224,22 @@ def test_changed_weights_are_seen_and_builds_are_bounded(device, runs):
     assert [len(engine.inputs) for engine in engines_in(runs)] == [1, 1, 2]
 
 
+@pytest.mark.parametrize("writer", ["batch norm", "fused optimiser"])
+def test_writes_that_pytorch_does_not_count_are_seen(device, runs, writer):
+    network, x = small_network(device), torch.randn(2, 3, 8, 8, device=device)
+    function, optimiser = compiled(network), torch.optim.SGD(network.parameters(), lr=0.1, fused=True)
+    for _ in range(5):
+        same(function(x), network(x))
+        if writer == "batch norm":
+            network.train()(x * 3 + 1)
+            network.eval()
+        else:
+            with torch.enable_grad():
+                network(x).sum().backward()
+            optimiser.step()
+    assert len(engines_in(runs)) == 3
+
+
 def test_gradients_are_pytorchs(device, runs):
     network, x, notices = small_network(device), torch.randn(2, 3, 8, 8, device=device), []
     with torch.enable_grad():

@@ -14,6 +14,7 @@ from torch.fx import Node
 from .. import Engine, ModelError, UnsupportedError
 from .partition import Group, as_module
 from .translate import Translator, example_of
+from .watch import Watch
 from .writer import Value, build_graph
 
 _Slot = tuple[int, str, list[int] | None]  # an argument's position, name and order in memory
@@ -39,17 +40,10 @@ def _in_memory_order(slots: list[_Slot], arguments: Sequence[Any]) -> dict[str, 
     return {name: arguments[i].permute(order) if order else arguments[i] for i, name, order in slots}
 
 
-def _marks(tensors: Sequence[torch.Tensor]) -> list[tuple[int, int]]:
-    """What changes when a tensor is written to or replaced."""
-    return [(tensor._version, tensor.data_ptr()) for tensor in tensors]
-
-
 @dataclass(frozen=True)
 class _Build:
     engine: Engine
-    frozen: list[int]  # the positions of the arguments that it holds as constants
-    marks: list[tuple[int, int]]
-    weights: list[torch.Tensor]  # held, so that no other tensor gets their addresses
+    watch: Watch  # of the arguments that it holds as constants
     fed: list[_Slot]
 
 
@@ -77,6 +71,7 @@ class Part(torch.nn.Module):
         self._build_count = 0
         self._is_refused = False
         self._constants = [position for position, node in enumerate(group.inputs) if node in weights]
+        self._has_batch_norm = any("batch_norm" in str(node.target) for node in group.nodes)
         self._names = [node.name for node in group.inputs]
         self._input_orders = [_memory_order(example_of(node)) for node in group.inputs]
         orders = [_memory_order(example_of(node)) for node in group.outputs]
@@ -89,7 +84,7 @@ class Part(torch.nn.Module):
 
     def forward(self, *arguments: Any) -> list[torch.Tensor]:
         build = self._build
-        if build is None or _marks([arguments[position] for position in build.frozen]) != build.marks:
+        if build is None or build.watch.changed(arguments):
             with self._lock:
                 build = self._rebuild(arguments)
             if build is None:
@@ -132,17 +127,15 @@ class Part(torch.nn.Module):
         # A tensor that was made in inference mode keeps no count of writes.
         frozen = [position for position in self._constants if not arguments[position].is_inference()]
         if old := self._build:
-            before = dict(zip(old.frozen, old.marks, strict=True))
-            unchanged = [position for position in frozen if _marks([arguments[position]])[0] == before.get(position)]
-            if unchanged == old.frozen:
+            if not (changed := old.watch.changed(arguments)):
                 return old  # Another thread was first.
             if self._build_count > 1:
-                frozen = self._constants = unchanged
+                frozen = self._constants = [position for position in frozen if position not in changed]
         everything = list(zip(range(len(self._names)), self._names, self._input_orders, strict=True))
         weights = _in_memory_order([entry for entry in everything if entry[0] in frozen], arguments)
         fed = [entry for entry in everything if entry[0] not in frozen]
         shapes = {name: feed.shape for name, feed in self._feeds(fed, arguments).items()}
-        held = [arguments[position].detach() for position in frozen]
+        watch = Watch(arguments, frozen, self._has_batch_norm)
         try:
             engine = build_graph(self._graph, weights, shapes=shapes, **self._options)
         except (ModelError, UnsupportedError) as error:
@@ -150,5 +143,5 @@ class Part(torch.nn.Module):
             self._is_refused, self._build = True, None
             return None
         self._build_count += 1
-        self._build = _Build(engine, frozen, _marks([arguments[position] for position in frozen]), held, fed)
+        self._build = _Build(engine, watch, fed)
         return self._build
