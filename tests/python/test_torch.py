@@ -294,6 +294,28 @@ def test_from_torch_names_ports_and_frees_axes(device):
     assert_same(outputs, {"scores": expected["scores"].numpy(), "x_out": expected["x"].numpy()})
 
 
+def test_from_torch_keeps_inputs_apart_that_share_an_example():
+    class Difference(nn.Module):
+        def forward(self, A, B):
+            return A - 2 * B
+
+    x, free = torch.randn(2, 3), {"A": {-1: "width"}, "B": {1: "width"}}
+    engine = smelt.from_torch(Difference(), (x, x), dynamic_shapes=free, device="cpu", on_notice=pytest.fail)
+    assert [(port.name, port.shape) for port in engine.inputs] == [("A", (2, "width")), ("B", (2, "width"))]
+    a, b = torch.randn(2, 2, 5)
+    same(engine.run({"A": a, "B": b})["output"], a - 2 * b)
+
+
+def test_from_torch_tells_of_a_branch_on_a_free_size():
+    class Branching(nn.Sequential):
+        def forward(self, x):
+            return self[0](x) if x.shape[0] > 2 else -x
+
+    module, x, notices = Branching(small_network("cpu")), torch.randn(4, 3, 8, 8), []
+    smelt.from_torch(module, x, dynamic_shapes=[{0: "n", 2: "h"}], device="cpu", on_notice=notices.append)
+    assert notices == ["the module branches on free sizes, and the engine is right only where x.shape[0] > 2"]
+
+
 def test_from_torch_takes_a_module_on_any_device(device):
     network, x = small_network(device), torch.randn(2, 3, 8, 8, device=device)
     engine = smelt.from_torch(network, x, input_names=["image"], device=device, precision="fp32")
@@ -321,6 +343,12 @@ def test_mistakes_are_named():
         smelt.from_torch(small_network("cpu").train(), x)
     with pytest.raises(smelt.UsageError, match="output_names must be 1"):
         smelt.from_torch(nn.ReLU(), x, output_names=["a", "b"])
+    with pytest.raises(smelt.UsageError, match="do not fit forward.input."):
+        smelt.from_torch(nn.ReLU(), (x, x))
+    with pytest.raises(smelt.UsageError, match="are for ..input"):
+        smelt.from_torch(nn.ReLU(), x, dynamic_shapes={"x": {0: "batch"}})
+    with pytest.raises(smelt.UsageError, match="axis 4 of 'input'"):
+        smelt.from_torch(nn.ReLU(), x, dynamic_shapes={"input": {4: "batch"}})
     with pytest.raises(smelt.UnsupportedError, match="torch.compile"):
         smelt.from_torch(Branching(), x)
     with pytest.raises(Exception, match="no option precison"):
