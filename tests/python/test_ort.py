@@ -2,6 +2,7 @@
 
 import json
 import threading
+import weakref
 from pathlib import Path
 
 import numpy as np
@@ -47,6 +48,7 @@ def test_runs_give_the_same(device):
             session.run([], {"x": X[::2], "b": -W[0]}),
             session.run(["where", "y", "y"], {"x": X.tolist()}, module.RunOptions()),
             session.run(["y"], {"x": value}),
+            session.run((name for name in ["y"]), {"x": X}),
             [output.numpy() for output in session.run_with_ort_values(["y"], {"x": value})],
         ]
 
@@ -89,7 +91,7 @@ def test_io_binding_gives_the_same(device):
             name="x", device_type=place, device_id=0, element_type=np.float32, shape=x.shape(), buffer_ptr=x.data_ptr()
         )
         binding.bind_output("where", place)
-        binding.bind_output("y", place, 0, onnx.TensorProto.FLOAT, y.shape(), y.data_ptr())
+        binding.bind_output("y", place, 0, onnx.TensorProto.FLOAT, y.shape(), np.uint64(y.data_ptr()))
         binding.synchronize_inputs()
         session.run_with_iobinding(binding)
         binding.synchronize_outputs()
@@ -181,6 +183,9 @@ def terminated(module):
         lambda module, session: session.run(None, {"x": X.astype(np.float64)}),
         lambda module, session: session.run(None, {"x": X[:, :2]}),
         lambda module, session: session.run(None, {"x": X}, terminated(module)),
+        lambda module, session: session.run("y", {"x": X}),
+        lambda module, session: session.run(None, {"x": X}, {}),
+        lambda module, session: module.InferenceSession(MODEL, [CPU]),
         lambda module, session: bound_run(session),
         lambda module, session: session.io_binding().bind_cpu_input("k", X),
         lambda module, session: session.io_binding().bind_output("y", buffer_ptr=64),
@@ -202,6 +207,18 @@ def test_mistakes_raise_the_same_classes(script):
     ours, theirs = on_both(caught, "cpu")
     assert isinstance(ours, smelt.Error)
     assert type(theirs).__name__ in [kind.__name__ for kind in type(ours).__mro__]
+
+
+def test_wrong_types_are_named():
+    session = ort.InferenceSession(MODEL, providers=[CPU])
+    for words, mistake in {
+        "input_feed must be a Mapping, not list": lambda: session.run(None, [X]),
+        "smelt.ort.IOBinding, not dict": lambda: session.run_with_iobinding({"x": X}),
+        "smelt.ort.OrtValue, not numpy.ndarray": lambda: session.io_binding().bind_ortvalue_output("y", Y),
+        "smelt.ort.SessionOptions, not onnxruntime": lambda: ort.InferenceSession(MODEL, onnxruntime.SessionOptions()),
+    }.items():
+        with pytest.raises(TypeError, match=words):
+            mistake()
 
 
 def test_options_have_every_attribute_of_onnx_runtimes():
@@ -278,7 +295,9 @@ def test_overrides_of_sizes_and_weights_apply():
         options, weight = module.SessionOptions(), module.OrtValue.ortvalue_from_numpy(-W)
         options.add_free_dimension_override_by_name("N", 5)
         options.add_initializer("w", weight)
+        options.intra_op_num_threads = -1
         session = module.InferenceSession(MODEL, options, [CPU])
+        options.add_free_dimension_override_by_name("N", 6)
         assert session.get_inputs()[0].shape == [5, 4]
         return session.run(["y"], {"x": X})
 
@@ -320,3 +339,15 @@ def test_profiling_writes_a_trace(in_tmp_path):
     assert [event["name"] for event in events if event["cat"] == "Session"] == ["session_initialization", "model_run"]
     assert any("MatMul 'm'" in event["args"]["nodes"] for event in events if event["cat"] == "Node")
     assert session.end_profiling() == ""
+
+
+def test_deleting_a_session_frees_its_engine_and_writes_its_trace(in_tmp_path):
+    options = ort.SessionOptions()
+    options.enable_profiling = True
+    session = ort.InferenceSession(MODEL, options, [CPU])
+    session.run(None, {"x": X})
+    engine = weakref.ref(session.engine)
+    del session
+    assert engine() is None
+    (trace,) = Path().glob("*.json")
+    assert "model_run" in trace.read_text()

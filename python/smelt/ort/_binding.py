@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import _native
-from ._errors import InvalidArgument, WrongState, WrongValue
+from ._errors import InvalidArgument, WrongState, WrongValue, check_type
 from ._value import OrtValue, gpu_named, sizes_of, type_number
 
 if TYPE_CHECKING:
@@ -18,9 +18,9 @@ if TYPE_CHECKING:
 
 
 def _borrowed(gpu: int | None, element_type: Any, shape: Sequence[int], address: int) -> OrtValue:
-    if not isinstance(address, int) or not 0 <= address < 2**64:
+    if not isinstance(address, int | np.integer) or not 0 <= int(address) < 2**64:
         raise InvalidArgument(f"buffer_ptr must be an address as a number, not {address!r}")
-    return OrtValue(_native.borrow(address, type_number(element_type), sizes_of(shape), gpu))
+    return OrtValue(_native.borrow(int(address), type_number(element_type), sizes_of(shape), gpu))
 
 
 @dataclass(frozen=True)
@@ -74,6 +74,7 @@ class IOBinding:
             self._bind(name, _borrowed(gpu, element_type, shape, buffer_ptr))
 
     def bind_ortvalue_output(self, name: str, ortvalue: OrtValue) -> None:
+        check_type("ortvalue", ortvalue, OrtValue)
         self._bind(name, ortvalue)
 
     def get_outputs(self) -> list[OrtValue]:

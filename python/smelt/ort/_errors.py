@@ -55,6 +55,13 @@ _COUNTERPARTS: list[tuple[type[own.Error], type[own.Error]]] = [
 ]
 
 
+def check_type(role: str, value: object, kind: type) -> None:
+    if not isinstance(value, kind):
+        wanted = f"smelt.ort.{kind.__name__}" if kind.__module__.startswith(__package__) else kind.__name__
+        given = f"{type(value).__module__}.{type(value).__name__}".removeprefix("builtins.")
+        raise WrongType(f"{role} must be a {wanted}, not {given}")
+
+
 def translated(error: own.Error) -> own.Error:
     if type(error).__module__ == __name__:
         return error

@@ -41,8 +41,9 @@ def opener(
 
     What is not about a device comes from the first provider that speaks of it, so it outlasts a fallback.
     """
+    threads = options.intra_op_num_threads
     shared: dict[str, Any] = {
-        "threads": options.intra_op_num_threads,
+        "threads": 0 if isinstance(threads, int) and threads < 0 else threads,
         "cache": next((cache for provider in providers if (cache := provider.cache()) is not None), True),
         "plugins": [*options._plugins, *(path for provider in providers for path in provider.plugins())],
         "on_notice": tell,

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 import threading
 import time
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from .. import DeviceError, Engine, Error, Port
 from ._binding import IOBinding
-from ._errors import EPFail, Fail, InvalidArgument, WrongValue, translated
+from ._errors import EPFail, Fail, InvalidArgument, WrongType, WrongValue, check_type, translated
 from ._opening import Model, check_model, opener
 from ._options import RunOptions, SessionOptions
 from ._providers import CPU, CUDA, Provider, ProviderList, get_device, read_providers
@@ -26,6 +28,12 @@ def set_default_logger_severity(severity: int) -> None:
     """3 and 4 silence notices. A fallback is reported whatever the severity."""
     global _default_severity
     _default_severity = severity
+
+
+def _tell(options: SessionOptions, line: str) -> None:
+    severity = options.log_severity_level
+    if (_default_severity if severity < 0 else severity) <= _WARNING:
+        print(f"smelt: {line}", file=sys.stderr)
 
 
 @dataclass(frozen=True)
@@ -63,11 +71,13 @@ class InferenceSession:
         start = time.time_ns()
         self._model = path_or_bytes
         self._options = sess_options or SessionOptions()
+        check_type("sess_options", self._options, SessionOptions)
         self._may_fall_back = bool(int(kwargs.get("enable_fallback", 1)))
         self._trace = Trace(self._options.profile_file_prefix) if self._options.enable_profiling else None
         self.set_providers(providers, provider_options)
         if self._trace:
             self._trace.add_span("session_initialization", start)
+            self._write_trace = weakref.finalize(self, self._trace.write)
 
     def set_providers(
         self, providers: ProviderList | None = None, provider_options: Sequence[Mapping[str, Any]] | None = None
@@ -83,8 +93,10 @@ class InferenceSession:
             raise InvalidArgument("session.disable_cpu_ep_fallback is set, so the providers must be a GPU's alone")
         if not lists_cpu and not forbids_cpu and (self._may_fall_back or not wanted):
             wanted.append(Provider(CPU))
+        self._sizes = dict(self._options._sizes)  # The options may go on to serve another session.
         try:
-            self._open(wanted, opener(self._model, self._options, wanted, self._tell))
+            # The opener must not refer to the session, or `del` would not free the engine.
+            self._open(wanted, opener(self._model, self._options, wanted, functools.partial(_tell, self._options)))
             if self._options.optimized_model_filepath:
                 self.engine.save(self._options.optimized_model_filepath)
         except Error as error:
@@ -125,6 +137,7 @@ class InferenceSession:
         self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: RunOptions | None = None
     ) -> list[Any]:
         """Returns NumPy arrays, in the order of `output_names`. None or an empty list takes every output."""
+        check_type("input_feed", input_feed, Mapping)
         names = self._check_outputs(output_names)
         outputs = self._run(input_feed, {}, False, run_options)
         return [outputs[name] for name in names]
@@ -161,6 +174,7 @@ class InferenceSession:
         return IOBinding(self)
 
     def run_with_iobinding(self, iobinding: IOBinding, run_options: RunOptions | None = None) -> None:
+        check_type("iobinding", iobinding, IOBinding)
         plan = iobinding._plan()
         outputs = self._run(iobinding._inputs, plan.direct, plan.stays_on_gpu, run_options, may_fall_back=False)
         for name, target in plan.others.items():
@@ -170,9 +184,12 @@ class InferenceSession:
                 iobinding._results[name] = OrtValue(outputs[name])._on(target)
 
     def end_profiling(self) -> str:
-        """Writes the trace, and returns its file's name. It is empty if profiling is off."""
+        """Writes the trace, and returns its file's name. It is empty if profiling is off.
+
+        Without this call, the trace is written when the session ends.
+        """
         trace, self._trace = self._trace, None
-        return trace.write() if trace else ""
+        return (self._write_trace() or "") if trace else ""
 
     def get_profiling_start_time_ns(self) -> int:
         return self._trace.start_ns if self._trace else 0
@@ -209,8 +226,10 @@ class InferenceSession:
         if not self._required <= given.keys():
             missing = [name for name in self._input_names if name in self._required and name not in given]
             raise WrongValue(f"Required inputs ({missing}) are missing from input feed ({list(given)}).")
-        if options is not None and options.terminate:
-            raise Fail("Exiting due to terminate flag being set to true.")
+        if options is not None:
+            check_type("run_options", options, RunOptions)
+            if options.terminate:
+                raise Fail("Exiting due to terminate flag being set to true.")
         feeds, has_gpu_memory = dict(given), stays_on_gpu
         for name, value in given.items():
             if isinstance(value, OrtValue):
@@ -242,7 +261,10 @@ class InferenceSession:
             raise translated(error) from None
 
     def _check_outputs(self, names: Sequence[str] | None) -> Sequence[str]:
-        for name in names or ():
+        if isinstance(names, str):
+            raise WrongType(f"output_names must be a list of names, such as [{names!r}], or None")
+        names = [] if names is None else list(names)
+        for name in names:
             if name not in self._output_names:
                 raise InvalidArgument(f"the model has no output {name!r}; its outputs are {self._output_names}")
         return names or self._output_names
@@ -250,10 +272,5 @@ class InferenceSession:
     def _describe(self, port: Port) -> NodeArg:
         kind = type_name(port.dtype, port.is_sequence)
         shape = () if port.is_sequence else port.shape or ()
-        sizes = [self._options._sizes.get(size, size) if isinstance(size, str) else size for size in shape]
+        sizes = [self._sizes.get(size, size) if isinstance(size, str) else size for size in shape]
         return NodeArg(port.name, f"optional({kind})" if port.is_optional else kind, sizes)
-
-    def _tell(self, line: str) -> None:
-        severity = self._options.log_severity_level
-        if (_default_severity if severity < 0 else severity) <= _WARNING:
-            print(f"smelt: {line}", file=sys.stderr)

@@ -37,7 +37,7 @@ def type_number(element_type: Any) -> int:
 
 def gpu_named(device_type: str, device_id: int) -> int | None:
     """The GPU's index, or None for the host."""
-    if device_type.lower() not in ("cpu", "cuda", "gpu"):
+    if str(device_type).lower() not in ("cpu", "cuda", "gpu"):
         raise InvalidArgument(f"the device type must be 'cpu' or 'cuda', not {device_type!r}")
     return None if device_type.lower() == "cpu" else device_id or 0
 
