@@ -123,11 +123,43 @@ def test_detr_boxes_skip_the_empty_class_and_are_not_suppressed(device):
         ("retinanet", {}, "is the style right"),
         ("yolo", {"size": (32, 32)}, "exported for the size"),
         ("yolo", {"mean": 0.5}, "three numbers"),
+        ("yolo", {"mean": ("r", "g", "b")}, "three numbers"),
+        ("yolo", {"size": (64.0, 64.0)}, "size must be an integer"),
+        ("yolo", {"max_candidates": 1e3}, "max_candidates must be an integer"),
+        ("yolo", {"max_boxes": None}, "max_boxes must be an integer"),
+        ("yolo", {"score_threshold": "0.5"}, "score_threshold must be a number"),
     ],
 )
 def test_mistakes_are_named(style, options, words):
     with pytest.raises(smelt.UsageError, match=words):
         wrap(canned({"out": yolo_output(1, 64)}, 64, 64), style, **options)
+
+
+def test_detectors_that_would_decode_to_nonsense_are_refused():
+    of_bytes, of_poses = (canned({"out": yolo_output(1, 64)}, 64, 64) for _ in range(2))
+    of_bytes.graph.input[0].type.tensor_type.elem_type = onnx.TensorProto.UINT8
+    onnx.helper.set_model_props(of_poses, {"task": "pose"})
+    for model, style, words in [
+        (of_bytes, "yolo", "must be of floats"),
+        (of_poses, "yolo", "'pose'"),
+        (of_poses.SerializeToString(), "yolo", "not bytes"),
+        (canned({"out": normal(1, 252, 8)}, 64, 64), "yolo", "is .batch, 252, 8."),
+        (canned({"out": normal(1, 300, 6)}, 64, 64), "yolo", "is .batch, 300, 6."),
+        (canned({"a": normal(1, 5, 3), "b": normal(1, 5, 6)}, 64, 64), "detr", "4 numbers"),
+    ]:
+        with pytest.raises(smelt.UsageError, match=words):
+            wrap(model, style)
+    wrap(canned({"many_classes": normal(1, 1207, 84)}, 64, 64), "yolo")
+
+
+def test_a_sigmoid_before_a_cast_is_not_applied_twice(device):
+    model = make_model(
+        "(float[1,3,32,32] images) => (float[1,1,1,1] s, float[1,4,1,1] b) {"
+        "  p = Sigmoid(logit)  q = Cast<to = 1>(p)  s = Identity(q)  b = Identity(deltas) }",
+        {"logit": np.zeros((1, 1, 1, 1), np.float32), "deltas": np.zeros((1, 4, 1, 1), np.float32)},
+    )
+    wrapped = wrap(model, "retinanet", anchors=[[[0, 0, 8, 8]]], size=np.array([32, 32], np.int32))
+    np.testing.assert_allclose(found_in(wrapped, random_frames(1, 32, 32), device)[0], [[0, 0, 8, 8, 0.5, 0]])
 
 
 def detect_objects(*arguments):

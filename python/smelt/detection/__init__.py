@@ -11,6 +11,7 @@ It needs the onnx package.
 from __future__ import annotations
 
 import math
+import numbers
 import os
 from collections.abc import Sequence
 from typing import Any
@@ -32,6 +33,7 @@ _STYLES: dict[str, dict[str, Any]] = {
     "detr": {**_IMAGENET, "side": 800, "fit": "stretch", "pad": None, "score": 0.7, "iou": 2.0},
     "retinanet": {**_IMAGENET, "side": 800, "fit": "letterbox", "pad": None, "score": 0.3, "iou": 0.5},
 }
+_FLOATS = (onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16, onnx.TensorProto.DOUBLE)
 
 
 def wrap(
@@ -77,8 +79,9 @@ def wrap(
     height, width = _canvas(image, size, usual["side"])
     mean = _colour("mean", usual["mean"] if mean is None else mean)
     std = _colour("std", usual["std"] if std is None else std)
-    if 0 in std or min(max_boxes, max_candidates) < 1:
-        raise UsageError("std must not be 0, and max_boxes and max_candidates must be at least 1")
+    if 0 in std:
+        raise UsageError("std must not be 0")
+    max_boxes, max_candidates = _count("max_boxes", max_boxes), _count("max_candidates", max_candidates)
     canvas = np.array([height, width])
 
     fit = _choice("fit", fit or usual["fit"], ["letterbox", "stretch"])
@@ -97,7 +100,7 @@ def wrap(
     elif style == "detr":
         scores, boxes = steps.call(AFTER, "detr", *_logits_and_boxes(steps), canvas, outputs=2)
     else:
-        _check_ranks(steps.outputs[:1], 3, "a YOLO model's first output is [batch, 4 + classes, anchors]")
+        _check_yolo(model, steps.outputs[0], height, width)
         scores, boxes = steps.call(AFTER, "yolo", steps.outputs[0].name, outputs=2)
     activation = _choice(
         "activation", activation or ("softmax" if style == "detr" else "none"), ["none", "sigmoid", "softmax"]
@@ -108,9 +111,9 @@ def wrap(
     if style == "yolo" or activation == "softmax":
         (scores,) = steps.call(AFTER, "best_class", scores)
     limits = {
-        "score_threshold": float(max(usual["score"] if score_threshold is None else score_threshold, 0)),
-        "iou_threshold": float(usual["iou"] if iou_threshold is None else iou_threshold),
-        "max_output_boxes": int(max_boxes),
+        "score_threshold": max(_threshold("score_threshold", score_threshold, usual["score"]), 0.0),
+        "iou_threshold": _threshold("iou_threshold", iou_threshold, usual["iou"]),
+        "max_output_boxes": max_boxes,
     }
     results = steps.call(AFTER, "finish", scores, boxes, frame, fitted, corner, outputs=4, **limits)
     return steps.finish(image, dict(zip(("counts", "boxes", "scores", "classes"), results, strict=True)))
@@ -133,9 +136,21 @@ def _choice(name: str, value: str, choices: list[str]) -> str:
 
 
 def _colour(name: str, values: Sequence[float]) -> Sequence[float]:
-    if np.shape(values) != (3,):
+    if np.shape(values) != (3,) or np.asarray(values).dtype.kind not in "fiu":
         raise UsageError(f"{name} must be three numbers, not {values!r}")
     return values
+
+
+def _count(name: str, value: Any) -> int:
+    if not isinstance(value, numbers.Integral) or int(value) < 1:
+        raise UsageError(f"{name} must be an integer of at least 1, not {value!r}")
+    return int(value)
+
+
+def _threshold(name: str, value: Any, usual: float) -> float:
+    if value is not None and (not isinstance(value, numbers.Real) or math.isnan(value)):
+        raise UsageError(f"{name} must be a number, not {value!r}")
+    return usual if value is None else float(value)
 
 
 def _copy_of(model: Any) -> onnx.ModelProto:
@@ -143,6 +158,8 @@ def _copy_of(model: Any) -> onnx.ModelProto:
         copy = onnx.ModelProto()
         copy.CopyFrom(model)
         return copy
+    if isinstance(model, bytes):
+        raise UsageError("model must be a path or an onnx.ModelProto, not bytes: use onnx.load_from_string")
     try:
         return onnx.load(model, format="protobuf")
     except Exception as error:  # protobuf's class depends on its version
@@ -158,10 +175,13 @@ def _canvas(image: onnx.ValueInfoProto, size: Sequence[int] | None, side: int) -
     shape = _sizes(image)
     if len(shape) != 4 or shape[1] not in (0, 3):
         raise UsageError(f"the detector's input '{image.name}' must be [batch, 3, height, width], but is {shape}")
+    if image.type.tensor_type.elem_type not in _FLOATS:
+        raise UsageError(f"the detector's input '{image.name}' must be of floats, as it receives normalised images")
     if size is None:
         return shape[2] or side, shape[3] or side
-    if np.shape(size) != (2,) or min(size) < 1:
+    if np.shape(size) != (2,):
         raise UsageError(f"size must be a height and a width, not {size!r}")
+    size = [_count("each side of size", length) for length in size]
     if any(fixed not in (0, wanted) for fixed, wanted in zip(shape[2:], size, strict=True)):
         raise UsageError(f"the detector was exported for the size {shape[2:]}, not {list(size)}")
     return size[0], size[1]
@@ -173,6 +193,19 @@ def _check_ranks(ports: Sequence[onnx.ValueInfoProto], rank: int, rule: str) -> 
             raise UsageError(f"{rule}, but '{port.name}' has {len(_sizes(port))} axes: is the style right?")
 
 
+def _check_yolo(model: onnx.ModelProto, port: onnx.ValueInfoProto, height: int, width: int) -> None:
+    """YOLO's other outputs have three axes too, and would decode to nonsense."""
+    rule = "a YOLO model's first output is [batch, 4 + classes, anchors], as from YOLOv8's export without NMS"
+    _check_ranks([port], 3, rule)
+    _, rows, columns = _sizes(port) or (0, 0, 0)
+    # A box and its scores are fewer than the cells of the finest grid, and the anchors are not.
+    if 0 < rows <= 4 or 4 < columns < min(rows, (height // 8) * (width // 8)):
+        raise UsageError(f"{rule}, but '{port.name}' is [batch, {rows}, {columns}]")
+    for entry in model.metadata_props:
+        if entry.key == "task" and entry.value in ("segment", "pose", "obb"):
+            raise UsageError(f"{rule}, but this model's task, '{entry.value}', adds rows that are no classes")
+
+
 def _logits_and_boxes(steps: Steps) -> list[str]:
     rule = "a DETR model's first outputs are logits and boxes, each [batch, queries, ...]"
     ports = steps.outputs[:2]
@@ -180,6 +213,8 @@ def _logits_and_boxes(steps: Steps) -> list[str]:
         raise UsageError(f"{rule}, but this model has one output: is the style right?")
     _check_ranks(ports, 3, rule)
     ports.sort(key=lambda port: (_sizes(port)[-1:] == [4], "box" in port.name))
+    if _sizes(ports[1])[-1:] not in ([], [0], [4]):
+        raise UsageError(f"{rule}, but neither has the 4 numbers of a box: is the style right?")
     return [port.name for port in ports]
 
 

@@ -66,7 +66,14 @@ class Steps:
         return self._add(AFTER, "Concat", names, axis=1)[0]
 
     def operator_of(self, port: onnx.ValueInfoProto) -> str | None:
-        return next((node.op_type for node in self._own_nodes if port.name in node.output), None)
+        """The last one that does more than copy or convert, as exporters and FP16 converters append those."""
+        name = port.name
+        for node in reversed(self._own_nodes):
+            if name in node.output:
+                if node.op_type not in ("Identity", "Cast"):
+                    return str(node.op_type)
+                name = node.input[0]
+        return None
 
     def finish(self, image: onnx.ValueInfoProto, results: Mapping[str, str]) -> onnx.ModelProto:
         model, graph = self._model, self._model.graph
