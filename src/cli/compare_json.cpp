@@ -17,33 +17,33 @@ Json sides(const Json& engine, const Json& reference) { return {{"engine", engin
 Json json_of(const tools::OutputComparison& output, const std::vector<std::string>& samples) {
   const tools::Difference& difference = output.difference;
   const auto if_numeric = [&](double value) { return difference.rows > 0 ? Json(value) : Json(); };
+  const bool has_error = difference.elements > 0 ? difference.finite_elements > 0 : difference.mismatch.empty();
   Json largest;
   if (const auto& at = difference.at_largest_error) {
     largest = {
         {"sample", samples[at->sample]}, {"index", at->index}, {"engine", at->actual}, {"reference", at->expected}};
   }
-  return {
-      {"name", output.name},
-      {"dtype", name_of(output.dtype)},
-      {"shape", or_null(output.shape)},
-      {"passed", output.breaches.empty()},
-      {"judged_as", output.is_matched        ? "detections"
-                    : difference.is_discrete ? "discrete"
-                                             : "numbers"},
-      {"elements", difference.elements},
-      {"max_error", if_numeric(difference.largest_error)},
-      {"max_error_at", largest},
-      {"mean_error", if_numeric(difference.mean_error())},
-      {"relative_error", difference.elements > 0 || difference.mismatch.empty() ? Json(difference.error()) : Json()},
-      {"cosine", if_numeric(difference.norms.cosine())},
-      {"row_cosine",
-       {{"mean", if_numeric(difference.row_cosine_sum / static_cast<double>(difference.rows))},
-        {"min", if_numeric(difference.lowest_row_cosine)}}},
-      {"nans", sides(difference.actual_non_finite.nans, difference.expected_non_finite.nans)},
-      {"infinities", sides(difference.actual_non_finite.infinities, difference.expected_non_finite.infinities)},
-      {"top1_agreement", or_null(difference.top1_agreement())},
-      {"top5_agreement", or_null(difference.top5_agreement())},
-      {"failures", output.breaches}};
+  return {{"name", output.name},
+          {"dtype", name_of(output.dtype)},
+          {"shape", or_null(output.shape)},
+          {"passed", output.breaches.empty()},
+          {"judged_as", output.is_matched        ? "detections"
+                        : difference.is_discrete ? "discrete"
+                                                 : "numbers"},
+          {"elements", difference.elements},
+          {"max_error", if_numeric(difference.largest_error)},
+          {"max_error_at", largest},
+          {"mean_error", if_numeric(difference.mean_error())},
+          {"relative_error", has_error ? Json(difference.error()) : Json()},
+          {"cosine", if_numeric(difference.norms.cosine())},
+          {"row_cosine",
+           {{"mean", if_numeric(difference.row_cosine_sum / static_cast<double>(difference.rows))},
+            {"min", if_numeric(difference.lowest_row_cosine)}}},
+          {"nans", sides(difference.actual_non_finite.nans, difference.expected_non_finite.nans)},
+          {"infinities", sides(difference.actual_non_finite.infinities, difference.expected_non_finite.infinities)},
+          {"top1_agreement", or_null(difference.top1_agreement())},
+          {"top5_agreement", or_null(difference.top5_agreement())},
+          {"failures", output.breaches}};
 }
 
 Json json_of(const tools::DetectionComparison& detections) {
@@ -108,6 +108,8 @@ void print_comparison_json(const std::string& model, const Engine& engine, const
       {"worst_sample", comparison.samples[comparison.worst_sample]},
       {"tolerance", comparison.applies_tolerance ? Json(comparison.tolerance) : Json()},
       {"outputs", outputs},
+      {"missing_outputs", comparison.missing_outputs},
+      {"uncompared_outputs", comparison.uncompared_outputs},
       {"detections", json_of(comparison.detections)},
       {"accuracy", json_of(comparison.accuracy)},
       {"latency_ms",

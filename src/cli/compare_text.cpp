@@ -29,7 +29,7 @@ Row row_of(const tools::OutputComparison& output) {
   return {output.name,
           fmt::format("{} {}", name_of(output.dtype), output.shape ? to_string(*output.shape) : ""),
           if_so(has_numbers, error_text(difference.largest_error)),
-          if_so(difference.elements > 0 && !output.is_matched,
+          if_so(difference.finite_elements + difference.conflicts > 0 && !output.is_matched,
                 difference.is_discrete ? fmt::format("{} differ", difference.unequal) : error_text(difference.error())),
           if_so(has_sizes, fmt::format("{:.6f}", difference.norms.cosine())),
           fmt::format("{}/{}", own.nans, other.nans),
@@ -48,6 +48,9 @@ void print_outputs(const Comparison& comparison) {
   print();
   print("Outputs (counts are the engine's/the reference's)");
   print_table(rows, "llrrrrrrrl");
+  if (comparison.uncompared_outputs.empty()) return;
+  print(fmt::format("  Not compared, as the reference lacks them: '{}'",
+                    tools::join(comparison.uncompared_outputs, "', '")));
 }
 
 void print_detections(const tools::DetectionComparison& detections) {

@@ -27,6 +27,16 @@ def against(actual, expected, *arguments, status=0):
     return compared("model.onnx", *CPU, "--input", "x.npy", "--against", "expected.npz", *arguments, status=status)
 
 
+def passing_on(actual, expected):
+    """The arguments for an engine whose outputs are `actual`, where `expected` were saved. Both are floats by name."""
+    ports = {name: f"float[{', '.join(map(str, value.shape))}] {name}" for name, value in actual.items()}
+    body = " ".join(f"{name} = Identity({name}_in)" for name in actual)
+    save_model(f"({', '.join(port + '_in' for port in ports.values())}) => ({', '.join(ports.values())}) {{ {body} }}")
+    np.savez("in.npz", **{f"{name}_in": value for name, value in actual.items()})
+    np.savez("expected.npz", **expected)
+    return "model.onnx", *CPU, "--input", "in.npz", "--against", "expected.npz"
+
+
 def test_the_default_reference_is_onnxruntime(device):
     done = call("compare", save_residual_network("model.onnx", blocks=1), "--device", device, "--runs", 1)
     assert "ONNX Runtime 1." in done.stdout
@@ -110,10 +120,99 @@ def test_neither_a_mask_nor_a_large_tensor_hides_an_error():
     assert "largest error" in against(actual, expected, status=1)["failures"][0]
 
 
+@pytest.mark.parametrize("masks", [[-1e9], [-65504], [-1e4], [-1e4, -2e4], [-1e4, -1e9, -np.inf]])
+@pytest.mark.parametrize("is_added", [False, True])
+def test_ordinary_masks_hide_no_error(masks, is_added):
+    def masked(logits):
+        result = logits.copy()
+        result[:, 50:] = np.resize(masks, 50) + is_added * logits[:, 50:]
+        result[3] = masks[0]
+        return result
+
+    logits = normal(4, 100)
+    output = against(masked(-logits), masked(logits), status=1)["outputs"][0]
+    assert (output["relative_error"], output["cosine"]) == pytest.approx((2, -1))
+    assert against(masked(logits) * np.float32(1.00005), masked(logits))["passed"]
+
+
+def test_masks_are_held_to_the_tolerance_too():
+    expected = np.float32([-1e4, -1e4, 1, 2])
+    assert against(np.float16([-9984, -9984, 1, 2]), expected)["passed"]
+    assert "of a mask, 0.005" in against(np.float32([-1e4, -10050, 1, 2]), expected, status=1)["failures"][0]
+    against(np.float32([-1e4, 0, 1, 2]), expected, "--min-cosine", 0.9, status=1)
+    against(np.float32([1.009e31]), np.float32([1e31]), "--atol", 0, status=1)
+
+
+def test_large_values_that_do_not_stand_apart_are_no_masks():
+    expected = np.float32([-3e4, -2e4, -9e3, 1])
+    assert against(expected + np.float32(0.5), expected)["passed"]
+
+
+def in_8_bits(actual, expected, status):
+    """Each row is a sample."""
+    graph = "(float[1, C] x) => (float[1, C] y) { q = QuantizeLinear(x, s, z) y = DequantizeLinear(q, s, z) }"
+    save_model(graph, weights={"s": np.float32(np.abs(expected).max() / 127), "z": np.int8(0)})
+    for folder, rows in [("in", actual), ("out", expected)]:
+        save_arrays(folder, {f"{i:03}.npy": row[None] for i, row in enumerate(rows)})
+    return compared("model.onnx", *CPU, "--input", "in", "--against", "out", status=status)
+
+
+@pytest.mark.parametrize(("width", "factor"), [(10, 0), (10, 0.1), (2, 0)])
+def test_a_lost_sample_fails_in_8_bits(width, factor):
+    expected = np.sign(normal(200, width))
+    expected[9] *= 0.001
+    actual = expected.copy()
+    in_8_bits(actual, expected, status=0)
+    actual[5] *= factor
+    assert "item 0 of 005.npy" in in_8_bits(actual, expected, status=1)["failures"][0]
+
+
+def test_a_flipped_close_case_passes_in_8_bits():
+    expected = np.eye(10, dtype=np.float32)[np.arange(200) % 10]
+    actual = expected.copy()
+    expected[5, :], actual[5, :] = [0.8, 0.2, *[0] * 8], [0.3, 0.7, *[0] * 8]
+    in_8_bits(actual, expected, status=0)
+
+
+def test_a_comparison_of_nothing_fails():
+    nans = np.full((2, 8), np.nan, np.float32)
+    for values in (nans, nans[:0]):
+        report = against(values, values, "--min-top1", 1, status=1)
+        assert "nothing was compared" in report["failures"][0]
+        assert (report["outputs"][0]["cosine"], report["outputs"][0]["top1_agreement"]) == (None, None)
+    actual, expected = np.float32([[np.nan, np.nan], [1, 1.1]]), np.float32([[np.nan, np.nan], [1.1, 1]])
+    assert against(actual, expected, status=1)["outputs"][0]["top1_agreement"] == 0
+
+
+def test_an_output_that_one_side_lacks():
+    y = normal(2, 8)
+    report = compared(*passing_on({"y": y}, {"y": y, "z": y}), status=1)
+    assert report["missing_outputs"] == ["z"]
+    assert report["failures"] == ["output 'z': the reference has it, but the engine does not"]
+    options = passing_on({"y": y, "z": y}, {"y": y})
+    assert compared(*options)["uncompared_outputs"] == ["z"]
+    assert "Not compared, as the reference lacks them: 'z'" in call("compare", *options).stdout
+
+    for folder in ("in", "out"):
+        Path(folder).mkdir()
+    for name, outputs in [("a", {"y": y}), ("b", {"y": y, "z": -y})]:
+        shutil.copy("in.npz", f"in/{name}.npz")
+        np.savez(f"out/{name}.npz", **outputs)
+    assert "'out/b.npz' has 'z'" in refusal("compare", "model.onnx", *CPU, "--input", "in", "--against", "out")
+
+
+def test_a_limit_on_top1_leaves_a_loose_tolerance():
+    logits, sizes = normal(2, 8), np.float32([[1, 2, 3, 400]])
+    options = *passing_on({"y": logits, "z": 1000 * sizes}, {"y": logits, "z": sizes}), "--min-top1", 0.99
+    assert "'z': the relative error, 999, is above 0.5" in compared(*options, status=1)["failures"][0]
+    compared(*options, "--min-cosine", 0.99)
+
+
 def test_integers_are_equal_or_not():
     large = np.int64([2**60, 5, 7, 9])
     assert against(large, large)["outputs"][0]["judged_as"] == "discrete"
     assert against(large, large + np.int64([1, 0, 0, 0]), status=1)["outputs"][0]["relative_error"] == 0.25
+    assert against(large[:1] + 1, large[:1], "--atol", 0, status=1)["outputs"][0]["max_error"] == 1
 
 
 def test_another_shape_fails():
@@ -187,6 +286,11 @@ def test_a_freed_batch_is_held_against_the_fixed_one(device):
     save_model("(float[2, 4] x) => (float[2, 3] y) { y = MatMul(x, w) }", weights={"w": normal(4, 3)})
     report = compared("model.onnx", "--device", device, "--rebatch", "--batch", 5)
     assert (report["outputs"][0]["shape"], report["outputs"][0]["elements"]) == ([5, 3], 15)
+    # The refusal comes before the first run, which these labels would fail.
+    np.save("x.npy", normal(5, 4))
+    np.save("labels.npy", [9] * 5)
+    options = "model.onnx", *CPU, "--rebatch", "-i", "x.npy", "--labels", "labels.npy", "--locate"
+    assert "give inputs of batch 2" in refusal("compare", *options, status=2)
 
 
 @pytest.mark.parametrize("reference", ["onnxruntime", "evaluator", "out.npz"])
@@ -230,3 +334,16 @@ def test_from_python(device):
         smelt.compare(engine)
     with pytest.raises(smelt.Error, match="input 'x'"):
         smelt.compare(model, inputs={"x": normal(2)})
+
+
+def test_lists_from_python():
+    model = save_model("(float[N, 2] x) => (float[N, 2] y) { y = Relu(x) }")
+    assert smelt.compare(model, {"y": [[1, 0]]}, {"x": [[1.0, -1.0]]}, device="cpu", runs=1)["passed"]
+    with pytest.raises(smelt.UsageError, match="no sample"):
+        smelt.compare(model, inputs=[])
+    with pytest.raises(smelt.Error, match=r"(^|[ '])<inputs>/000000000\.npz"):
+        smelt.compare(model, inputs={"x": [["a", "b"]]}, device="cpu")
+
+    model = save_model("(seq(float[2]) x) => (float[M] y) { y = ConcatFromSequence <axis = 0> (x) }")
+    for side, x in [(model, [np.float32([1, 2])] * 2), (smelt.build(model, device="cpu"), [[1.0, 2.0]] * 2)]:
+        assert smelt.compare(side, {"y": [1, 2, 1, 2]}, {"x": x}, device="cpu", runs=1)["passed"]

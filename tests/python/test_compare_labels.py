@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from cli_support import refusal, save_model
+from cli_support import call, refusal, save_model
 from compare_support import compared, save_arrays, with_onnxruntime  # noqa: F401
 from PIL import Image
 
@@ -88,6 +88,26 @@ def test_a_limit_on_the_drop():
     compared(*CLASSIFIERS, "--labels", "data", "--max-accuracy-drop", 0.25)
     report = compared(*CLASSIFIERS, "--labels", "data", "--max-accuracy-drop", 0.2, status=1)
     assert report["failures"] == ["accuracy: Top-1 drops from 0.7500 to 0.5000, by more than 0.2"]
+
+
+@pytest.mark.usefixtures("classifiers")
+def test_a_drop_that_cannot_be_exceeded_replaces_no_tolerance():
+    report = compared(*CLASSIFIERS, "--labels", "data", "--max-accuracy-drop", 0.75, status=1)
+    assert "relative error" in report["failures"][0]
+    np.save("wrong.npy", [1, 1, 1, 1])
+    compared(*CLASSIFIERS, "--labels", "wrong.npy", "--max-accuracy-drop", 0, status=1)
+
+
+@pytest.mark.parametrize(
+    ("folders", "labels"),
+    [("2010", {"0": 0, "1": 1, "2": 2}), ("201", {"0": 0, "1": 1, "2": 2}), ("2010", {"0": 2, "1": 0, "2": 1, "3": 0})],
+)
+def test_numbered_files_in_numbered_folders(folders, labels):
+    save_model("(float[1, 3] x) => (float[1, 3] y) { y = Relu(x) }")
+    save_arrays("data", {f"{k}/{i}.npy": np.eye(3, dtype=np.float32)[[int(k)]] for i, k in enumerate(folders)})
+    Path("labels.json").write_text(json.dumps(labels))
+    report = compared("model.onnx", "--device", "cpu", "--input", "data", "--labels", "labels.json")
+    assert report["accuracy"]["top1"] == {"engine": 1, "reference": 1}
 
 
 def test_a_batch_has_a_label_for_each_row():
@@ -178,6 +198,72 @@ def test_with_nothing_to_match_the_elements_decide():
     faint = ROWS * np.float32([1, 1, 1, 1, 0.1, 1])
     assert "relative error" in detected({"y": faint[::-1].copy()}, {"y": faint}, status=1)["failures"][0]
     detected({"y": ROWS[::-1].copy()}, {"y": ROWS}, "--detections", "none", status=1)
+
+
+def usage_error(outputs, *arguments):
+    return refusal("compare", save_detector("model.onnx", outputs), "--device", "cpu", *arguments, status=2)
+
+
+@pytest.mark.parametrize("name", ["rows", "yolov8"])
+def test_a_limit_on_no_matches_replaces_no_tolerance(name):
+    faint = in_format(name, ROWS * np.float32([1, 1, 1, 1, 0.1, 1]))
+    detected(faint, faint, "--min-matched", 0.99)
+    report = detected({"y": np.full_like(faint["y"], -777)}, faint, "--min-matched", 0.99, status=1)
+    assert "relative error" in report["failures"][0]
+
+
+def test_boxes_in_another_order_are_not_taken_for_padding():
+    rows = np.float32([[30, 30, 80, 80, 0.9, 1], [300, 300, 40, 40, 0.9, 2], [400, 200, 50, 60, 0.8, 3]])
+    wrong = np.float32([rows[0], [500, 77, 3, 3, 0.3, 7], [0] * 6])
+    assert detected({"y": wrong}, {"y": rows}, status=1)["detections"] is None
+    assert detected({"y": rows[::-1].copy()}, {"y": rows}, "--boxes", "cxcywh")["detections"]["matched"] == 3
+    for option in [("--detections", "rows"), ("--min-matched", 1)]:
+        assert "--boxes" in usage_error({"y": rows}, *option)
+
+
+def test_other_outputs_are_not_taken_for_detections():
+    plain = np.float32([[1, 2, 3, 4, 0.5, 0], [5, 1, 2, 7, 0, 0], [0, 3, 9, 1, 0.1, 0]])
+    wrong = plain.copy()
+    wrong[1:, :4] = -1234
+    assert detected({"y": wrong}, {"y": plain}, status=1)["detections"] is None
+    outputs = {"action": ROWS[:, :4].copy(), "score": ROWS[:, 4].copy()}
+    assert detected(outputs, outputs)["detections"] is None
+    assert detected(outputs, outputs, "--min-matched", 1)["detections"]["format"] == "split"
+
+
+@pytest.mark.parametrize("box", [[60, 60, 50, 70], [60, 60, 60, 70]])
+def test_a_box_with_no_area_needs_a_partner(box):
+    many = np.vstack([ROWS + np.float32([100 * i, 0, 100 * i, 0, 0, 0]) for i in range(4)])
+    more = np.vstack([many, np.float32([[*box, 0.9, 0]])])
+    assert detected({"y": more}, {"y": many}, status=1)["detections"]["extra"] == 1
+    assert detected({"y": many}, {"y": more}, status=1)["detections"]["missed"] == 1
+    assert detected({"y": more[::-1].copy()}, {"y": more})["detections"]["matched"] == 13
+
+
+@pytest.mark.parametrize(("own", "other"), [(np.nan, 0), (0, np.nan), (np.nan, np.inf), (-np.inf, np.inf)])
+def test_lists_have_nan_and_infinity_on_both_sides(own, other):
+    actual, expected = ROWS.copy(), ROWS.copy()
+    actual[3, 0], expected[3, 0] = own, other
+    assert "one side only" in detected({"y": actual}, {"y": expected}, status=1)["failures"][0]
+    detected({"y": expected[::-1].copy()}, {"y": expected})
+
+
+def test_lists_have_as_many_images():
+    report = detected({"y": ROWS[None]}, {"y": np.stack([ROWS, 0 * ROWS])}, status=1)
+    assert "images is 1 in the engine and 2 in the reference" in report["failures"][0]
+
+
+@pytest.mark.parametrize("option", ["--atol", "--rtol", "--min-cosine"])
+def test_limits_on_elements_are_not_ignored_for_lists(option):
+    assert "--detections none" in usage_error({"y": ROWS}, option, 0.5)
+    model = save_detector("model.onnx", {"y": ROWS, "masks": np.float32([1, 2])})
+    assert "--detections none" in call("compare", model, "--device", "cpu", option, 0.5).stderr
+
+
+@pytest.mark.parametrize(("score", "status"), [(0.34, 0), (0.36, 1)])
+def test_a_detection_near_the_least_score_needs_no_partner(score, status):
+    more = np.vstack([ROWS, np.float32([[60, 60, 70, 70, score, 0]])])
+    detected({"y": ROWS}, {"y": more}, "--tolerance", 0.15, "--min-matched", 1, status=status)
 
 
 @pytest.mark.parametrize("labels", ["coco.json", "boxes"])

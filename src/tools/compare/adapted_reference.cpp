@@ -60,12 +60,14 @@ class AdaptedReference : public Reference {
       fail(ErrorKind::Input, "the engine's outputs are {} and the reference's are {}, so there is nothing to compare",
            quoted(names_of(engine.outputs())), quoted(others));
     }
+    left_out_ = others;
     for (const Port& port : engine.outputs()) {
       if (!pairs.contains(port.name)) {
         notify(fmt::format("the reference has no output '{}', so it is not compared", port.name));
         continue;
       }
       outputs_.push_back(port);
+      std::erase(left_out_, pairs.at(port.name));
       positions_.push_back(static_cast<std::size_t>(std::ranges::find(others, pairs.at(port.name)) - others.begin()));
     }
   }
@@ -73,6 +75,7 @@ class AdaptedReference : public Reference {
   Identity identity() const override { return inner_->identity(); }
   std::vector<Port> inputs() const override { return own_inputs_; }
   std::vector<std::string> outputs() const override { return names_of(outputs_); }
+  std::vector<std::string> outputs_left_out() const override { return left_out_; }
 
   std::vector<Value> run(const Feeds& feeds, std::size_t sample) override {
     const Batch batch = batch_of(feeds);
@@ -86,13 +89,17 @@ class AdaptedReference : public Reference {
     return values;
   }
 
-  TensorsByName tensors(const Feeds& feeds, const std::set<std::string>& names) override {
+  void check_tensors(const Feeds& feeds) const override {
     const Batch batch = batch_of(feeds);
     if (batch.given != batch.taken) {
       fail(ErrorKind::Usage, "the reference's batch is fixed at {0}, not {1}; to locate, give inputs of batch {0}",
            batch.taken, batch.given);
     }
-    return inner_->tensors(translated(feeds, batch, 0), names);
+  }
+
+  TensorsByName tensors(const Feeds& feeds, const std::set<std::string>& names) override {
+    check_tensors(feeds);
+    return inner_->tensors(translated(feeds, {}, 0), names);
   }
 
  private:
@@ -173,6 +180,7 @@ class AdaptedReference : public Reference {
   std::map<std::string, Port> inputs_;  ///< The reference's, by the engine's names.
   std::vector<Port> outputs_;           ///< The engine's that the reference has too.
   std::vector<std::size_t> positions_;  ///< Of those among the reference's.
+  std::vector<std::string> left_out_;
 };
 
 }  // namespace

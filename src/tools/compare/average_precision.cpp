@@ -27,7 +27,7 @@ void add_image(const Detections& found, const std::vector<TrueBox>& truth, doubl
   std::vector<bool> is_taken(truth.size());
   std::map<std::int64_t, int> seen;
   for (const Detection& detection : found) {
-    if (++seen[detection.label] > kMostOfAClassInAnImage) continue;
+    if (area_of(detection.box) == 0 || ++seen[detection.label] > kMostOfAClassInAnImage) continue;
     std::optional<std::size_t> best;
     double best_overlap = least_overlap;
     bool is_in_crowd = false;

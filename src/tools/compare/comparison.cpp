@@ -4,6 +4,8 @@
 #include <utility>
 
 #include "base/fail.hpp"
+#include "runtime/device_choice.hpp"
+#include "tools/compare/idle_limits.hpp"
 #include "tools/stopwatch.hpp"
 #include "tools/timing/benchmark.hpp"
 
@@ -47,13 +49,14 @@ struct Worst {
 class Comparer {
  public:
   Comparer(const Engine& engine, Reference& reference, const DataSet& data, Scorer* scorer,
-           const ComparisonOptions& options)
+           const ComparisonOptions& options, Notify notify)
       : engine_(engine),
         context_(engine.create_context()),
         reference_(reference),
         data_(data),
         scorer_(scorer),
-        options_(options) {
+        options_(options),
+        notify_(std::move(notify)) {
     result_.reference = reference.identity();
     result_.samples = data.names;
     result_.precision = coarser(coarsest_precision(engine), result_.reference.precision);
@@ -63,11 +66,15 @@ class Comparer {
       positions_.push_back(static_cast<std::size_t>(port - engine.outputs().begin()));
       result_.outputs.push_back({name, port->dtype});
     }
+    result_.missing_outputs = reference.outputs_left_out();
+    result_.uncompared_outputs = names_of(engine.outputs());
+    for (const OutputComparison& output : result_.outputs) std::erase(result_.uncompared_outputs, output.name);
     worst_.resize(positions_.size());
   }
 
   void add(std::size_t sample) {
     const Feeds feeds = data_.read(sample);
+    if (options_.locates) reference_.check_tensors(feeds);
     std::vector<Value> actual;
     std::vector<Value> expected;
     const double own_time = on_side("the engine", sample, [&] { actual = context_.run(feeds); });
@@ -92,35 +99,38 @@ class Comparer {
 
   void judge() {
     const Limits& limits = options_.limits;
+    if (detector_) check_boxes();
     if (scorer_ != nullptr) judge_accuracy();
     const auto tolerance_unless = [&](bool is_covered, const std::string& output) {
-      is_covered |= limits.accuracy_drop && contains(result_.accuracy->outputs, output);
+      is_covered |= limits_accuracy() && contains(result_.accuracy->outputs, output);
       const bool applies = !is_covered || limits.error;
       result_.applies_tolerance |= applies;
       return applies ? std::optional(result_.tolerance) : std::nullopt;
     };
     // With nothing to match, a pass would say nothing.
-    const bool has_lists = detector_ && detector_->reads_lists() && !result_.detections->matching.is_empty();
+    const bool has_matches = detector_ && !result_.detections->matching.is_empty();
+    const bool has_lists = has_matches && detector_->reads_lists();
     Worst worst = has_lists ? worst_match_ : Worst{};
     if (auto& detections = result_.detections) {
       const auto tolerance =
           has_lists ? tolerance_unless(limits.matched.has_value(), detections->outputs.front()) : std::nullopt;
-      detections->breaches = breaches(detections->matching, limits, tolerance);
+      std::ranges::move(breaches(detections->matching, limits, tolerance), std::back_inserter(detections->breaches));
     }
     for (std::size_t i = 0; i < result_.outputs.size(); ++i) {
       OutputComparison& output = result_.outputs[i];
       const Difference& difference = output.difference;
-      const bool holds_detections = detector_ && contains(result_.detections->outputs, output.name);
+      const bool holds_detections = has_matches && contains(result_.detections->outputs, output.name);
       output.is_matched = has_lists && holds_detections;
       if (!output.is_matched) {
         const bool is_covered = covers(limits, difference) || (holds_detections && limits.matched);
-        output.breaches = breaches(difference, limits, tolerance_unless(is_covered, output.name));
+        output.breaches = breaches(difference, limits, tolerance_unless(is_covered, output.name), data_.names);
         worst.offer(worst_[i].error, worst_[i].sample);
-      } else if (difference.actual_non_finite.total() > difference.expected_non_finite.total()) {
-        output.breaches = {"the engine gives more NaN or infinite elements than the reference"};
+      } else if (const auto sample = difference.unlike_non_finite) {
+        output.breaches = {fmt::format("a NaN or an infinity is on one side only, on {}", data_.names[*sample])};
       }
     }
     result_.worst_sample = worst.sample;
+    check_idle_limits(result_, limits, notify_);
   }
 
   void time() {
@@ -161,16 +171,30 @@ class Comparer {
     }
   }
 
+  bool needs_detections() const {
+    return (scorer_ != nullptr && scorer_->needs_detections()) || options_.limits.matched;
+  }
+
+  bool asks_for_detections() const {
+    return needs_detections() || options_.detections.format != DetectionOptions::Format::Auto;
+  }
+
+  /// An engine that is never right would be within a drop that is as large as the reference's figure.
+  bool limits_accuracy() const {
+    const std::optional<double> most = options_.limits.accuracy_drop;
+    return most && result_.accuracy->measures.front().reference > *most + kRounding;
+  }
+
   void find_detector(const Answer& own, const Answer& other) {
     const auto& properties = engine_.metadata().properties;
-    const bool is_needed = (scorer_ != nullptr && scorer_->needs_detections()) || options_.limits.matched;
     const bool is_declared = properties.contains("task") && properties.at("task") == "detect";
-    detector_ = Detector::of(other.outputs, options_.detections, is_needed || is_declared);
+    expects_detections_ = needs_detections() || is_declared;
+    detector_ = Detector::of(other.outputs, options_.detections, expects_detections_);
     // Outputs of unlike shapes are a mismatch like any other.
     if (detector_ && !detector_->fits(own.outputs)) detector_.reset();
     if (detector_) {
       result_.detections = {std::string(detector_->format()), detector_->outputs(), options_.detections};
-    } else if (is_needed) {
+    } else if (needs_detections()) {
       fail(ErrorKind::Usage,
            "boxes as labels and --min-matched need detections, but the outputs are in no format that "
            "Smelt recognises; name it with --detections");
@@ -179,7 +203,13 @@ class Comparer {
 
   void match(std::size_t sample, Answer& own, Answer& other) {
     own.detections = detector_->read(own.outputs);
-    other.detections = detector_->read(other.outputs);
+    other.detections = detector_->read(other.outputs, &inversions_);
+    if (asks_for_detections() && inversions_.confident.inverted >= kInversionsBeyondDoubt) check_boxes();
+    if (std::vector<std::string>& breaches = result_.detections->breaches;
+        breaches.empty() && own.detections.size() != other.detections.size()) {
+      breaches.push_back(fmt::format("the number of images is {} in the engine and {} in the reference, on {}",
+                                     own.detections.size(), other.detections.size(), data_.names[sample]));
+    }
     own.detections.resize(std::max(own.detections.size(), other.detections.size()));
     other.detections.resize(own.detections.size());
     for (std::size_t image = 0; image < own.detections.size(); ++image) {
@@ -190,12 +220,29 @@ class Comparer {
     }
   }
 
+  /// If the reference's boxes make no sense, refuses a format that was asked for, and gives up one that was guessed.
+  void check_boxes() {
+    const bool is_mere_guess = !expects_detections_ && !asks_for_detections();
+    if (!inversions_.are_common_among_confident() && !(is_mere_guess && inversions_.are_common_among_all())) return;
+    const std::string cause = fmt::format("read as {}, the reference's boxes in '{}' have negative widths or heights",
+                                          detector_->corners(), detector_->outputs().front());
+    if (asks_for_detections()) fail(ErrorKind::Usage, "{}; give their order with --boxes", cause);
+    notify_(cause + ", so it is judged by element; if it holds detections, give their order with --boxes");
+    detector_.reset();
+    result_.detections.reset();
+  }
+
   void judge_accuracy() {
     Accuracy& accuracy = result_.accuracy.emplace(scorer_->finish());
     if (scorer_->needs_detections()) accuracy.outputs = result_.detections->outputs;
     const Accuracy::Measure& headline = accuracy.measures.front();
     const std::optional<double> most = options_.limits.accuracy_drop;
-    constexpr double kRounding = 1e-12;
+    if (most && !limits_accuracy()) {
+      notify_(
+          fmt::format("the reference's {} is only {:.4f}, so --max-accuracy-drop {} tests nothing and replaces no "
+                      "tolerance",
+                      headline.title, headline.reference, *most));
+    }
     if (most && headline.reference - headline.engine > *most + kRounding) {
       result_.accuracy_breaches.push_back(fmt::format("{} drops from {:.4f} to {:.4f}, by more than {}", headline.title,
                                                       headline.reference, headline.engine, *most));
@@ -203,6 +250,9 @@ class Comparer {
   }
 
   static constexpr double kWidestScoreMargin = 0.1;
+  static constexpr double kRounding = 1e-12;
+  /// Enough to refuse without running the remaining samples.
+  static constexpr std::int64_t kInversionsBeyondDoubt = 20;
 
   const Engine& engine_;
   Context context_;
@@ -210,11 +260,14 @@ class Comparer {
   const DataSet& data_;
   Scorer* scorer_;
   const ComparisonOptions& options_;
+  Notify notify_;
   Comparison result_;
   std::vector<std::size_t> positions_;  ///< Of the compared outputs, among the engine's.
   std::vector<Worst> worst_;            ///< By output.
   Worst worst_match_;
   std::optional<Detector> detector_;
+  bool expects_detections_ = false;
+  Inversions inversions_;  ///< Of the reference.
   std::pair<double, double> first_times_;
 };
 
@@ -226,8 +279,15 @@ std::vector<std::string> Comparison::failures() const {
     for (const std::string& breach : breaches) all.push_back(fmt::format("{}: {}", subject, breach));
   };
   for (const OutputComparison& output : outputs) add(fmt::format("output '{}'", output.name), output.breaches);
+  for (const std::string& name : missing_outputs)
+    add(fmt::format("output '{}'", name), {"the reference has it, but the engine does not"});
   if (detections) add("detections", detections->breaches);
   add("accuracy", accuracy_breaches);
+  const auto has_values = [](const OutputComparison& output) {
+    return output.is_matched || output.difference.finite_elements > 0;
+  };
+  if (all.empty() && std::ranges::none_of(outputs, has_values))
+    add("outputs", {"all are empty, NaN or infinite on both sides, so nothing was compared; give other inputs"});
   return all;
 }
 
@@ -249,7 +309,8 @@ Comparison compare(const Engine& engine, const std::filesystem::path& model, con
   };
   report({.stage = "opening the reference"});
   const std::unique_ptr<Reference> reference = open_reference(options.against, engine, model, data.names, build);
-  Comparer comparer(engine, *reference, data, scorer, options);
+  Comparer comparer(engine, *reference, data, scorer, options,
+                    [&](std::string_view text) { runtime::notify(build, text); });
   for (std::size_t sample = 0; sample < data.names.size(); ++sample) {
     report({"comparing", sample, data.names.size()});
     comparer.add(sample);
@@ -261,14 +322,7 @@ Comparison compare(const Engine& engine, const std::filesystem::path& model, con
     report({.stage = "locating"});
     comparer.locate(model, build);
   }
-  Comparison result = comparer.take();
-  const auto ranks = [](const OutputComparison& output) {
-    return output.difference.rankings > 0 && !output.is_matched;
-  };
-  if (options.limits.top1 && result.failures().empty() && std::ranges::none_of(result.outputs, ranks)) {
-    fail(ErrorKind::Usage, "no output holds scores to rank, so --min-top1 would test nothing; leave it out");
-  }
-  return result;
+  return comparer.take();
 }
 
 }  // namespace smelt::tools

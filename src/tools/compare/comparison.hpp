@@ -55,6 +55,8 @@ struct Comparison {
   double tolerance = 0;
   bool applies_tolerance = false;  ///< False if the user's other limits cover every output.
   std::vector<OutputComparison> outputs;
+  std::vector<std::string> missing_outputs;     ///< The reference's alone, which fail the engine.
+  std::vector<std::string> uncompared_outputs;  ///< The engine's alone.
   std::optional<DetectionComparison> detections;
   std::optional<Accuracy> accuracy;
   std::vector<std::string> accuracy_breaches;

@@ -19,6 +19,7 @@ constexpr std::int64_t kRowLength = 6;
 constexpr double kLeastHeadScore = 0.001;
 constexpr double kSuppressedOverlap = 0.7;
 constexpr std::size_t kMostKept = 300;
+constexpr double kConfidentScore = 0.25;
 
 const NamedTensor* first_of(const Outputs& outputs, const std::function<bool(const NamedTensor&)>& suits) {
   const auto found = std::ranges::find_if(
@@ -34,6 +35,11 @@ const Tensor* named(const Outputs& outputs, const std::string& name) {
 bool mentions(const NamedTensor& output, std::initializer_list<std::string_view> words) {
   const std::string name = in_lower_case(output.name);
   return std::ranges::any_of(words, [&](std::string_view word) { return name.find(word) != std::string::npos; });
+}
+
+bool names_boxes(const std::vector<std::string>& names) {
+  return std::ranges::any_of(
+      names, [](const std::string& name) { return in_lower_case(name).find("box") != std::string::npos; });
 }
 
 /// Whether it is [count, length] or [batch, count, length].
@@ -99,6 +105,16 @@ Box box_around(double centre_x, double centre_y, double width, double height) {
   return {centre_x - width / 2, centre_y - height / 2, centre_x + width / 2, centre_y + height / 2};
 }
 
+void Inversions::add(const Detection& detection) {
+  const Box& box = detection.box;
+  const std::int64_t inverted = box[2] < box[0] || box[3] < box[1] ? 1 : 0;
+  any = {any.inverted + inverted, any.all + 1};
+  if (detection.score >= kConfidentScore) confident = {confident.inverted + inverted, confident.all + 1};
+}
+
+bool Inversions::are_common_among_confident() const { return 10 * confident.inverted > confident.all; }
+bool Inversions::are_common_among_all() const { return 4 * any.inverted > any.all; }
+
 std::optional<Detector> Detector::of_format(Format format, const Outputs& outputs, bool is_guess) {
   Detector detector;
   detector.format_ = format;
@@ -146,6 +162,7 @@ std::optional<Detector> Detector::of(const Outputs& outputs, const DetectionOpti
   if (is_guess && is_expected && outputs.size() == 1) formats.insert(formats.end(), {Format::Yolov8, Format::Yolov5});
   for (const Format format : formats) {
     std::optional<Detector> detector = of_format(format, outputs, is_guess);
+    if (detector && is_guess && !is_expected && format == Format::Split && !names_boxes(detector->outputs())) continue;
     if (detector && options.corners != Corners::Auto) detector->corners_ = options.corners;
     if (detector) return detector;
   }
@@ -179,7 +196,7 @@ Box Detector::box_at(const double* numbers, std::size_t stride) const {
   return corners_ == Corners::Yxyx ? Box{given[1], given[0], given[3], given[2]} : given;
 }
 
-Detections Detector::read_image(const Outputs& outputs, std::int64_t image) const {
+Detections Detector::read_image(const Outputs& outputs, std::int64_t image, Inversions* inversions) const {
   const Tensor& boxes = *named(outputs, boxes_);
   const auto numbers_of = [&](const std::string& name) {
     return name.empty() ? std::vector<double>{} : part_of(*named(outputs, name), image, batch_of(boxes));
@@ -213,21 +230,23 @@ Detections Detector::read_image(const Outputs& outputs, std::int64_t image) cons
       for (const double logit : logits) total += std::exp(logit - best);
       next = {next.box, 1 / total, label};
     }
-    // This leaves out padding, and NaN.
-    if (next.score > 0 && area_of(next.box) > 0 && std::isfinite(area_of(next.box))) found.push_back(next);
+    if (inversions != nullptr) inversions->add(next);
+    // This leaves out padding, and NaN. A box with no area stays, as it may be the fault.
+    const auto is_finite = [](double number) { return std::isfinite(number); };
+    if (next.score > 0 && std::ranges::all_of(next.box, is_finite)) found.push_back(next);
   }
   std::ranges::stable_sort(found, std::greater{}, &Detection::score);
   return format_ == Format::Yolov8 || format_ == Format::Yolov5 ? suppressed(found) : found;
 }
 
-std::vector<Detections> Detector::read(const Outputs& outputs) const {
+std::vector<Detections> Detector::read(const Outputs& outputs, Inversions* inversions) const {
   if (!fits(outputs)) {
     fail(ErrorKind::Input,
          "'{}' does not hold detections in the format '{}' on both sides and for every sample; add --detections none",
          boxes_, format());
   }
   std::vector<Detections> images(static_cast<std::size_t>(batch_of(*named(outputs, boxes_))));
-  for (std::int64_t image = 0; Detections & found : images) found = read_image(outputs, image++);
+  for (std::int64_t image = 0; Detections & found : images) found = read_image(outputs, image++, inversions);
   return images;
 }
 

@@ -29,19 +29,36 @@ struct Detection {
 /// Those of one image, highest score first.
 using Detections = std::vector<Detection>;
 
+/// How many boxes have a negative width or height. A detector gives few, and numbers that are misread give many.
+struct Inversions {
+  struct Count {
+    std::int64_t inverted = 0;
+    std::int64_t all = 0;
+  };
+
+  void add(const Detection& detection);
+  bool are_common_among_confident() const;
+  bool are_common_among_all() const;
+
+  Count confident;
+  Count any;
+};
+
 /// Reads detections from a model's outputs.
 class Detector {
  public:
   /// Nothing if the outputs hold no detections. A head that still needs suppression looks like any tensor, so it is
-  /// taken for one only if `is_expected`. Throws if the options name a format that the outputs do not have.
+  /// taken for one only if `is_expected`; so are lists with no "box" in a name. Throws if the options name a format
+  /// that the outputs do not have.
   static std::optional<Detector> of(const std::vector<NamedTensor>& outputs, const DetectionOptions& options,
                                     bool is_expected);
 
   bool fits(const std::vector<NamedTensor>& outputs) const;
-  /// One list for each image of the batch.
-  std::vector<Detections> read(const std::vector<NamedTensor>& outputs) const;
+  /// One list for each image of the batch. `inversions`, if given, counts every row, padding included.
+  std::vector<Detections> read(const std::vector<NamedTensor>& outputs, Inversions* inversions = nullptr) const;
 
   std::string_view format() const { return kDetectionFormats[static_cast<std::size_t>(format_)]; }
+  std::string_view corners() const { return kCornerOrders[static_cast<std::size_t>(corners_)]; }
   std::vector<std::string> outputs() const;
   /// Whether the outputs are lists, whose order and length may differ between sound engines.
   bool reads_lists() const;
@@ -51,7 +68,7 @@ class Detector {
 
   static std::optional<Detector> of_format(Format format, const std::vector<NamedTensor>& outputs, bool is_guess);
   Box box_at(const double* numbers, std::size_t stride) const;
-  Detections read_image(const std::vector<NamedTensor>& outputs, std::int64_t image) const;
+  Detections read_image(const std::vector<NamedTensor>& outputs, std::int64_t image, Inversions* inversions) const;
 
   Format format_ = Format::None;
   DetectionOptions::Corners corners_ = DetectionOptions::Corners::Xyxy;

@@ -7,16 +7,18 @@
 #include <numeric>
 #include <utility>
 
+#include "tools/compare/masks.hpp"
 #include "tools/numbers.hpp"
 
 namespace smelt::tools {
 namespace {
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
-// Models write the least float for "masked out". One such element would hide the errors of all the others.
-constexpr double kMask = 1e30;
+// Beyond this relative error the engine has lost a mask, which every measure should show.
+constexpr double kLostMaskError = 0.5;
 constexpr std::size_t kTop = 5;
 constexpr std::int64_t kLeastForMedian = 16;
+constexpr std::int64_t kLeastForSteadyRow = 8;
 
 double ratio(double part, double whole) { return part == 0 ? 0 : part / whole; }
 double share(std::int64_t part, std::int64_t whole) {
@@ -39,6 +41,7 @@ double median_of(std::vector<double> values) {
 void count(double value, NonFinite& counts) {
   counts.nans += std::isnan(value) ? 1 : 0;
   counts.infinities += std::isinf(value) ? 1 : 0;
+  counts.negative_infinities += value == -kInfinity ? 1 : 0;
 }
 
 void count_all(const Tensor& tensor, NonFinite& counts) {
@@ -46,10 +49,11 @@ void count_all(const Tensor& tensor, NonFinite& counts) {
   for (const double value : doubles_of(tensor)) count(value, counts);
 }
 
-/// For a pair that the sums cannot take.
-bool extremes_agree(double actual, double expected) {
-  if (std::isnan(actual) || std::isnan(expected)) return std::isnan(actual) && std::isnan(expected);
-  return actual == expected || (std::isfinite(expected) && std::abs(actual - expected) <= 0.01 * std::abs(expected));
+/// A sound 8-bit engine now and then decides a close case the other way, which changes a whole row of probabilities or
+/// of a few scores.
+bool has_volatile_rows(const Dims& shape, std::int64_t row_length, std::span<const double> values) {
+  const auto is_probability = [](double value) { return value >= 0 && value <= 1; };
+  return row_length < kLeastForSteadyRow || (shape.size() <= 2 && std::ranges::all_of(values, is_probability));
 }
 
 /// The length of the axis that ranks classes or tokens, or 0. Feature maps have none.
@@ -61,6 +65,7 @@ std::size_t ranked_length(const Tensor& tensor) {
 }
 
 void add_ranking(Difference& total, std::span<const double> actual, std::span<const double> expected) {
+  if (std::ranges::none_of(expected, [](double score) { return score > -kInfinity; })) return;
   const std::vector<std::int64_t> own = best_positions(actual, kTop);
   const std::vector<std::int64_t> other = best_positions(expected, kTop);
   // Where the reference has a tie, either choice agrees.
@@ -94,7 +99,7 @@ class Adder {
 
   double error() const {
     if (is_broken_) return kInfinity;
-    return total_.is_discrete ? share(unequal_, elements_) : norms_.relative_error();
+    return total_.is_discrete ? share(unequal_, elements_) : std::max(norms_.relative_error(), mask_error_);
   }
 
  private:
@@ -129,16 +134,25 @@ class Adder {
       total_.unequal += is_equal ? 0 : 1;
       total_.not_close += has_strings && !is_equal ? 1 : 0;
     }
+    total_.finite_elements += has_strings ? length : 0;
     if (has_strings || length == 0) return;
     const std::vector<double> own = doubles_of(actual);
     const std::vector<double> other = doubles_of(expected);
     // Quantised values count from a zero point, which their median stands in for. It would hide errors otherwise.
     origin_ = is_integer(expected.dtype()) && !total_.is_discrete && length >= kLeastForMedian ? median_of(other) : 0;
+    masks_ = is_float(actual.dtype()) ? Masks(other) : Masks();
     const std::int64_t row_length = actual.shape().size() > 1 ? length / actual.shape().front() : length;
+    const bool is_volatile = has_volatile_rows(actual.shape(), row_length, other);
     for (std::int64_t start = 0; start < length; start += row_length) {
       Norms row;
-      for (std::int64_t i = start; i < start + row_length; ++i) add_element(own[i], other[i], i, actual.shape(), row);
-      add_row(row);
+      const std::int64_t finite_before = total_.finite_elements;
+      for (std::int64_t i = start; i < start + row_length; ++i) {
+        // A double cannot tell large integers apart.
+        const double error =
+            total_.is_discrete ? static_cast<double>(number_at(actual, i) - number_at(expected, i)) : own[i] - other[i];
+        add_element(own[i], other[i], std::abs(error), i, actual.shape(), row);
+      }
+      if (total_.finite_elements > finite_before || row.error > 0) add_row(row, start / row_length, is_volatile);
     }
     const std::size_t ranked = total_.ranks ? ranked_length(actual) : 0;
     for (std::size_t start = 0; ranked > 0 && start < own.size(); start += ranked) {
@@ -146,21 +160,25 @@ class Adder {
     }
   }
 
-  void add_element(double actual, double expected, std::int64_t position, const Dims& shape, Norms& row) {
-    if (!std::isfinite(actual) || !(std::abs(expected) < kMask)) {
+  void add_element(double actual, double expected, double error, std::int64_t position, const Dims& shape, Norms& row) {
+    if (!std::isfinite(actual) || !std::isfinite(expected)) {
       count(actual, total_.actual_non_finite);
       count(expected, total_.expected_non_finite);
-      if (extremes_agree(actual, expected)) return;
-      if (!std::isfinite(actual) || !std::isfinite(expected)) {
-        ++total_.conflicts;
-        row.error = kInfinity;
-        return add_error(kInfinity, actual, expected, position, shape);
-      }
+      if (actual == expected || (std::isnan(actual) && std::isnan(expected))) return;
+      ++total_.conflicts;
+      row.error = kInfinity;
+      return add_error(kInfinity, actual, expected, position, shape);
+    }
+    ++total_.finite_elements;
+    if (closeness_ && error > closeness_->absolute + closeness_->relative * std::abs(expected)) ++total_.not_close;
+    if (masks_.includes(expected)) {
+      const double relative_error = error / std::abs(expected);
+      mask_error_ = std::max(mask_error_, relative_error);
+      total_.mask_error = std::max(total_.mask_error, relative_error);
+      if (relative_error <= kLostMaskError) return;
     }
     row.add(actual - origin_, expected - origin_);
-    const double error = std::abs(actual - expected);
     total_.largest_expected = std::max(total_.largest_expected, std::abs(expected));
-    if (closeness_ && error > closeness_->absolute + closeness_->relative * std::abs(expected)) ++total_.not_close;
     add_error(error, actual, expected, position, shape);
   }
 
@@ -171,18 +189,24 @@ class Adder {
     total_.at_largest_error = {sample_, index_of(position, shape), actual, expected};
   }
 
-  void add_row(const Norms& row) {
+  void add_row(const Norms& row, std::int64_t index, bool is_volatile) {
     norms_.add(row);
     total_.norms.add(row);
     ++total_.rows;
     total_.row_cosine_sum += row.cosine();
     total_.lowest_row_cosine = std::min(total_.lowest_row_cosine, row.cosine());
+    const Difference::Row sizes{sample_, index, std::sqrt(row.error), std::sqrt(row.expected)};
+    total_.largest_row = std::max(total_.largest_row, sizes.expected);
+    const bool is_lost = row.relative_error() > Difference::kLostRowError && (!is_volatile || row.actual == 0);
+    if (is_lost && (!total_.lost_row || sizes.error > total_.lost_row->error)) total_.lost_row = sizes;
   }
 
   Difference& total_;
   std::size_t sample_;
   const std::optional<Closeness>& closeness_;
   Norms norms_;
+  Masks masks_;
+  double mask_error_ = 0;
   double origin_ = 0;
   std::int64_t elements_ = 0;
   std::int64_t unequal_ = 0;
@@ -216,6 +240,7 @@ double Difference::add(const Value& actual, const Value& expected, std::size_t s
                        const std::optional<Closeness>& closeness) {
   Adder adder(*this, sample, closeness);
   adder.add(actual, expected);
+  if (!unlike_non_finite && actual_non_finite != expected_non_finite) unlike_non_finite = sample;
   return adder.error();
 }
 

@@ -29,8 +29,9 @@ struct Norms {
 struct NonFinite {
   std::int64_t nans = 0;
   std::int64_t infinities = 0;
+  std::int64_t negative_infinities = 0;  ///< Among `infinities`.
 
-  std::int64_t total() const { return nans + infinities; }
+  bool operator==(const NonFinite&) const = default;
 };
 
 /// How one output differs from the reference's, over any number of samples.
@@ -42,7 +43,17 @@ struct Difference {
     double expected = 0;
   };
 
-  /// Returns the sample's own `error`, which is infinite if it holds a conflict.
+  struct Row {
+    std::size_t sample = 0;
+    std::int64_t index = 0;
+    double error = 0;     ///< The norm of the difference.
+    double expected = 0;  ///< The norm of the reference's values.
+  };
+
+  /// A row is lost if its relative error is above this: hardly better than zeros.
+  static constexpr double kLostRowError = 0.75;
+
+  /// Returns the sample's own `error`, or its `mask_error` if that is greater. It is infinite if there is a conflict.
   double add(const Value& actual, const Value& expected, std::size_t sample,
              const std::optional<Closeness>& closeness = {});
 
@@ -57,6 +68,7 @@ struct Difference {
   /// Indices, labels, masks and strings: what is either equal or not. 8-bit integers count as quantities.
   bool is_discrete = false;
   std::int64_t elements = 0;
+  std::int64_t finite_elements = 0;  ///< On both sides. Strings count.
   std::int64_t unequal = 0;
   std::int64_t not_close = 0;
   Norms norms;
@@ -64,12 +76,15 @@ struct Difference {
   double largest_error = 0;
   std::optional<Element> at_largest_error;
   double largest_expected = 0;
-  double step = 0;  ///< 1 for integers, whose rounding may go either way.
+  double mask_error = 0;  ///< The largest relative error of one of the reference's `Masks`.
+  double step = 0;        ///< 1 for integers, whose rounding may go either way.
 
   NonFinite actual_non_finite;
   NonFinite expected_non_finite;
   /// Elements where a NaN or an infinity meets something else.
   std::int64_t conflicts = 0;
+  /// The first sample whose sides have unlike numbers of NaNs or infinities, wherever those lie.
+  std::optional<std::size_t> unlike_non_finite;
   /// The first difference of shape or kind, which leaves that sample out.
   std::string mismatch;
 
@@ -77,6 +92,8 @@ struct Difference {
   std::int64_t rows = 0;
   double row_cosine_sum = 0;
   double lowest_row_cosine = 1;
+  double largest_row = 0;       ///< The reference's, by its norm.
+  std::optional<Row> lost_row;  ///< The one with the largest error.
 
   /// Rankings are along the last axis.
   std::int64_t rankings = 0;

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
+#include <set>
 
 #include "base/fail.hpp"
 #include "tools/compare/labels.hpp"
@@ -50,6 +51,32 @@ BoxLabels parse_coco(const Json& root, const std::vector<std::string>& samples) 
   return labels;
 }
 
+/// Its keys are samples, or folders as in torchvision's class_to_idx. A key such as "0" may name one of each.
+ClassLabels parse_class_object(const Json& root, const std::vector<std::string>& samples) {
+  const SampleIndex index(samples);
+  std::vector<std::optional<std::int64_t>> by_name(samples.size());
+  std::set<std::optional<std::int64_t>> classes;
+  for (const auto& item : root.items()) {
+    classes.insert(class_in(item.value()));
+    if (const auto sample = index.find(item.key())) by_name[*sample] = class_in(item.value());
+  }
+  std::vector<std::optional<std::int64_t>> by_folder;
+  for (const std::string& sample : samples) {
+    const auto folder = root.find(sample.substr(0, sample.find('/')));
+    by_folder.push_back(folder != root.end() ? class_in(*folder) : std::nullopt);
+  }
+  const auto is_complete = [](const auto& found) {
+    return std::ranges::all_of(found, [](const auto& label) { return label.has_value(); });
+  };
+  // Samples share classes, and folders do not.
+  const bool lists_samples = is_complete(by_name) && classes.size() < root.size();
+  if (is_complete(by_folder) && !lists_samples) return classes_by_sample(by_folder, samples);
+  for (std::size_t i = 0; i < samples.size(); ++i) {
+    if (!by_name[i]) by_name[i] = by_folder[i];
+  }
+  return classes_by_sample(by_name, samples);
+}
+
 Labels parse(const Json& root, std::string_view text, const std::vector<std::string>& samples) {
   if (root.contains("annotations")) return parse_coco(root, samples);
   if (root.empty() || !std::ranges::all_of(root, [](const Json& value) { return class_in(value).has_value(); })) {
@@ -60,17 +87,7 @@ Labels parse(const Json& root, std::string_view text, const std::vector<std::str
     for (const Json& value : root) classes.push_back(*class_in(value));
     return classes_in_order(std::move(classes), samples);
   }
-  const SampleIndex index(samples);
-  std::vector<std::optional<std::int64_t>> found(samples.size());
-  for (const auto& item : root.items()) {
-    if (const auto sample = index.find(item.key())) found[*sample] = class_in(item.value());
-  }
-  // It may give the classes of folders, as torchvision's class_to_idx does.
-  for (std::size_t i = 0; i < samples.size(); ++i) {
-    const auto folder = root.find(samples[i].substr(0, samples[i].find('/')));
-    if (!found[i] && folder != root.end()) found[i] = class_in(*folder);
-  }
-  return classes_by_sample(found, samples);
+  return parse_class_object(root, samples);
 }
 
 }  // namespace

@@ -13,6 +13,14 @@ struct Pair {
   std::size_t expected;
 };
 
+/// Boxes with no area overlap nothing, so their numbers say how alike they are.
+double likeness_of(const Box& actual, const Box& expected) {
+  if (area_of(actual) > 0 || area_of(expected) > 0) return overlap_of(actual, expected);
+  Norms norms;
+  for (std::size_t side = 0; side < actual.size(); ++side) norms.add(actual[side], expected[side]);
+  return 1 - norms.relative_error();
+}
+
 /// The closest first.
 std::vector<Pair> possible_pairs(const Detections& actual, const Detections& expected,
                                  const DetectionOptions& options) {
@@ -21,7 +29,7 @@ std::vector<Pair> possible_pairs(const Detections& actual, const Detections& exp
     for (std::size_t other = 0; other < expected.size(); ++other) {
       if (std::max(actual[own].score, expected[other].score) < options.min_score) break;
       if (actual[own].label != expected[other].label) continue;
-      const double overlap = overlap_of(actual[own].box, expected[other].box);
+      const double overlap = likeness_of(actual[own].box, expected[other].box);
       if (overlap >= options.min_overlap) pairs.push_back({overlap, own, other});
     }
   }

@@ -33,6 +33,10 @@ class Reference {
   virtual std::vector<Value> run(const Feeds& feeds, std::size_t sample) = 0;
   /// Those of the ONNX tensors that it has.
   virtual TensorsByName tensors(const Feeds& feeds, const std::set<std::string>& names) = 0;
+  /// Throws if `tensors` would refuse these feeds.
+  virtual void check_tensors(const Feeds& /*feeds*/) const {}
+  /// Those that it has besides `outputs`, because the engine lacks them.
+  virtual std::vector<std::string> outputs_left_out() const { return {}; }
 
   /// Whether it runs at all, and so has a latency and inner tensors.
   bool computes() const { return identity().kind != "outputs"; }

@@ -95,6 +95,10 @@ class SavedReference : public Reference {
 
   std::vector<Value> run(const Feeds& /*feeds*/, std::size_t sample) override {
     const Arrays arrays = read_arrays(files_.at(sample), ports_);
+    for (const auto& [name, value] : arrays) {
+      if (std::ranges::count(names_, name) > 0) continue;
+      fail(ErrorKind::File, "'{}' has '{}', which '{}' lacks", files_[sample].string(), name, files_.front().string());
+    }
     std::vector<Value> values;
     for (const std::string& name : names_) {
       const auto found = std::ranges::find(arrays, name, &Arrays::value_type::first);

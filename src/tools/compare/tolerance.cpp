@@ -7,6 +7,10 @@ namespace {
 
 // A few wrong elements hardly move the relative error of a large tensor, so the largest error has a limit too.
 constexpr double kPeakOverTolerance = 10;
+// Rounding alone may swamp a row that is much smaller than the others.
+constexpr double kLeastShareOfLargestRow = 0.5;
+// Any output has a best place, whether or not it holds scores, and keeps it at any scale.
+constexpr double kToleranceBesideTop1 = 0.5;
 
 Precision precision_of(const KernelInfo& kernel) {
   Precision precision = Precision::Fp32;
@@ -17,6 +21,40 @@ Precision precision_of(const KernelInfo& kernel) {
     precision = coarser(precision, precision_of_operator(node.substr(0, node.find(' '))));
   }
   return precision;
+}
+
+bool limits_values(const Limits& limits, const Difference& difference) {
+  return limits.error || limits.closeness || (limits.cosine && !difference.is_discrete);
+}
+
+bool limits_ranks(const Limits& limits, const Difference& difference) { return limits.top1 && difference.rankings > 0; }
+
+std::optional<std::string> overall_breach(const Difference& difference, double tolerance) {
+  if (difference.error() > tolerance) {
+    return difference.is_discrete
+               ? fmt::format("{} of {} elements differ, a share above {:g}", difference.unequal, difference.elements,
+                             tolerance)
+               : fmt::format("the relative error, {:.3g}, is above {:g}", difference.error(), tolerance);
+  }
+  if (difference.mask_error <= tolerance) return std::nullopt;
+  return fmt::format("the relative error of a mask, {:.3g}, is above {:g}", difference.mask_error, tolerance);
+}
+
+/// Of an element or a row.
+std::optional<std::string> local_breach(const Difference& difference, double tolerance,
+                                        const std::vector<std::string>& samples) {
+  if (difference.is_discrete || difference.largest_error <= difference.step) return std::nullopt;
+  const double peak_share = kPeakOverTolerance * tolerance;
+  if (difference.largest_error > peak_share * difference.largest_expected) {
+    return fmt::format("the largest error, {:.3g}, is above {:g} of the largest value", difference.largest_error,
+                       peak_share);
+  }
+  // In 8 bits that share is above 1, and so lets a whole sample be wrong.
+  const std::optional<Difference::Row>& row = difference.lost_row;
+  if (!row || row->error <= Difference::kLostRowError * kLeastShareOfLargestRow * difference.largest_row)
+    return std::nullopt;
+  return fmt::format("the relative error of item {} of {}, {:.3g}, is above {:g}", row->index, samples[row->sample],
+                     row->error / row->expected, Difference::kLostRowError);
 }
 
 }  // namespace
@@ -59,11 +97,11 @@ Precision coarsest_precision(const Engine& engine) {
 }
 
 bool covers(const Limits& limits, const Difference& difference) {
-  return limits.error || limits.closeness || (limits.cosine && !difference.is_discrete) ||
-         (limits.top1 && difference.rankings > 0);
+  return limits_values(limits, difference) || limits_ranks(limits, difference);
 }
 
-std::vector<std::string> breaches(const Difference& difference, const Limits& limits, std::optional<double> tolerance) {
+std::vector<std::string> breaches(const Difference& difference, const Limits& limits, std::optional<double> tolerance,
+                                  const std::vector<std::string>& samples) {
   std::vector<std::string> found;
   if (!difference.mismatch.empty()) found.push_back(difference.mismatch);
   if (difference.conflicts > 0) {
@@ -71,17 +109,13 @@ std::vector<std::string> breaches(const Difference& difference, const Limits& li
                                 difference.elements));
     return found;  // Every measure is beyond its limit then.
   }
-  if (tolerance && difference.error() > *tolerance) {
-    found.push_back(difference.is_discrete
-                        ? fmt::format("{} of {} elements differ, a share above {:g}", difference.unequal,
-                                      difference.elements, *tolerance)
-                        : fmt::format("the relative error, {:.3g}, is above {:g}", difference.error(), *tolerance));
-  } else if (tolerance && !difference.is_discrete && !limits.error) {
-    const double peak = kPeakOverTolerance * *tolerance * difference.largest_expected;
-    if (difference.largest_error > std::max(peak, difference.step)) {
-      found.push_back(fmt::format("the largest error, {:.3g}, is above {:g} of the largest value",
-                                  difference.largest_error, kPeakOverTolerance * *tolerance));
-    }
+  if (tolerance) {
+    std::optional<std::string> breach = overall_breach(difference, *tolerance);
+    if (!breach && !limits.error) breach = local_breach(difference, *tolerance, samples);
+    if (breach) found.push_back(*breach);
+  } else if (limits_ranks(limits, difference) && !limits_values(limits, difference)) {
+    if (const auto breach = overall_breach(difference, kToleranceBesideTop1))
+      found.push_back(*breach + ", the limit beside --min-top1; --tolerance sets another");
   }
   if (limits.closeness && difference.not_close > 0) {
     found.push_back(fmt::format("{} of {} elements are beyond --atol {:g} and --rtol {:g}", difference.not_close,

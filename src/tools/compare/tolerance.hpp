@@ -24,7 +24,9 @@ Precision coarsest_precision(const Engine& engine);
 /// Whether one of `limits` takes the place of the default tolerance.
 bool covers(const Limits& limits, const Difference& difference);
 
-/// Why an output is beyond `limits`, and beyond `tolerance` if there is one. Empty if it passes.
-std::vector<std::string> breaches(const Difference& difference, const Limits& limits, std::optional<double> tolerance);
+/// Why an output is beyond `limits`, and beyond `tolerance` if there is one. Empty if it passes. `samples` are the
+/// names of those that `difference` counts.
+std::vector<std::string> breaches(const Difference& difference, const Limits& limits, std::optional<double> tolerance,
+                                  const std::vector<std::string>& samples);
 
 }  // namespace smelt::tools
