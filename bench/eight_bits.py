@@ -36,16 +36,17 @@ def calibrations(case: str, scales: Path) -> dict[str, Path]:
 
 
 def calibrate(case: str, scales: Path) -> None:
-    """An export at batch 1 does it in a fraction of the time."""
+    """An export at batch 2 does it in a fraction of the time. At batch 1 the exporter names tensors differently."""
     chosen, whole, _ = calibrations(case, scales).values()
     network, inputs = workloads.load(case)
     scales.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as folder:
-        single = Path(folder, "single.onnx")
-        workloads.export(network, tuple(x[:1] for x in inputs), single)
-        names = [port.name for port in onnx.load(single).graph.input]
-        samples = [dict(zip(names, (x[i : i + 1].numpy() for x in inputs), strict=True)) for i in range(len(inputs[0]))]
-        smelt.build(single, device="cpu", precision="int8", calibration=samples[:8], save_calibration=chosen)
+        small = Path(folder, "small.onnx")
+        workloads.export(network, tuple(x[:2] for x in inputs), small)
+        names = [port.name for port in onnx.load(small).graph.input]
+        starts = range(0, min(8, len(inputs[0])), 2)
+        samples = [dict(zip(names, (x[i : i + 2].numpy() for x in inputs), strict=True)) for i in starts]
+        smelt.build(small, device="cpu", precision="int8", calibration=samples, save_calibration=chosen)
     whole.write_text(json.dumps(json.loads(chosen.read_text()) | {"kept_in_float": []}))
 
 

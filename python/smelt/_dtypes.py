@@ -18,7 +18,8 @@ def named(name: str) -> np.dtype[Any]:
     if name in _IN_ML_DTYPES.values():
         import ml_dtypes
 
-        return np.dtype(getattr(ml_dtypes, name))
+        scalar: type[np.generic] = getattr(ml_dtypes, name)
+        return np.dtype(scalar)
     return np.dtype(object if name == "string" else name)
 
 
