@@ -1,5 +1,7 @@
 """Tensors of other frameworks. On the CPU they take the same path as on the GPU, but for streams."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 from support import ints, make_model
@@ -115,3 +117,16 @@ def test_a_fault_on_the_gpu_surfaces_at_synchronize_or_the_next_run(gpu):
             later()
         assert engine.run({"x": x, "i": ints(3)})["y"].item() == 3
         engine.synchronize()
+
+
+def test_threads_that_upload_pinned_inputs_get_their_own_results(gpu):
+    engine = smelt.build(make_model(AFFINE), device=gpu)
+
+    def serve(first):
+        pinned = torch.empty(1024, 1024).pin_memory().numpy()
+        for value in range(first, first + 20):
+            pinned[:] = value
+            assert (engine.run({"x": pinned})["y"] == 2 * value).all()
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(serve, [0, 100, 200, 300]))

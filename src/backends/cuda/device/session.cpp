@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <map>
+#include <mutex>
 #include <thread>
 #include <utility>
 
@@ -21,6 +22,8 @@ namespace {
 using passes::Buffer;
 
 constexpr std::size_t kMostPlans = 256;
+// A smaller copy is over before a waiting thread has woken.
+constexpr std::size_t kLeastBytesInTurn = std::size_t{1} << 20U;
 
 // A program at one shape.
 struct Plan {
@@ -44,6 +47,23 @@ std::uint32_t code_that_cancels(const std::vector<std::string>& faults) {
   return found == faults.end() ? 0 : static_cast<std::uint32_t>(found - faults.begin()) + 1;
 }
 
+bool is_ordinary_memory(const void* memory) {
+  unsigned type = 0;
+  void* answer = &type;
+  CUpointer_attribute question = CU_POINTER_ATTRIBUTE_MEMORY_TYPE;
+  check(driver().pointer_attributes(1, &question, &answer, device_address(memory)), "look up an input's memory");
+  return type == 0;
+}
+
+/// Uploads that share the bus end together, and their contexts then stay in step: all copy, and then all compute.
+/// In turns, one context computes while the next copies.
+std::mutex& upload_turn(int device_index) {
+  static std::mutex guard;
+  static std::map<int, std::mutex> turns;
+  const std::scoped_lock lock(guard);
+  return turns[device_index];
+}
+
 class CudaSession final : public Session {
  public:
   CudaSession(const Compilation& compilation, const Residents& residents, int device_index)
@@ -51,6 +71,7 @@ class CudaSession final : public Session {
         residents_(residents),
         context_(primary_context(device_index)),
         queue_(std::make_shared<Queue>(device_index)),
+        upload_turn_(upload_turn(device_index)),
         fault_(compilation.faults.empty() ? nullptr : make_fault_word()),
         cancel_code_(code_that_cancels(compilation.faults)) {}
 
@@ -67,13 +88,15 @@ class CudaSession final : public Session {
   void upload(void* to, const void* from, std::size_t bytes) override {
     if (bytes == 0) return;
     const ContextScope scope(context_);
-    check(driver().upload(device_address(to), from, bytes, queue_->stream()), "copy to the GPU");
     // The driver stages ordinary memory before it returns, but reads pinned memory later.
-    unsigned type = 0;
-    void* answer = &type;
-    CUpointer_attribute question = CU_POINTER_ATTRIBUTE_MEMORY_TYPE;
-    check(driver().pointer_attributes(1, &question, &answer, device_address(from)), "look up an input's memory");
-    if (type != 0) wait();
+    const bool is_pinned = !is_ordinary_memory(from);
+    std::unique_lock turn(upload_turn_, std::defer_lock);
+    if (is_pinned && bytes >= kLeastBytesInTurn) {
+      wait();  // or the others would wait for this stream's earlier work too
+      turn.lock();
+    }
+    check(driver().upload(device_address(to), from, bytes, queue_->stream()), "copy to the GPU");
+    if (is_pinned) wait();
   }
 
   void download(void* to, const void* from, std::size_t bytes) override {
@@ -244,6 +267,7 @@ class CudaSession final : public Session {
   const Residents& residents_;
   CUcontext context_;
   std::shared_ptr<Queue> queue_;
+  std::mutex& upload_turn_;
   std::shared_ptr<MemoryBudget> budget_;
   std::shared_ptr<void> fault_;
   std::uint32_t cancel_code_;
