@@ -6,7 +6,8 @@
 
 Each network is calibrated on eight of its inputs, so that its tensors fill their ranges as they would in use. INT8
 comes twice: as it is by default, with the most sensitive layers in FP16, and with those in 8 bits too. The weights are
-random, so the errors only show that an engine computes the network: accuracy.py measures trained ones.
+random, so the errors only show that an engine computes the network: accuracy.py measures trained ones. Their last bits
+can differ with the machine and its threads, and scales from other weights are refused.
 """
 
 from __future__ import annotations
