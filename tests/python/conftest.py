@@ -35,6 +35,8 @@ def pytest_configure(config):
     config.add_cleanup(folder.cleanup)
     os.environ["SMELT_CACHE_DIR"] = folder.name
     os.environ.pop("SMELT_CACHE_LIMIT", None)
+    # A kernel from NVRTC's own cache has no log to check. This must be set before the driver starts.
+    os.environ["CUDA_CACHE_DISABLE"] = "1"
 
 
 @pytest.fixture(scope="session", params=DEVICES)

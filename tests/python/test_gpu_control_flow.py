@@ -82,7 +82,8 @@ def test_nothing_is_left_to_the_host(model):
     assert {kernel.name for kernel in kernels} & {"if", "loop"}
 
 
-def test_the_host_decides_for_a_jetson():
+def test_the_host_decides_for_a_jetson(no_gpu):
+    """With a newer GPU present, the engine would describe its kernels for that one."""
     kernels = smelt.build(sliced(), device="cuda", arch="sm_87").inspect().kernels
     assert [kernel.place for kernel in kernels].count("host") == 1
 

@@ -243,7 +243,6 @@ def test_tuner_finds_no_wrong_tactic(gpu, case, precision, tmp_path):
 @pytest.mark.parametrize("case", CASES)
 def test_compiles_for_hopper_and_stays_in_registers(case, tmp_path, monkeypatch):
     monkeypatch.setenv("SMELT_DUMP_KERNELS", str(tmp_path))
-    monkeypatch.setenv("CUDA_CACHE_DISABLE", "1")
     kernels = smelt.build(CASES[case](), device="cuda", arch="sm_90", precision="fp16", cache=False).inspect().kernels
     assert not any("plain" in kernel.detail for kernel in kernels)
     assert ("attention" in case) == any(kernel.name == "attention" for kernel in kernels)
