@@ -32,14 +32,13 @@ const Tensor* named(const Outputs& outputs, const std::string& name) {
   return found != nullptr ? &found->tensor : nullptr;
 }
 
-bool mentions(const NamedTensor& output, std::initializer_list<std::string_view> words) {
-  const std::string name = in_lower_case(output.name);
+bool mentions(const std::string& output, std::initializer_list<std::string_view> words) {
+  const std::string name = in_lower_case(output);
   return std::ranges::any_of(words, [&](std::string_view word) { return name.find(word) != std::string::npos; });
 }
 
 bool names_boxes(const std::vector<std::string>& names) {
-  return std::ranges::any_of(
-      names, [](const std::string& name) { return in_lower_case(name).find("box") != std::string::npos; });
+  return std::ranges::any_of(names, [](const std::string& name) { return mentions(name, {"box"}); });
 }
 
 /// Whether it is [count, length] or [batch, count, length].
@@ -135,8 +134,8 @@ std::optional<Detector> Detector::of_format(Format format, const Outputs& output
 
   const Dims each = leading(boxes->tensor);
   const NamedTensor* const labels = first_of(outputs, [&](const NamedTensor& output) {
-    return output.tensor.shape() == each && !mentions(output, {"score"}) &&
-           (is_integer(output.tensor.dtype()) || mentions(output, {"class", "label"}));
+    return output.tensor.shape() == each && !mentions(output.name, {"score"}) &&
+           (is_integer(output.tensor.dtype()) || mentions(output.name, {"class", "label"}));
   });
   const NamedTensor* const scores = first_of(outputs, [&](const NamedTensor& output) {
     const Dims& shape = output.tensor.shape();
@@ -145,9 +144,9 @@ std::optional<Detector> Detector::of_format(Format format, const Outputs& output
                                    : shape.size() == 3 && leading(output.tensor) == each && shape[2] > 1;
   });
   const NamedTensor* const counts = first_of(outputs, [&](const NamedTensor& output) {
-    return output.tensor.element_count() == batch_of(boxes->tensor) && mentions(output, {"num", "count", "valid"});
+    return output.tensor.element_count() == batch_of(boxes->tensor) && mentions(output.name, {"num", "count", "valid"});
   });
-  if (scores == nullptr || (is_guess && !mentions(*boxes, {"box"}) && !mentions(*scores, {"score"})))
+  if (scores == nullptr || (is_guess && !mentions(boxes->name, {"box"}) && !mentions(scores->name, {"score"})))
     return std::nullopt;
   detector.scores_ = scores->name;
   if (format == Format::Split && labels != nullptr) detector.labels_ = labels->name;
