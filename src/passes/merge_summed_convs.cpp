@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "ir/analysis.hpp"
 #include "passes/origins.hpp"
 #include "passes/rewrite.hpp"
 
@@ -50,7 +49,23 @@ ValueId pixels_of(ir::Builder& builder, const Node& node) {
   });
 }
 
-ValueId merge(ir::Builder& builder, const Node& first, const Node& second) {
+}  // namespace
+
+std::optional<std::array<int, 2>> summed_convs(const ir::Graph& graph, const ir::UseIndex& uses,
+                                               std::span<const Node> nodes, const Node& sum) {
+  if (!is_plain_sum(graph, sum)) return std::nullopt;
+  for (const ValueId input : sum.inputs) {
+    if (uses.producer(input) < 0 || uses.sole_user(input) < 0) return std::nullopt;
+    const Node& term = nodes[static_cast<std::size_t>(uses.producer(input))];
+    // An input that must be copied into the join should be smaller than the term that is saved.
+    if (!is_pointwise(graph, term) || graph.constant(term.inputs[1])->shape()[1] >= graph.shape(input)[1].constant()) {
+      return std::nullopt;
+    }
+  }
+  return std::array{uses.producer(sum.inputs[0]), uses.producer(sum.inputs[1])};
+}
+
+Node joined_conv(ir::Builder& builder, const Node& first, const Node& second) {
   ir::Graph& graph = builder.graph();
   Dims shape = graph.constant(first.inputs[1])->shape();
   shape[1] += graph.constant(second.inputs[1])->shape()[1];
@@ -70,29 +85,22 @@ ValueId merge(ir::Builder& builder, const Node& first, const Node& second) {
   conv.has_bias = true;
   std::ranges::fill(conv.strides, 1);
   const ValueId joined = builder.concat({pixels_of(builder, first), pixels_of(builder, second)}, 1);
-  const ValueId result = builder.add(conv, {joined, builder.constant(weights), builder.constant(bias)},
-                                     ir::Type(graph.type(first.outputs.front())));
-  for (const Node* term : {&first, &second}) add_origins(graph.nodes.back(), *term);
-  return result;
+  Node node{.primitive = conv, .inputs = {joined, builder.constant(weights), builder.constant(bias)}};
+  for (const Node* term : {&first, &second}) add_origins(node, *term);
+  return node;
 }
-
-}  // namespace
 
 void merge_summed_convs(ir::Graph& graph, const std::function<bool(const ir::Shape&)>& wanted) {
   const ir::UseIndex uses(graph);
   rewrite(graph, [&](ir::Builder& builder, const std::vector<Node>& nodes, const Node& sum) -> std::optional<ValueId> {
-    if (!is_plain_sum(graph, sum) || !wanted(graph.shape(sum.outputs.front()))) return std::nullopt;
-    std::vector<const Node*> terms;
-    for (const ValueId input : sum.inputs) {
-      if (uses.producer(input) < 0 || uses.sole_user(input) < 0) return std::nullopt;
-      const Node& term = *terms.emplace_back(&nodes[static_cast<std::size_t>(uses.producer(input))]);
-      // An input that must be copied into the join should be smaller than the term that is saved.
-      if (!is_pointwise(graph, term) ||
-          graph.constant(term.inputs[1])->shape()[1] >= graph.shape(input)[1].constant()) {
-        return std::nullopt;
-      }
-    }
-    return merge(builder, *terms[0], *terms[1]);
+    const auto terms = summed_convs(graph, uses, nodes, sum);
+    if (!terms || !wanted(graph.shape(sum.outputs.front()))) return std::nullopt;
+    const auto [first, second] = *terms;
+    const Node conv =
+        joined_conv(builder, nodes[static_cast<std::size_t>(first)], nodes[static_cast<std::size_t>(second)]);
+    const ValueId result = builder.add(conv.primitive, conv.inputs, ir::Type(graph.type(sum.outputs.front())));
+    add_origins(graph.nodes.back(), conv);
+    return result;
   });
 }
 
