@@ -58,7 +58,7 @@ def build(
         save_calibration: Where to save the scales, and which layers stay in float.
         calibration_method: "minmax", "percentile", "entropy" or "mse".
         calibration_percentile: The share of magnitudes, in percent, that the method "percentile" does not clip.
-        smoothing: How much of the spread between channels moves into the weights, from 0 to 1.
+        smoothing: From 0 to 1, how far the channels' steps favour inputs over weights. 0 gives a tensor one step.
         max_error: Moves layers up in precision until each output's relative error on `calibration` is within this.
         tune: Seconds that may go to timing kernels on the GPU. With 0, earlier timings or a cost model choose them.
         timing_cache: The file that keeps those timings, for any number of models. None means one in the cache folder.

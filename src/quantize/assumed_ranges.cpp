@@ -59,7 +59,7 @@ Calibration made_up_calibration(const ir::Graph& graph, const Products& products
     const ir::Expr& channels = graph.shape(value)[static_cast<std::size_t>(group.axis)];
     Range range{.peak = kPeak};
     for (std::int64_t c = 0; c < (group.is_by_channel ? channels.as_constant().value_or(1) : 1); ++c) {
-      range.high.push_back(kPeak - static_cast<float>(c % 2));
+      range.high.push_back(kPeak - static_cast<float>((c + value) % 7));
       range.low.push_back(group.takes_offsets ? 2 - kPeak : -range.high.back());
     }
     return std::optional(range);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <map>
 #include <set>
@@ -8,6 +9,18 @@
 
 namespace smelt::quantize {
 
+/// How a tensor's channels vary together.
+struct Correlations {
+  static constexpr double kOne = 127;
+
+  std::vector<float> deviations;   ///< For each channel, or empty if unknown.
+  std::vector<std::int8_t> pairs;  ///< The triangle below the diagonal, by rows.
+
+  double between(std::size_t a, std::size_t b) const {
+    return pairs[std::max(a, b) * (std::max(a, b) - 1) / 2 + std::min(a, b)] / kOne;
+  }
+};
+
 /// What is known of one tensor's values.
 struct Range {
   /// What the ends of an 8-bit integer stand for: one pair for the whole tensor, or one for each channel.
@@ -15,6 +28,7 @@ struct Range {
   std::vector<float> high;
   float peak = 0;             ///< The largest magnitude. FP8 goes by it, as it gains nothing from clipping.
   std::vector<float> mean{};  ///< For each channel, or empty if unknown.
+  Correlations correlations{};
 };
 
 /// All that quantising takes from data.

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
+#include "base/base64.hpp"
 #include "base/fail.hpp"
 #include "base/file.hpp"
 #include "base/foreign_file.hpp"
@@ -41,7 +42,7 @@ std::map<std::string, float> read_tensorrt_peaks(const std::string& file, std::s
   return peaks;
 }
 
-Calibration from_json(const Json& json) {
+Calibration from_json(const std::string& file, const Json& json) {
   Calibration calibration;
   json.at("model").get_to(calibration.model);
   json.at("method").get_to(calibration.method);
@@ -53,6 +54,14 @@ Calibration from_json(const Json& json) {
     entry.at("high").get_to(range.high);
     entry.at("peak").get_to(range.peak);
     entry.at("mean").get_to(range.mean);
+    if (!entry.contains("correlations")) continue;
+    entry.at("deviations").get_to(range.correlations.deviations);
+    auto pairs = from_base64(entry.at("correlations").get_ref<const std::string&>());
+    if (!pairs) {
+      fail(ErrorKind::File, "the calibration '{}' is damaged: its correlations for '{}' are not base64", file,
+           printable(label));
+    }
+    range.correlations.pairs = *std::move(pairs);
   }
   return calibration;
 }
@@ -69,7 +78,7 @@ Calibration parse(const std::string& file, std::string_view text) {
            "'{}' is a calibration of version {}, but this Smelt reads version {}: calibrate again", file, version,
            kVersion);
     }
-    return from_json(json);
+    return from_json(file, json);
   } catch (const Json::exception& error) {
     fail(ErrorKind::File, "the calibration '{}' is damaged ({}): calibrate again", file, printable(error.what()));
   }
@@ -79,8 +88,11 @@ bool fits(const Range& range, const ir::Expr& channels) {
   const auto has_length = [&](const std::vector<float>& numbers, std::size_t or_else) {
     return numbers.size() == or_else || channels == std::ssize(numbers);
   };
-  return has_length(range.low, 1) && has_length(range.high, 1) && has_length(range.mean, 0) && range.peak > 0 &&
-         std::ranges::all_of(range.low, [](float low) { return low <= 0; }) &&
+  const auto& [deviations, pairs] = range.correlations;
+  const bool has_all_pairs =
+      has_length(deviations, 0) && pairs.size() == deviations.size() * (deviations.size() - 1) / 2;
+  return has_all_pairs && has_length(range.low, 1) && has_length(range.high, 1) && has_length(range.mean, 0) &&
+         range.peak > 0 && std::ranges::all_of(range.low, [](float low) { return low <= 0; }) &&
          std::ranges::all_of(range.high, [](float high) { return high >= 0; });
 }
 
@@ -111,6 +123,9 @@ void save_calibration(const std::filesystem::path& path, const Calibration& cali
             {"tensors", Json::object()}};
   for (const auto& [label, range] : calibration.ranges) {
     json["tensors"][label] = {{"low", range.low}, {"high", range.high}, {"peak", range.peak}, {"mean", range.mean}};
+    if (range.correlations.deviations.empty()) continue;
+    json["tensors"][label]["deviations"] = range.correlations.deviations;
+    json["tensors"][label]["correlations"] = to_base64(range.correlations.pairs);
   }
   const std::string text = json.dump() + "\n";
   write_file_atomically(path, std::array{std::as_bytes(std::span(text))});

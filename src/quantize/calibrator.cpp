@@ -34,10 +34,12 @@ Calibrator::Calibrator(const ir::Model& model, const Products& products, const C
 void Calibrator::observe(const Feeds& sample) {
   const std::vector<Value> tensors = context_.value().run(sample);
   for (std::size_t i = 0; i < tensors.size(); ++i) {
-    if (!watched_[i].statistics.add(std::get<Tensor>(tensors[i]))) {
+    Watched& watched = watched_[i];
+    if (!watched.statistics.add(std::get<Tensor>(tensors[i]))) {
       fail(ErrorKind::Input, "a calibration sample puts NaN or infinity in '{}', which no scale covers: leave it out",
-           labels_[static_cast<std::size_t>(watched_[i].value)]);
+           labels_[static_cast<std::size_t>(watched.value)]);
     }
+    if (!watched.readers.empty()) watched.covariance.add(std::get<Tensor>(tensors[i]), watched.group->axis);
   }
   ++sample_count_;
 }
@@ -57,8 +59,9 @@ Calibration Calibrator::finish() const {
       .model = fingerprint(graph_), .method = std::string(name_of(options_.method)), .sample_count = sample_count_};
   for (const Watched& tensor : watched_) {
     if (tensor.statistics.count == 0) continue;
-    calibration.ranges[labels_[static_cast<std::size_t>(tensor.value)]] =
-        choose_range(graph_, tensor.readers, *tensor.group, tensor.statistics, options_);
+    Range& range = calibration.ranges[labels_[static_cast<std::size_t>(tensor.value)]];
+    range = choose_range(graph_, tensor.readers, *tensor.group, tensor.statistics, options_);
+    range.correlations = tensor.covariance.correlations();
   }
   return calibration;
 }

@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "quantize/calibration.hpp"
+#include "quantize/covariance.hpp"
 #include "quantize/placement.hpp"
 #include "quantize/statistics.hpp"
 #include "quantize/trial.hpp"
@@ -27,6 +28,7 @@ class Calibrator {
     const Group* group;
     Statistics statistics;
     std::vector<const ir::Node*> readers{};
+    Covariance covariance{};
   };
 
   const ir::Graph& graph_;

@@ -95,9 +95,6 @@ class Placer {
       }
       const auto dequantizes = [&](int user) { return narrows_ && node(user).as<ir::Map>() != nullptr; };
       site.has_no_float = may_drop_float && std::ranges::all_of(others, dequantizes);
-      // One scale spares a residual sum, whose kernel is short of time as it is, a load for each element. The few
-      // shortcuts are worth it: they have both signs, and channels of very different sizes.
-      group(site.group).is_by_channel &= is_shortcut || !site.has_no_float || others.empty();
       group(site.group).takes_offsets = is_shortcut;
       site.is_selected = site.has_no_float && only_selects(graph_, node(producer));
     }

@@ -160,7 +160,7 @@ class Job {
   Products choose_float_products() {
     if (given_.max_error > 0) return meet_budget();
     if (work_per_sample_ > 0 && options_.precision == Precision::Int8) {
-      const Trial trial(model_, tried_.samples(), compile_);
+      const Trial trial(model_, tried_.samples(), compile_, Yardstick::Spread);
       return Search(model_, products_, calibration_, trial, options_).find_disproportionate(work_per_sample_);
     }
     Products listed;
@@ -171,7 +171,7 @@ class Job {
   }
 
   Products meet_budget() {
-    const Trial trial(model_, tried_.samples(), compile_);
+    const Trial trial(model_, tried_.samples(), compile_, Yardstick::Norm);
     const Search::Mix mix = Search(model_, products_, calibration_, trial, options_).meet(given_.max_error);
     outcome_.precision = mix.precision;
     outcome_.notes.push_back(

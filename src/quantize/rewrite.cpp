@@ -8,6 +8,8 @@
 #include "ir/analysis.hpp"
 #include "ir/quantized_name.hpp"
 #include "passes/compact_values.hpp"
+#include "passes/merge_summed_convs.hpp"
+#include "passes/origins.hpp"
 #include "passes/remove_dead_code.hpp"
 #include "quantize/patterns.hpp"
 #include "quantize/placement.hpp"
@@ -60,11 +62,12 @@ class Rewriter {
 
   // Every float value is still computed, and dead code then goes.
   void run() {
-    for (int position = 0; const ir::Node& node : std::exchange(graph_.nodes, {})) {
+    const std::vector<ir::Node> nodes = std::exchange(graph_.nodes, {});
+    for (int position = 0; const ir::Node& node : nodes) {
       builder_.set_origins(node.origins);
-      if (std::ranges::binary_search(products_, position++)) {
-        multiply(node);
-      } else {
+      if (is_product(position++)) {
+        multiply(with_encoded_input(node), std::array{source_of(node)});
+      } else if (!multiply_jointly(nodes, node)) {
         copy(node);
       }
       for (const ValueId output : node.outputs) {
@@ -76,6 +79,8 @@ class Rewriter {
   }
 
  private:
+  bool is_product(int position) const { return std::ranges::binary_search(products_, position); }
+
   const Site* site_of(ValueId value) const {
     const auto found = placement_.sites.find(value);
     if (found == placement_.sites.end()) return nullptr;
@@ -182,16 +187,40 @@ class Rewriter {
     graph_.nodes.push_back(std::move(reader));
   }
 
-  void multiply(const ir::Node& node) {
-    const ValueId x = node.inputs[0];
+  Source source_of(const ir::Node& product) const {
+    const ValueId x = product.inputs[0];
+    return {WeightWalk(graph_, product).inputs(), &encoding_of(placement_.sites.at(x).group), ranges_.at(x)};
+  }
+
+  ir::Node with_encoded_input(ir::Node product) {
+    product.inputs[0] = encoded(product.inputs[0], placement_.sites.at(product.inputs[0]).group);
+    return product;
+  }
+
+  /// A block's last convolution and its shortcut's become one, so that the shortcut is neither stored nor rounded.
+  bool multiply_jointly(std::span<const ir::Node> nodes, const ir::Node& sum) {
+    const auto terms = passes::summed_convs(graph_, uses_, nodes, sum);
+    if (!terms || !is_product(terms->front()) || !is_product(terms->back())) return false;
+    const ir::Node& first = nodes[static_cast<std::size_t>(terms->front())];
+    const ir::Node& second = nodes[static_cast<std::size_t>(terms->back())];
+    const std::array sources{source_of(first), source_of(second)};
+    if (sources[0].encoding->dtype != sources[1].encoding->dtype) return false;
+    ir::Node product = passes::joined_conv(builder_, with_encoded_input(first), with_encoded_input(second));
+    passes::add_origins(product, sum);
+    product.outputs = sum.outputs;
+    builder_.set_origins(product.origins);
+    multiply(product, sources);
+    return true;
+  }
+
+  void multiply(const ir::Node& node, std::span<const Source> sources) {
     const ValueId result = node.outputs[0];
-    const int group = placement_.sites.at(x).group;
-    const Encoding& encoding = encoding_of(group);
-    QuantizedWeights weights = quantize_weights(graph_, node, encoding, ranges_.at(x)->mean);
+    QuantizedWeights weights = quantize_weights(graph_, node, sources);
     ir::Node product = node;
     product.anchor()->has_bias = false;
-    const ValueId sums = builder_.add(product.primitive, {encoded(x, group), builder_.constant(weights.elements)},
-                                      {is_float(encoding.dtype) ? DType::F32 : DType::I32, builder_.shape(result)});
+    const ValueId sums =
+        builder_.add(product.primitive, {node.inputs[0], builder_.constant(weights.elements)},
+                     {is_float(weights.elements.dtype()) ? DType::F32 : DType::I32, builder_.shape(result)});
     const Sum& sum = sums_[result] = {
         {{sums, std::move(weights.scale)}}, std::move(weights.bias), channel_axis(graph_, node), false, node.origins};
     evaluate(sum, builder_.dtype(result), builder_.shape(result));

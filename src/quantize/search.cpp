@@ -3,7 +3,10 @@
 #include <algorithm>
 #include <map>
 #include <numeric>
+#include <set>
 
+#include "passes/estimate.hpp"
+#include "passes/merge_summed_convs.hpp"
 #include "quantize/rewrite.hpp"
 
 namespace smelt::quantize {
@@ -19,6 +22,48 @@ double mean_square(const std::vector<double>& errors) {
 void append(Products& to, const Products& more) {
   to.insert(to.end(), more.begin(), more.end());
   std::ranges::sort(to);
+}
+
+/// The time that 8 bits save in a team, counted in multiplications: its arithmetic, and its inputs' passages through
+/// memory.
+double cost_of(const ir::Graph& graph, const ir::UseIndex& uses, const Products& team) {
+  constexpr double kWorkPerElement = 160;
+  double cost = 1;
+  std::set<ir::ValueId> inputs;
+  for (const int position : team) {
+    cost += work_of(graph, node_at(graph, position));
+    inputs.insert(node_at(graph, position).inputs[0]);
+  }
+  for (const ir::ValueId input : inputs) {
+    const auto passages = static_cast<double>(1 + std::min<std::size_t>(uses.users(input).size(), 2));
+    cost += kWorkPerElement * passages * passes::typical_count(graph.shape(input));
+  }
+  return cost;
+}
+
+/// How many times its share of the cost a product's share of the error must be, for it to stay in float. A convolution
+/// also breaks the chain of 8-bit tensors around it.
+double least_disproportion(const ir::Node& product) { return product.as<ir::Conv>() != nullptr ? 3 : 2; }
+
+/// Products that read one tensor share its rounding. They may be one kernel, as may convolutions that are added.
+std::vector<Products> teams_of(const ir::Graph& graph, const ir::UseIndex& uses, const Products& products) {
+  std::map<ir::ValueId, int> leaders;
+  const auto leader_of = [&](int position) {
+    return leaders.try_emplace(node_at(graph, position).inputs[0], position).first->second;
+  };
+  for (const int position : products) leader_of(position);
+  const auto is_product = [&](int position) { return std::ranges::binary_search(products, position); };
+  for (const ir::Node& node : graph.nodes) {
+    const auto terms = passes::summed_convs(graph, uses, graph.nodes, node);
+    if (!terms || !std::ranges::all_of(*terms, is_product)) continue;
+    const auto [first, second] = std::minmax({leader_of(terms->front()), leader_of(terms->back())});
+    for (auto& entry : leaders) entry.second = entry.second == second ? first : entry.second;
+  }
+  std::map<int, Products> teams;
+  for (const int position : products) teams[leader_of(position)].push_back(position);
+  std::vector<Products> in_order;
+  for (auto& entry : teams) in_order.push_back(std::move(entry.second));
+  return in_order;
 }
 
 }  // namespace
@@ -40,50 +85,49 @@ std::vector<double> Search::errors(const Products& quantized, Precision rest, st
 }
 
 std::vector<Search::Unit> Search::rank_units(std::size_t most, std::size_t samples) const {
-  // Products that read one tensor share its rounding, and may be one kernel. A deep model's neighbours are pooled.
-  std::map<ir::ValueId, std::size_t> numbers;
-  for (const int position : products_) numbers.try_emplace(node_at(model_.graph, position).inputs[0], numbers.size());
-  std::vector<Unit> units(std::min(numbers.size(), most));
-  for (const int position : products_) {
-    const ir::Node& product = node_at(model_.graph, position);
-    Unit& unit = units[numbers.at(product.inputs[0]) * units.size() / numbers.size()];
-    unit.products.push_back(position);
-    unit.work += std::max(work_of(model_.graph, product), 1.0);
+  const ir::UseIndex uses(model_.graph);
+  const std::vector<Products> teams = teams_of(model_.graph, uses, products_);
+  // A deep model's neighbours are pooled.
+  std::vector<Unit> units(std::min(teams.size(), most));
+  for (std::size_t number = 0; number < teams.size(); ++number) {
+    Unit& unit = units[number * units.size() / teams.size()];
+    append(unit.products, teams[number]);
+    unit.cost += cost_of(model_.graph, uses, teams[number]);
   }
   for (std::size_t done = 0; Unit & unit : units) {
     if (options_.on_progress) options_.on_progress({"trying each layer in 8 bits", done++, units.size()});
     unit.squared_error = mean_square(errors(unit.products, Precision::Fp32, samples));
   }
-  std::ranges::stable_sort(units, std::greater(), [](const Unit& unit) { return unit.squared_error / unit.work; });
+  std::ranges::stable_sort(units, std::greater(), [](const Unit& unit) { return unit.squared_error / unit.cost; });
   return units;
 }
 
 Products Search::find_disproportionate(double work) const {
-  constexpr double kHarmlessError = 0.003;
-  constexpr double kMostWorkInFloat = 0.35;  // A transformer's products after its GELUs are a third.
-  constexpr double kLeastDisproportion = 2;
+  constexpr double kHarmlessSquare = 0.015 * 0.015;
+  constexpr double kMostCostInFloat = 0.4;  // A transformer's products after its GELUs are over a third.
   // The multiplications that the search may take: some seconds of a desktop's time.
   constexpr double kAffordableWork = 2e12;
-  if (mean_square(errors(products_, Precision::Fp32, kSamplesForRanking)) <= kHarmlessError * kHarmlessError) return {};
+  if (mean_square(errors(products_, Precision::Fp32, kSamplesForRanking)) <= kHarmlessSquare) return {};
   const auto runs = static_cast<std::size_t>(std::clamp(kAffordableWork / work, 8.0, 1e6));
   const std::vector<Unit> units =
       rank_units(std::min(runs, kMostUnits), std::clamp<std::size_t>(runs / kMostUnits, 1, kSamplesForRanking));
 
   double error_left = 0;
-  double work_left = 0;
+  double cost_left = 0;
   for (const Unit& unit : units) {
     error_left += unit.squared_error;
-    work_left += unit.work;
+    cost_left += unit.cost;
   }
-  const double least_work_left = work_left * (1 - kMostWorkInFloat);
+  const double least_cost_left = cost_left * (1 - kMostCostInFloat);
   Products kept;
   for (const Unit& unit : units) {
-    if (error_left <= kHarmlessError * kHarmlessError) break;
-    if (unit.squared_error / error_left < kLeastDisproportion * unit.work / work_left) break;
-    if (work_left - unit.work < least_work_left) continue;
+    if (error_left <= kHarmlessSquare) break;
+    const double disproportion = (unit.squared_error / error_left) / (unit.cost / cost_left);
+    if (disproportion < least_disproportion(node_at(model_.graph, unit.products.front()))) continue;
+    if (cost_left - unit.cost < least_cost_left) continue;
     append(kept, unit.products);
     error_left -= unit.squared_error;
-    work_left -= unit.work;
+    cost_left -= unit.cost;
   }
   return kept;
 }

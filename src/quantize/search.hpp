@@ -13,7 +13,8 @@ class Search {
   Search(const ir::Model& model, Products products, const Calibration& calibration, const Trial& trial,
          const BuildOptions& options);
 
-  /// The few products that cause far more of the error than they do of the work. `work` is that of one sample.
+  /// The few products that cause far more of the error than they do of the time, unless the whole error is harmless.
+  /// `work` is that of one sample.
   Products find_disproportionate(double work) const;
 
   struct Mix {
@@ -22,19 +23,19 @@ class Search {
     double error = 0;        ///< On the worst sample.
     double plain_error = 0;  ///< The same with no product moved up.
   };
-  /// The least work in float that keeps each sample's error within `budget`, with a margin for those not seen.
+  /// The least time in float that keeps each sample's error within `budget`, with a margin for those not seen.
   Mix meet(double budget) const;
 
  private:
   /// Products that move up together.
   struct Unit {
     Products products;
-    double work = 0;
+    double cost = 0;           ///< Of keeping them in float.
     double squared_error = 0;  ///< With these alone in 8 bits.
   };
 
   std::vector<double> errors(const Products& quantized, Precision rest, std::size_t samples) const;
-  /// Those that remove the most error for their work come first.
+  /// Those that remove the most error for their cost come first.
   std::vector<Unit> rank_units(std::size_t most, std::size_t samples) const;
 
   const ir::Model& model_;

@@ -57,6 +57,7 @@ bool Statistics::add(const Tensor& tensor) {
       seen.high = std::max(seen.high, value);
       seen.sum += value;
       seen.sum_of_squares += static_cast<double>(value) * value;
+      seen.nonzero += value != 0 ? 1 : 0;
     }
     channels[channel] = seen;
   });

@@ -33,6 +33,7 @@ struct ChannelStatistics {
   float high = 0;  ///< At least 0.
   double sum = 0;
   double sum_of_squares = 0;
+  std::int64_t nonzero = 0;
 };
 
 /// What the samples put in one tensor. Its size does not grow with them.

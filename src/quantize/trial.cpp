@@ -33,18 +33,27 @@ double share_that_differs(const Tensor& actual, const Tensor& expected) {
   return count / static_cast<double>(expected.element_count());
 }
 
-double relative_error(const Tensor& actual, const Tensor& expected) {
+double relative_error(const Tensor& actual, const Tensor& expected, Yardstick yardstick) {
   if (actual.shape() != expected.shape()) return kWorstError;
   if (!is_float(expected.dtype())) return share_that_differs(actual, expected);
   const Tensor got = as_floats(actual);
   const Tensor wanted = as_floats(expected);
   double error = 0;
   double norm = 0;
+  double sum = 0;
+  double count = 0;
   for (const float* next = got.elements<const float>().data(); const double value : wanted.elements<const float>()) {
     const double difference = *next++ - value;
     if (!std::isfinite(value)) continue;
     error += difference * difference;
     norm += value * value;
+    sum += value;
+    ++count;
+  }
+  // A few numbers may lie close together by chance.
+  constexpr double kLeastCountForSpread = 16;
+  if (yardstick == Yardstick::Spread && count >= kLeastCountForSpread) {
+    norm = std::max(norm - sum * sum / count, norm * 1e-4);
   }
   const double ratio = std::sqrt(norm > 0 ? error / norm : error);
   return ratio < kWorstError ? ratio : kWorstError;
@@ -69,9 +78,10 @@ std::optional<Feeds> Reservoir::offer(const Feeds& sample) {
   return std::nullopt;
 }
 
-Trial::Trial(const ir::Model& model, std::span<const Feeds> samples, const Compile& compile)
+Trial::Trial(const ir::Model& model, std::span<const Feeds> samples, const Compile& compile, Yardstick yardstick)
     : samples_(samples),
       compile_(compile),
+      yardstick_(yardstick),
       has_floats_(std::ranges::any_of(model.outputs, [](const Port& port) { return is_float(port.dtype); })) {
   Context context = compile(model, Precision::Fp32).create_context();
   for (const Feeds& sample : samples) expected_.push_back(context.run(sample));
@@ -89,7 +99,7 @@ std::vector<double> Trial::errors(ir::Model variant, Precision precision, std::s
       if (actual.size() != expected.size()) worst = kWorstError;
       for (std::size_t i = 0; i < std::min(actual.size(), expected.size()); ++i) {
         if (is_float(expected[i].dtype()) == has_floats_)
-          worst = std::max(worst, relative_error(actual[i], expected[i]));
+          worst = std::max(worst, relative_error(actual[i], expected[i], yardstick_));
       }
     }
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <optional>
 #include <random>
@@ -31,19 +32,26 @@ class Reservoir {
   std::vector<Feeds> samples_;
 };
 
+/// What the error of a float output is measured against.
+enum class Yardstick : std::uint8_t {
+  Norm,
+  Spread,  ///< The norm about its mean. An offset, such as logits have, tells nothing and would hide the error.
+};
+
 /// Holds variants of a model against its FP32 results on some samples.
 class Trial {
  public:
-  Trial(const ir::Model& model, std::span<const Feeds> samples, const Compile& compile);
+  Trial(const ir::Model& model, std::span<const Feeds> samples, const Compile& compile, Yardstick yardstick);
 
-  /// On each of the first `count` samples, the largest relative error of an output: the norm of its error over its own
-  /// norm or, for whole numbers, the share that differs. Whole numbers count only where no output is a float.
+  /// On each of the first `count` samples, the largest relative error of an output: the norm of its error over the
+  /// yardstick or, for whole numbers, the share that differs. Whole numbers count only where no output is a float.
   std::vector<double> errors(ir::Model variant, Precision precision, std::size_t count) const;
   std::size_t size() const { return samples_.size(); }
 
  private:
   std::span<const Feeds> samples_;
   const Compile& compile_;
+  Yardstick yardstick_;
   std::vector<std::vector<Value>> expected_;
   bool has_floats_ = false;
 };

@@ -31,25 +31,37 @@ Element to_fp8(float steps) {
   return kTable[(bits >> 16U) | ((bits & UINT16_MAX) != 0 ? 1U : 0U)];
 }
 
-Element to_int8(float steps) {
-  const auto whole = static_cast<std::int8_t>(std::clamp(steps, -127.0F, 127.0F) + std::copysign(0.5F, steps));
-  return {static_cast<std::uint8_t>(whole), static_cast<float>(whole)};
+/// The sources' numbers, for each input channel.
+struct Inputs {
+  std::vector<double> steps;
+  std::vector<double> zeros;
+  std::vector<double> means;  ///< In steps.
+
+  explicit Inputs(std::span<const Source> sources) {
+    for (const auto& [channels, encoding, range] : sources) {
+      for (std::size_t c = 0; c < channels; ++c) {
+        steps.push_back(encoding->step[c]);
+        zeros.push_back(encoding->zero[c]);
+        means.push_back(range->mean.empty() ? 0 : range->mean[c] / steps.back());
+      }
+    }
+  }
+};
+
+void round_to_int8(std::span<float> weights, const WeightWalk& walk, std::span<const Source> sources,
+                   std::span<const double> steps) {
+  const FilterGrid grid = walk.grid();
+  for (std::size_t first = 0; const auto& [channels, encoding, range] : sources) {
+    if (!walk.is_grouped() && !range->correlations.deviations.empty()) {
+      round_with_feedback(weights.subspan(first * grid.input_stride), grid,
+                          Feedback(range->correlations, steps.subspan(first, channels)));
+    }
+    first += channels;
+  }
+  for (std::size_t at = 0; at < weights.size(); at += grid.taps) round_filter(weights.subspan(at, grid.taps));
 }
 
-/// Neighbouring pixels are alike, so what counts most is the error of a filter's total. This rounds the taps that are
-/// nearest to a tie the other way, until that error is under a step.
-void keep_total(std::span<const float> steps, std::span<Element> rounded) {
-  constexpr float kHarmlessExcess = 0.6F;
-  float excess = 0;
-  for (std::size_t tap = 0; tap < steps.size(); ++tap) excess += rounded[tap].value - steps[tap];
-  const float sign = std::copysign(1.0F, excess);
-  for (auto flips = static_cast<int>(std::abs(excess) + 1 - kHarmlessExcess); flips > 0; --flips) {
-    const auto error = [&](std::size_t tap) { return sign * (rounded[tap].value - steps[tap]); };
-    std::size_t worst = 0;
-    for (std::size_t tap = 1; tap < steps.size(); ++tap) worst = error(tap) > error(worst) ? tap : worst;
-    rounded[worst] = to_int8(rounded[worst].value - sign);
-  }
-}
+Element to_int8(float whole) { return {static_cast<std::uint8_t>(static_cast<std::int8_t>(whole)), whole}; }
 
 }  // namespace
 
@@ -61,13 +73,13 @@ WeightWalk::WeightWalk(const ir::Graph& graph, const ir::Node& product)
       outputs_(static_cast<std::size_t>(floats_.shape()[is_conv_ ? 0 : 1])),
       taps_(static_cast<std::size_t>(floats_.element_count()) * groups_ / inputs_ / outputs_) {}
 
-QuantizedWeights quantize_weights(const ir::Graph& graph, const ir::Node& product, const Encoding& input,
-                                  std::span<const float> mean) {
+QuantizedWeights quantize_weights(const ir::Graph& graph, const ir::Node& product, std::span<const Source> sources) {
   const WeightWalk walk(graph, product);
-  const DType dtype = is_float(input.dtype) ? input.dtype : DType::I8;
+  const Inputs inputs(sources);
+  const DType dtype = is_float(sources.front().encoding->dtype) ? sources.front().encoding->dtype : DType::I8;
   std::vector<double> scale(walk.outputs());
   walk.for_each([&](std::size_t in, std::size_t out, std::size_t, std::span<const float> taps) {
-    for (const float weight : taps) scale[out] = std::max(scale[out], std::abs(weight) * input.step[in]);
+    for (const float weight : taps) scale[out] = std::max(scale[out], std::abs(weight) * inputs.steps[in]);
   });
   std::vector<double> inverse;
   for (double& step : scale) {
@@ -79,22 +91,19 @@ QuantizedWeights quantize_weights(const ir::Graph& graph, const ir::Node& produc
   if (product.anchor()->has_bias) {
     std::ranges::copy(as_floats(*graph.constant(product.inputs[2])).elements<const float>(), bias.begin());
   }
-  std::vector<double> mean_steps(walk.inputs());
-  for (std::size_t in = 0; in < mean.size(); ++in) mean_steps[in] = mean[in] / input.step[in];
   Tensor elements(dtype, graph.constant(product.inputs[1])->shape());
   const std::span<std::uint8_t> to = elements.elements<std::uint8_t>();
-  std::vector<float> steps(walk.taps());
-  std::vector<Element> rounded(walk.taps());
+  std::vector<float> exact(to.size());
   walk.for_each([&](std::size_t in, std::size_t out, std::size_t position, std::span<const float> taps) {
-    for (std::size_t tap = 0; tap < taps.size(); ++tap) {
-      steps[tap] = static_cast<float>(taps[tap] * input.step[in] * inverse[out]);
-      rounded[tap] = is_float(dtype) ? to_fp8(steps[tap]) : to_int8(steps[tap]);
-    }
-    if (!is_float(dtype) && taps.size() > 1) keep_total(steps, rounded);
-    for (std::size_t tap = 0; tap < taps.size(); ++tap) {
-      const auto [bits, value] = rounded[tap];
-      to[position + tap] = bits;
-      bias[out] += scale[out] * ((steps[tap] - value) * mean_steps[in] - value * input.zero[in]);
+    for (const float weight : taps) exact[position++] = static_cast<float>(weight * inputs.steps[in] * inverse[out]);
+  });
+  std::vector<float> chosen = exact;
+  if (!is_float(dtype)) round_to_int8(chosen, walk, sources, inputs.steps);
+  walk.for_each([&](std::size_t in, std::size_t out, std::size_t position, std::span<const float> taps) {
+    for (std::size_t at = position; at < position + taps.size(); ++at) {
+      const auto [bits, value] = is_float(dtype) ? to_fp8(chosen[at]) : to_int8(chosen[at]);
+      to[at] = bits;
+      bias[out] += scale[out] * ((exact[at] - value) * inputs.means[in] - value * inputs.zeros[in]);
     }
   });
   return {std::move(elements), {std::move(scale)}, {std::move(bias)}};

@@ -4,6 +4,7 @@
 
 #include "ir/graph.hpp"
 #include "quantize/encoding.hpp"
+#include "quantize/rounding.hpp"
 
 namespace smelt::quantize {
 
@@ -15,6 +16,9 @@ class WeightWalk {
   std::size_t inputs() const { return inputs_; }
   std::size_t outputs() const { return outputs_; }
   std::size_t taps() const { return taps_; }
+  bool is_grouped() const { return groups_ > 1; }
+  /// Of weights that are not grouped.
+  FilterGrid grid() const { return {outputs_, is_conv_ ? inputs_ * taps_ : 1, is_conv_ ? taps_ : outputs_, taps_}; }
 
   /// Calls `visit(input channel, output channel, position, taps)` with the taps that join the two channels.
   template <class Visit>
@@ -46,9 +50,15 @@ struct QuantizedWeights {
   PerChannel bias;
 };
 
-/// Symmetric by output channel. The input's steps and zeros are folded in. Given the `mean` of each input channel, the
-/// bias also takes out what rounding the weights adds on average.
-QuantizedWeights quantize_weights(const ir::Graph& graph, const ir::Node& product, const Encoding& input,
-                                  std::span<const float> mean);
+/// A run of a product's input channels, which one tensor gives.
+struct Source {
+  std::size_t channels;
+  const Encoding* encoding;
+  const Range* range;
+};
+
+/// Symmetric by output channel. The input's steps and zeros are folded in. Where the sources' ranges have them, their
+/// correlations guide the rounding, and by their means the bias takes out what it adds on average.
+QuantizedWeights quantize_weights(const ir::Graph& graph, const ir::Node& product, std::span<const Source> sources);
 
 }  // namespace smelt::quantize

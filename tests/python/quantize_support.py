@@ -7,6 +7,9 @@ from support import make_model
 
 import smelt
 
+# Rounding costs each factor about 0.8% in INT8, and 2.7% in FP8. These allow for a few layers of that.
+LIMITS = {"int8": 0.03, "fp8": 0.1}
+
 
 class Weights(dict):
     """Makes named weights that keep the signal's size, from its own seed."""
@@ -107,6 +110,19 @@ def encoder_layer(outlier=1.0):
 def sequences(count, seed=0):
     random = np.random.default_rng(seed)
     return [{"x": random.standard_normal((1, 9 + sample % 5, 64), np.float32)} for sample in range(count)]
+
+
+def int8(model, samples, device="cpu", **options):
+    return smelt.build(model, device=device, precision="int8", calibration=samples, **options)
+
+
+def one_product(width=32, scale=1.0):
+    w = Weights()
+    return make_model(f"(float[N, {width}] x) => (float[N, 16] y) {{ y = MatMul(x, {w.matrix(width, 16, scale)}) }}", w)
+
+
+def rows(count, seed=0):
+    return [{"x": x} for x in np.random.default_rng(seed).standard_normal((count, 256, 32), np.float32)]
 
 
 def relative_error(actual, expected):

@@ -1,7 +1,6 @@
 """INT8 and FP8 after training, from Python."""
 
 import json
-import struct
 import subprocess
 import sys
 
@@ -10,26 +9,23 @@ import onnx
 import pytest
 from exec_support import read_json, smeltexec
 from quantize_support import (
+    LIMITS,
     Weights,
     eight_bit_share,
     encoder_layer,
     images,
+    int8,
     notes_of,
+    one_product,
     relative_error,
     residual_net,
+    rows,
     sequences,
     worst_error,
 )
 from support import assert_same, ints, make_model, normal
 
 import smelt
-
-# Rounding costs each factor about 0.8% in INT8, and 2.7% in FP8. These allow for a few layers of that.
-LIMITS = {"int8": 0.03, "fp8": 0.1}
-
-
-def int8(model, samples, device="cpu", **options):
-    return smelt.build(model, device=device, precision="int8", calibration=samples, **options)
 
 
 @pytest.mark.parametrize("precision", LIMITS)
@@ -53,15 +49,6 @@ def test_smoothing_saves_a_transformer_from_its_outliers():
         for strength in (0.5, 0)
     )
     assert smooth < LIMITS["int8"] < plain / 3
-
-
-def one_product(width=32, scale=1.0):
-    w = Weights()
-    return make_model(f"(float[N, {width}] x) => (float[N, 16] y) {{ y = MatMul(x, {w.matrix(width, 16, scale)}) }}", w)
-
-
-def rows(count, seed=0):
-    return [{"x": x} for x in np.random.default_rng(seed).standard_normal((count, 256, 32), np.float32)]
 
 
 def test_each_output_channel_has_its_own_scale():
@@ -151,6 +138,60 @@ def test_rounding_keeps_the_total_of_each_filter(device):
     assert worst_error(int8(model, [light, dark], device, smoothing=0), model, [light]) < 0.005
 
 
+def test_weights_make_up_for_each_others_rounding_where_channels_vary_together(device, tmp_path):
+    """One large weight on a silent channel makes every output's steps coarse."""
+    random = np.random.default_rng(0)
+    weights, mixing = random.standard_normal((32, 16), np.float32), random.standard_normal((2, 32), np.float32)
+    weights[0], mixing[:, 0] = 40, 0
+    model = make_model("(float[N, 32] x) => (float[N, 16] y) { y = MatMul(x, w) }", {"w": weights})
+    *samples, unseen = ({"x": sample["x"][:, :2] @ mixing} for sample in rows(5))
+    file = tmp_path / "scales.json"
+    informed = int8(model, samples, device, smoothing=0, save_calibration=file)
+    content = json.loads(file.read_text())
+    del content["tensors"]["x"]["correlations"]
+    file.write_text(json.dumps(content))
+    plain = int8(model, None, device, calibration_file=file)
+    assert worst_error(informed, model, [unseen]) < worst_error(plain, model, [unseen]) / 2
+
+
+@pytest.mark.parametrize("activation", [np.abs, np.positive])
+def test_a_channel_that_the_samples_hardly_stirred_has_room_to_fire(device, activation):
+    *samples, unseen = ({"x": activation(sample["x"])} for sample in rows(5))
+    for sample in samples:
+        sample["x"][1:, :4] = 0
+        sample["x"][0, :4] /= 100
+    assert worst_error(int8(one_product(), samples, device), one_product(), [unseen]) < LIMITS["int8"]
+
+
+def bottleneck(activation, stride):
+    w = Weights()
+    graph = f"""(float[N, 3, H, W] x) => (float[N, 128, A, B] y) {{
+        stem = Conv<pads=[1,1,1,1]>(x, {w.filters(64, 3, 3)})
+        entry = {activation}(stem)
+        inner = Conv<pads=[1,1,1,1], strides=[{stride},{stride}]>(entry, {w.filters(32, 64, 3)})
+        inner_on = Relu(inner)
+        [last] wide = Conv(inner_on, {w.filters(128, 32, 1)})
+        [shortcut] skipped = Conv<strides=[{stride},{stride}]>(entry, {w.filters(128, 64, 1)})
+        sum = Add(wide, skipped)
+        y = Relu(sum)
+    }}"""
+    return make_model(graph, w)
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+@pytest.mark.parametrize(
+    ("precision", "activation", "is_joined"), [("int8", "Relu", True), ("int8", "Tanh", False), ("fp8", "Tanh", True)]
+)
+def test_a_shortcut_joins_the_last_convolution_if_their_inputs_are_of_one_type(
+    device, precision, activation, is_joined, stride
+):
+    model = bottleneck(activation, stride)
+    engine = smelt.build(model, device=device, precision=precision, calibration=images(16), max_error=1)
+    together = [kernel for kernel in engine.inspect().kernels if {"Conv 'last'", "Conv 'shortcut'"} <= {*kernel.nodes}]
+    assert eight_bit_share(engine)[0] == (2 if is_joined else 3) and (together or not is_joined)
+    assert worst_error(engine, model, images(4, seed=1, side=13)) < LIMITS[precision]
+
+
 def test_large_tensors_stay_in_8_bits_between_convolutions(tmp_path):
     onnx.save(residual_net(), tmp_path / "model.onnx")
     flags = (f"--onnx={tmp_path}/model.onnx", "--int8", "--device=cpu", "--profilingVerbosity=detailed")
@@ -158,12 +199,6 @@ def test_large_tensors_stay_in_8_bits_between_convolutions(tmp_path):
     layers = [layer for layer in read_json(tmp_path / "layers.json")["Layers"] if layer["LayerType"] == "conv"]
     written = [layer["Outputs"][0]["Format/Datatype"] for layer in layers]
     assert len(written) == 7 and all("int8" in kind.lower() for kind in written[:-1]), written
-
-
-def test_a_pinned_layer_stays_in_float():
-    engine = int8(fragile_chain(), rows(4), fp32_nodes=["layer5"])
-    assert {kernel.precision for kernel in engine.inspect().kernels if "MatMul 'layer5'" in kernel.nodes} == {"fp32"}
-    assert eight_bit_share(engine)[:2] == (6, 8)
 
 
 def test_a_model_in_half_precision_is_calibrated_too(device):
@@ -208,124 +243,6 @@ def test_a_sample_may_reuse_its_memory():
     for cache in (False, True):
         expected = int8(one_product(), rows(6), cache=False).run(sample)
         assert_same(int8(one_product(), reusing(), cache=cache).run(sample), expected, 0)
-
-
-@pytest.mark.parametrize("precision", LIMITS)
-@pytest.mark.parametrize(("make", "make_samples"), [(residual_net, images), (encoder_layer, sequences)])
-def test_a_saved_calibration_and_a_saved_engine_give_the_same_results(tmp_path, make, make_samples, precision):
-    file, options = tmp_path / "scales.json", {"device": "cpu", "precision": precision}
-    first = smelt.build(make(), calibration=make_samples(8), save_calibration=file, **options)
-    first.save(tmp_path / "engine")
-    again = smelt.build(make(), calibration_file=file, **options)
-    (sample,) = make_samples(1, seed=1)
-    assert "scales.json" in notes_of(again)
-    for engine in (again, smelt.load(tmp_path / "engine")):
-        assert_same(engine.run(sample), first.run(sample), 0)
-
-
-@pytest.fixture
-def saved(tmp_path):
-    int8(one_product(), rows(2), save_calibration=tmp_path / "scales.json")
-    return tmp_path / "scales.json"
-
-
-def test_the_calibration_of_another_model_is_refused(saved):
-    with pytest.raises(smelt.UsageError, match="belongs to another model"):
-        int8(one_product(scale=2), None, calibration_file=saved)
-
-
-@pytest.mark.parametrize(
-    ("damage", "cause"),
-    [
-        (lambda text: text[:-20], "neither a whole calibration"),
-        (lambda text: "", "is empty"),
-        (lambda text: text.replace('"version":1', '"version":2'), "version 2"),
-        (lambda text: text.replace('"peak"', '"peek"'), "damaged"),
-        (lambda text: text.replace('"high":[', '"high":[1,'), "does not fit"),
-        (lambda text: text.replace('"low":[-', '"low":['), "does not fit"),
-        (lambda text: text.replace('"x"', '"z"'), "no scale for any tensor"),
-    ],
-)
-def test_a_damaged_calibration_is_refused(saved, damage, cause):
-    saved.write_text(damage(saved.read_text()))
-    with pytest.raises(smelt.Error, match=cause):
-        int8(one_product(), None, calibration_file=saved)
-
-
-def tensorrt_cache(folder, peaks):
-    lines = [f"{name}: {struct.pack('>f', peak / 127).hex()}" for name, peak in peaks.items()]
-    (folder / "cache").write_bytes("\r\n".join(["TRT-8601-EntropyCalibration2", *lines, ""]).encode())
-    return folder / "cache"
-
-
-def test_tensorrts_scales_are_used_as_they_are(device, tmp_path):
-    model = make_model(
-        '(float[N, 32] "in:0") => (float[N, 32] y) { y = MatMul("in:0", w) }', {"w": np.eye(32, dtype="f")}
-    )
-    file = tensorrt_cache(tmp_path, {"(Unnamed Layer* 3) [Constant]_output": 1, "in:0": 127 / 32, "y": 5})
-    engine, x = int8(model, None, device, calibration_file=file), rows(1)[0]["x"] * 2
-    assert "TRT-8601-EntropyCalibration2" in notes_of(engine)
-    assert_same(engine.run({"in:0": x})["y"], np.clip(np.rint(x * 32), -128, 127) / 32, 1e-3)
-
-
-def test_a_layer_that_tensorrts_cache_lacks_stays_in_float(device, tmp_path):
-    names = ["stem_on", "a_on", "first", "shortcut", "c_on"]
-    probe = residual_net()
-    probe.graph.output.extend(map(onnx.helper.make_empty_tensor_value_info, names))
-    tensors = smelt.build(probe, device="cpu").run({"x": np.concatenate([sample["x"] for sample in images(16)])})
-    file, notices = tensorrt_cache(tmp_path, {name: np.abs(tensors[name]).max() for name in names}), []
-    engine = int8(residual_net(), None, device, calibration_file=file, on_notice=notices.append)
-    assert eight_bit_share(engine)[:2] == (5, 8)
-    assert any("1 of 6 layers, such as 'joined'" in notice for notice in notices)
-    assert worst_error(engine, residual_net(), images(4, seed=1)) < LIMITS["int8"]
-
-
-def test_a_bad_cache_of_tensorrt_is_refused(tmp_path):
-    with pytest.raises(smelt.UsageError, match="another model"):
-        int8(one_product(), None, calibration_file=tensorrt_cache(tmp_path, {"images": 1}))
-    (tmp_path / "cache").write_text("TRT-8601-EntropyCalibration2\nx: 0.5\n")
-    with pytest.raises(smelt.FileError, match="line 2"):
-        int8(one_product(), None, calibration_file=tmp_path / "cache")
-
-
-def fragile_chain():
-    """Eight layers. The fourth takes differences of large and nearly equal numbers, which 8 bits cannot hold."""
-    w = Weights()
-    lines = []
-    for layer in range(8):
-        source, matrix = f"h{layer}" if layer else "x", w.matrix(32, 32)
-        if layer == 3:
-            w[matrix] -= w[matrix].mean(0)
-            lines.append(f"level = ReduceMax(h3, last) common = Mul(level, {w.add(12)}) raised = Add(h3, common)")
-            source = "raised"
-        lines.append(f"[layer{layer}] {f'h{layer + 1}' if layer < 7 else 'y'} = MatMul({source}, {matrix})")
-    return make_model(f"(float[N, 32] x) => (float[N, 32] y) {{ {' '.join(lines)} }}", w | {"last": np.array([1])})
-
-
-def test_a_layer_that_causes_most_of_the_error_stays_in_float_unasked():
-    engine = int8(fragile_chain(), rows(8))
-    assert eight_bit_share(engine)[:2] == (7, 8)
-    assert "kept in float for accuracy: MatMul 'layer3'" in notes_of(engine)
-
-
-@pytest.mark.parametrize(("precision", "budget"), [("int8", 0.035), ("fp8", 0.11)])
-def test_a_budget_is_met_on_unseen_data_with_most_work_in_8_bits(device, tmp_path, precision, budget):
-    options = {"device": device, "precision": precision}
-    engine = smelt.build(
-        fragile_chain(), calibration=rows(24), max_error=budget, save_calibration=tmp_path / "mix", **options
-    )
-    plain_error = float(notes_of(engine).split(f"plain {precision} has ")[1].split()[0])
-    assert worst_error(engine, fragile_chain(), rows(16, seed=1)) <= budget < plain_error
-    assert eight_bit_share(engine)[2] > 50 and "MatMul 'layer3'" in notes_of(engine)
-    again = smelt.build(fragile_chain(), calibration_file=tmp_path / "mix", **options)
-    assert_same(again.run(rows(1)[0]), engine.run(rows(1)[0]), 0)
-
-
-def test_a_budget_alone_chooses_the_precision(device):
-    loose, tight = (smelt.build(one_product(), device=device, calibration=rows(4), max_error=e) for e in (0.1, 1e-5))
-    assert eight_bit_share(loose) == (1, 1, 100)
-    assert "no product is in 8 bits" in notes_of(tight)
-    assert worst_error(tight, one_product(), rows(2, seed=1)) <= 1e-5
 
 
 @pytest.mark.parametrize(
