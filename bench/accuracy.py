@@ -3,6 +3,7 @@
     python bench/accuracy.py resnet50 vit minilm
     python bench/accuracy.py resnet18 --prepare --folder FOLDER     # all that a machine with no network needs
     python bench/accuracy.py resnet18 --device cuda --folder FOLDER
+    python bench/accuracy.py resnet50 --device cuda --batch 128     # and the same engines' times
 
 Outputs are kept in the folder as they are made, so a run that was stopped goes on where it was.
 """
@@ -14,11 +15,13 @@ import itertools
 import json
 import sys
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import accuracy_models
 import numpy as np
+import timing
 from numpy.typing import NDArray
 
 import smelt
@@ -45,7 +48,24 @@ def build(name: str, settings: dict[str, Any], arguments: argparse.Namespace) ->
         options["calibration"] = accuracy_models.feeds(name, arguments.folder, count, True, CALIBRATION_SEED)
     if arguments.device == "cpu" and settings["precision"] != "fp32":
         options["emulate"] = True
+    if arguments.batch > 1:
+        (feeds,) = accuracy_models.feeds(name, arguments.folder, 1, False, TEST_SEED)
+        options["shapes"] = {key: (arguments.batch, *array.shape[1:]) for key, array in feeds.items()}
     return smelt.build(accuracy_models.model(name, arguments.folder), **options)
+
+
+def batches(samples: Iterator[accuracy_models.Feeds], size: int) -> Iterator[accuracy_models.Feeds]:
+    while group := list(itertools.islice(samples, size)):
+        yield {name: np.concatenate([sample[name] for sample in group]) for name in group[0]}
+
+
+def time_on_gpu(engine: smelt.Engine, name: str, arguments: argparse.Namespace) -> str:
+    import torch
+
+    size = arguments.batch
+    (feeds,) = batches(accuracy_models.feeds(name, arguments.folder, size, False, TEST_SEED), size)
+    on_gpu = {key: torch.from_numpy(array).cuda() for key, array in feeds.items()}
+    return f"a batch of {size} takes {timing.event_ms(lambda: engine.run(on_gpu)):.3f} ms"
 
 
 def outputs_of(name: str, precision: str, arguments: argparse.Namespace) -> tuple[NDArray[Any], list[str]]:
@@ -54,6 +74,8 @@ def outputs_of(name: str, precision: str, arguments: argparse.Namespace) -> tupl
     words = [name, arguments.device, *map(str, settings.values())]
     if "calibration_method" in settings:
         words.append(str(arguments.calibration_samples))
+    if arguments.batch > 1:
+        words.append(f"by{arguments.batch}")
     file = arguments.folder / "outputs" / f"{'-'.join(words)}.npz"
     rows, notes = [], []
     if file.exists() and (precision == "fp32" or not arguments.again):
@@ -66,12 +88,14 @@ def outputs_of(name: str, precision: str, arguments: argparse.Namespace) -> tupl
     engine = build(name, settings, arguments)
     notes = list(engine.inspect().notes) if precision != "fp32" else []
     print(f"{name} {precision}: built in {time.process_time() - start:.0f} s of CPU time", file=sys.stderr)
+    if arguments.batch > 1 and arguments.device != "cpu":
+        notes.append(time_on_gpu(engine, name, arguments))
     file.parent.mkdir(exist_ok=True)
     samples = accuracy_models.feeds(name, arguments.folder, arguments.samples, False, TEST_SEED)
-    for feeds in itertools.islice(samples, len(rows), None):
+    for feeds in batches(itertools.islice(samples, len(rows), None), arguments.batch):
         (output,) = engine.run(feeds).values()
-        rows.append(output[0])
-        if len(rows) % SAMPLES_PER_SAVE == 0 or len(rows) == arguments.samples:
+        rows.extend(output)
+        if len(rows) % SAMPLES_PER_SAVE < arguments.batch or len(rows) == arguments.samples:
             unfinished = file.with_suffix(".part.npz")
             np.savez(unfinished, rows=np.array(rows), notes=np.array(notes, str))
             unfinished.replace(file)
@@ -113,13 +137,17 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--threads", type=int)
     parser.add_argument("--folder", type=Path, default=Path("build/accuracy"), help="for models, samples and outputs")
     parser.add_argument("--samples", type=int, default=1000)
+    parser.add_argument("--batch", type=int, default=1, help="of images; above 1, a GPU's engines are timed too")
     parser.add_argument("--calibration-samples", type=int, default=60)
     parser.add_argument("--method", default="minmax")
     parser.add_argument("--smoothing", type=float, default=0.5)
     parser.add_argument("--max-error", type=float)
     parser.add_argument("--again", action="store_true", help="use no kept outputs but those of FP32")
     parser.add_argument("--prepare", action="store_true", help="only fetch the models and the photographs")
-    return parser.parse_args()
+    arguments = parser.parse_args()
+    if arguments.batch < 1 or (arguments.batch > 1 and "minilm" in arguments.models):
+        parser.error("--batch must be positive, and 1 for minilm, whose sentences differ in length")
+    return arguments
 
 
 def main() -> int:

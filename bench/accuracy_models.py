@@ -54,7 +54,8 @@ def export(name: str, file: Path) -> None:
         def forward(self, ids: torch.Tensor) -> torch.Tensor:
             return self.encoder(input_ids=ids).last_hidden_state.mean(1)
 
-    example, feed, free = torch.zeros(1, 3, accuracy_samples.SIDE, accuracy_samples.SIDE), "image", {}
+    example = torch.zeros(2, 3, accuracy_samples.SIDE, accuracy_samples.SIDE)
+    feed, free = "image", {"image": {0: "batch"}}
     if name == "resnet50":
         import timm
 

@@ -5,9 +5,9 @@
     python bench/eight_bits.py --scales FOLDER        # the rest
 
 Each network is calibrated on eight of its inputs, so that its tensors fill their ranges as they would in use. INT8
-comes twice: as it is by default, with the most sensitive layers in FP16, and with those in 8 bits too. The weights are
-random, so the errors only show that an engine computes the network: accuracy.py measures trained ones. Their last bits
-can differ with the machine and its threads, and scales from other weights are refused.
+comes as it is by default and, if that keeps sensitive layers in FP16, with those in 8 bits too. The weights are random,
+so the errors only show that an engine computes the network: accuracy.py measures trained ones. Their last bits can
+differ with the machine and its threads, and scales from other weights are refused.
 """
 
 from __future__ import annotations
@@ -58,7 +58,10 @@ def measure(case: str, folder: Path, scales: Path) -> list[list[str]]:
     on_gpu = {name: torch.from_numpy(x).cuda() for name, x in feeds.items()}
     build = partial(smelt.build, stem.with_suffix(".onnx"), device="cuda")
     engines = {"fp16": build(precision="fp16")}
-    for name, file in calibrations(case, scales).items():
+    files = calibrations(case, scales)
+    if not json.loads(files["int8"].read_text())["kept_in_float"]:
+        del files["int8, every layer"]
+    for name, file in files.items():
         engines[name] = build(precision=name.split(",")[0], calibration_file=file)
     times = {name: timing.event_ms(partial(engine.run, on_gpu)) for name, engine in engines.items()}
     rows = []
