@@ -41,12 +41,14 @@ Numbers with_room(Numbers widths, double whole, const Statistics& statistics, bo
   const double wide = std::max(percentile(widths, 99), whole * 1e-6);
   for (std::size_t c = 0; c < widths.size(); ++c) {
     const ChannelStatistics& seen = statistics.channels[c];
+    // kTellingCount is fitted to feature maps, so it covers their redundancy.
+    const double redundancy = is_feature_map ? 1 : statistics.redundancy(c);
     if (!may_be_dormant && is_bell_shaped(seen, count)) {
       // It has shown its size, however far beyond it a transformer's outliers are.
-      widths[c] = std::clamp(widths[c] * (1 + 2 / std::sqrt(std::sqrt(count))), whole * 1e-6, whole);
+      widths[c] = std::clamp(widths[c] * (1 + 2 / std::sqrt(std::sqrt(count / redundancy))), whole * 1e-6, whole);
     } else {
       // One that has seldom fired may yet do so as strongly as the widest.
-      widths[c] += wide / std::sqrt(1 + static_cast<double>(seen.nonzero) / kTellingCount);
+      widths[c] += wide / std::sqrt(1 + static_cast<double>(seen.nonzero) / redundancy / kTellingCount);
     }
   }
   return widths;

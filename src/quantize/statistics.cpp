@@ -49,7 +49,10 @@ bool Statistics::add(const Tensor& tensor) {
   if (tensor.element_count() == 0) return true;
   const std::int64_t width = tensor.shape()[static_cast<std::size_t>(axis)];
   channels.resize(static_cast<std::size_t>(width));
-  count += tensor.element_count() / width;
+  const std::int64_t positions = tensor.element_count() / width;
+  count += positions;
+  ++samples;
+  const std::vector<ChannelStatistics> before = channels;
   for_each_run(tensor, axis, [&](std::size_t channel, std::span<const float> run) {
     ChannelStatistics seen = channels[channel];
     for (const float value : run) {
@@ -63,6 +66,9 @@ bool Statistics::add(const Tensor& tensor) {
   });
   if (!std::ranges::all_of(channels, [](const ChannelStatistics& seen) { return std::isfinite(seen.sum); }))
     return false;
+  for (std::size_t c = 0; c < channels.size(); ++c) {
+    channels[c].sum_of_squared_means += std::pow(channels[c].sum - before[c].sum, 2) / static_cast<double>(positions);
+  }
   if (!has_histograms) return true;
   histograms.resize(channels.size());
   for (std::size_t c = 0; c < channels.size(); ++c)
@@ -71,6 +77,16 @@ bool Statistics::add(const Tensor& tensor) {
     for (const float value : run) histograms[channel].add(std::abs(value));
   });
   return true;
+}
+
+double Statistics::redundancy(std::size_t channel) const {
+  const ChannelStatistics& seen = channels[channel];
+  const auto values = static_cast<double>(count);
+  const double of_the_mean = seen.sum * seen.sum / values;
+  const double variance = (seen.sum_of_squares - of_the_mean) / values;
+  if (samples < 2 || !(variance > 0)) return 1;
+  const double between_samples = (seen.sum_of_squared_means - of_the_mean) / static_cast<double>(samples - 1);
+  return std::clamp(between_samples / variance, 1.0, values / static_cast<double>(samples));
 }
 
 }  // namespace smelt::quantize

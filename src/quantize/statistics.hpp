@@ -33,6 +33,7 @@ struct ChannelStatistics {
   float high = 0;  ///< At least 0.
   double sum = 0;
   double sum_of_squares = 0;
+  double sum_of_squared_means = 0;  ///< As above, with each value replaced by the mean of its sample.
   std::int64_t nonzero = 0;
 };
 
@@ -41,11 +42,15 @@ struct Statistics {
   int axis = 1;
   bool has_histograms = false;
   std::int64_t count = 0;  ///< Of each channel's elements.
+  std::int64_t samples = 0;
   std::vector<ChannelStatistics> channels{};
   std::vector<Histogram> histograms{};
 
   /// Takes F32. Returns false, and is of no more use, if an element is not finite.
   bool add(const Tensor& tensor);
+  /// How many of a channel's values tell as much as one independent value. It is above 1 where those of a sample rise
+  /// and fall together, as attention's results do.
+  double redundancy(std::size_t channel) const;
 };
 
 }  // namespace smelt::quantize

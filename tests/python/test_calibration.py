@@ -163,6 +163,17 @@ def test_a_channel_that_the_samples_hardly_stirred_has_room_to_fire(device, acti
     assert worst_error(int8(one_product(), samples, device), one_product(), [unseen]) < LIMITS["int8"]
 
 
+def test_values_that_a_samples_rows_share_are_not_taken_for_many(device):
+    """As attention's results are. These samples show each channel 32 values, not 8,192."""
+    shared = np.random.default_rng(2).standard_normal((96, 32), np.float32)
+    inputs = [sample["x"] / 100 + row for sample, row in zip(rows(32), shared[:32], strict=True)]
+    repeated, once = (
+        worst_error(int8(one_product(), samples, device), one_product(), [{"x": shared[32:]}])
+        for samples in ([{"x": x} for x in inputs], [{"x": shared[:32]}])
+    )
+    assert repeated == pytest.approx(once, rel=0.1)
+
+
 def bottleneck(activation, stride):
     w = Weights()
     graph = f"""(float[N, 3, H, W] x) => (float[N, 128, A, B] y) {{
