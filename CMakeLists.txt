@@ -17,25 +17,26 @@ add_compile_options(-Wall -Wextra -Wno-missing-field-initializers $<$<BOOL:${SME
 
 find_package(Threads REQUIRED)
 find_package(fmt REQUIRED)
+find_package(OpenMP REQUIRED COMPONENTS CXX)
 
-# Each folder of src/ adds its sources, and what they need, to this one library.
-add_library(smelt STATIC)
-add_library(smelt::smelt ALIAS smelt)
-target_include_directories(smelt PUBLIC include PRIVATE src)
-target_compile_features(smelt PUBLIC cxx_std_20)
-target_link_libraries(smelt PRIVATE fmt::fmt Threads::Threads)
+include(cmake/layers.cmake)
 
-function(smelt_add_sources target)
-  file(GLOB sources CONFIGURE_DEPENDS ${ARGN})
-  target_sources(${target} PRIVATE ${sources})
-endfunction()
+# Each layer, and the layers that it may include.
+smelt_layer(base)
+smelt_layer(ir base)
+smelt_layer(reference ir)
+smelt_layer(onnx reference)
+smelt_layer(passes reference)
+smelt_layer(schedule passes)
+smelt_layer(backends schedule)
+smelt_layer(backends/cpu backends)
+smelt_layer(backends/cuda backends)
+smelt_layer(runtime backends)
+smelt_layer(io backends)
+smelt_layer(compiler onnx runtime io)
 
-foreach(folder base ir reference onnx passes adapt quantize backends/cpu backends/cuda runtime tools cli)
-  if(EXISTS ${PROJECT_SOURCE_DIR}/src/${folder}/CMakeLists.txt)
-    add_subdirectory(src/${folder})
-  endif()
-endforeach()
-
+add_subdirectory(src/tools)
+add_subdirectory(src/cli)
 add_subdirectory(integrations)
 add_subdirectory(python)
 

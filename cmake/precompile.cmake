@@ -1,7 +1,10 @@
 # Takes about two fifths off a cold build. It is off by default, as ccache and clang-tidy do better without it.
 set(common <algorithm> <array> <cmath> <filesystem> <functional> <map> <memory> <mutex> <numeric> <ranges> <set>
   <sstream> <unordered_map> <fmt/format.h>)
-target_precompile_headers(smelt PRIVATE ${common} src/base/fail.hpp src/ir/builder.hpp)
+get_property(layers GLOBAL PROPERTY smelt_layers)
+foreach(layer ${layers})
+  target_precompile_headers(${layer} PRIVATE ${common})
+endforeach()
 target_precompile_headers(smelt_tools PRIVATE ${common} include/smelt/engine.hpp)
 target_precompile_headers(smelt_cli PRIVATE ${common} include/smelt/engine.hpp)
 if(SMELT_BUILD_TESTS)

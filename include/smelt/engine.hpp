@@ -9,6 +9,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "smelt/description.hpp"
@@ -24,7 +25,8 @@ using Feeds = std::map<std::string, Value>;
 class Observer;  // in smelt/observer.hpp
 
 struct RunOptions {
-  /// A `CUstream` to order the run on; null is the legacy default stream. Unset takes the context's own.
+  /// A `CUstream` to order the run on; null is the legacy default stream. Unset takes the context's own. It need
+  /// only last until the run has ended. If it is being captured, the run goes into the caller's graph.
   std::optional<void*> stream;
   /// Leaves outputs on the engine's device and returns without waiting. A fault on the device then surfaces at the
   /// next run or at `synchronize`.
@@ -38,6 +40,8 @@ struct RunOptions {
   std::function<Tensor(std::size_t position, DType dtype, const Dims& shape)> provide_output;
   /// Asked some twenty times a second in a long run, on the calling thread. True ends it with `ErrorKind::Cancelled`.
   std::function<bool()> should_stop;
+  /// Hears when the run widens a tensor that overflowed 16 bits. Unset, that goes to standard error.
+  std::function<void(std::string_view)> on_notice;
 };
 
 /// The working memory of one run at a time. Use one for each thread. It keeps its engine alive.
@@ -78,7 +82,8 @@ class Context {
   std::unique_ptr<Impl> impl_;
 };
 
-/// A compiled model. It is immutable, and copies and contexts share its weights.
+/// A compiled model. Copies and contexts share its weights. It changes only where a run widens a tensor that
+/// overflowed.
 class Engine {
  public:
   class Impl;

@@ -52,7 +52,8 @@ struct LoadOptions {
   bool recompile = true;
   /// The caller only measures time. It may then build int8 with no scales, and load an engine that was built so.
   bool for_timing = false;
-  /// The CPU rounds as a GPU does in fp16, bf16, int8 and fp8, to show what they cost. It is no faster for it.
+  /// The CPU rounds as a GPU does in fp16, bf16, int8 and fp8, to show what they cost. It is no faster for it. The GPU
+  /// is the first of `BuildOptions::arch`, or the one that a saved engine was built for, or else a Hopper.
   bool emulate = false;
 };
 
@@ -85,7 +86,6 @@ struct CalibrationOptions {
   bool is_given() const { return samples || !file.empty() || !save_as.empty() || max_error != 0; }
 };
 
-/// The engine cache's key lists every member, in src/runtime/cache/key.cpp.
 struct BuildOptions : LoadOptions {
   Precision precision = Precision::Tf32;
   CalibrationOptions calibration;
@@ -107,6 +107,8 @@ struct BuildOptions : LoadOptions {
   double tuning_seconds = 0;
   /// The file that keeps those timings, for any number of models. Empty means one in the cache folder.
   std::filesystem::path timing_cache;
+  /// A folder to write the graph to after each pass, one file each. The build then takes no engine from the cache.
+  std::filesystem::path dump_ir;
 };
 
 }  // namespace smelt

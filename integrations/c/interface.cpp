@@ -2,8 +2,8 @@
 
 #include "base/fail.hpp"
 #include "common/text_options.hpp"
+#include "io/engine/container.hpp"
 #include "runtime/feeds.hpp"
-#include "runtime/file/container.hpp"
 #include "smelt/engine.hpp"
 #include "smelt/smelt.h"
 
@@ -195,7 +195,7 @@ SmeltStatus smelt_engine_open(const char* path, const SmeltOptions* options, Sme
 SmeltStatus smelt_engine_open_bytes(const void* bytes, size_t size, const SmeltOptions* options, SmeltEngine** engine) {
   return guarded([&] {
     const std::span content(static_cast<const std::byte*>(given(bytes, "bytes")), size);
-    smelt::open_engine(content, smelt::runtime::starts_as_engine(content), options, engine);
+    smelt::open_engine(content, smelt::io::starts_as_engine(content), options, engine);
   });
 }
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <set>
 
-#include "passes/pins.hpp"
+#include "passes/precision/pins.hpp"
 
 namespace smelt::provider {
 namespace {

@@ -3,10 +3,10 @@
 #include <algorithm>
 
 #include "base/fail.hpp"
+#include "compiler/plugin_lowering.hpp"
 #include "onnxruntime/fused_node.hpp"
 #include "onnxruntime/model_writer.hpp"
 #include "onnxruntime/partition.hpp"
-#include "runtime/plugins/lowering.hpp"
 
 namespace smelt::provider {
 namespace {
@@ -62,7 +62,7 @@ Provider::Provider(const OrtSessionOptions* options, const OrtLogger* logger, in
     if (notices_.emplace(line).second) log(ORT_LOGGING_LEVEL_WARNING, line);
   };
   settings_ = read_settings(own_entries(options), std::move(build));
-  operators_ = runtime::operators_with(runtime::load_plugins(settings_.build.plugins));
+  operators_ = compiler::operators_with(runtime::load_plugins(settings_.build.plugins));
 
   GetName = [](const OrtEp*) noexcept { return kName; };
   GetCapability = [](OrtEp* self, const OrtGraph* graph, OrtEpGraphSupportInfo* claims) noexcept {

@@ -5,6 +5,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <vector>
@@ -18,7 +19,7 @@ namespace smelt {
 class MemoryBudget;
 }
 
-namespace smelt::passes {
+namespace smelt::schedule {
 struct Schedule;
 }
 
@@ -35,6 +36,35 @@ struct Settings {
   std::vector<bool> hint_is_given;
   /// From a saved engine. They may be stale or for another target, so each is used only if it fits.
   Artifacts artifacts;
+  /// Tensors that must not be narrowed, as `ir::Narrowing` names them, each with a count of nodes after it whose
+  /// results must not be either.
+  std::map<std::string, int> widened{};
+  /// The origins of the products whose factors must not be rounded.
+  std::set<std::string> exact_products{};
+  /// If set, the CPU emulates a GPU, and this fuses and narrows a segment as for that one.
+  std::function<void(ir::Graph&)> emulated_gpu{};
+};
+
+/// A finite value became infinite as it was narrowed. The run's results are void.
+class Overflow : public Error {
+ public:
+  explicit Overflow(std::vector<ir::Narrowing> tensors);
+  const std::vector<ir::Narrowing>& tensors() const { return tensors_; }
+
+ private:
+  std::vector<ir::Narrowing> tensors_;
+};
+
+/// Host memory that a device's kernels use in place, where the two share their memory, as on a Jetson.
+class MappedMemory {
+ public:
+  virtual ~MappedMemory() = default;
+  /// Whether kernels reach host memory at this very address.
+  virtual bool holds(const void* data) const = 0;
+  /// No kernel may be using the memory when it is dropped, but for one that precedes its next use.
+  virtual std::shared_ptr<void> allocate(std::size_t bytes) = 0;
+  /// Hands back what is not in use.
+  virtual void trim() = 0;
 };
 
 /// A compiled segment: a graph whose symbols are all bound before it starts. Immutable, and shared by sessions.
@@ -44,7 +74,7 @@ class Program {
   virtual std::vector<KernelInfo> kernels() const = 0;
   virtual std::size_t arena_bytes(const ir::Bindings& symbols) const = 0;
   /// What its kernels compute. They are listed and timed in the order of its nodes, whose origins they carry.
-  virtual const passes::Schedule& schedule() const = 0;
+  virtual const schedule::Schedule& schedule() const = 0;
 
   /// A branch or a loop body that the device steers by itself.
   struct Region {
@@ -75,6 +105,14 @@ class Session {
   virtual ~Session() = default;
   /// Orders what follows on a caller's stream, or on the session's own, and after all its earlier work.
   virtual void use_stream(std::optional<void*> stream) = 0;
+  /// Ends the use of a caller's stream, which may then be destroyed. Later work still follows what was queued on it.
+  virtual void leave_stream() {}
+  /// If `stream` is being captured, a session for one run that goes into the caller's graph; else null.
+  virtual std::unique_ptr<Session> capture(void* /*stream*/) const { return nullptr; }
+  /// Whether a caller's graph still holds this session's run.
+  virtual bool is_captured() const { return false; }
+  /// Null unless the device shares the host's memory.
+  virtual std::shared_ptr<MappedMemory> mapped_memory() const { return nullptr; }
   /// The memory may be dropped while work that uses it is queued, and may outlive the session.
   virtual std::shared_ptr<void> allocate(std::size_t bytes) = 0;
   /// `from` may be reused on return.
@@ -89,7 +127,7 @@ class Session {
   }
   /// As `run`, but kernel by kernel, and it waits.
   virtual std::vector<KernelTime> profile(const Program& program, const Arguments& arguments) = 0;
-  /// Throws, once, a failed check of work that has ended. It does not wait.
+  /// Throws, once, a failed check or an `Overflow` of work that has ended. It does not wait.
   virtual void raise_fault() = 0;
   /// Waits, then raises any fault.
   virtual void synchronize() = 0;
@@ -118,14 +156,5 @@ class Backend {
   /// Safe from several threads. Throws if the target is not present. The back end must outlive the session.
   virtual std::unique_ptr<Session> create_session() const = 0;
 };
-
-std::unique_ptr<Backend> make_cpu_backend(const Settings& settings);
-std::vector<Finding> diagnose_cpu();
-
-/// Needs no GPU if `settings.options.arch` names the target.
-std::unique_ptr<Backend> make_cuda_backend(const Settings& settings, int device_index);
-/// Why this GPU cannot be used, or nothing if it can. Without `needs_compiler`, the driver is enough.
-std::optional<std::string> cuda_obstacle(int device_index, bool needs_compiler);
-std::vector<Finding> diagnose_cuda();
 
 }  // namespace smelt::backends

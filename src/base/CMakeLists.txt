@@ -1,1 +1,1 @@
-smelt_add_sources(smelt *.cpp)
+smelt_layer_links(OpenMP::OpenMP_CXX)

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <variant>
@@ -29,10 +30,29 @@ struct Type {
   bool operator==(const Type&) const = default;
 };
 
+/// How an 8-bit tensor stands for real numbers: (element - zero point) * scale. There is one of each for the whole
+/// tensor, or for each place along `axis`.
+struct Quantization {
+  int axis = 0;
+  std::vector<float> scales;
+  std::vector<float> zero_points;
+};
+
+/// An F32 tensor that a back end chose to store in 16 bits, and must therefore watch for overflow.
+struct Narrowing {
+  std::string tensor;             ///< Such as "the result of Conv '/stem'". It is the same in each compilation.
+  std::vector<std::string> pins;  ///< The names of the ONNX nodes to pin, for it to stay F32.
+};
+
+struct JoinedTensors;  // in ir/joined_tensors.hpp
+
 struct ValueInfo {
   Type type;
   std::optional<Tensor> constant{};  ///< On the host, and never written to. No node produces a constant.
   std::string name{};                ///< The ONNX tensor that it holds, where that is known. Nothing depends on it.
+  std::shared_ptr<const Quantization> quantization{};  ///< Of the named tensor, if the value holds it in 8 bits.
+  std::shared_ptr<const JoinedTensors> joined{};       ///< In place of a name, if it holds several side by side.
+  std::shared_ptr<const Narrowing> narrowing{};
 };
 
 struct Node;
@@ -102,7 +122,7 @@ struct Conv : Anchor {
 struct Attention {
   /// From the Accumulator q k^T to the softmax's argument, over [B, H, S, T]. Its operands follow q, k and v.
   Body score;
-  bool zero_masked_rows = false;  ///< A row of nothing but -inf gives 0, not NaN.
+  bool zero_masked_rows = false;  ///< A row of nothing but -inf gives 0. A NaN among the scores still gives NaN.
   double result_scale = 1;        ///< An 8-bit result is multiplied by this, rounded and saturated.
 };
 

@@ -3,15 +3,15 @@
 #include <initializer_list>
 
 #include "ir/verifier.hpp"
-#include "passes/compact_values.hpp"
-#include "passes/fold_channel_affine.hpp"
-#include "passes/fold_constants.hpp"
-#include "passes/fold_padding.hpp"
-#include "passes/inline_scalars.hpp"
-#include "passes/lift_quantized_products.hpp"
-#include "passes/merge_equal_nodes.hpp"
-#include "passes/recentre_quantizers.hpp"
-#include "passes/remove_dead_code.hpp"
+#include "passes/canonical/compact_values.hpp"
+#include "passes/canonical/fold_channel_affine.hpp"
+#include "passes/canonical/fold_constants.hpp"
+#include "passes/canonical/fold_padding.hpp"
+#include "passes/canonical/inline_scalars.hpp"
+#include "passes/canonical/merge_equal_nodes.hpp"
+#include "passes/canonical/remove_dead_code.hpp"
+#include "passes/precision/lift_quantized_products.hpp"
+#include "passes/precision/recentre_quantizers.hpp"
 
 namespace smelt::passes {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "base/fail.hpp"
 #include "base/stop.hpp"
-#include "passes/remove_dead_code.hpp"
+#include "passes/canonical/remove_dead_code.hpp"
 
 namespace smelt::passes {
 

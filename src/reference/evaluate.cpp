@@ -4,7 +4,7 @@
 
 #include "base/fail.hpp"
 #include "reference/control_flow.hpp"
-#include "reference/host_calls.hpp"
+#include "reference/host/host_calls.hpp"
 #include "reference/primitives.hpp"
 
 namespace smelt::reference {

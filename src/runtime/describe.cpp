@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <map>
 
-#include "passes/memory_plan.hpp"
-#include "reference/host_calls.hpp"
+#include "reference/host/host_calls.hpp"
+#include "schedule/memory_plan.hpp"
 
 namespace smelt::runtime {
 namespace {
@@ -34,7 +34,7 @@ void add_kernels(const backends::Program& program, Description& description) {
 std::size_t live_bytes(const backends::Program& program, const ir::Bindings& hints) {
   std::size_t largest = 0;
   for (const auto& region : program.regions()) largest = std::max(largest, live_bytes(*region.program, hints));
-  return passes::plan_memory(program.schedule(), hints).peak_live_bytes + largest;
+  return schedule::plan_memory(program.schedule(), hints).peak_live_bytes + largest;
 }
 
 void add_kernels(const Plan& plan, const ir::Bindings& hints, Description& description) {
@@ -42,7 +42,7 @@ void add_kernels(const Plan& plan, const ir::Bindings& hints, Description& descr
     if (step.kind == Step::Kind::Segment) {
       add_kernels(*step.program, description);
       description.arena_bytes = std::max(description.arena_bytes, step.program->arena_bytes(hints));
-      const passes::MemoryPlan memory = passes::plan_memory(step.program->schedule(), hints);
+      const schedule::MemoryPlan memory = schedule::plan_memory(step.program->schedule(), hints);
       description.live_bytes = std::max(description.live_bytes, live_bytes(*step.program, hints));
       description.workspace_bytes = std::max(description.workspace_bytes, memory.workspace_bytes);
     } else if (step.kind != Step::Kind::Require) {

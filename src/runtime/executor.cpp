@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <chrono>
 
-#include "passes/layout.hpp"
 #include "reference/control_flow.hpp"
 #include "reference/evaluate.hpp"
-#include "reference/host_calls.hpp"
+#include "reference/host/host_calls.hpp"
 #include "runtime/nvtx.hpp"
 #include "runtime/plugins/call.hpp"
 #include "runtime/watcher.hpp"
+#include "schedule/layout.hpp"
 
 namespace smelt::runtime {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <map>
 
-#include "passes/layout.hpp"
+#include "schedule/layout.hpp"
 
 namespace smelt::runtime {
 namespace {
@@ -33,9 +33,9 @@ class Accountant {
   void add_segment(const backends::Program& program) {
     arena_ = std::max(arena_, program.arena_bytes(symbols_));
     for (const auto& region : program.regions()) add_segment(*region.program);
-    const passes::Schedule& schedule = program.schedule();
-    for (const passes::Buffer& buffer : schedule.buffers) {
-      if (buffer.kind != passes::Buffer::Kind::Constant) continue;
+    const schedule::Schedule& schedule = program.schedule();
+    for (const schedule::Buffer& buffer : schedule.buffers) {
+      if (buffer.kind != schedule::Buffer::Kind::Constant) continue;
       std::size_t& bytes = weights_[{schedule.graph.constant(buffer.source)->data(), buffer.dtype}];
       const auto count = static_cast<std::size_t>(ir::evaluate(buffer.element_count, symbols_));
       bytes = std::max(bytes, count * size_of(buffer.dtype));

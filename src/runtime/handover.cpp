@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "ir/analysis.hpp"
-#include "passes/layout.hpp"
 #include "runtime/stages.hpp"
+#include "schedule/layout.hpp"
 
 namespace smelt::runtime {
 namespace {
@@ -61,11 +61,11 @@ ir::Type with_channels_last(ir::Type type) {
 }
 
 ir::ValueId move_channels_last(ir::Builder& builder, ir::ValueId x) {
-  return builder.transpose(x, passes::channels_last(builder.rank(x)));
+  return builder.transpose(x, schedule::channels_last(builder.rank(x)));
 }
 
 ir::ValueId move_channels_back(ir::Builder& builder, ir::ValueId stored) {
-  std::vector<int> order = passes::row_major(builder.rank(stored));
+  std::vector<int> order = schedule::row_major(builder.rank(stored));
   std::rotate(order.begin() + 1, order.end() - 1, order.end());
   return builder.transpose(stored, order);
 }

@@ -4,7 +4,7 @@
 #include <unordered_map>
 
 #include "ir/analysis.hpp"
-#include "reference/host_calls.hpp"
+#include "reference/host/host_calls.hpp"
 #include "runtime/handover.hpp"
 #include "runtime/stages.hpp"
 

@@ -42,7 +42,7 @@ void add_every_step(const Plan& plan, const ir::Bindings& symbols, Profiler& pro
 void Profiler::add_program(const backends::Program& program, std::vector<KernelTime> times,
                            const ir::Bindings& symbols) {
   ++entries_[&program];
-  const passes::Schedule& schedule = program.schedule();
+  const schedule::Schedule& schedule = program.schedule();
   const std::vector<ir::Node>& nodes = schedule.graph.nodes;
   const bool skips_empty = times.size() != nodes.size();
   std::size_t next = 0;

@@ -4,7 +4,6 @@
 #include <cstdint>
 #include <cstring>
 
-#include "backends/cuda/device/mapped_memory.hpp"
 #include "base/memory_budget.hpp"
 
 namespace smelt::runtime {
@@ -12,7 +11,7 @@ namespace smelt::runtime {
 bool is_aligned(const void* data) { return reinterpret_cast<std::uintptr_t>(data) % 16 == 0; }
 
 Transfers::Transfers(backends::Session& session, Device device, MemoryBudget* budget)
-    : session_(&session), device_(device), budget_(budget), mapped_(backends::cuda::MappedMemory::of(device)) {}
+    : session_(&session), device_(device), budget_(budget), mapped_(session.mapped_memory()) {}
 
 bool Transfers::reaches(const Tensor& tensor) const {
   if (!is_aligned(tensor.data())) return false;

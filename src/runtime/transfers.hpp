@@ -2,10 +2,6 @@
 
 #include "backends/backend.hpp"
 
-namespace smelt::backends::cuda {
-class MappedMemory;
-}
-
 namespace smelt::runtime {
 
 /// Whether kernels can use memory at `data`.
@@ -42,7 +38,7 @@ class Transfers {
   backends::Session* session_;
   Device device_;
   MemoryBudget* budget_;
-  std::shared_ptr<backends::cuda::MappedMemory> mapped_;  ///< Null unless the GPU shares the host's memory.
+  std::shared_ptr<backends::MappedMemory> mapped_;  ///< Null unless the GPU shares the host's memory.
   bool run_waits_ = false;
 };
 

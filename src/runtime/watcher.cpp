@@ -8,10 +8,10 @@
 
 #include "base/fail.hpp"
 #include "ir/joined_name.hpp"
-#include "passes/layout.hpp"
 #include "reference/primitives.hpp"
 #include "runtime/describe.hpp"
 #include "runtime/stored_form.hpp"
+#include "schedule/layout.hpp"
 
 namespace smelt::runtime {
 namespace {
@@ -121,7 +121,7 @@ class Watcher::Segment {
     return offer(schedule_.graph.values[static_cast<std::size_t>(value)], schedule_.layout(value), node, starts);
   }
 
-  bool offer_parts(const ir::ValueInfo& whole, const std::vector<ir::JoinedPart>& parts, passes::Layout layout,
+  bool offer_parts(const ir::ValueInfo& whole, const std::vector<ir::JoinedPart>& parts, schedule::Layout layout,
                    std::size_t node, std::span<void* const> starts) {
     std::int64_t left = ir::evaluate(whole.type.shape.back(), symbols_);
     bool all_are_seen = true;
@@ -136,7 +136,8 @@ class Watcher::Segment {
     return all_are_seen;
   }
 
-  bool offer(const ir::ValueInfo& info, const passes::Layout& layout, std::size_t node, std::span<void* const> starts) {
+  bool offer(const ir::ValueInfo& info, const schedule::Layout& layout, std::size_t node,
+             std::span<void* const> starts) {
     const Dims shape = ir::evaluate(info.type.shape, symbols_);
     if (element_count(shape) == 0) return true;
     if (const auto parts = ir::parts_named(info.name); !parts.empty() && !shape.empty()) {
@@ -152,7 +153,7 @@ class Watcher::Segment {
   }
 
   Watcher& watcher_;
-  const passes::Schedule& schedule_;
+  const schedule::Schedule& schedule_;
   std::vector<KernelInfo> kernels_;
   const ir::Bindings& symbols_;
   std::vector<Buffer> buffers_;

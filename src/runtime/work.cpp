@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <map>
 
-#include "passes/precision_name.hpp"
+#include "passes/analysis/precision_name.hpp"
 
 namespace smelt::runtime {
 namespace {
@@ -21,10 +21,10 @@ double points(const Dims& extents, std::uint64_t mask = ~std::uint64_t{0}) {
   return count;
 }
 
-Operand operand_of(const passes::Schedule& schedule, ir::ValueId value, const ir::Bindings& symbols) {
-  const passes::Buffer& buffer = schedule.buffer_of(value);
+Operand operand_of(const schedule::Schedule& schedule, ir::ValueId value, const ir::Bindings& symbols) {
+  const schedule::Buffer& buffer = schedule.buffer_of(value);
   return {fmt::format("v{}", value), buffer.dtype, ir::evaluate(schedule.graph.shape(value), symbols),
-          buffer.kind == passes::Buffer::Kind::Constant};
+          buffer.kind == schedule::Buffer::Kind::Constant};
 }
 
 double product_flops(const ir::Node& node, const Work& work) {
@@ -63,7 +63,7 @@ std::map<std::size_t, double> count_body(const ir::Body& body, const Dims& exten
 
 }  // namespace
 
-Work work_of(const passes::Schedule& schedule, const ir::Node& node, const ir::Bindings& symbols) {
+Work work_of(const schedule::Schedule& schedule, const ir::Node& node, const ir::Bindings& symbols) {
   Work work{.is_product = node.anchor() != nullptr || node.as<ir::Attention>() != nullptr};
   for (const ir::ValueId value : node.inputs) work.inputs.push_back(operand_of(schedule, value, symbols));
   for (const ir::ValueId value : node.outputs) work.outputs.push_back(operand_of(schedule, value, symbols));

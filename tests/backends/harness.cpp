@@ -7,6 +7,7 @@
 #include <cstring>
 #include <random>
 
+#include "backends/devices.hpp"
 #include "ir/verifier.hpp"
 #include "reference/evaluate.hpp"
 #include "reference/scalar.hpp"

@@ -2,13 +2,13 @@
 #include <algorithm>
 
 #include "ir/builder.hpp"
-#include "passes/dissolve_concats.hpp"
-#include "passes/fuse.hpp"
-#include "passes/merge_summed_convs.hpp"
-#include "passes/nest_concats.hpp"
-#include "passes/reshape_convs.hpp"
-#include "passes/split_reductions.hpp"
-#include "passes/widen_thin_convs.hpp"
+#include "passes/conv/merge_summed_convs.hpp"
+#include "passes/conv/reshape_convs.hpp"
+#include "passes/conv/space_to_depth.hpp"
+#include "passes/fusion/dissolve_concats.hpp"
+#include "passes/fusion/fuse.hpp"
+#include "passes/fusion/nest_concats.hpp"
+#include "passes/fusion/split_reductions.hpp"
 #include "support/tensors.hpp"
 
 namespace smelt::testing {
@@ -88,7 +88,7 @@ TEST_F(Rewrites, NarrowGroupsAreJoined) {
 
 TEST_F(Rewrites, AStemTradesItsStrideForChannels) {
   expect_same_after({conv({2, 3, 11, 10}, {{4, 3, 7, 7}, {2, 2}, {3, 3}}, {2, 4, 6, 5})},
-                    [&] { passes::widen_thin_convs(graph, [](const ir::Node&) { return true; }); });
+                    [&] { passes::space_to_depth(graph, [](const ir::Node&) { return true; }); });
   EXPECT_EQ(convs().front().strides, (Dims{1, 1}));
 }
 

@@ -6,7 +6,7 @@
 
 #include "ir/builder.hpp"
 #include "ir/verifier.hpp"
-#include "passes/layout.hpp"
+#include "schedule/layout.hpp"
 #include "support/tensors.hpp"
 
 namespace smelt::runtime {
@@ -29,8 +29,8 @@ void* flip(const void* address) {
 }
 
 struct FakeProgram : backends::Program {
-  passes::Schedule scheduled;
-  const passes::Schedule& schedule() const override { return scheduled; }
+  schedule::Schedule scheduled;
+  const schedule::Schedule& schedule() const override { return scheduled; }
   std::vector<KernelInfo> kernels() const override { return {}; }
   std::size_t arena_bytes(const ir::Bindings& /*symbols*/) const override { return 0; }
 };

@@ -9,8 +9,8 @@
 #include "backends/cpu/onednn/onednn.hpp"
 #include "base/fail.hpp"
 #include "ir/builder.hpp"
-#include "passes/contraction.hpp"
-#include "passes/expand_anchors.hpp"
+#include "passes/analysis/contraction.hpp"
+#include "passes/fusion/expand_anchors.hpp"
 
 namespace smelt::backends::cpu {
 namespace {
@@ -80,7 +80,7 @@ std::unique_ptr<Kernel> make_panel_kernel(const Site& site, const AnchorProblem&
 }
 
 // Channels last, perhaps as a slice of a wider image.
-bool has_even_pixels(const passes::Layout& layout, const ir::Shape& shape) {
+bool has_even_pixels(const schedule::Layout& layout, const ir::Shape& shape) {
   ir::Index at = ir::coords_of(shape);
   const ir::Expr address = ir::dot(at, layout.strides) - at[1];
   ir::Shape pixels = shape;
@@ -89,7 +89,7 @@ bool has_even_pixels(const passes::Layout& layout, const ir::Shape& shape) {
   return address == ir::flatten(at, pixels) * layout.strides.back();
 }
 
-bool has_dense_rows(const passes::Layout& layout, const ir::Shape& /*shape*/) { return layout.strides.back() == 1; }
+bool has_dense_rows(const schedule::Layout& layout, const ir::Shape& /*shape*/) { return layout.strides.back() == 1; }
 
 bool is_byte_product(const ir::Graph& graph, const ir::Node& node) {
   const auto is_byte = [&](int slot) {
@@ -117,9 +117,9 @@ bool is_empty(const AnchorProblem& problem) {
 View scratch_sums(const Site& site, const AnchorProblem& problem, DType dtype) {
   const Dims& dims = problem.output.dims;
   const int rank = static_cast<int>(dims.size());
-  const passes::AxisOrder order = problem.conv != nullptr ? passes::channels_last(rank) : passes::row_major(rank);
+  const schedule::AxisOrder order = problem.conv != nullptr ? schedule::channels_last(rank) : schedule::row_major(rank);
   return {static_cast<int>(site.schedule.buffers.size()), dtype, 0, dims,
-          ir::evaluate(passes::strides_in_order(ir::to_shape(dims), order), {})};
+          ir::evaluate(schedule::strides_in_order(ir::to_shape(dims), order), {})};
 }
 
 std::unique_ptr<Kernel> with_epilogue(const Site& site, const ir::Node& node, ir::Body epilogue,
@@ -198,13 +198,13 @@ bool runs_as_map(const ir::Graph& graph, const ir::Node& node) {
          !std::all_of(node.inputs.begin(), node.inputs.begin() + node.anchor()->own_input_count(), is_f32);
 }
 
-std::optional<passes::Demand> layout_demand(const ir::Graph& graph, const ir::Node& node, int slot) {
+std::optional<schedule::Demand> layout_demand(const ir::Graph& graph, const ir::Node& node, int slot) {
   // The weights are packed from any layout, and the epilogue is a Map if it must be.
   if (slot == 1 || slot >= node.anchor()->own_input_count()) return std::nullopt;
-  const int rank = graph.type(slot == passes::kResultSlot ? node.outputs[0] : node.inputs[slot]).rank();
-  if (slot == 2) return passes::Demand{passes::row_major(rank)};
-  if (node.as<ir::MatMul>() != nullptr) return passes::Demand{passes::row_major(rank), 1, has_dense_rows};
-  return passes::Demand{passes::channels_last(rank), 1, uses_panels(node) ? has_even_pixels : nullptr};
+  const int rank = graph.type(slot == schedule::kResultSlot ? node.outputs[0] : node.inputs[slot]).rank();
+  if (slot == 2) return schedule::Demand{schedule::row_major(rank)};
+  if (node.as<ir::MatMul>() != nullptr) return schedule::Demand{schedule::row_major(rank), 1, has_dense_rows};
+  return schedule::Demand{schedule::channels_last(rank), 1, uses_panels(node) ? has_even_pixels : nullptr};
 }
 
 std::unique_ptr<Kernel> make_anchor_kernel(const Site& site, const ir::Node& node) {

@@ -1,4 +1,4 @@
-#include "backends/backend.hpp"
+#include "backends/devices.hpp"
 
 #include <fmt/core.h>
 #include <sys/utsname.h>
@@ -10,7 +10,7 @@
 #include "backends/cpu/program.hpp"
 #include "backends/cpu/session.hpp"
 #include "backends/cpu/simd/simd.hpp"
-#include "backends/cpu/threads.hpp"
+#include "base/cores.hpp"
 
 namespace smelt::backends {
 namespace {
@@ -28,9 +28,8 @@ std::string architecture() {
 class CpuBackend : public Backend {
  public:
   explicit CpuBackend(const Settings& settings)
-      : settings_{.options = settings.options, .hints = settings.hints},
-        threads_(settings.options.threads > 0 ? std::min(settings.options.threads, kMostThreads)
-                                              : cpu::usable_threads()) {}
+      : settings_{.options = settings.options, .hints = settings.hints, .emulated_gpu = settings.emulated_gpu},
+        threads_(settings.options.threads > 0 ? std::min(settings.options.threads, kMostThreads) : usable_cores()) {}
 
   Device device() const override { return {}; }
 
@@ -62,7 +61,7 @@ class CpuBackend : public Backend {
 std::unique_ptr<Backend> make_cpu_backend(const Settings& settings) { return std::make_unique<CpuBackend>(settings); }
 
 std::vector<Finding> diagnose_cpu() {
-  return {{"cpu", true, fmt::format("{}, {}, {} threads", architecture(), cpu::simd().name, cpu::usable_threads())},
+  return {{"cpu", true, fmt::format("{}, {}, {} threads", architecture(), cpu::simd().name, usable_cores())},
           cpu::diagnose_onednn()};
 }
 

@@ -1,9 +1,8 @@
 #include "backends/cpu/emulation.hpp"
 
 #include "backends/cpu/simd/conversions.hpp"
-#include "backends/cuda/prepare.hpp"
-#include "passes/expand_attention.hpp"
-#include "passes/precision_name.hpp"
+#include "passes/analysis/precision_name.hpp"
+#include "passes/fusion/expand_attention.hpp"
 
 namespace smelt::backends::cpu {
 namespace {
@@ -21,14 +20,8 @@ void round_weights(ir::Graph& graph) {
 
 }  // namespace
 
-bool emulates(const BuildOptions& options) {
-  return options.emulate && options.precision != Precision::Fp32 && options.precision != Precision::Tf32;
-}
-
 ProductPrecisions take_gpu_plan(ir::Graph& graph, const Settings& settings) {
-  cuda::Compilation compilation{cuda::target_named("sm_90"), settings.options.precision, {settings.hints}};
-  compilation.pins = passes::Pins(settings.options.fp32_nodes);
-  cuda::plan_arithmetic(compilation, graph);
+  settings.emulated_gpu(graph);
   ProductPrecisions precisions;
   for (const ir::Node& node : graph.nodes) {
     if (node.anchor() != nullptr || node.as<ir::Attention>() != nullptr) {

@@ -6,7 +6,7 @@
 #include <span>
 #include <string>
 
-#include "passes/layout.hpp"
+#include "schedule/layout.hpp"
 
 namespace smelt::backends::cpu {
 
@@ -45,7 +45,7 @@ class PackedWeights;
 
 /// What kernels are made from.
 struct Site {
-  const passes::Schedule& schedule;
+  const schedule::Schedule& schedule;
   const ir::Bindings& symbols;
   /// By buffer: the elements of a constant, else null.
   std::span<std::byte* const> constants;
@@ -53,7 +53,7 @@ struct Site {
   int threads = 1;
 
   View view(ir::ValueId value) const {
-    const passes::Layout& layout = schedule.layout(value);
+    const schedule::Layout& layout = schedule.layout(value);
     return {layout.buffer, schedule.graph.dtype(value), ir::evaluate(layout.offset, symbols),
             ir::evaluate(schedule.graph.shape(value), symbols), ir::evaluate(layout.strides, symbols)};
   }

@@ -14,18 +14,18 @@
 #include "base/mapped_pages.hpp"
 #include "base/stop.hpp"
 #include "ir/analysis.hpp"
-#include "passes/expand_anchors.hpp"
-#include "passes/fuse.hpp"
-#include "passes/precision_name.hpp"
-#include "passes/widen_anchors.hpp"
+#include "passes/analysis/precision_name.hpp"
+#include "passes/fusion/expand_anchors.hpp"
+#include "passes/fusion/fuse.hpp"
+#include "passes/precision/widen_anchors.hpp"
 #include "reference/primitives.hpp"
 
 namespace smelt::backends::cpu {
 namespace {
 
-using passes::Buffer;
+using schedule::Buffer;
 
-passes::Schedule schedule_of(ir::Graph graph, bool is_fused) {
+schedule::Schedule schedule_of(ir::Graph graph, bool is_fused) {
   const auto widen = [](const Tensor& narrow, Tensor& wide) {
     storage_of(narrow.dtype(), DType::F32).read(wide.data(), narrow.data(), 1, wide.element_count());
   };
@@ -33,7 +33,7 @@ passes::Schedule schedule_of(ir::Graph graph, bool is_fused) {
   passes::expand_anchors(graph, runs_as_map);
   if (!is_fused) passes::fuse(graph, [](const ir::Graph&, const ir::Node&) { return true; });
   drop_casts_of_sums(graph);
-  return passes::assign_layouts(std::move(graph), layout_demand);
+  return schedule::assign_layouts(std::move(graph), layout_demand);
 }
 
 void add_symbols(const ir::Expr& expr, std::set<int>& symbols) {
@@ -42,7 +42,7 @@ void add_symbols(const ir::Expr& expr, std::set<int>& symbols) {
   });
 }
 
-std::set<int> symbols_of(const passes::Schedule& schedule, const ir::Node& node) {
+std::set<int> symbols_of(const schedule::Schedule& schedule, const ir::Node& node) {
   std::set<int> symbols = ir::symbols_of(schedule.graph, node);
   for (const auto* values : {&node.inputs, &node.outputs}) {
     for (const ir::ValueId value : *values) {
@@ -70,8 +70,8 @@ Tensor rearranged(const Tensor& source, const Dims& strides, std::int64_t elemen
 }  // namespace
 
 CpuProgram::CpuProgram(ir::Graph segment, const Settings& settings, int threads)
-    : emulated_(emulates(settings.options) ? take_gpu_plan(segment, settings) : ProductPrecisions{}),
-      schedule_(schedule_of(std::move(segment), emulates(settings.options))),
+    : emulated_(settings.emulated_gpu ? take_gpu_plan(segment, settings) : ProductPrecisions{}),
+      schedule_(schedule_of(std::move(segment), settings.emulated_gpu != nullptr)),
       hints_(settings.hints),
       threads_(threads) {
   place_constants();
@@ -118,7 +118,7 @@ std::shared_ptr<const Kernel> CpuProgram::make_kernel(const ir::Node& node, cons
 }
 
 Plan CpuProgram::plan(const ir::Bindings& symbols) const {
-  Plan plan{.kernels = fixed_kernels_, .memory = passes::plan_memory(schedule_, symbols)};
+  Plan plan{.kernels = fixed_kernels_, .memory = schedule::plan_memory(schedule_, symbols)};
   for (std::size_t i = 0; i < plan.kernels.size(); ++i) {
     std::shared_ptr<const Kernel>& kernel = plan.kernels[i];
     if (!kernel) kernel = make_kernel(schedule_.graph.nodes[i], symbols);
@@ -162,7 +162,7 @@ std::vector<KernelInfo> CpuProgram::kernels() const {
 }
 
 std::size_t CpuProgram::arena_bytes(const ir::Bindings& symbols) const {
-  return passes::plan_memory(schedule_, symbols).arena_bytes;
+  return schedule::plan_memory(schedule_, symbols).arena_bytes;
 }
 
 }  // namespace smelt::backends::cpu

@@ -8,14 +8,14 @@
 #include "backends/cpu/emulation.hpp"
 #include "backends/cpu/kernel.hpp"
 #include "backends/cpu/packed_weights.hpp"
-#include "passes/memory_plan.hpp"
+#include "schedule/memory_plan.hpp"
 
 namespace smelt::backends::cpu {
 
 /// A program at one shape.
 struct Plan {
   std::vector<std::shared_ptr<const Kernel>> kernels;  ///< By node. Null where the output is empty.
-  passes::MemoryPlan memory;
+  schedule::MemoryPlan memory;
   std::size_t scratch_bytes = 0;
 };
 
@@ -25,7 +25,7 @@ class CpuProgram : public Program, public std::enable_shared_from_this<CpuProgra
 
   std::vector<KernelInfo> kernels() const override;
   std::size_t arena_bytes(const ir::Bindings& symbols) const override;
-  const passes::Schedule& schedule() const override { return schedule_; }
+  const schedule::Schedule& schedule() const override { return schedule_; }
 
   /// The symbols that the program mentions. Equal values of them have equal plans.
   const std::vector<int>& symbols() const { return symbols_; }
@@ -41,7 +41,7 @@ class CpuProgram : public Program, public std::enable_shared_from_this<CpuProgra
   std::shared_ptr<const Kernel> make_kernel(const ir::Node& node, const ir::Bindings& symbols) const;
 
   ProductPrecisions emulated_;
-  passes::Schedule schedule_;
+  schedule::Schedule schedule_;
   ir::Bindings hints_;
   int threads_;
   std::vector<int> symbols_;

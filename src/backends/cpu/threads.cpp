@@ -3,26 +3,10 @@
 #include <omp.h>
 #include <pthread.h>
 
-#include <algorithm>
 #include <exception>
-#include <fstream>
-#include <limits>
-
-#include "backends/cpu/kernel.hpp"
 
 namespace smelt::backends::cpu {
 namespace {
-
-// An unlimited quota reads "max" or -1.
-std::int64_t cpus_in_quota() {
-  std::int64_t quota = 0;
-  std::int64_t period = 0;
-  if (!(std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period)) {
-    std::ifstream("/sys/fs/cgroup/cpu/cpu.cfs_quota_us") >> quota;
-    std::ifstream("/sys/fs/cgroup/cpu/cpu.cfs_period_us") >> period;
-  }
-  return quota > 0 && period > 0 ? ceil_div(quota, period) : std::numeric_limits<int>::max();
-}
 
 // A forked child would wait for ever for its parent's OpenMP threads, so they are ended first and restart on demand.
 void end_threads_before_forks() {
@@ -31,8 +15,6 @@ void end_threads_before_forks() {
 }
 
 }  // namespace
-
-int usable_threads() { return static_cast<int>(std::clamp<std::int64_t>(omp_get_num_procs(), 1, cpus_in_quota())); }
 
 ThreadScope::ThreadScope(int threads) : previous_(omp_get_max_threads()) {
   if (threads > 1) end_threads_before_forks();

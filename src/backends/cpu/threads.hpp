@@ -5,9 +5,6 @@
 
 namespace smelt::backends::cpu {
 
-/// The CPUs that the affinity mask and the container's quota let this process use.
-int usable_threads();
-
 /// While it lives, OpenMP code that this thread calls, oneDNN's included, uses `threads` threads.
 class ThreadScope {
  public:

@@ -1,5 +1,3 @@
-smelt_add_sources(smelt *.cpp codegen/*.cpp device/*.cpp tuning/*.cpp)
-
 # Only headers are needed: the driver and NVRTC are loaded at run time. They come from a toolkit or from PyPI.
 find_package(Python QUIET COMPONENTS Interpreter)
 set(python_include_dirs "")
@@ -15,12 +13,12 @@ foreach(header cudaTypedefs nvrtc)
     message(FATAL_ERROR "${header}.h was not found. Install a CUDA toolkit (12.3 or later), or run\n"
                         "  ${Python_EXECUTABLE} -m pip install 'nvidia-cuda-runtime==13.0.*' 'nvidia-cuda-nvrtc==13.0.*'")
   endif()
-  target_include_directories(smelt SYSTEM PUBLIC $<BUILD_INTERFACE:${SMELT_${header}_DIR}>)
+  target_include_directories(${layer}_headers SYSTEM INTERFACE ${SMELT_${header}_DIR})
 endforeach()
-target_link_libraries(smelt PRIVATE ${CMAKE_DL_LIBS})
+smelt_layer_links(${CMAKE_DL_LIBS})
 
 # The device headers travel inside the library, as text for NVRTC.
-file(GLOB device_headers CONFIGURE_DEPENDS kernels/*.cuh)
+file(GLOB_RECURSE device_headers CONFIGURE_DEPENDS *.cuh)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${device_headers})
 set(embedded "")
 foreach(path ${device_headers})
@@ -29,4 +27,4 @@ foreach(path ${device_headers})
   string(APPEND embedded "{\"${name}\", R\"smelt(${text})smelt\"},\n")
 endforeach()
 configure_file(device_headers.cpp.in device_headers.cpp @ONLY)
-target_sources(smelt PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/device_headers.cpp)
+target_sources(${layer} PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/device_headers.cpp)

@@ -7,9 +7,9 @@
 #include <thread>
 #include <utility>
 
-#include "backends/cpu/threads.hpp"
 #include "backends/cuda/nvrtc.hpp"
 #include "backends/cuda/target_choice.hpp"
+#include "base/cores.hpp"
 #include "base/fail.hpp"
 #include "base/file.hpp"
 #include "base/hash.hpp"
@@ -129,7 +129,7 @@ void CubinStore::complete() {
     }
   };
   {
-    const auto cores = static_cast<std::size_t>(cpu::usable_threads());
+    const auto cores = static_cast<std::size_t>(usable_cores());
     std::vector<std::jthread> helpers;
     for (std::size_t i = 1; i < std::min(cores, jobs.size()); ++i) helpers.emplace_back(work);
     work();

@@ -2,15 +2,16 @@
 #include <mutex>
 #include <sstream>
 
-#include "backends/backend.hpp"
-#include "backends/cuda/codegen/control_flow.hpp"
 #include "backends/cuda/cubin_store.hpp"
 #include "backends/cuda/device/discovery.hpp"
 #include "backends/cuda/device/session.hpp"
 #include "backends/cuda/nvrtc.hpp"
+#include "backends/cuda/ops/control_flow/control_flow.hpp"
+#include "backends/cuda/prepare.hpp"
 #include "backends/cuda/program.hpp"
 #include "backends/cuda/target_choice.hpp"
 #include "backends/cuda/tuning/tuner.hpp"
+#include "backends/devices.hpp"
 #include "base/any_locale.hpp"
 #include "base/fail.hpp"
 
@@ -168,6 +169,15 @@ class CudaBackend final : public Backend {
 
 std::unique_ptr<Backend> make_cuda_backend(const Settings& settings, int device_index) {
   return std::make_unique<cuda::CudaBackend>(settings, device_index);
+}
+
+std::function<void(ir::Graph&)> cuda_arithmetic(const Settings& settings) {
+  cuda::Compilation start{cuda::target_named("sm_90"), settings.options.precision, {settings.hints}};
+  start.pins = passes::Pins(settings.options.fp32_nodes);
+  return [start](ir::Graph& segment) {
+    cuda::Compilation compilation = start;
+    cuda::plan_arithmetic(compilation, segment);
+  };
 }
 
 }  // namespace smelt::backends

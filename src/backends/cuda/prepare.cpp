@@ -1,23 +1,23 @@
 #include "backends/cuda/prepare.hpp"
 
-#include "backends/cuda/codegen/control_flow.hpp"
-#include "backends/cuda/codegen/gemm_rules.hpp"
-#include "passes/contraction.hpp"
-#include "passes/dissolve_concats.hpp"
-#include "passes/expand_anchors.hpp"
-#include "passes/fuse.hpp"
-#include "passes/fuse_quantizers.hpp"
-#include "passes/inline_maps.hpp"
-#include "passes/match_attention.hpp"
-#include "passes/merge_projections.hpp"
-#include "passes/merge_summed_convs.hpp"
-#include "passes/narrow_storage.hpp"
-#include "passes/rejoin_slices.hpp"
-#include "passes/reshape_convs.hpp"
-#include "passes/shrink_broadcasts.hpp"
-#include "passes/split_reductions.hpp"
-#include "passes/widen_anchors.hpp"
-#include "passes/widen_thin_convs.hpp"
+#include "backends/cuda/ops/control_flow/control_flow.hpp"
+#include "backends/cuda/ops/gemm/gemm_rules.hpp"
+#include "passes/analysis/contraction.hpp"
+#include "passes/conv/merge_summed_convs.hpp"
+#include "passes/conv/reshape_convs.hpp"
+#include "passes/conv/space_to_depth.hpp"
+#include "passes/fusion/dissolve_concats.hpp"
+#include "passes/fusion/expand_anchors.hpp"
+#include "passes/fusion/fuse.hpp"
+#include "passes/fusion/fuse_quantizers.hpp"
+#include "passes/fusion/inline_maps.hpp"
+#include "passes/fusion/match_attention.hpp"
+#include "passes/fusion/merge_projections.hpp"
+#include "passes/fusion/rejoin_slices.hpp"
+#include "passes/fusion/shrink_broadcasts.hpp"
+#include "passes/fusion/split_reductions.hpp"
+#include "passes/precision/narrow_storage.hpp"
+#include "passes/precision/widen_anchors.hpp"
 #include "reference/primitives.hpp"
 
 namespace smelt::backends::cuda {
@@ -61,22 +61,22 @@ bool takes_epilogue(const ir::Graph& graph, const ir::Node& fused) {
          result == DType::U8;
 }
 
-std::optional<passes::Demand> demand_of(const Compilation& compilation, const ir::Graph& graph, const ir::Node& node,
-                                        int slot) {
+std::optional<schedule::Demand> demand_of(const Compilation& compilation, const ir::Graph& graph, const ir::Node& node,
+                                          int slot) {
   if (node.as<ir::Attention>() != nullptr) {
     if (slot > 2) return std::nullopt;
-    return tma_demand(passes::row_major(4),
-                      graph.dtype(slot == passes::kResultSlot ? node.outputs.front() : node.inputs.front()));
+    return tma_demand(schedule::row_major(4),
+                      graph.dtype(slot == schedule::kResultSlot ? node.outputs.front() : node.inputs.front()));
   }
   if (uses_tensor_cores(compilation, graph, node)) return tensor_core_demand(graph, node, slot);
   if (slot == 0 && suits_depthwise(graph, node)) {
-    return passes::Demand{passes::channels_last(graph.type(node.inputs[0]).rank()), 1,
-                          [](const passes::Layout& layout, const ir::Shape&) { return layout.strides[1] == 1; }};
+    return schedule::Demand{schedule::channels_last(graph.type(node.inputs[0]).rank()), 1,
+                            [](const schedule::Layout& layout, const ir::Shape&) { return layout.strides[1] == 1; }};
   }
   // The plain kernel reads any layout, but coalesces best with the channels innermost.
-  if (node.as<ir::Conv>() == nullptr || slot != passes::kResultSlot) return std::nullopt;
-  return passes::Demand{passes::channels_last(graph.type(node.outputs.front()).rank()), 1,
-                        [](const passes::Layout&, const ir::Shape&) { return true; }};
+  if (node.as<ir::Conv>() == nullptr || slot != schedule::kResultSlot) return std::nullopt;
+  return schedule::Demand{schedule::channels_last(graph.type(node.outputs.front()).rank()), 1,
+                          [](const schedule::Layout&, const ir::Shape&) { return true; }};
 }
 
 void widen_constant(const Tensor& narrow, Tensor& wide) {
@@ -117,7 +117,7 @@ void plan_arithmetic(Compilation& compilation, ir::Graph& graph) {
   if (compilation.precision == Precision::Fp32) passes::widen_anchors(graph, widen_constant);
   passes::reshape_convs(graph, is_for_tensor_cores);
   passes::expand_anchors(graph, is_better_as_map);
-  passes::widen_thin_convs(graph, is_for_tensor_cores);
+  passes::space_to_depth(graph, is_for_tensor_cores);
   passes::merge_summed_convs(
       graph, [&](const ir::Shape& sum) { return compilation.likely(ir::product(sum)) >= kLeastElementsWorthMerging; });
   passes::rejoin_slices(graph);
@@ -138,12 +138,12 @@ void plan_arithmetic(Compilation& compilation, ir::Graph& graph) {
                          compilation.pins);
 }
 
-passes::Schedule prepare(Compilation& compilation, ir::Graph graph) {
+schedule::Schedule prepare(Compilation& compilation, ir::Graph graph) {
   plan_arithmetic(compilation, graph);
   passes::fuse_quantizers(graph);
   add_workspaces(graph);
   add_loop_workspaces(graph);
-  return passes::assign_layouts(std::move(graph), [&](const ir::Graph& g, const ir::Node& node, int slot) {
+  return schedule::assign_layouts(std::move(graph), [&](const ir::Graph& g, const ir::Node& node, int slot) {
     return demand_of(compilation, g, node, slot);
   });
 }

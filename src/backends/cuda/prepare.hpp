@@ -8,6 +8,6 @@ bool uses_tensor_cores(const Compilation& compilation, const ir::Graph& graph, c
 /// The passes that decide what each kernel computes, and in which types. The CPU's emulation shares them.
 void plan_arithmetic(Compilation& compilation, ir::Graph& graph);
 /// The GPU's own passes, from a stored graph to one node for each kernel.
-passes::Schedule prepare(Compilation& compilation, ir::Graph graph);
+schedule::Schedule prepare(Compilation& compilation, ir::Graph graph);
 
 }  // namespace smelt::backends::cuda

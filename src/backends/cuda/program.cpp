@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <set>
 
-#include "backends/cuda/codegen/control_flow.hpp"
+#include "backends/cuda/ops/control_flow/control_flow.hpp"
 #include "backends/cuda/prepare.hpp"
 #include "ir/analysis.hpp"
-#include "passes/memory_plan.hpp"
-#include "passes/precision_name.hpp"
+#include "passes/analysis/precision_name.hpp"
+#include "schedule/memory_plan.hpp"
 
 namespace smelt::backends::cuda {
 namespace {
@@ -142,7 +142,7 @@ std::size_t CudaProgram::arena_bytes(const ir::Bindings& symbols) const {
   // Regions run one at a time, behind the program's own buffers.
   std::size_t largest = 0;
   for (const Program::Region& region : regions()) largest = std::max(largest, region.program->arena_bytes(symbols));
-  return passes::plan_memory(schedule_, symbols).arena_bytes + largest;
+  return schedule::plan_memory(schedule_, symbols).arena_bytes + largest;
 }
 
 }  // namespace smelt::backends::cuda

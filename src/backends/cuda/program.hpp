@@ -22,7 +22,7 @@ class CudaProgram final : public Program {
   std::vector<KernelInfo> kernels() const override;
   std::size_t arena_bytes(const ir::Bindings& symbols) const override;
 
-  const passes::Schedule& schedule() const override { return schedule_; }
+  const schedule::Schedule& schedule() const override { return schedule_; }
   std::vector<Program::Region> regions() const override;
   const std::vector<Step>& steps() const { return steps_; }
   std::vector<Step>& steps() { return steps_; }
@@ -41,7 +41,7 @@ class CudaProgram final : public Program {
   void choose_directions();
 
   Compilation& compilation_;
-  passes::Schedule schedule_;
+  schedule::Schedule schedule_;
   std::vector<Step> steps_;
   std::vector<int> symbols_;
 };

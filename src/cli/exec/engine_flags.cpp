@@ -1,6 +1,6 @@
 #include "cli/exec/engine_flags.hpp"
 
-#include "backends/cpu/threads.hpp"
+#include "base/cores.hpp"
 #include "base/file.hpp"
 #include "cli/console.hpp"
 #include "cli/exec/layer_flags.hpp"
@@ -55,7 +55,7 @@ std::filesystem::path calibration_file_of(const CommandLine& flags, Log& log) {
 BuildOptions options_of(const CommandLine& flags, int streams, Log& log) {
   BuildOptions options;
   options.device = device_of(flags);
-  options.threads = flags.number("cpuThreads", std::max(backends::cpu::usable_threads() / streams, 1), 1, 1024);
+  options.threads = flags.number("cpuThreads", std::max(usable_cores() / streams, 1), 1, 1024);
   options.cache = !flags.has("noBuilderCache");
   options.for_timing = true;
   options.on_notice = [&log](std::string_view line) { log.warn(line); };

@@ -4,7 +4,7 @@
 #include <array>
 
 #include "base/fail.hpp"
-#include "passes/pins.hpp"
+#include "passes/precision/pins.hpp"
 #include "tools/text.hpp"
 
 namespace smelt::cli::exec {

@@ -2,7 +2,7 @@
 #include <algorithm>
 
 #include "onnx/registry.hpp"
-#include "reference/text.hpp"
+#include "reference/host/text.hpp"
 
 namespace smelt::onnx {
 namespace {

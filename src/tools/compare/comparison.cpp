@@ -4,7 +4,8 @@
 #include <utility>
 
 #include "base/fail.hpp"
-#include "runtime/device_choice.hpp"
+#include "base/notice.hpp"
+#include "compiler/device_choice.hpp"
 #include "tools/compare/idle_limits.hpp"
 #include "tools/stopwatch.hpp"
 #include "tools/timing/benchmark.hpp"
@@ -310,7 +311,7 @@ Comparison compare(const Engine& engine, const std::filesystem::path& model, con
   report({.stage = "opening the reference"});
   const std::unique_ptr<Reference> reference = open_reference(options.against, engine, model, data.names, build);
   Comparer comparer(engine, *reference, data, scorer, options,
-                    [&](std::string_view text) { runtime::notify(build, text); });
+                    [&](std::string_view text) { smelt::notify(build, text); });
   for (std::size_t sample = 0; sample < data.names.size(); ++sample) {
     report({"comparing", sample, data.names.size()});
     comparer.add(sample);

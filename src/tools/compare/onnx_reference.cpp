@@ -1,10 +1,10 @@
 #include <algorithm>
 
 #include "base/fail.hpp"
+#include "base/notice.hpp"
 #include "onnx/import.hpp"
 #include "onnx/reader.hpp"
 #include "reference/evaluate.hpp"
-#include "runtime/device_choice.hpp"
 #include "runtime/feeds.hpp"
 #include "tools/compare/onnx_runtime.hpp"
 #include "tools/compare/reference.hpp"
@@ -154,7 +154,7 @@ std::unique_ptr<Reference> onnx_reference(const std::filesystem::path& file, Onn
       if (runner == OnnxRunner::OnnxRuntime) {
         fail(error.kind(), "cannot run '{}' in ONNX Runtime: {}", file.string(), error.what());
       }
-      runtime::notify(options, fmt::format("using the reference evaluator, which is slow: {}", error.what()));
+      smelt::notify(options, fmt::format("using the reference evaluator, which is slow: {}", error.what()));
     }
   }
   try {

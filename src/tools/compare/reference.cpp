@@ -4,7 +4,7 @@
 
 #include "base/fail.hpp"
 #include "base/file.hpp"
-#include "runtime/device_choice.hpp"
+#include "base/notice.hpp"
 #include "tools/compare/adapted_reference.hpp"
 #include "tools/compare/onnx_runtime.hpp"
 #include "tools/npy.hpp"
@@ -78,7 +78,7 @@ std::unique_ptr<Reference> open_reference(const std::string& against, const Engi
                                           const std::vector<std::string>& samples, const BuildOptions& options) {
   check_reference(against, model);
   return adapted_to(engine, open(against, engine, model, samples, options),
-                    [&](std::string_view text) { runtime::notify(options, text); });
+                    [&](std::string_view text) { smelt::notify(options, text); });
 }
 
 }  // namespace smelt::tools

@@ -2,7 +2,7 @@
 
 #include "base/fail.hpp"
 #include "base/file.hpp"
-#include "runtime/device_choice.hpp"
+#include "base/notice.hpp"
 #include "tools/compare/reference.hpp"
 #include "tools/compare/tolerance.hpp"
 #include "tools/npy.hpp"
@@ -51,7 +51,7 @@ Arrays read_arrays(const fs::path& file, const std::vector<Port>& ports) {
 /// For each sample, the file with its name; or, if no file has any sample's, the file in its position.
 std::vector<fs::path> files_for(const fs::path& folder, const std::vector<std::string>& samples,
                                 const LoadOptions& options) {
-  const Notify notify = [&](std::string_view text) { runtime::notify(options, text); };
+  const Notify notify = [&](std::string_view text) { smelt::notify(options, text); };
   const std::vector<std::string> files = sample_files(folder, notify);
   std::map<fs::path, std::string> by_stem;
   for (const std::string& file : files) by_stem.emplace(fs::path(file).replace_extension(), file);

@@ -6,9 +6,9 @@
 
 #include "base/descriptor.hpp"
 #include "base/fail.hpp"
+#include "compiler/quantize/calibration/calibration_file.hpp"
 #include "fuzz/targets.hpp"
 #include "ir/builder.hpp"
-#include "quantize/calibration_file.hpp"
 
 namespace smelt::fuzz {
 namespace {

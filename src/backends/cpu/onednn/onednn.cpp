@@ -65,7 +65,7 @@ std::string format_name(const Desc& desc) {
 }
 
 // The stride of an axis of one element is arbitrary, but oneDNN recognises formats by their strides.
-void tidy_unit_strides(View& view, const passes::AxisOrder& order) {
+void tidy_unit_strides(View& view, const schedule::AxisOrder& order) {
   std::int64_t dense = 1;
   for (auto axis = order.rbegin(); axis != order.rend(); ++axis) {
     if (view.dims[*axis] == 1) view.strides[*axis] = dense;
@@ -100,7 +100,7 @@ dnnl::primitive_desc describe_conv(AnchorProblem& problem, const dnnl::primitive
     gaps.push_back(conv.dilations[i] - 1);
     far_pads.push_back(conv.transposed ? far : std::max<std::int64_t>(far, 0));
   }
-  const passes::AxisOrder order = passes::channels_last(static_cast<int>(wide.size()));
+  const schedule::AxisOrder order = schedule::channels_last(static_cast<int>(wide.size()));
   tidy_unit_strides(problem.input, order);
   tidy_unit_strides(problem.output, order);
   regroup_filters(problem.weights, conv);

@@ -4,7 +4,7 @@
 
 #include "backends/cuda/codegen/operations.hpp"
 #include "base/fail.hpp"
-#include "passes/saturation.hpp"
+#include "passes/analysis/saturation.hpp"
 
 namespace smelt::backends::cuda {
 namespace {

@@ -48,10 +48,10 @@ KernelWriter::KernelWriter(const Lowering& lowering, std::string name) : lowerin
   kernel_.info = {std::move(name), "cuda", "", lowering.node.origins};
 }
 
-Operand KernelWriter::operand(const passes::Layout& layout) const {
-  const passes::Buffer& buffer = lowering_.schedule.buffers[static_cast<std::size_t>(layout.buffer)];
+Operand KernelWriter::operand(const schedule::Layout& layout) const {
+  const schedule::Buffer& buffer = lowering_.schedule.buffers[static_cast<std::size_t>(layout.buffer)];
   Operand operand{{Address::Space::Buffer, layout.buffer}, buffer.dtype, {}, buffer.element_count};
-  if (buffer.kind == passes::Buffer::Kind::Constant) {
+  if (buffer.kind == schedule::Buffer::Kind::Constant) {
     operand =
         repacked(buffer.source, buffer.dtype, lowering_.schedule.layout(buffer.source).strides, buffer.element_count);
   }

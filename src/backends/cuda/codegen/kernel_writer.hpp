@@ -28,7 +28,7 @@ class KernelWriter {
   KernelWriter(const Lowering& lowering, std::string name);
 
   const Lowering& lowering() const { return lowering_; }
-  Operand operand(const passes::Layout& layout) const;
+  Operand operand(const schedule::Layout& layout) const;
   Operand operand(ir::ValueId value) const { return operand(lowering_.schedule.layout(value)); }
   /// A constant in a form of this kernel's choosing.
   Operand repacked(ir::ValueId value, DType dtype, const ir::Shape& strides, const ir::Expr& element_count,

@@ -7,8 +7,8 @@
 #include "backends/cuda/kernel.hpp"
 #include "backends/cuda/target.hpp"
 #include "backends/cuda/weight_table.hpp"
-#include "passes/layout.hpp"
-#include "passes/pins.hpp"
+#include "passes/precision/pins.hpp"
+#include "schedule/layout.hpp"
 #include "smelt/options.hpp"
 
 namespace smelt::backends::cuda {
@@ -31,7 +31,7 @@ struct Compilation {
 /// One node on its way to kernels.
 struct Lowering {
   Compilation& compilation;
-  const passes::Schedule& schedule;
+  const schedule::Schedule& schedule;
   const ir::Node& node;
 
   const ir::Graph& graph() const { return schedule.graph; }

@@ -2,9 +2,10 @@
 
 #include <array>
 
-#include "backends/backend.hpp"
 #include "backends/cuda/device/driver.hpp"
 #include "backends/cuda/nvrtc.hpp"
+#include "backends/cuda/target_choice.hpp"
+#include "backends/devices.hpp"
 #include "base/fail.hpp"
 
 namespace smelt::backends {
@@ -65,6 +66,37 @@ std::optional<std::string> cuda_obstacle(int device_index, bool needs_compiler) 
   }
   if (!needs_compiler) return std::nullopt;
   return cuda::nvrtc_obstacle(cuda::target_of(cuda::device_at(device_index)));
+}
+
+std::optional<std::string> present_architecture(int device_index) {
+  const std::optional<cuda::Target> present = cuda::present_target(device_index);
+  return present ? std::optional(present->name()) : std::nullopt;
+}
+
+std::vector<std::string> architectures_named(std::string_view list) {
+  std::vector<std::string> names;
+  for (const cuda::Target& target : cuda::targets_named(list)) names.push_back(target.name());
+  return names;
+}
+
+std::string cuda_identity(int device_index) {
+  const std::optional<cuda::Target> present = cuda::present_target(device_index);
+  return fmt::format("{} {} {}", present ? serialize(*present) : "", present ? present->driver : 0,
+                     cuda::nvrtc_identity());
+}
+
+std::optional<std::string> warning_of_newer_code(const std::string& architecture) {
+  const cuda::Target target = cuda::target_named(architecture);
+  const int version = cuda::nvrtc_for(target).major;
+  if (target.driver == 0 || version <= std::max(target.driver, cuda::kOldestDriver)) return std::nullopt;
+  return fmt::format(
+      "the kernels for {} need a driver of CUDA {}, and that board's is usually of CUDA {}: there "
+      "they will be compiled again. To avoid that, build with NVRTC {}. {}",
+      target.name(), version, target.driver, target.driver, cuda::how_to_get_nvrtc(target.driver));
+}
+
+std::string oldest_driver_for(const Artifacts& artifacts) {
+  return cuda::oldest_driver(cuda::recorded_cuda_version(artifacts));
 }
 
 std::vector<Finding> diagnose_cuda() {

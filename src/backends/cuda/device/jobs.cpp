@@ -3,12 +3,12 @@
 #include <set>
 #include <utility>
 
-#include "backends/cuda/dependencies.hpp"
+#include "schedule/dependencies.hpp"
 
 namespace smelt::backends::cuda {
 namespace {
 
-std::vector<void*> addresses_in(std::byte* arena, const passes::MemoryPlan& memory) {
+std::vector<void*> addresses_in(std::byte* arena, const schedule::MemoryPlan& memory) {
   std::vector<void*> addresses;
   addresses.reserve(memory.offsets.size());
   for (const std::size_t offset : memory.offsets) addresses.push_back(arena + offset);
@@ -27,7 +27,7 @@ std::vector<std::size_t> last_jobs(const std::vector<Job>& jobs) {
 
 }  // namespace
 
-Placement::Placement(const CudaProgram& program, passes::MemoryPlan memory, ir::Bindings symbols,
+Placement::Placement(const CudaProgram& program, schedule::MemoryPlan memory, ir::Bindings symbols,
                      const Residents& residents, void* fault, void* arena)
     : program_(program),
       memory_(std::move(memory)),
@@ -39,8 +39,9 @@ std::vector<Job> Placement::jobs(const std::function<const Kernel*(const Step&)>
   return jobs_of(program_, memory_, places(), arena_ + memory_.arena_bytes, choose);
 }
 
-std::vector<Job> Placement::jobs_of(const CudaProgram& program, const passes::MemoryPlan& memory, const Places& places,
-                                    std::byte* free_arena, const std::function<const Kernel*(const Step&)>& choose) {
+std::vector<Job> Placement::jobs_of(const CudaProgram& program, const schedule::MemoryPlan& memory,
+                                    const Places& places, std::byte* free_arena,
+                                    const std::function<const Kernel*(const Step&)>& choose) {
   std::vector<Job> jobs;
   std::vector<int> nodes;
   for (const Step& step : program.steps()) {
@@ -49,8 +50,8 @@ std::vector<Job> Placement::jobs_of(const CudaProgram& program, const passes::Me
     Job job{Launch(*kernel, step.backwards, symbols_, places), &step};
     if (job.launch.is_empty()) continue;
     for (const Region& region : step.regions) {
-      const passes::Schedule& schedule = region.program->schedule();
-      const passes::MemoryPlan own = passes::plan_memory(schedule, symbols_);
+      const schedule::Schedule& schedule = region.program->schedule();
+      const schedule::MemoryPlan own = schedule::plan_memory(schedule, symbols_);
       const Places& inner = frames_.emplace_back(
           Places{places.residents, places.fault, &schedule, addresses_in(free_arena, own), &region, &places});
       auto& body = job.regions.emplace_back(jobs_of(*region.program, own, inner, free_arena + own.arena_bytes, choose));
@@ -59,7 +60,7 @@ std::vector<Job> Placement::jobs_of(const CudaProgram& program, const passes::Me
     jobs.push_back(std::move(job));
     nodes.push_back(step.node);
   }
-  Dependencies order = find_dependencies(program.schedule(), memory, nodes);
+  schedule::Dependencies order = schedule::find_dependencies(program.schedule(), memory, nodes);
   for (std::size_t i = 0; i < jobs.size(); ++i) jobs[i].after = std::move(order[i]);
   return jobs;
 }

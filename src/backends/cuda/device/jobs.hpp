@@ -5,7 +5,7 @@
 
 #include "backends/cuda/device/launch.hpp"
 #include "backends/cuda/program.hpp"
-#include "passes/memory_plan.hpp"
+#include "schedule/memory_plan.hpp"
 
 namespace smelt::backends::cuda {
 
@@ -22,7 +22,7 @@ struct Job {
 class Placement {
  public:
   /// `memory` is the program's own plan, and `arena` holds the program's `arena_bytes`.
-  Placement(const CudaProgram& program, passes::MemoryPlan memory, ir::Bindings symbols, const Residents& residents,
+  Placement(const CudaProgram& program, schedule::MemoryPlan memory, ir::Bindings symbols, const Residents& residents,
             void* fault, void* arena);
   Placement(const Placement&) = delete;
   Placement& operator=(const Placement&) = delete;
@@ -34,11 +34,11 @@ class Placement {
   std::vector<Job> jobs(const std::function<const Kernel*(const Step&)>& choose);
 
  private:
-  std::vector<Job> jobs_of(const CudaProgram& program, const passes::MemoryPlan& memory, const Places& places,
+  std::vector<Job> jobs_of(const CudaProgram& program, const schedule::MemoryPlan& memory, const Places& places,
                            std::byte* free_arena, const std::function<const Kernel*(const Step&)>& choose);
 
   const CudaProgram& program_;
-  passes::MemoryPlan memory_;
+  schedule::MemoryPlan memory_;
   ir::Bindings symbols_;
   std::byte* arena_;
   std::deque<Places> frames_;

@@ -72,22 +72,23 @@ void encode(CUtensorMap& map, const TensorMapSpec& spec, void* base, void* zeros
   mend_small_map(map, span);
 }
 
-const passes::Buffer* boundary_buffer(const Places& places, const Address& address) {
+const schedule::Buffer* boundary_buffer(const Places& places, const Address& address) {
   if (address.space != Address::Space::Buffer) return nullptr;
-  const passes::Buffer& buffer = places.schedule->buffers[static_cast<std::size_t>(address.id)];
-  return buffer.kind == passes::Buffer::Kind::Input || buffer.kind == passes::Buffer::Kind::Output ? &buffer : nullptr;
+  const schedule::Buffer& buffer = places.schedule->buffers[static_cast<std::size_t>(address.id)];
+  return buffer.kind == schedule::Buffer::Kind::Input || buffer.kind == schedule::Buffer::Kind::Output ? &buffer
+                                                                                                       : nullptr;
 }
 
-const Address& in_outer(const Region& region, const passes::Buffer& buffer) {
-  return (buffer.kind == passes::Buffer::Kind::Input ? region.inputs
-                                                     : region.outputs)[static_cast<std::size_t>(buffer.source)];
+const Address& in_outer(const Region& region, const schedule::Buffer& buffer) {
+  return (buffer.kind == schedule::Buffer::Kind::Input ? region.inputs
+                                                       : region.outputs)[static_cast<std::size_t>(buffer.source)];
 }
 
 }  // namespace
 
 void* Places::resolve(const Address& address, const ir::Bindings& symbols) const {
   if (address.space == Address::Space::Fault) return fault;
-  const passes::Buffer* lent = region != nullptr ? boundary_buffer(*this, address) : nullptr;
+  const schedule::Buffer* lent = region != nullptr ? boundary_buffer(*this, address) : nullptr;
   void* start = address.space == Address::Space::Weight ? residents->weight(address.id)
                 : lent != nullptr                       ? outer->resolve(in_outer(*region, *lent), symbols)
                                                         : buffers[static_cast<std::size_t>(address.id)];
@@ -95,7 +96,7 @@ void* Places::resolve(const Address& address, const ir::Bindings& symbols) const
 }
 
 bool Places::may_move(const Address& address) const {
-  const passes::Buffer* buffer = boundary_buffer(*this, address);
+  const schedule::Buffer* buffer = boundary_buffer(*this, address);
   return buffer != nullptr && (region == nullptr || outer->may_move(in_outer(*region, *buffer)));
 }
 

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "backends/cuda/device/residents.hpp"
-#include "passes/layout.hpp"
+#include "schedule/layout.hpp"
 
 namespace smelt::backends::cuda {
 
@@ -13,7 +13,7 @@ namespace smelt::backends::cuda {
 struct Places {
   const Residents* residents = nullptr;
   void* fault = nullptr;
-  const passes::Schedule* schedule = nullptr;
+  const schedule::Schedule* schedule = nullptr;
   std::vector<void*> buffers{};  ///< By the schedule's buffer.
   /// For a region's program, whose inputs and outputs lie in `outer`.
   const Region* region = nullptr;

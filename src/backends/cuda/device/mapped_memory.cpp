@@ -30,14 +30,14 @@ bool is_integrated(int device_index) {
 
 }  // namespace
 
-std::shared_ptr<MappedMemory> MappedMemory::of(Device device) {
+std::shared_ptr<PinnedPool> PinnedPool::of(Device device) {
   if (device.is_cpu() || driver_obstacle()) return nullptr;
   const char* wish = std::getenv("SMELT_MAPPED_MEMORY");  // NOLINT(concurrency-mt-unsafe)
   const bool maps = wish != nullptr && *wish != 0 ? std::string_view(wish) != "0" : is_integrated(device.index);
-  return maps ? std::make_shared<MappedMemory>(device.index) : nullptr;
+  return maps ? std::make_shared<PinnedPool>(device.index) : nullptr;
 }
 
-bool MappedMemory::holds(const void* data) const {
+bool PinnedPool::holds(const void* data) const {
   const ContextScope scope(primary_context(device_index_));
   unsigned type = 0;
   CUdeviceptr on_device = 0;
@@ -48,7 +48,7 @@ bool MappedMemory::holds(const void* data) const {
   return type != 0 && on_device == device_address(data);
 }
 
-std::shared_ptr<void> MappedMemory::allocate(std::size_t bytes) {
+std::shared_ptr<void> PinnedPool::allocate(std::size_t bytes) {
   const std::size_t size = block_size(bytes);
   std::shared_ptr<void> block;
   {
@@ -63,14 +63,14 @@ std::shared_ptr<void> MappedMemory::allocate(std::size_t bytes) {
   }
   return {block.get(), [home = weak_from_this(), size, block](void* /*memory*/) mutable {
             std::shared_ptr<void> dropped = std::move(block);
-            const std::shared_ptr<MappedMemory> pool = home.lock();
+            const std::shared_ptr<PinnedPool> pool = home.lock();
             if (pool == nullptr) return;
             const std::scoped_lock lock(pool->mutex_);
             if (pool->spare_.count(size) < kMostSpareOfOneSize) pool->spare_.emplace(size, std::move(dropped));
           }};
 }
 
-void MappedMemory::trim() {
+void PinnedPool::trim() {
   const std::scoped_lock lock(mutex_);
   spare_.clear();
 }

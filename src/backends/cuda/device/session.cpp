@@ -7,10 +7,11 @@
 #include <thread>
 #include <utility>
 
-#include "backends/cuda/codegen/control_flow.hpp"
 #include "backends/cuda/device/job_profiler.hpp"
 #include "backends/cuda/device/launch_graph.hpp"
+#include "backends/cuda/device/mapped_memory.hpp"
 #include "backends/cuda/device/queue.hpp"
+#include "backends/cuda/ops/control_flow/control_flow.hpp"
 #include "backends/cuda/program.hpp"
 #include "base/fail.hpp"
 #include "base/memory_budget.hpp"
@@ -19,7 +20,7 @@
 namespace smelt::backends::cuda {
 namespace {
 
-using passes::Buffer;
+using schedule::Buffer;
 
 constexpr std::size_t kMostPlans = 256;
 // A smaller copy is over before a waiting thread has woken.
@@ -70,6 +71,7 @@ class CudaSession final : public Session {
       : compilation_(compilation),
         residents_(residents),
         context_(primary_context(device_index)),
+        device_index_(device_index),
         queue_(std::make_shared<Queue>(device_index)),
         upload_turn_(upload_turn(device_index)),
         fault_(compilation.faults.empty() ? nullptr : make_fault_word()),
@@ -83,6 +85,9 @@ class CudaSession final : public Session {
   }
 
   void use_stream(std::optional<void*> stream) override { queue_->move_to(stream); }
+  std::shared_ptr<MappedMemory> mapped_memory() const override {
+    return PinnedPool::of({Device::Kind::Cuda, device_index_});
+  }
   std::shared_ptr<void> allocate(std::size_t bytes) override { return queue_->allocate(bytes, "a tensor"); }
 
   void upload(void* to, const void* from, std::size_t bytes) override {
@@ -246,8 +251,8 @@ class CudaSession final : public Session {
   }
 
   Plan place(const CudaProgram& program, const Arguments& arguments) {
-    const passes::Schedule& schedule = program.schedule();
-    passes::MemoryPlan memory = passes::plan_memory(schedule, *arguments.symbols);
+    const schedule::Schedule& schedule = program.schedule();
+    schedule::MemoryPlan memory = schedule::plan_memory(schedule, *arguments.symbols);
     reserve_arena(program.regions().empty() ? memory.arena_bytes : program.arena_bytes(*arguments.symbols));
     Plan plan{std::make_unique<Placement>(program, std::move(memory), *arguments.symbols, residents_, fault_.get(),
                                           arena_.get())};
@@ -266,6 +271,7 @@ class CudaSession final : public Session {
   const Compilation& compilation_;
   const Residents& residents_;
   CUcontext context_;
+  int device_index_;
   std::shared_ptr<Queue> queue_;
   std::mutex& upload_turn_;
   std::shared_ptr<MemoryBudget> budget_;

@@ -10,7 +10,7 @@
 namespace smelt::backends::cuda {
 namespace {
 
-using passes::Buffer;
+using schedule::Buffer;
 
 // Of the largest value. Another order of summing moves a BF16 result by up to a quarter of this.
 constexpr float kTolerance = 1.0F / 32;
@@ -55,7 +55,7 @@ TestBench::TestBench(const CudaProgram& program, const Target& target, ir::Bindi
     : program_(program),
       overlapping_(target.overlaps_kernels()),
       symbols_(std::move(symbols)),
-      memory_(passes::plan_memory(program.schedule(), symbols_)),
+      memory_(schedule::plan_memory(program.schedule(), symbols_)),
       comparer_(load_module(comparer)) {
   const auto allocate = [&](std::size_t bytes) {
     return allocations_.emplace_back(allocate_device(bytes + 1, "tuning")).get();
@@ -123,7 +123,7 @@ bool TestBench::agrees(std::size_t buffer) {
 
 std::vector<std::optional<double>> TestBench::try_out(const Step& step, const Kernel& trusted,
                                                       std::span<const Kernel* const> candidates) {
-  const passes::Schedule& schedule = program_.schedule();
+  const schedule::Schedule& schedule = program_.schedule();
   const ir::ValueId result = schedule.graph.nodes[static_cast<std::size_t>(step.node)].outputs.front();
   const auto buffer = static_cast<std::size_t>(schedule.layout(result).buffer);
   // The buffer may hold other tensors, the step's inputs among them, so it is restored and not cleared.

@@ -38,7 +38,7 @@ class TestBench {
   const CudaProgram& program_;
   bool overlapping_;
   ir::Bindings symbols_;
-  passes::MemoryPlan memory_;
+  schedule::MemoryPlan memory_;
   Owned<CUstream> stream_ = make_stream();
   Owned<CUmodule> comparer_;
   std::vector<std::shared_ptr<void>> allocations_;

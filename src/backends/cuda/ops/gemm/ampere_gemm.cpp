@@ -1,0 +1,246 @@
+#include "backends/cuda/ops/gemm/ampere_gemm.hpp"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <memory>
+
+#include "backends/cuda/codegen/tensor_core_text.hpp"
+#include "backends/cuda/ops/gemm/tensor_core_gemm.hpp"
+#include "base/fail.hpp"
+#include "passes/analysis/estimate.hpp"
+
+namespace smelt::backends::cuda {
+namespace {
+
+using ir::Expr;
+
+constexpr int kRun = 8;
+
+// How ampere_gemm.cuh is instantiated.
+struct Tile {
+  int warps_down;
+  int warps_across;
+  int blocks_down;  // of 16 rows, for each warp
+  int runs_across;  // of 32 columns
+
+  int rows() const { return warps_down * blocks_down * 16; }
+  int columns() const { return warps_across * runs_across * 32; }
+  int warps() const { return warps_down * warps_across; }
+  // The most blocks whose registers a multiprocessor holds.
+  int resident() const {
+    return std::max((blocks_down * runs_across > 4 ? 8 : blocks_down * runs_across > 2 ? 12 : 16) / warps(), 1);
+  }
+};
+
+constexpr std::array<Tile, 14> kTiles{{{2, 4, 4, 2},
+                                       {4, 2, 4, 2},
+                                       {2, 2, 4, 2},
+                                       {4, 1, 4, 2},
+                                       {4, 1, 2, 3},
+                                       {2, 2, 4, 1},
+                                       {2, 2, 2, 2},
+                                       {4, 1, 4, 1},
+                                       {2, 2, 2, 1},
+                                       {4, 1, 2, 1},
+                                       {4, 1, 1, 1},
+                                       {2, 2, 1, 1},
+                                       {2, 1, 1, 1},
+                                       {1, 2, 1, 1}}};
+
+class AmpereGemm : private TensorCoreGemm {
+ public:
+  explicit AmpereGemm(const Lowering& lowering) : TensorCoreGemm(lowering) { merge_taps(); }
+
+  // Short rows leave room for more stages of a large tile, so they are always offered.
+  std::vector<AmpereGemm> forms() const {
+    std::vector<int> widths = row_widths();
+    if (widths.front() == 128 && std::ranges::count(widths, 64) == 0) widths.push_back(64);
+    std::vector<AmpereGemm> forms(widths.size(), *this);
+    for (std::size_t i = 0; i < widths.size(); ++i) forms[i].row_bytes_ = widths[i];
+    return forms;
+  }
+
+  // As many as fit beside the blocks that the registers allow, or beside fewer if that leaves too few. 0 if none do.
+  int stages(const Tile& tile) const {
+    // Longer rows would not leave Turing the registers in which they wait.
+    if (is_turing() && stage_bytes(tile) > 2048 * 2 * tile.warps()) return 0;
+    const int least = is_turing() || steps().bounds().high <= 2 ? 2 : 3;
+    for (int blocks = tile.resident(); blocks > 0; --blocks) {
+      const int fit = (target().shared_bytes() / blocks - 1024) / stage_bytes(tile);
+      if (fit >= least) return least == 2 ? 2 : std::min(fit, tile.rows() * tile.columns() > 4096 ? 4 : 6);
+    }
+    return 0;
+  }
+
+  std::string name(const Tile& tile) const {
+    return fmt::format("{}x{}, {} stages of {} bytes", tile.rows(), tile.columns(), stages(tile), row_bytes_);
+  }
+
+  // From the chips' rates for each multiprocessor and cycle; nothing here is fitted.
+  double cycles(const Tile& tile, const ir::Bindings& symbols) const {
+    constexpr double kProductCycles = 2;  // for 16 x 8 x 32 bytes
+    constexpr double kSharedRate = 128;
+    constexpr double kLoadRate = 32;
+    constexpr double kLatency = 700;
+    const auto real = [&](const Expr& size) { return std::max(static_cast<double>(ir::evaluate(size, symbols)), 1.0); };
+    const double each = std::ceil(real(blocks(tile)) / target().multiprocessors);
+    const double together = std::min<double>(each, resident(tile));
+    const double depth = row_bytes_ / 32.0;
+    const double products = tile.rows() / 16.0 * tile.columns() / 8 * depth * kProductCycles;
+    const double reads = tile.warps() * (tile.blocks_down + 2 * tile.runs_across) * depth * 512;
+    const double busy = std::max({products, (reads + stage_bytes(tile)) / kSharedRate, stage_bytes(tile) / kLoadRate});
+    // What one block waits for, the others beside it fill.
+    const double step = std::max(busy + 60 / together, kLatency / ((stages(tile) - 1) * together));
+    const double epilogue =
+        tile.rows() * tile.columns() / 128.0 * (6 + passes::arithmetic_cost(*lowering_.node.body()));
+    return each * (real(steps()) * step + (epilogue + 2 * kLatency) / together);
+  }
+
+  Kernel kernel(const Tile& tile) const {
+    KernelWriter writer(lowering_, std::string(ir::name_of(lowering_.node.primitive)));
+    std::string problem = fmt::format(
+        "template <class I>\nstruct Problem {{\nusing Left = {};\nusing Right = {};\nusing Sum = {};\n"
+        "static constexpr int kWarpsDown = {}, kWarpsAcross = {}, kBlocksDown = {}, kRunsAcross = {};\n"
+        "static constexpr int kStages = {}, kRowBytes = {};\n"
+        "static constexpr bool kTuring = {}, kHasBias = {}, kRightIsConstant = {}, kWholeSteps = {};\n",
+        element_name(dtype_), element_name(lowering_.graph().dtype(lowering_.input(1))), sum_name(dtype_),
+        tile.warps_down, tile.warps_across, tile.blocks_down, tile.runs_across, stages(tile), row_bytes_, is_turing(),
+        lowering_.node.anchor()->has_bias, right_is_constant_, ir::is_multiple(depth_, step_elements()));
+    for (const auto& [member, size] : {std::pair{"batches", view_.batches()},
+                                       {"rows", view_.rows()},
+                                       {"columns", view_.columns()},
+                                       {"steps", steps()}}) {
+      problem += size_hook(writer, member, size);
+    }
+    problem += left_hooks(writer);
+    problem += right_hooks(writer);
+    problem += bias_hook(writer, false);
+    problem += finish_hooks(writer, tile);
+    writer.define(problem + "};\n");
+    return writer.finish(
+        "ampere_gemm.cuh", "AmpereGemm<Problem<I>, I, Args>(a).run();\n",
+        {blocks(tile), 32 * tile.warps(), stages(tile) * stage_bytes(tile), std::min(resident(tile), 8 / tile.warps())},
+        detail(", " + name(tile)));
+  }
+
+ private:
+  const Target& target() const { return lowering_.compilation.target; }
+  bool is_turing() const { return target().family == Target::Family::Turing; }
+  Expr steps() const { return steps_per_tap() * taps(); }
+  int stage_bytes(const Tile& tile) const { return (tile.rows() + tile.columns()) * row_bytes_; }
+  int resident(const Tile& tile) const {
+    return std::min(tile.resident(), target().shared_bytes() / (stages(tile) * stage_bytes(tile) + 1024));
+  }
+  Expr blocks(const Tile& tile) const {
+    return view_.batches() * ir::ceil_div(view_.rows(), tile.rows()) * ir::ceil_div(view_.columns(), tile.columns());
+  }
+  ir::Index batch_index(Code& code) const {
+    return ir::unflatten(code.coordinate("batch", view_.batches()), view_.batch_shape());
+  }
+
+  static std::string place_hook(Code& code, const char* signature, const ir::Index& place) {
+    std::vector<std::string> texts;
+    for (const Expr& part : place) texts.push_back(code.index(part));
+    return fmt::format("static SMELT_DEVICE Place<I> {} {{\n{}return {{I({}), int({}), int({})}};\n}}\n", signature,
+                       code.text(), texts[0], texts[1], texts[2]);
+  }
+
+  std::string left_hooks(KernelWriter& writer) const {
+    const Operand input = writer.operand(lowering_.input(0));
+    Code of_row(writer);
+    Code of_step(writer);
+    const Expr row = of_row.coordinate("row", view_.rows());
+    const ir::Index tap =
+        ir::unflatten(of_step.coordinate("step", steps()), {filter_.taps[0], filter_.taps[1], steps_per_tap()});
+    ir::Index start{0, 0, 0};
+    ir::Index shift{tap[2] * step_elements(), tap[0] * filter_.dilations[0], tap[1] * filter_.dilations[1]};
+    std::string inside = "true";
+    if (left_) {
+      start[0] = ir::dot(batch_index(of_row), left_->batch_strides) + row * left_->row_stride;
+    } else {
+      const ir::Shape shape = in_two_dimensions(lowering_.graph().shape(lowering_.input(0)), 1);
+      const ir::Shape strides = in_two_dimensions(input.strides, 0);
+      const ir::Shape result = in_two_dimensions(lowering_.graph().shape(lowering_.result()), 1);
+      const ir::Index pixel = ir::unflatten(row, {result[0], result[2], result[3]});
+      start[1] = pixel[1] * filter_.strides[0] - filter_.pads[0];
+      start[2] = pixel[2] * filter_.strides[1] - filter_.pads[1];
+      start[0] =
+          batch_index(of_row).front() * depth_ + pixel[0] * strides[0] + start[1] * strides[2] + start[2] * strides[3];
+      shift[0] += shift[1] * strides[2] + shift[2] * strides[3];
+      const std::string height = writer.scalar(shape[2]);
+      inside = fmt::format("u32(y) < u32({}) && u32(x) < u32({})", height, writer.scalar(shape[3]));
+    }
+    std::string hooks = place_hook(of_row, "locate_row(const Args& a, int batch, int row)", start);
+    hooks += place_hook(of_step, "locate_step(const Args& a, int step)", shift);
+    const std::string rest = of_step.index(depth_ - tap[2] * step_elements());
+    return hooks + fmt::format(
+                       "static SMELT_DEVICE int depth_from(const Args& a, int step) {{\n{}return {};\n}}\n"
+                       "static SMELT_DEVICE bool inside(const Args& a, int y, int x) {{ return {}; }}\n"
+                       "static SMELT_DEVICE const Left* left(const Args& a) {{ return {}; }}\n",
+                       of_step.text(), rest, inside, writer.pointer(input));
+  }
+
+  std::string right_hooks(KernelWriter& writer) const {
+    const RightFactor right = right_factor(writer, false);
+    Code code(writer);
+    const Expr start = ir::dot(batch_index(code), right.layout.batch_strides);
+    const std::string offset = code.index(start + code.coordinate("column", view_.columns()) * right.layout.row_stride);
+    return fmt::format(
+        "static SMELT_DEVICE I locate_column(const Args& a, int batch, int column) {{\n{}return {};\n}}\n"
+        "static SMELT_DEVICE const Right* right(const Args& a) {{ return {}; }}\n",
+        code.text(), offset, writer.pointer(right.tensor));
+  }
+
+  std::string finish_hooks(KernelWriter& writer, const Tile& tile) const {
+    std::vector<std::string> given;
+    std::vector<std::string> sums;
+    for (int i = 0; i < kRun; ++i) {
+      sums.push_back(fmt::format("{}({})", register_name(dtype_), given.emplace_back(fmt::format("x.at[{}]", i))));
+    }
+    const auto index_at = [&](Code& code) {
+      return [&, batch = batch_index(code), row = code.coordinate("row", view_.rows())](const Expr& column) {
+        return view_.output(batch, row, column);
+      };
+    };
+    Code finish(writer);
+    const auto computed_at = index_at(finish);
+    std::vector<Point> points;
+    for (const Expr& column : run_columns(finish, view_.columns(), kRun, tile.columns()))
+      points.push_back({computed_at(column)});
+    const std::vector<std::string> values = emit_epilogue(finish, points, sums);
+
+    Code put(writer);
+    const auto stored_at = index_at(put);
+    const Expr first = put.coordinate("run", ir::ceil_div(view_.columns(), kRun)) * kRun;
+    std::vector<ir::Index> indices;
+    indices.reserve(kRun);
+    for (int i = 0; i < kRun; ++i) indices.push_back(stored_at(first + i));
+    store_run(put, view_.columns(), first, indices, given);
+    return fmt::format(
+        "static SMELT_DEVICE auto finish(const Args& a, int batch, int row, int run, const Array<Sum, 8>& x) "
+        "{{\n{}return array_of({});\n}}\n"
+        "template <class Run>\nstatic SMELT_DEVICE void put(const Args& a, int batch, int row, int run, const Run& x) "
+        "{{\n{}}}\n",
+        finish.text(), fmt::join(values, ", "), put.text());
+  }
+};
+
+}  // namespace
+
+std::vector<Tactic> ampere_gemm_tactics(const Lowering& lowering) {
+  std::vector<Tactic> tactics;
+  for (AmpereGemm& form : AmpereGemm(lowering).forms()) {
+    const auto gemm = std::make_shared<const AmpereGemm>(std::move(form));
+    for (const Tile& tile : kTiles) {
+      if (gemm->stages(tile) == 0) continue;
+      tactics.push_back({gemm->name(tile), [=] { return gemm->kernel(tile); },
+                         [=](const ir::Bindings& symbols) { return gemm->cycles(tile, symbols); }});
+    }
+  }
+  return tactics;
+}
+
+}  // namespace smelt::backends::cuda

@@ -1,0 +1,93 @@
+#include "backends/cuda/ops/gemm/gemm_rules.hpp"
+
+#include <algorithm>
+#include <map>
+#include <memory>
+
+#include "backends/cuda/ops/gemm/ampere_gemm.hpp"
+#include "backends/cuda/ops/gemm/gemm_cost.hpp"
+#include "backends/cuda/ops/gemm/hopper_gemm.hpp"
+#include "base/fail.hpp"
+#include "passes/analysis/estimate.hpp"
+
+namespace smelt::backends::cuda {
+namespace {
+
+using ir::Expr;
+
+schedule::Demand any_layout_preferring(schedule::AxisOrder order, DType dtype) {
+  return {std::move(order), tma_pitch(dtype), [](const schedule::Layout&, const ir::Shape&) { return true; }};
+}
+
+}  // namespace
+
+bool suits_tensor_cores(const ir::Graph& graph, const ir::Node& anchor) {
+  const GemmView view(graph, anchor);
+  for (const ir::ValueId factor : {anchor.inputs[0], anchor.inputs[1]}) {
+    if (ir::product(graph.shape(factor)) == 0 || graph.type(factor).rank() > WeightTable::kMostAxes) return false;
+  }
+  if (anchor.anchor()->has_bias && graph.constant(anchor.inputs[2]) == nullptr) return false;
+  const auto* conv = anchor.as<ir::Conv>();
+  if (conv == nullptr) return view.batch_shape().size() <= 2;
+  const Tensor* weights = graph.constant(anchor.inputs[1]);
+  if (weights == nullptr || conv->transposed || conv->strides.size() > 2) return false;
+  const std::int64_t grain = size_of(weights->dtype()) == 1 ? 32 : 16;
+  if (conv->groups > 1 && (weights->shape()[1] % grain != 0 || !ir::is_multiple(view.columns(), 8))) return false;
+  // The limits of the TMA's window mode. Padding beyond the filter's reach is left to the plain kernel.
+  for (std::size_t axis = 0; axis < conv->strides.size(); ++axis) {
+    const std::int64_t reach = (weights->shape()[axis + 2] - 1) * conv->dilations[axis];
+    const Expr last_corner =
+        (graph.shape(anchor.outputs.front())[axis + 2] - 1) * conv->strides[axis] - conv->pads[axis];
+    const Expr overhang = last_corner - graph.shape(anchor.inputs[0])[axis + 2];
+    const Expr& pad = conv->pads[axis];
+    if (conv->strides[axis] > 8 || reach > 112) return false;
+    if (pad.is_constant() && (pad.constant() < 0 || pad.constant() > 112)) return false;
+    // Padding is fixed or within the filter's reach, so the overhang varies by less than a stride.
+    if (std::abs(passes::typical_value(overhang)) > 112) return false;
+  }
+  return true;
+}
+
+std::optional<schedule::Demand> tensor_core_demand(const ir::Graph& graph, const ir::Node& anchor, int slot) {
+  if (slot > 1 || (slot == 1 && graph.constant(anchor.inputs[1]) != nullptr)) return std::nullopt;
+  const ir::ValueId value =
+      slot == schedule::kResultSlot ? anchor.outputs.front() : anchor.inputs[static_cast<std::size_t>(slot)];
+  const DType dtype = graph.dtype(value);
+  const bool is_conv = anchor.as<ir::Conv>() != nullptr;
+  schedule::AxisOrder order = (is_conv ? schedule::channels_last : schedule::row_major)(graph.type(value).rank());
+  if (slot == schedule::kResultSlot) return any_layout_preferring(order, dtype);
+  if (slot == 1) std::swap(order[order.size() - 2], order.back());
+  if (slot == 1 || is_conv) return tma_demand(order, dtype);
+  return schedule::Demand{
+      order, tma_pitch(dtype),
+      [view = GemmView(graph, anchor), dtype](const schedule::Layout& layout, const ir::Shape& shape) {
+        return view.as_matrices(layout, shape.back(), dtype).has_value();
+      }};
+}
+
+std::vector<Tactic> tensor_core_tactics(const Lowering& lowering, const ir::Bindings& symbols) {
+  const Target& target = lowering.compilation.target;
+  std::multimap<double, Tactic> by_time;
+  if (target.family != Target::Family::Hopper) {
+    for (const Tactic& tactic : ampere_gemm_tactics(lowering)) by_time.emplace(tactic.cycles(symbols), tactic);
+  } else {
+    for (HopperGemm& form : HopperGemm::forms(lowering)) {
+      const auto gemm = std::make_shared<const HopperGemm>(std::move(form));
+      const GemmWork work = gemm->work(symbols);
+      for (const GemmTactic& tactic : possible_tactics(work, target)) {
+        by_time.emplace(predicted_cycles(tactic, work, target),
+                        Tactic{gemm->name(tactic), [gemm, tactic] { return gemm->kernel(tactic); },
+                               [gemm, tactic, &target](const ir::Bindings& other) {
+                                 return predicted_cycles(tactic, gemm->work(other), target);
+                               }});
+      }
+    }
+  }
+  ensure(!by_time.empty(), "some tile fits every product");
+  std::vector<Tactic> tactics;
+  tactics.reserve(by_time.size());
+  for (auto& entry : by_time) tactics.push_back(std::move(entry.second));
+  return tactics;
+}
+
+}  // namespace smelt::backends::cuda

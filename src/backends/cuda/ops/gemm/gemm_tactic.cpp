@@ -1,0 +1,127 @@
+#include "backends/cuda/ops/gemm/gemm_tactic.hpp"
+
+#include <algorithm>
+
+#include "base/fail.hpp"
+
+namespace smelt::backends::cuda {
+namespace {
+
+constexpr int kSharedBytes = 228 * 1024;
+constexpr int kSharedBytesKeptForEachBlock = 1024;
+constexpr int kMostStages = 12;
+
+std::int64_t ceil_div(std::int64_t a, std::int64_t b) { return (a + b - 1) / b; }
+
+// Gives the tactic as many stages as fit and help, if that is enough.
+std::optional<GemmTactic> with_stages(GemmTactic tactic, const GemmWork& work, const Target& target, int sharers) {
+  const std::int64_t tiles_each = tactic.split > 1 ? 1 : ceil_div(tactic.jobs(work), tactic.most_blocks(work, target));
+  const std::int64_t steps_each = ceil_div(work.steps, tactic.split) * tiles_each;
+  const int fewest = steps_each > 2 && work.taps == 1 ? 3 : 2;
+  tactic.stages = static_cast<int>(std::clamp<std::int64_t>(steps_each, fewest, kMostStages));
+  while (tactic.shared_bytes(work) > kSharedBytes / sharers - kSharedBytesKeptForEachBlock) {
+    if (--tactic.stages < fewest) return std::nullopt;
+  }
+  return tactic;
+}
+
+std::vector<GemmTactic> tile_shapes(const GemmWork& work) {
+  std::vector<GemmTactic> shapes;
+  for (const int columns : {16, 32, 48, 64, 80, 96, 112, 128, 144, 160, 192, 224, 256}) {
+    // An unusual width must earn its place by dividing the columns evenly.
+    const std::int64_t waste = ceil_div(work.columns, columns) * columns - work.columns;
+    const bool usual = (columns & (columns - 1)) == 0;
+    const int grain = work.staged_bytes == 1 ? 32 : 16;
+    if (columns % grain != 0 || waste >= (usual ? std::max(columns / 2, grain) : grain + work.columns / 16)) continue;
+    for (const int slabs : {1, 2, 4}) {
+      if (slabs * columns > (slabs == 4 ? 128 : 256)) continue;
+      for (const int blocks : {1, 2}) {
+        if (slabs * columns <= 128 || blocks == 1) shapes.push_back({1, false, slabs, columns, 1, 0, false, blocks});
+      }
+      shapes.push_back({2, true, slabs, columns});
+      if (slabs < 4) shapes.push_back({2, false, slabs, columns});
+      if (slabs * columns <= 64) shapes.push_back({2, true, slabs, columns, 1, 0, false, 2});
+    }
+    for (const int split : {2, 4, 8}) {
+      if (columns <= 128 && work.steps >= std::int64_t{2} * split) shapes.push_back({1, false, 1, columns, split});
+    }
+  }
+  return shapes;
+}
+
+}  // namespace
+
+int GemmTactic::staging_slots(const GemmWork& work) const {
+  if (work.staged_bytes == 0) return 0;
+  const int chunks = slabs * columns / chunk_columns(work);
+  return work.has_residual ? chunks : std::min(chunks, 256 / (chunk_columns(work) * work.staged_bytes));
+}
+
+int GemmTactic::shared_bytes(const GemmWork& work) const {
+  const std::int64_t slab = ceil_div(std::int64_t{work.slab_rows} * work.row_bytes, 1024) * 1024;
+  const std::int64_t ring =
+      stages * slab * (rows() / 64) + (keeps_right ? work.steps * work.taps : stages) * columns * work.row_bytes;
+  const int staging = 4 * groups * staging_slots(work) * 16 * chunk_columns(work) * work.staged_bytes;
+  const int partial_sums = (split - 1) * (4 / std::min(split, 4)) * 16 * columns * 4;
+  const int barriers = 8 * (2 * stages + 2 + 4 * groups + 4);
+  return static_cast<int>(std::min<std::int64_t>(ceil_div(ring, 1024) * 1024, kSharedBytes)) + staging + partial_sums +
+         barriers;
+}
+
+std::int64_t GemmTactic::jobs(const GemmWork& work) const {
+  return work.batches * ceil_div(work.rows, twinned ? 2 * rows() : rows()) * ceil_div(work.columns, columns) *
+         cluster();
+}
+
+std::int64_t GemmTactic::most_blocks(const GemmWork& work, const Target& target) const {
+  const std::int64_t slots = std::int64_t{target.multiprocessors} * blocks_per_multiprocessor;
+  // A block that keeps its right factor must meet the same columns in each of its tiles.
+  const std::int64_t across = keeps_right ? ceil_div(work.columns, columns) : cluster();
+  return std::max(slots / across, std::int64_t{1}) * across;
+}
+
+std::string to_string(const GemmTactic& tactic) {
+  return fmt::format("{}x{}{}{}, {} stages{}{}{}", tactic.rows(), tactic.columns,
+                     tactic.groups == 1 ? ""
+                     : tactic.alternate ? " alternating"
+                                        : " shared",
+                     tactic.split > 1 ? fmt::format(" split {}", tactic.split) : "", tactic.stages,
+                     tactic.keeps_right ? ", resident" : "", tactic.blocks_per_multiprocessor > 1 ? ", paired" : "",
+                     tactic.twinned ? ", twinned" : "");
+}
+
+std::vector<GemmTactic> possible_tactics(const GemmWork& work, const Target& target) {
+  std::vector<GemmTactic> tactics;
+  const auto add = [&](const GemmTactic& shape, int sharers) {
+    const auto tactic = with_stages(shape, work, target, sharers);
+    if (tactic && (tactics.empty() || tactics.back() != *tactic)) tactics.push_back(*tactic);
+  };
+  for (const GemmTactic& shape : tile_shapes(work)) {
+    const std::int64_t jobs = shape.jobs(work);
+    const bool one_round = jobs <= target.multiprocessors;
+    if (one_round ? shape.alternate || shape.blocks_per_multiprocessor > 1
+                  : shape.split > 1 && jobs > std::int64_t{2} * target.multiprocessors) {
+      continue;
+    }
+    if (work.taps == 1) {
+      if (one_round || shape.split == 1) add(shape, shape.blocks_per_multiprocessor);
+      // Half the shared memory leaves room for the next kernel to start.
+      if (one_round || shape.split > 1) add(shape, 2);
+    }
+    if (shape.split > 1) continue;
+    GemmTactic variant = shape;
+    variant.twinned = true;
+    if (work.taps == 1 && work.steps >= 4 && shape.columns >= 96 && work.rows > shape.rows()) {
+      add(variant, shape.blocks_per_multiprocessor);
+    }
+    variant = shape;
+    variant.keeps_right = true;
+    if (work.can_keep_right && (!one_round || work.taps > 1) &&
+        ceil_div(work.columns, shape.columns) <= target.multiprocessors) {
+      add(variant, shape.blocks_per_multiprocessor);
+    }
+  }
+  return tactics;
+}
+
+}  // namespace smelt::backends::cuda

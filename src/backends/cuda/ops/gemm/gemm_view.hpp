@@ -1,0 +1,47 @@
+#pragma once
+
+#include <optional>
+
+#include "schedule/layout.hpp"
+
+namespace smelt::backends::cuda {
+
+/// A tensor seen as a stack of matrices with even strides, in elements.
+struct MatrixLayout {
+  ir::Expr row_stride;
+  ir::Shape batch_strides;
+};
+
+/// A MatMul or Conv as a batch of products of `rows` x `columns`. A convolution's rows are its pixels, and its batch
+/// is its groups.
+class GemmView {
+ public:
+  GemmView(const ir::Graph& graph, const ir::Node& anchor);
+
+  const ir::Shape& batch_shape() const { return batch_shape_; }
+  ir::Expr batches() const { return ir::product(batch_shape_); }
+  ir::Expr rows() const { return ir::product(row_shape_); }
+  const ir::Expr& columns() const { return columns_; }
+
+  /// The index of an element of the output.
+  ir::Index output(const ir::Index& batch, const ir::Expr& row, const ir::Expr& column) const;
+  /// How a tensor that differs from the output only in having `columns` lies in memory, if the TMA can move it.
+  std::optional<MatrixLayout> as_matrices(const schedule::Layout& layout, const ir::Expr& columns, DType dtype) const;
+
+ private:
+  ir::Index index(const ir::Index& batch, const ir::Expr& row, const ir::Expr& column, const ir::Expr& columns) const;
+
+  bool is_conv_;
+  ir::Shape batch_shape_;
+  ir::Shape row_shape_;
+  ir::Expr columns_;
+};
+
+/// The number of elements in the 16 bytes to which the TMA wants its rows aligned.
+inline std::int64_t tma_pitch(DType dtype) { return 16 / static_cast<std::int64_t>(size_of(dtype)); }
+/// Whether the TMA can move a tensor with `innermost` as its contiguous axis.
+bool suits_tma(const schedule::Layout& layout, const ir::Shape& shape, std::size_t innermost, DType dtype);
+/// A demand that a tensor be laid out so, preferably in `order`, whose last axis is the contiguous one.
+schedule::Demand tma_demand(schedule::AxisOrder order, DType dtype);
+
+}  // namespace smelt::backends::cuda

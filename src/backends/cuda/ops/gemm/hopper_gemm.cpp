@@ -1,0 +1,262 @@
+#include "backends/cuda/ops/gemm/hopper_gemm.hpp"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "backends/cuda/codegen/tensor_core_text.hpp"
+#include "base/fail.hpp"
+#include "passes/analysis/estimate.hpp"
+
+namespace smelt::backends::cuda {
+namespace {
+
+using ir::Expr;
+
+// A stack of matrices as the TMA's four axes, with the text of the two outer coordinates.
+struct MatrixMap {
+  std::string name;
+  std::string outer_coords;
+};
+
+MatrixMap matrix_map(KernelWriter& writer, const Operand& tensor, const MatrixLayout& layout, ir::Shape batch_shape,
+                     const Expr& rows, const Expr& columns, int box_rows, int box_columns) {
+  ir::Shape batch_strides = layout.batch_strides;
+  batch_shape.insert(batch_shape.begin(), 2 - batch_shape.size(), 1);
+  batch_strides.insert(batch_strides.begin(), 2 - batch_strides.size(), 0);
+  const std::string inner = writer.scalar(batch_shape[1]);
+  const std::string name = writer.tensor_map({tensor.base,
+                                              tensor.dtype,
+                                              {columns, rows, batch_shape[1], batch_shape[0]},
+                                              {layout.row_stride, batch_strides[1], batch_strides[0]},
+                                              box_columns,
+                                              box_rows});
+  if (batch_shape[0] == 1) return {name, batch_shape[1] == 1 ? "0, 0" : "batch, 0"};
+  return {name, fmt::format("u32(batch) % u32({0}), u32(batch) / u32({0})", inner)};
+}
+
+}  // namespace
+
+HopperGemm::HopperGemm(const Lowering& lowering) : TensorCoreGemm(lowering) {
+  const DType result = lowering.result_dtype();
+  const bool can_interleave = right_is_constant_ && view_.columns().is_constant() &&
+                              (view_.batches() == 1 || ir::is_multiple(view_.columns(), 16));
+  if (is_factor_type(result) && (size_of(result) > 1 || can_interleave)) {
+    staged_ = view_.as_matrices(lowering.schedule.layout(lowering.result()), view_.columns(), result);
+  }
+  if (staged_) find_residual();
+}
+
+std::optional<Patches> HopperGemm::find_patches() const {
+  const auto* conv = lowering_.node.as<ir::Conv>();
+  if (conv == nullptr || conv->groups != 1 || conv->strides != Dims{1, 1} || taps() == 1 || !staged_) return {};
+  const Patches patches(lowering_.graph().shape(lowering_.result()), filter_.taps, filter_.dilations);
+  return patches.pitch() * patches.lines() <= Patches::kMostPixels ? std::optional(patches) : std::nullopt;
+}
+
+std::vector<HopperGemm> HopperGemm::forms(const Lowering& lowering) {
+  std::vector<HopperGemm> ways{HopperGemm(lowering)};
+  if (auto patches = ways.front().find_patches())
+    ways.emplace_back(HopperGemm(ways.front())).patches_ = std::move(patches);
+  ways.front().merge_taps();
+  std::vector<HopperGemm> forms;
+  for (const HopperGemm& way : ways) {
+    for (const int width : way.row_widths()) forms.emplace_back(way).row_bytes_ = width;
+  }
+  return forms;
+}
+
+std::string HopperGemm::name(const GemmTactic& tactic) const {
+  return fmt::format("{}{}{}", to_string(tactic), patches_ ? ", patches" : "",
+                     row_bytes_ < 128 ? fmt::format(", {}-byte rows", row_bytes_) : "");
+}
+
+void HopperGemm::find_residual() {
+  const ir::Body& body = *lowering_.node.body();
+  const ir::Type& type = lowering_.graph().type(lowering_.result());
+  for (int id = 0; id <= body.result() && residual_ < 0; ++id) {
+    if (body[id].op != ir::Op::Load || !ir::dependencies_of(body[id]).empty()) continue;
+    const ir::ValueId source = lowering_.input(body[id].operand);
+    const auto view = schedule::view_of(lowering_.schedule.layout(source), body[id].index, type.shape);
+    const DType dtype = lowering_.graph().dtype(source);
+    if (!view || !is_factor_type(dtype) || size_of(dtype) != size_of(type.dtype) || lowering_.graph().constant(source))
+      continue;
+    bool repeats = false;
+    for (std::size_t axis = 0; axis < type.shape.size(); ++axis)
+      repeats |= view->strides[axis] == 0 && type.shape[axis] != 1;
+    if (repeats || !view_.as_matrices(*view, view_.columns(), type.dtype)) continue;
+    residual_ = id;
+    residual_layout_ = *view;
+  }
+}
+
+GemmWork HopperGemm::work(const ir::Bindings& symbols) const {
+  const auto size = [&](const Expr& expr) {
+    return std::clamp<std::int64_t>(ir::evaluate(expr, symbols), 1, INT32_MAX);
+  };
+  return {size(view_.batches()),
+          size(rows()),
+          size(view_.columns()),
+          size(steps()),
+          row_bytes_,
+          static_cast<int>(patches_ ? taps() : 1),
+          patches_ ? patches_->pitch() * patches_->lines() : 64,
+          static_cast<int>(patches_ ? 1 : taps() * filter_.merged_taps),
+          passes::arithmetic_cost(*lowering_.node.body()),
+          staged_bytes(),
+          residual_ >= 0,
+          right_is_constant_ && view_.batches() == 1 && steps().is_constant()};
+}
+
+std::string HopperGemm::left_hook(KernelWriter& writer, const GemmTactic& tactic) const {
+  std::string body;
+  if (left_) {
+    const MatrixMap map = matrix_map(writer, writer.operand(lowering_.input(0)), *left_, view_.batch_shape(),
+                                     view_.rows(), depth_, tactic.rows(), static_cast<int>(step_elements()));
+    body = fmt::format("tma_load(to, full, {}, step * {}, row, {});\n", map.name, step_elements(), map.outer_coords);
+  } else if (patches_) {
+    body = patches_->load_input(writer, lowering_.input(0), filter_.pads, static_cast<int>(step_elements()));
+  } else {
+    body = window_hook(writer, tactic);
+  }
+  return "static SMELT_DEVICE void load_left(const Args& a, u32 to, u32 full, int batch, int row, int step) {\n" +
+         body + "}\n";
+}
+
+std::string HopperGemm::window_hook(KernelWriter& writer, const GemmTactic& tactic) const {
+  const Operand input = writer.operand(lowering_.input(0));
+  const ir::Shape shape = in_two_dimensions(lowering_.graph().shape(lowering_.input(0)), 1);
+  const ir::Shape strides = in_two_dimensions(input.strides, 0);
+  const ir::Shape result = in_two_dimensions(lowering_.graph().shape(lowering_.result()), 1);
+  const std::string map = writer.tensor_map(
+      {input.base,
+       dtype_,
+       {shape[1] * filter_.merged_taps, shape[3] - (filter_.merged_taps - 1), shape[2], shape[0]},
+       {strides[3], strides[2], strides[0]},
+       static_cast<int>(step_elements()),
+       tactic.rows(),
+       1,
+       TensorMapSpec::Windows{
+           {-filter_.pads[1], -filter_.pads[0]}, {result[3], result[2]}, {filter_.strides[1], filter_.strides[0]}}});
+  Code code(writer);
+  code.line("using I = int;");
+  // A twin's last tile may lie past the end, where no window may start.
+  if (tactic.twinned) code.line("row = min(row, rows(a) - 1);");
+  const ir::Index pixel = ir::unflatten(code.coordinate("row", view_.rows()), {result[0], result[2], result[3]});
+  const ir::Index tap =
+      ir::unflatten(code.coordinate("step", steps()), {filter_.taps[0], filter_.taps[1], steps_per_tap()});
+  std::string coords;
+  for (const Expr& coord :
+       {code.coordinate("batch", view_.batches()) * depth_ + tap[2] * step_elements(),
+        pixel[2] * filter_.strides[1] - filter_.pads[1], pixel[1] * filter_.strides[0] - filter_.pads[0], pixel[0],
+        tap[1] * filter_.dilations[1], tap[0] * filter_.dilations[0]}) {
+    coords += ", " + code.index(coord);
+  }
+  return code.text() + fmt::format("tma_load_windows(to, full, {}{});\n", map, coords);
+}
+
+std::string HopperGemm::right_hooks(KernelWriter& writer, const GemmTactic& tactic) const {
+  const auto [right, layout, columns, depth] = right_factor(writer, staged_bytes() == 1);
+  const MatrixMap map = matrix_map(writer, right, layout, view_.batch_shape(), columns, depth,
+                                   tactic.columns / (tactic.twinned ? 2 : 1), static_cast<int>(step_elements()));
+  return fmt::format(
+      "static SMELT_DEVICE void load_right(const Args& a, u32 to, u32 full, int batch, int column, int step) {{\n"
+      "{3}(to, full, {0}, step * {1}, column, {2});\n}}\n"
+      "static SMELT_DEVICE void prefetch_right(const Args& a, int batch, int column, int step) {{\n"
+      "tma_prefetch({0}, step * {1}, column, {2});\n}}\n",
+      map.name, step_elements(), map.outer_coords, tactic.twinned ? "tma_load_for_both" : "tma_load");
+}
+
+std::string HopperGemm::staging_hooks(KernelWriter& writer, int chunk_columns) const {
+  const ir::Type& type = lowering_.graph().type(lowering_.result());
+  const auto call = [&](const char* function, const schedule::Layout& layout) {
+    Operand tensor = writer.operand(layout);
+    if (tensor.dtype == DType::F32) tensor.dtype = DType::U32;  // Only factors are to be rounded.
+    if (patches_) return patches_->move_chunk(writer, function, tensor, chunk_columns);
+    const auto matrices = view_.as_matrices(layout, view_.columns(), type.dtype);
+    ensure(matrices.has_value(), "a staged tensor is a stack of matrices");
+    const MatrixMap map = matrix_map(writer, tensor, matrices.value(), view_.batch_shape(), view_.rows(),
+                                     view_.columns(), 16, chunk_columns);
+    return fmt::format("{}, {}, column, row, {});", function, map.name, map.outer_coords);
+  };
+  const std::string store = staged_ ? call("tma_store(from", lowering_.schedule.layout(lowering_.result())) : "";
+  const std::string load = residual_ >= 0 ? call("tma_load(to, ready", residual_layout_) : "";
+  return fmt::format(
+      "static SMELT_DEVICE void store_chunk(const Args& a, u32 from, int batch, int row, int column) {{ {} }}\n"
+      "static SMELT_DEVICE void load_residual(const Args& a, u32 to, u32 ready, int batch, int row, int column) {{ {} "
+      "}}\n",
+      store, load);
+}
+
+std::string HopperGemm::finish_hook(KernelWriter& writer, const GemmTactic& tactic) const {
+  const ir::Graph& graph = lowering_.graph();
+  Code code(writer);
+  const ir::Index batch = ir::unflatten(code.coordinate("batch", view_.batches()), view_.batch_shape());
+  const Expr row = code.coordinate("row", rows());
+  const std::vector<Expr> columns = run_columns(code, view_.columns(), run_width(), tactic.columns);
+  if (residual_ >= 0) {
+    const ir::ValueId source = lowering_.input((*lowering_.node.body())[residual_].operand);
+    code.line(fmt::format("const auto r = unpack<{}>(residual);", element_name(graph.dtype(source))));
+  }
+  std::vector<Point> points;
+  std::vector<std::string> sums;
+  for (const Expr& column : columns) {
+    points.push_back({patches_ ? patches_->output(row, column) : view_.output(batch, row, column)});
+    if (residual_ >= 0) points.back().values[residual_] = fmt::format("r.at[{}]", sums.size());
+    sums.push_back(fmt::format("{}(x.at[{}])", register_name(dtype_), sums.size()));
+  }
+  const std::vector<std::string> values = emit_epilogue(code, points, sums);
+  if (staged_) {
+    code.line(
+        fmt::format("return pack<{}>({});", element_name(graph.dtype(lowering_.result())), fmt::join(values, ", ")));
+  } else {
+    store_run(code, view_.columns(), columns[0], std::array{points[0].coords, points[1].coords}, values);
+  }
+  return fmt::format(
+      "static SMELT_DEVICE {} finish(const Args& a, int batch, int row, int run, const Array<Sum, kRun>& x, "
+      "Word<kRun * kResultBytes> residual) {{\n{}}}\n",
+      staged_ ? "auto" : "void", code.text());
+}
+
+Kernel HopperGemm::kernel(const GemmTactic& tactic) const {
+  const Target& target = lowering_.compilation.target;
+  const GemmWork likely = work(lowering_.compilation.hints.front());
+  KernelWriter writer(lowering_, std::string(ir::name_of(lowering_.node.primitive)));
+  writer.define(define_mma("mma", tactic.columns, dtype_, lowering_.graph().dtype(lowering_.input(1)), false));
+  std::string problem = fmt::format(
+      "template <class Index>\nstruct Problem {{\nusing I = Index;\nusing Sum = {};\nstatic constexpr int kRun = {}, "
+      "kResultBytes = {};\n"
+      "static constexpr int kGroups = {}, kSlabs = {}, kColumns = {}, kSplit = {}, kStages = {}, kRowBytes = {};\n"
+      "static constexpr int kChunkColumns = {}, kSlots = {}, kResidentSteps = {}, kSharedBytes = {};\n"
+      "static constexpr bool kAlternate = {}, kMovesRegisters = {}, kRightIsConstant = {}, kHasBias = {};\n"
+      "static constexpr bool kHasResidual = {}, kTwinned = {};\n"
+      "static SMELT_DEVICE void multiply(Sum (&sum)[kColumns / 2], u64 x, u64 y) {{ mma(sum, x, y); }}\n",
+      sum_name(dtype_), run_width(), staged_ ? staged_bytes() : 4, tactic.groups, tactic.slabs, tactic.columns,
+      tactic.split, tactic.stages, row_bytes_, tactic.chunk_columns(likely), tactic.staging_slots(likely),
+      tactic.keeps_right ? likely.steps * likely.taps : 0, tactic.shared_bytes(likely), tactic.alternate,
+      tactic.moves_registers(), right_is_constant_, lowering_.node.anchor()->has_bias, residual_ >= 0, tactic.twinned);
+  problem += patches_ ? patches_->geometry() : Patches::geometry_of_plain_rows();
+  for (const auto& [name, size] :
+       {std::pair{"batches", view_.batches()}, {"rows", rows()}, {"columns", view_.columns()}, {"steps", steps()}}) {
+    problem += size_hook(writer, name, size);
+  }
+  problem += left_hook(writer, tactic);
+  problem += right_hooks(writer, tactic);
+  problem += staging_hooks(writer, tactic.chunk_columns(likely));
+  problem += bias_hook(writer, staged_bytes() == 1);
+  problem += finish_hook(writer, tactic);
+  writer.define(problem + writer.prefetch_maps_hook() + "};\n");
+
+  const Expr jobs = view_.batches() * ir::ceil_div(rows(), tactic.twinned ? 2 * tactic.rows() : tactic.rows()) *
+                    ir::ceil_div(view_.columns(), tactic.columns) * tactic.cluster();
+  const Expr blocks = tactic.split > 1 ? jobs : min(jobs, tactic.most_blocks(likely, target));
+  const int resident = tactic.moves_registers() || tactic.slabs * tactic.columns > 128 ? 1
+                       : tactic.groups == 1                                            ? 2
+                                            : tactic.blocks_per_multiprocessor;
+  return writer.finish("hopper_gemm.cuh", "HopperGemm<Problem<I>, Args>(a).run();\n",
+                       {blocks, tactic.threads(), tactic.shared_bytes(likely), resident, tactic.cluster()},
+                       detail(fmt::format("{}, {}", residual_ >= 0 ? " with residual" : "", name(tactic))));
+}
+
+}  // namespace smelt::backends::cuda

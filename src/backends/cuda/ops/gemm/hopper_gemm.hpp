@@ -1,0 +1,42 @@
+#pragma once
+
+#include <optional>
+
+#include "backends/cuda/ops/gemm/gemm_tactic.hpp"
+#include "backends/cuda/ops/gemm/halo.hpp"
+#include "backends/cuda/ops/gemm/tensor_core_gemm.hpp"
+
+namespace smelt::backends::cuda {
+
+/// One anchor as a product on Hopper's tensor cores, for any tactic.
+class HopperGemm : private TensorCoreGemm {
+ public:
+  /// The ways to bring its left factor into shared memory.
+  static std::vector<HopperGemm> forms(const Lowering& lowering);
+
+  GemmWork work(const ir::Bindings& symbols) const;
+  std::string name(const GemmTactic& tactic) const;
+  Kernel kernel(const GemmTactic& tactic) const;
+
+ private:
+  explicit HopperGemm(const Lowering& lowering);
+  void find_residual();
+  std::optional<Patches> find_patches() const;
+  ir::Expr steps() const { return steps_per_tap() * (patches_ ? 1 : taps()); }
+  int staged_bytes() const { return staged_ ? static_cast<int>(size_of(lowering_.result_dtype())) : 0; }
+  int run_width() const { return staged_bytes() == 1 ? 4 : 2; }
+  ir::Expr rows() const { return patches_ ? patches_->rows() : view_.rows(); }
+
+  std::string left_hook(KernelWriter& writer, const GemmTactic& tactic) const;
+  std::string window_hook(KernelWriter& writer, const GemmTactic& tactic) const;
+  std::string right_hooks(KernelWriter& writer, const GemmTactic& tactic) const;
+  std::string staging_hooks(KernelWriter& writer, int chunk_columns) const;
+  std::string finish_hook(KernelWriter& writer, const GemmTactic& tactic) const;
+
+  std::optional<Patches> patches_;
+  std::optional<MatrixLayout> staged_;  ///< The result's, if it leaves through the TMA.
+  int residual_ = -1;                   ///< The epilogue's load that the TMA serves.
+  schedule::Layout residual_layout_;    ///< Of what that load reads, in the result's shape.
+};
+
+}  // namespace smelt::backends::cuda

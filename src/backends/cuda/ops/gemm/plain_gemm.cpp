@@ -1,0 +1,100 @@
+#include <algorithm>
+
+#include "backends/cuda/codegen/body_emitter.hpp"
+#include "backends/cuda/ops/gemm/gemm_view.hpp"
+#include "base/fail.hpp"
+#include "passes/analysis/contraction.hpp"
+
+namespace smelt::backends::cuda {
+namespace {
+
+using ir::Expr;
+
+// As in plain_gemm.cuh.
+constexpr int kTile = 64;
+constexpr int kThreads = 256;
+
+ir::Index batch_index(Code& code, const GemmView& view) {
+  return ir::unflatten(code.coordinate("batch", view.batches()), view.batch_shape());
+}
+
+// Constant factors are stored with the columns innermost, as neighbouring threads read them.
+Operand factor_operand(KernelWriter& writer, int slot) {
+  const Lowering& lowering = writer.lowering();
+  const ir::ValueId value = lowering.input(slot);
+  const Tensor* constant = lowering.graph().constant(value);
+  const auto* conv = lowering.node.as<ir::Conv>();
+  if (slot == 0 || conv == nullptr || constant == nullptr || !WeightTable::can_repack(*constant)) {
+    return writer.operand(value);
+  }
+  const ir::Shape& shape = lowering.graph().shape(value);
+  schedule::AxisOrder order = schedule::row_major(static_cast<int>(shape.size()));
+  std::rotate(order.begin(), order.begin() + 2, order.end());
+  if (!conv->transposed) std::swap(order[order.size() - 2], order.back());
+  return writer.repacked(value, lowering.graph().dtype(value), schedule::strides_in_order(shape, order),
+                         ir::product(shape));
+}
+
+std::string factor_hook(KernelWriter& writer, const GemmView& view, int slot) {
+  const Lowering& lowering = writer.lowering();
+  const ir::Shape& shape = lowering.graph().shape(lowering.result());
+  const ir::Shape summed = passes::summed_extents(lowering.graph(), lowering.node);
+  ir::BodyBuilder builder(lowering.graph());
+  const ir::Body body =
+      builder
+          .finish(passes::load_factor(builder, lowering.graph(), lowering.node, slot, ir::coords_of(shape),
+                                      ir::coords_of(summed, static_cast<int>(shape.size()))))
+          .body;
+  Code code(writer);
+  const Expr line = code.coordinate("line", slot == 0 ? view.rows() : view.columns());
+  Point point{view.output(batch_index(code, view), slot == 0 ? line : 0, slot == 0 ? 0 : line)};
+  const ir::Index taps = ir::unflatten(code.coordinate("k", ir::product(summed)), summed);
+  point.coords.insert(point.coords.end(), taps.begin(), taps.end());
+  BodyEmitter emitter(code, body, [&](int) { return factor_operand(writer, slot); });
+  const std::string value = emitter.evaluate(body.result(), {&point, 1}).front();
+  return fmt::format("static SMELT_DEVICE Sum {}(const Args& a, I batch, I line, I k) {{\n{}return {};\n}}\n",
+                     slot == 0 ? "left" : "right", code.text(), value);
+}
+
+std::string finish_hook(KernelWriter& writer, const GemmView& view) {
+  const Lowering& lowering = writer.lowering();
+  Code code(writer);
+  const ir::Index batch = batch_index(code, view);
+  const Expr row = code.coordinate("row", view.rows());
+  Point point{view.output(batch, row, code.coordinate("column", view.columns()))};
+  std::string sum = fmt::format("{}(sum)", register_name(lowering.graph().dtype(lowering.input(0))));
+  if (lowering.node.anchor()->has_bias) {
+    const Operand bias = writer.operand(lowering.input(2));
+    const Expr position = point.coords[passes::bias_axis(lowering.graph(), lowering.node)] * bias.strides.front();
+    const std::string pointer = writer.pointer(bias);
+    sum = code.let("float", fmt::format("sum + widen({}[{}])", pointer, code.index(position)));
+  }
+  const std::vector<std::string> values = emit_epilogue(code, {&point, 1}, {&sum, 1});
+  emit_stores(code, writer.operand(lowering.result()), {&point.coords, 1}, values);
+  return fmt::format("static SMELT_DEVICE void finish(const Args& a, I batch, I row, I column, Sum sum) {{\n{}}}\n",
+                     code.text());
+}
+
+}  // namespace
+
+Kernel plain_gemm_kernel(const Lowering& lowering) {
+  const GemmView view(lowering.graph(), lowering.node);
+  KernelWriter writer(lowering, std::string(ir::name_of(lowering.node.primitive)));
+  const Expr depth = ir::product(passes::summed_extents(lowering.graph(), lowering.node));
+  std::string problem = fmt::format("template <class I>\nstruct Problem {{\nusing Sum = {};\n",
+                                    sum_name(lowering.graph().dtype(lowering.input(0))));
+  for (const auto& [name, size] : {std::pair{"rows", view.rows()}, {"columns", view.columns()}, {"depth", depth}}) {
+    writer.note_range(size);
+    problem += fmt::format("static SMELT_DEVICE I {}(const Args& a) {{ return {}; }}\n", name, writer.scalar(size));
+  }
+  problem += factor_hook(writer, view, 0);
+  problem += factor_hook(writer, view, 1);
+  problem += finish_hook(writer, view);
+  writer.define(problem + "};\n");
+  const Expr blocks = view.batches() * ir::ceil_div(view.rows(), kTile) * ir::ceil_div(view.columns(), kTile);
+  return writer.finish(
+      "plain_gemm.cuh", "plain_gemm<Problem<I>, I>(a);\n", {blocks, kThreads},
+      fmt::format("{} depth {}, plain", describe(lowering.graph(), lowering.result()), ir::to_string(depth)));
+}
+
+}  // namespace smelt::backends::cuda

@@ -1,0 +1,217 @@
+#include <algorithm>
+
+#include "backends/cuda/codegen/body_emitter.hpp"
+#include "backends/cuda/codegen/operations.hpp"
+#include "backends/cuda/ops/map/map_strategy.hpp"
+#include "base/fail.hpp"
+
+namespace smelt::backends::cuda {
+namespace {
+
+using ir::Expr;
+
+// With so few tiles for each thread, a row stays in registers from one reduction to the next.
+constexpr std::int64_t kMostUnrolledTiles = 6;
+constexpr std::int64_t kMostEarlyWeights = 96;
+
+class MapEmitter {
+ public:
+  MapEmitter(const Lowering& lowering, MapStrategy strategy)
+      : lowering_(lowering),
+        body_(*lowering.node.body()),
+        strategy_(std::move(strategy)),
+        writer_(lowering, strategy_.reduced.axes.empty() ? "map" : "reduce"),
+        code_(writer_),
+        emitter_(code_, body_, [this](int slot) { return operand(slot); }) {}
+
+  Kernel run() && {
+    const Expr row_tiles = strategy_.rows.tile_count();
+    locate_thread(row_tiles);
+    // One wave of blocks has registers to spare, and nothing else to hide the latency of its weights behind.
+    const std::int64_t threads = lowering_.compilation.likely(row_tiles) * strategy_.team;
+    if (threads <= std::int64_t{256} * lowering_.compilation.target.multiprocessors) load_weights_early();
+    code_.line("release_next_kernel();\nwait_for_earlier_kernels();");
+    if (strategy_.team == 1) code_.line("if (!active) return;");
+    for (int id = 0; id <= body_.result(); ++id) {
+      if (ir::is_reduction(body_[id].op)) reduce(id);
+    }
+    if (strategy_.team > 1) code_.line("if (!active) return;");
+    for_each_tile(strategy_.rest, [&](std::vector<Point>& points) { store(points); });
+    const Expr has_work = min(ir::product(lowering_.graph().shape(lowering_.result())), 1);
+    const Expr blocks = ir::ceil_div(row_tiles, strategy_.threads / strategy_.team) * has_work;
+    return writer_.finish("scalar.cuh", code_.text(), {blocks, strategy_.threads},
+                          describe(lowering_.graph(), lowering_.result()) + ", " + to_string(strategy_));
+  }
+
+ private:
+  // A constant table is stored with the axis that neighbouring lanes walk innermost.
+  Operand operand(int slot) const {
+    const ir::ValueId value = lowering_.input(slot);
+    const Tensor* constant = lowering_.graph().constant(value);
+    if (constant == nullptr || !WeightTable::can_repack(*constant) || strategy_.rows.axes.empty() ||
+        strategy_.reduced.axes.empty() || (strategy_.team > 1 && strategy_.team_stride == 1)) {
+      return writer_.operand(value);
+    }
+    const auto load = std::ranges::find_if(
+        body_.instructions, [&](const ir::Instruction& i) { return i.op == ir::Op::Load && i.operand == slot; });
+    const ir::Shape& shape = lowering_.graph().shape(value);
+    schedule::AxisOrder order = schedule::row_major(static_cast<int>(shape.size()));
+    std::ranges::stable_sort(order, {}, [&](int axis) {
+      return load->index[static_cast<std::size_t>(axis)].coord_mask() >> strategy_.rows.axes.back().id & 1U;
+    });
+    return writer_.repacked(value, constant->dtype(), schedule::strides_in_order(shape, order), ir::product(shape));
+  }
+
+  void locate_thread(const Expr& row_tiles) {
+    const int team = strategy_.team;
+    const int stride = strategy_.team_stride;
+    writer_.note_range(row_tiles);
+    code_.line(fmt::format("I row = I(block_in_order(a.backwards)) * {} + threadIdx.x / {} * {} + threadIdx.x % {};",
+                           strategy_.threads / team, team * stride, stride, stride));
+    code_.line(fmt::format("const bool active = row < {};", code_.index(row_tiles)));
+    // The members of an idle team must still reach the block's barriers.
+    code_.line("if (!active) row = 0;");
+    if (team > 1) code_.line(fmt::format("const int member = threadIdx.x / {} % {};", stride, team));
+    const std::size_t axes =
+        lowering_.graph().shape(lowering_.result()).size() + std::get<ir::Map>(lowering_.node.primitive).reduced.size();
+    for (ir::Index& coords : strategy_.rows.points(ir::Index(axes), code_.coordinate("row", row_tiles))) {
+      rows_.push_back({std::move(coords)});
+    }
+  }
+
+  bool is_unrolled(const Tiling& tiling) const {
+    const Expr count = tiling.tile_count();
+    return count.is_constant() && count.constant() > 0 && count.constant() % strategy_.team == 0 &&
+           count.constant() / strategy_.team <= (strategy_.team > 1 ? kMostUnrolledTiles : 1);
+  }
+
+  // Later uses find these loads by their text.
+  void load_weights_early() {
+    const int rank = lowering_.graph().type(lowering_.result()).rank();
+    const std::vector<std::uint64_t> masks = ir::coord_masks(body_, rank);
+    std::uint64_t rest_mask = 0;
+    for (const Tiling::Axis& axis : strategy_.rest.axes) rest_mask |= std::uint64_t{1} << axis.id;
+    std::int64_t room = kMostEarlyWeights;
+    for (int id = 0; id <= body_.result(); ++id) {
+      const ir::Instruction& load = body_[id];
+      if (load.op != ir::Op::Load || !ir::dependencies_of(load).empty() ||
+          lowering_.graph().constant(lowering_.input(load.operand)) == nullptr) {
+        continue;
+      }
+      const std::uint64_t mask = masks[static_cast<std::size_t>(id)];
+      const Tiling& tiling = mask >> rank != 0 ? strategy_.reduced : strategy_.rest;
+      if (!is_unrolled(tiling) || (mask >> rank != 0 && (mask & rest_mask) != 0)) continue;
+      room -= std::ssize(rows_) * tiling.tile_size() * tiling.tile_count().constant() / strategy_.team;
+      if (room < 0) return;
+      for_each_tile(tiling, [&](std::vector<Point>& points) { emitter_.evaluate(id, points); });
+    }
+  }
+
+  // Shares out a tiling among the team. `visit` gets the points of each row in turn, all in one list.
+  template <class Visit>
+  void for_each_tile(const Tiling& tiling, Visit visit) {
+    const Expr count = tiling.tile_count();
+    const int team = strategy_.team;
+    const bool unrolled = is_unrolled(tiling);
+    std::vector<Expr> positions;
+    if (unrolled) {
+      const Expr member = code_.coordinate("member", team);
+      for (std::int64_t first = 0; first < count.constant(); first += team) positions.push_back(member + first);
+    } else {
+      writer_.note_range(count);
+      const std::string limit = code_.index(count);
+      code_.line(tiling.tile_size() * std::ssize(rows_) > 8 ? "#pragma unroll 1" : "#pragma unroll 4");
+      code_.open(fmt::format("for (I k = {}; k < {}; k += {})", team > 1 ? "member" : "0", limit, team));
+      positions.push_back(code_.coordinate("k", count));
+    }
+    std::vector<Point> points;
+    for (const Point& row : rows_) {
+      for (const Expr& position : positions) {
+        for (ir::Index& coords : tiling.points(row.coords, position)) points.push_back({std::move(coords), row.values});
+      }
+    }
+    visit(points);
+    if (!unrolled) code_.close();
+  }
+
+  // Whether an integer instruction is known to fit in 16 bits.
+  bool is_small(int id) const {
+    const ir::Instruction& term = body_[id];
+    if (term.op == ir::Op::Select) return is_small(term.args[1]) && is_small(term.args[2]);
+    if (term.op == ir::Op::Constant) return term.bits + 0x8000 < 0x10000;
+    return term.op == ir::Op::Load && size_of(lowering_.graph().dtype(lowering_.input(term.operand))) <= 2;
+  }
+
+  // A pool of quantised values would otherwise take twice the registers and twice the instructions.
+  bool selects_among_small_integers(const ir::Instruction& reduction) const {
+    const ir::Op combiner = ir::combiner_of(reduction.op);
+    return reduction.type == DType::I64 && (combiner == ir::Op::Max || combiner == ir::Op::Min) &&
+           is_small(reduction.args.front()) && strategy_.reduced.tile_count().bounds().low > 0;
+  }
+
+  void reduce(int id) {
+    const ir::Instruction& reduction = body_[id];
+    const ir::Op combiner = ir::combiner_of(reduction.op);
+    const bool is_narrow = selects_among_small_integers(reduction);
+    const std::string_view type = is_narrow ? "i32" : register_name(reduction.type);
+    const std::string identity = !is_narrow                ? spell_identity(combiner, reduction.type)
+                                 : combiner == ir::Op::Max ? "-65536"
+                                                           : "65536";
+    const auto combine = [&](const std::string& a, const std::string& b) {
+      return spell_binary(combiner, reduction.type, a, is_narrow ? "i32(" + b + ")" : b);
+    };
+    const std::string totals = code_.fresh_name();
+    const auto total = [&](std::size_t row) { return fmt::format("{}.at[{}]", totals, row); };
+    code_.line(fmt::format("Array<{}, {}> {};", type, rows_.size(), totals));
+    code_.line(fmt::format("for (auto& x : {}.at) x = {};", totals, identity));
+    for_each_tile(strategy_.reduced, [&](std::vector<Point>& points) {
+      const std::vector<std::string> terms = emitter_.evaluate(reduction.args.front(), points);
+      const std::size_t per_row = terms.size() / rows_.size();
+      for (std::size_t i = 0; i < terms.size(); ++i) {
+        const std::string sum = total(i % rows_.size());
+        code_.line(fmt::format("{} = {};", sum, combine(sum, terms[i % rows_.size() * per_row + i / rows_.size()])));
+      }
+    });
+    if (strategy_.team > 1) {
+      code_.line(fmt::format("fold_team<{0}, {1}, {2}>({3}, []({4} x, {4} y) -> {4} {{ return {5}; }});",
+                             strategy_.team, strategy_.team_stride, strategy_.threads, totals, type,
+                             combine("x", "y")));
+    }
+    for (std::size_t row = 0; row < rows_.size(); ++row) {
+      rows_[row].values[id] = is_narrow ? "i64(" + total(row) + ")" : total(row);
+    }
+  }
+
+  void store(std::vector<Point>& points) {
+    std::vector<std::vector<std::string>> values{emitter_.result(points)};
+    for (const int id : std::get<ir::Map>(lowering_.node.primitive).side_results)
+      values.push_back(emitter_.evaluate(id, points));
+    const auto rank = lowering_.graph().type(lowering_.result()).rank();
+    std::vector<ir::Index> indices;
+    indices.reserve(points.size());
+    for (const Point& point : points) indices.emplace_back(point.coords.begin(), point.coords.begin() + rank);
+    for (std::size_t i = 0; i < values.size(); ++i) {
+      emit_stores(code_, writer_.operand(lowering_.node.outputs[i]), indices, values[i]);
+    }
+  }
+
+  const Lowering& lowering_;
+  const ir::Body& body_;
+  MapStrategy strategy_;
+  KernelWriter writer_;
+  Code code_;
+  BodyEmitter emitter_;
+  std::vector<Point> rows_;
+};
+
+}  // namespace
+
+std::vector<Tactic> map_tactics(const Lowering& lowering) {
+  std::vector<Tactic> tactics;
+  for (const MapStrategy& strategy : map_strategies(lowering)) {
+    tactics.push_back({to_string(strategy), [lowering, strategy] { return MapEmitter(lowering, strategy).run(); }});
+  }
+  return tactics;
+}
+
+}  // namespace smelt::backends::cuda

@@ -1,0 +1,63 @@
+#include "compiler/device_choice.hpp"
+
+#include <charconv>
+
+#include "backends/devices.hpp"
+#include "base/fail.hpp"
+
+namespace smelt::compiler {
+namespace {
+
+constexpr Device kFirstGpu{Device::Kind::Cuda, 0};
+constexpr int kMostThreads = 1024;
+
+/// Nothing for "auto".
+std::optional<Device> parse_device(std::string_view text) {
+  if (text == "auto") return std::nullopt;
+  if (text == "cpu") return Device{};
+  if (text == "cuda") return kFirstGpu;
+  constexpr std::string_view kPrefix = "cuda:";
+  if (text.starts_with(kPrefix)) {
+    Device device = kFirstGpu;
+    const char* end = text.data() + text.size();
+    const auto parsed = std::from_chars(text.data() + kPrefix.size(), end, device.index);
+    if (parsed.ec == std::errc() && parsed.ptr == end && device.index >= 0) return device;
+  }
+  fail(ErrorKind::Usage, "unknown device '{}': choose auto, cpu, cuda or cuda:N", text);
+}
+
+DeviceChoice choose(std::optional<Device> wanted, bool needs_compiler) {
+  const Device device = wanted.value_or(kFirstGpu);
+  if (device.is_cpu()) return {};
+  const std::optional<std::string> obstacle = backends::cuda_obstacle(device.index, needs_compiler);
+  if (!obstacle) return {device};
+  if (wanted) fail(ErrorKind::Device, "cannot use {}: {}. The device 'cpu' needs no GPU", to_string(device), *obstacle);
+  return {Device{}, *obstacle};
+}
+
+}  // namespace
+
+void check_options(const BuildOptions& options) {
+  const std::optional<Device> device = parse_device(options.device);
+  if (device && device->is_cpu() && !options.arch.empty()) {
+    fail(ErrorKind::Usage, "the architecture '{}' is for a GPU: leave it out, or choose the device cuda", options.arch);
+  }
+  if (options.threads < 0 || options.threads > kMostThreads) {
+    fail(ErrorKind::Usage, "cannot use {} threads: give 1 to {}, or 0 for all cores", options.threads, kMostThreads);
+  }
+}
+
+DeviceChoice choose_for_build(const BuildOptions& options) {
+  const std::optional<Device> wanted = parse_device(options.device);
+  if (!options.arch.empty()) return {wanted.value_or(kFirstGpu)};
+  return choose(wanted, /*needs_compiler=*/true);
+}
+
+DeviceChoice choose_for_load(const LoadOptions& options, Device::Kind built_for) {
+  const std::optional<Device> wanted = parse_device(options.device);
+  const bool has_no_kernels = built_for == Device::Kind::Cpu;
+  if (!wanted && has_no_kernels) return {};
+  return choose(wanted, /*needs_compiler=*/has_no_kernels || options.graph_only);
+}
+
+}  // namespace smelt::compiler

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "backends/backend.hpp"
+
+namespace smelt::compiler {
+
+/// Fills in the hints of `settings` from its shapes, which the model must allow, and guesses the rest.
+void choose_hints(const ir::Model& model, backends::Settings& settings);
+
+/// `hints` with the sizes that these input shapes decide. Throws unless the model allows the shapes.
+ir::Bindings hints_at(const ir::Model& model, ir::Bindings hints, const std::map<std::string, Dims>& shapes);
+
+}  // namespace smelt::compiler

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <filesystem>
+
+#include "compiler/quantize/calibration/calibration.hpp"
+#include "compiler/quantize/products.hpp"
+
+namespace smelt::quantize {
+
+/// Writes the format that docs/quantization.md describes.
+void save_calibration(const std::filesystem::path& path, const Calibration& calibration);
+
+/// Reads that format, or TensorRT's calibration cache. Throws if the file does not belong to the model.
+Calibration load_calibration(const std::filesystem::path& path, const ir::Graph& graph, const Products& products);
+
+}  // namespace smelt::quantize

@@ -1,0 +1,112 @@
+#include "compiler/quantize/weights.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "base/small_float.hpp"
+#include "compiler/quantize/patterns.hpp"
+#include "compiler/quantize/products.hpp"
+
+namespace smelt::quantize {
+namespace {
+
+struct Element {
+  std::uint8_t bits;
+  float value;
+};
+
+/// FP8's rounding depends only on a float's upper half, and on whether its lower half is zero.
+Element to_fp8(float steps) {
+  static const std::vector<Element> kTable = [] {
+    std::vector<Element> table;
+    for (std::uint32_t upper = 0; upper <= UINT16_MAX; ++upper) {
+      const float value = std::clamp(std::bit_cast<float>(upper << 16U), -448.0F, 448.0F);
+      const std::uint16_t bits = encode_small_float(DType::F8E4M3FN, value);
+      table.push_back({static_cast<std::uint8_t>(bits), decode_small_float(DType::F8E4M3FN, bits)});
+    }
+    return table;
+  }();
+  const auto bits = std::bit_cast<std::uint32_t>(steps);
+  return kTable[(bits >> 16U) | ((bits & UINT16_MAX) != 0 ? 1U : 0U)];
+}
+
+/// The sources' numbers, for each input channel.
+struct Inputs {
+  std::vector<double> steps;
+  std::vector<double> zeros;
+  std::vector<double> means;  ///< In steps.
+
+  explicit Inputs(std::span<const Source> sources) {
+    for (const auto& [channels, encoding, range] : sources) {
+      for (std::size_t c = 0; c < channels; ++c) {
+        steps.push_back(encoding->step[c]);
+        zeros.push_back(encoding->zero[c]);
+        means.push_back(range->mean.empty() ? 0 : range->mean[c] / steps.back());
+      }
+    }
+  }
+};
+
+void round_to_int8(std::span<float> weights, const WeightWalk& walk, std::span<const Source> sources,
+                   std::span<const double> steps) {
+  const FilterGrid grid = walk.grid();
+  for (std::size_t first = 0; const auto& [channels, encoding, range] : sources) {
+    if (!walk.is_grouped() && !range->correlations.deviations.empty()) {
+      round_with_feedback(weights.subspan(first * grid.input_stride), grid,
+                          Feedback(range->correlations, steps.subspan(first, channels)));
+    }
+    first += channels;
+  }
+  for (std::size_t at = 0; at < weights.size(); at += grid.taps) round_filter(weights.subspan(at, grid.taps));
+}
+
+Element to_int8(float whole) { return {static_cast<std::uint8_t>(static_cast<std::int8_t>(whole)), whole}; }
+
+}  // namespace
+
+WeightWalk::WeightWalk(const ir::Graph& graph, const ir::Node& product)
+    : floats_(as_floats(*graph.constant(product.inputs[1]))),
+      is_conv_(product.as<ir::Conv>() != nullptr),
+      groups_(is_conv_ ? static_cast<std::size_t>(product.as<ir::Conv>()->groups) : 1),
+      inputs_(static_cast<std::size_t>(floats_.shape()[is_conv_ ? 1 : 0]) * groups_),
+      outputs_(static_cast<std::size_t>(floats_.shape()[is_conv_ ? 0 : 1])),
+      taps_(static_cast<std::size_t>(floats_.element_count()) * groups_ / inputs_ / outputs_) {}
+
+QuantizedWeights quantize_weights(const ir::Graph& graph, const ir::Node& product, std::span<const Source> sources) {
+  const WeightWalk walk(graph, product);
+  const Inputs inputs(sources);
+  const DType dtype = is_float(sources.front().encoding->dtype) ? sources.front().encoding->dtype : DType::I8;
+  std::vector<double> scale(walk.outputs());
+  walk.for_each([&](std::size_t in, std::size_t out, std::size_t, std::span<const float> taps) {
+    for (const float weight : taps) scale[out] = std::max(scale[out], std::abs(weight) * inputs.steps[in]);
+  });
+  std::vector<double> inverse;
+  for (double& step : scale) {
+    step /= highest_step(dtype);
+    inverse.push_back(step == 0 ? 0 : 1 / step);
+  }
+
+  std::vector<double> bias(walk.outputs());
+  if (product.anchor()->has_bias) {
+    std::ranges::copy(as_floats(*graph.constant(product.inputs[2])).elements<const float>(), bias.begin());
+  }
+  Tensor elements(dtype, graph.constant(product.inputs[1])->shape());
+  const std::span<std::uint8_t> to = elements.elements<std::uint8_t>();
+  std::vector<float> exact(to.size());
+  walk.for_each([&](std::size_t in, std::size_t out, std::size_t position, std::span<const float> taps) {
+    for (const float weight : taps) exact[position++] = static_cast<float>(weight * inputs.steps[in] * inverse[out]);
+  });
+  std::vector<float> chosen = exact;
+  if (!is_float(dtype)) round_to_int8(chosen, walk, sources, inputs.steps);
+  walk.for_each([&](std::size_t in, std::size_t out, std::size_t position, std::span<const float> taps) {
+    for (std::size_t at = position; at < position + taps.size(); ++at) {
+      const auto [bits, value] = is_float(dtype) ? to_fp8(chosen[at]) : to_int8(chosen[at]);
+      to[at] = bits;
+      bias[out] += scale[out] * ((exact[at] - value) * inputs.means[in] - value * inputs.zeros[in]);
+    }
+  });
+  return {std::move(elements), {std::move(scale)}, {std::move(bias)}};
+}
+
+}  // namespace smelt::quantize

@@ -1,0 +1,63 @@
+#include "compiler/weight_storage.hpp"
+
+#include <map>
+#include <utility>
+
+#include "base/file.hpp"
+#include "base/mapped_pages.hpp"
+#include "base/nameless_file.hpp"
+#include "base/stop.hpp"
+
+namespace smelt::compiler {
+namespace {
+
+constexpr std::size_t kHugeBytes = std::size_t{1} << 30U;
+// A process may have only so many mappings.
+constexpr std::size_t kLeastBytesOfAFile = std::size_t{1} << 20U;
+
+/// The tensors that share each block of memory, by its start and size.
+using Weights = std::map<std::pair<const std::byte*, std::size_t>, std::vector<Tensor*>>;
+
+void add(Tensor& tensor, Weights& weights) {
+  if (tensor.dtype() == DType::String) return;
+  weights[{static_cast<const std::byte*>(tensor.data()), tensor.byte_count()}].push_back(&tensor);
+}
+
+void add_constants(ir::Graph& graph, Weights& weights) {
+  for (ir::ValueInfo& value : graph.values) {
+    if (value.constant) add(*value.constant, weights);
+  }
+  for (ir::Node& node : graph.nodes) {
+    for (ir::Graph* region : node.regions()) add_constants(*region, weights);
+  }
+}
+
+void move_to(const Tensor& copy, const std::vector<Tensor*>& sharers) {
+  for (Tensor* tensor : sharers) *tensor = Tensor(tensor->dtype(), tensor->shape(), copy.storage());
+}
+
+}  // namespace
+
+void settle_weights(ir::Model& model, Device device) {
+  Weights weights;
+  add_constants(model.graph, weights);
+  for (auto& entry : model.defaults) add(entry.second, weights);
+  std::size_t mapped_bytes = 0;
+  std::size_t owned_bytes = 0;
+  for (const auto& [block, sharers] : weights)
+    (is_mapped(sharers.front()->storage()) ? mapped_bytes : owned_bytes) += block.second;
+
+  for (const auto& [block, sharers] : weights) {
+    check_stop();
+    const Tensor source = *sharers.front();
+    if (is_mapped(source.storage())) {
+      if (mapped_bytes > kHugeBytes) continue;
+      move_to(source.clone(), sharers);
+      drop_mapped_pages({block.first, block.second});
+    } else if (device.is_cpu() && owned_bytes > kHugeBytes && block.second >= kLeastBytesOfAFile) {
+      if (const std::optional<Tensor> copy = copy_to_nameless_file(source)) move_to(*copy, sharers);
+    }
+  }
+}
+
+}  // namespace smelt::compiler

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "ir/graph.hpp"
+
+namespace smelt::compiler {
+
+/// Settles where an engine keeps its model's weights.
+///
+/// People export a model again over the file that an engine was built from, so the weights are copied out of it. Huge
+/// ones stay mapped instead. As the CPU packs a copy of them, those that the build made then go to disk too.
+void settle_weights(ir::Model& model, Device device);
+
+}  // namespace smelt::compiler

@@ -1,1 +1,0 @@
-smelt_add_sources(smelt *.cpp)

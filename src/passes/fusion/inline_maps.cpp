@@ -1,0 +1,208 @@
+#include "passes/fusion/inline_maps.hpp"
+
+#include <algorithm>
+#include <set>
+
+#include "ir/analysis.hpp"
+#include "passes/analysis/estimate.hpp"
+#include "passes/analysis/saturation.hpp"
+#include "passes/canonical/remove_dead_code.hpp"
+#include "passes/origins.hpp"
+
+namespace smelt::passes {
+namespace {
+
+using ir::Map;
+using ir::Node;
+using ir::ValueId;
+
+// Bounds on a fused body, which keep kernels quick to compile and their argument lists short.
+constexpr std::size_t kMostInstructions = 192;
+constexpr std::size_t kMostOperands = 24;
+constexpr std::size_t kMostCoordinatesInIndex = 512;
+// Each attempt copies the consumer, so one that reads this many is left alone.
+constexpr std::size_t kMostOperandsOfConsumer = 256;
+// Arithmetic that is cheaper to repeat than a trip through memory.
+constexpr int kCheapCost = 3;
+// A row of a reduction is one block's work on a GPU.
+constexpr double kLongestRow = 16384;
+
+bool has_check(const ir::Body& body) { return !body.messages.empty(); }
+
+// An index that repeats its coordinate, as a reflection does, multiplies with each one that it is composed with.
+std::size_t coordinate_count(const ir::Body& body) {
+  std::size_t most = 0;
+  for (const ir::Instruction& instruction : body.instructions) {
+    for (const ir::Expr& index : instruction.index) {
+      std::size_t count = 0;
+      for_each_leaf(index, [&](const ir::Atom& leaf) { count += leaf.kind == ir::AtomKind::Coord ? 1 : 0; });
+      most = std::max(most, count);
+    }
+  }
+  return most;
+}
+
+std::vector<int> loads_of(const Node& node, ValueId value) {
+  const ir::Body& body = *node.body();
+  std::vector<int> loads;
+  for (int id = 0; id <= body.result(); ++id) {
+    if (body[id].op == ir::Op::Load && node.inputs[static_cast<std::size_t>(body[id].operand)] == value) {
+      loads.push_back(id);
+    }
+  }
+  return loads;
+}
+
+class Inliner {
+ public:
+  Inliner(ir::Graph& graph, Inlining level) : graph_(graph), level_(level), uses_(graph) {
+    for (ValueId value = 0; value < std::ssize(graph.values); ++value) {
+      users_.emplace_back(uses_.users(value).begin(), uses_.users(value).end());
+    }
+  }
+
+  // Last to first, so that both sides of a diamond have joined their consumer before their source is judged.
+  bool run() {
+    for (int position = static_cast<int>(graph_.nodes.size()) - 1; position >= 0; --position) {
+      const Node& producer = node(position);
+      if (producer.as<Map>() == nullptr || !producer.defines.empty()) continue;
+      const ValueId value = producer.outputs.front();
+      if (graph_.dtype(value) == DType::String) continue;
+      const bool sole = users(value).size() == 1 && !uses_.is_output(value);
+      for (const int user : std::set<int>(users(value))) {
+        if (node(user).as<Map>() != nullptr && pays(producer, node(user), sole)) move_into(producer, user);
+      }
+      if (users(value).empty() && !uses_.is_output(value)) {
+        for (const ValueId input : producer.inputs) users(input).erase(position);
+      }
+    }
+    return changed_;
+  }
+
+ private:
+  Node& node(int position) { return graph_.nodes[static_cast<std::size_t>(position)]; }
+  std::set<int>& users(ValueId value) { return users_[static_cast<std::size_t>(value)]; }
+
+  ir::Shape loop_extents(const Node& map) const {
+    ir::Shape extents = graph_.shape(map.outputs.front());
+    extents.insert(extents.end(), map.as<Map>()->reduced.begin(), map.as<Map>()->reduced.end());
+    return extents;
+  }
+
+  // The number of distinct reductions that a Map computes.
+  double row_count(const Node& map) const {
+    const ir::Body& body = *map.body();
+    const auto masks = ir::coord_masks(body, graph_.type(map.outputs.front()).rank());
+    std::uint64_t mask = 0;
+    for (int id = 0; id <= body.result(); ++id) {
+      if (ir::is_reduction(body[id].op)) mask |= masks[static_cast<std::size_t>(id)];
+    }
+    return typical_count(graph_.shape(map.outputs.front()), mask);
+  }
+
+  // It belongs in that product's epilogue, whose result is then stored in a quarter of the bytes.
+  bool quantizes_a_product(const Node& map) const {
+    const auto is_product = [&](ValueId input) {
+      const int producer = uses_.producer(input);
+      return producer >= 0 && graph_.nodes[static_cast<std::size_t>(producer)].anchor() != nullptr;
+    };
+    return saturated_steps(*map.body(), map.body()->result()) && std::ranges::any_of(map.inputs, is_product);
+  }
+
+  bool pays(const Node& producer, const Node& consumer, bool sole) const {
+    if (consumer.inputs.size() > kMostOperandsOfConsumer) return false;
+    if (ir::movement_of(graph_, producer) != nullptr) return true;
+    if (level_ == Inlining::Movement) return false;
+    const ValueId value = producer.outputs.front();
+    const ir::Body& body = *consumer.body();
+    const std::vector<int> loads = loads_of(consumer, value);
+    const ir::Shape& shape = graph_.shape(consumer.outputs.front());
+    if (level_ == Inlining::Elementwise) {
+      return sole && !quantizes_a_product(producer) && !has_reduction(*producer.body()) && !has_reduction(body) &&
+             loads.size() == 1 && shape == graph_.shape(value) && body[loads.front()].index == ir::coords_of(shape);
+    }
+    if (has_reduction(*producer.body())) return sole && can_share_loop(producer, consumer, loads);
+    const bool cheap = arithmetic_cost(*producer.body()) <= kCheapCost && !has_check(*producer.body());
+    if (cheap && producer.inputs.size() <= 1 && (sole || arithmetic_cost(*producer.body()) == 0)) return true;
+    if (!sole) return false;
+    const bool reduces = has_reduction(body);
+    const double reads =
+        reduces ? std::max(row_count(consumer) * typical_count(consumer.as<Map>()->reduced), typical_count(shape))
+                : typical_count(shape) * static_cast<double>(loads.size());
+    return reads <= 1.5 * typical_count(graph_.shape(value));
+  }
+
+  bool can_share_loop(const Node& producer, const Node& consumer, const std::vector<int>& loads) const {
+    const ir::Body& body = *consumer.body();
+    const int rank = graph_.type(consumer.outputs.front()).rank();
+    if (loads.size() != 1 || ir::coord_masks(body, rank)[static_cast<std::size_t>(loads.front())] >> rank != 0) {
+      return false;
+    }
+    if (!has_reduction(body)) return true;
+    return consumer.as<Map>()->reduced == producer.as<Map>()->reduced && row_count(consumer) == row_count(producer);
+  }
+
+  bool keeps_rows(const Node& producer, const Node& fused) const {
+    const double rows = row_count(fused);
+    const double row_length = typical_count(graph_.shape(fused.outputs.front())) / rows;
+    const double old_length = typical_count(graph_.shape(producer.outputs.front())) / row_count(producer);
+    return rows <= row_count(producer) && row_length <= std::max(kLongestRow, old_length);
+  }
+
+  void move_into(const Node& producer, int position) {
+    Node& consumer = node(position);
+    const ValueId value = producer.outputs.front();
+    const bool brings_loop = has_reduction(*producer.body());
+    const ir::Shape& reduced = (brings_loop ? producer : consumer).as<Map>()->reduced;
+    const ir::Index reduced_coords = ir::coords_of(reduced, graph_.type(consumer.outputs.front()).rank());
+    ir::BodyBuilder builder(graph_);
+    const auto hook = [&](ValueId read, ir::Index index, std::optional<ir::Scalar> guard) -> std::optional<ir::Scalar> {
+      if (read != value) return std::nullopt;
+      index.insert(index.end(), reduced_coords.begin(), reduced_coords.end());
+      const ir::Scalar result =
+          as_if_stored(builder.splice(*producer.body(), producer.inputs, index, guard), graph_.dtype(value));
+      return guard && builder[result].op != ir::Op::Load ? select(*guard, result, like(result, 0)) : result;
+    };
+    auto [body, operands] = builder.finish(
+        builder.splice(*consumer.body(), consumer.inputs, ir::coords_of(loop_extents(consumer)), std::nullopt, hook));
+    const bool grows = body.instructions.size() > consumer.body()->instructions.size();
+    if (grows && (body.instructions.size() > kMostInstructions || operands.size() > kMostOperands)) return;
+    if (coordinate_count(body) > kMostCoordinatesInIndex) return;
+    ir::Shape kept_loop = has_reduction(body) ? reduced : ir::Shape{};
+    Node fused{Map{std::move(body), std::move(kept_loop)}, std::move(operands), consumer.outputs, consumer.defines,
+               producer.origins};
+    if (ir::movement_of(graph_, producer) != nullptr && has_reduction(*fused.body())) {
+      fused.as<Map>()->role = consumer.as<Map>()->role;
+    }
+    if (brings_loop && !keeps_rows(producer, fused)) return;
+    add_origins(fused, consumer);
+    for (const ValueId input : consumer.inputs) users(input).erase(position);
+    consumer = std::move(fused);
+    for (const ValueId input : consumer.inputs) users(input).insert(position);
+    changed_ = true;
+  }
+
+  ir::Graph& graph_;
+  Inlining level_;
+  ir::UseIndex uses_;
+  std::vector<std::set<int>> users_;
+  bool changed_ = false;
+};
+
+}  // namespace
+
+bool has_reduction(const ir::Body& body) {
+  return std::ranges::any_of(body.instructions, [](const ir::Instruction& i) { return ir::is_reduction(i.op); });
+}
+
+ir::Scalar as_if_stored(ir::Scalar value, DType dtype) {
+  return cast(value, dtype == DType::F16 || dtype == DType::BF16 ? DType::F32 : dtype);
+}
+
+bool inline_maps(ir::Graph& graph, Inlining level) {
+  const bool changed = Inliner(graph, level).run();
+  if (changed) remove_dead_code(graph);
+  return changed;
+}
+
+}  // namespace smelt::passes

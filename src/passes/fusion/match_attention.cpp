@@ -1,0 +1,246 @@
+#include "passes/fusion/match_attention.hpp"
+
+#include <algorithm>
+#include <map>
+
+#include "ir/analysis.hpp"
+#include "passes/fusion/inline_maps.hpp"
+#include "passes/origins.hpp"
+#include "passes/rewrite.hpp"
+
+namespace smelt::passes {
+namespace {
+
+using ir::Index;
+using ir::Node;
+using ir::Op;
+using ir::Scalar;
+using ir::ValueId;
+
+// Attention has two batch axes; a batched MatMul may have one or two.
+ir::Shape with_four_axes(ir::Shape shape) {
+  shape.insert(shape.begin(), 4 - shape.size(), 1);
+  return shape;
+}
+
+Index last_axes(const Index& index, int rank) { return {index.end() - rank, index.end()}; }
+
+Index composed(const Index& index, const Index& coords) {
+  Index result;
+  for (const ir::Expr& position : index) result.push_back(ir::substitute_coords(position, coords));
+  return result;
+}
+
+// Whether the body is p, or `p != p ? 0 : p`, which exporters use to clear fully masked rows; casts aside.
+std::optional<bool> clears_nan(const ir::Body& body) {
+  const auto uncast = [&](int id) {
+    while (body[id].op == Op::Cast && is_float(body[id].dtype) && bits_of(body[id].dtype) >= 16) id = body[id].args[0];
+    return id;
+  };
+  const int last = uncast(body.result());
+  if (body[last].op == Op::Load && body[last].args.empty()) return false;
+  if (body[last].op != Op::Select) return std::nullopt;
+  const ir::Instruction& test = body[body[last].args[0]];
+  const ir::Instruction& zero = body[body[last].args[1]];
+  const int p = uncast(body[last].args[2]);
+  if (body[p].op != Op::Load || !body[p].args.empty() || zero.op != Op::Constant || zero.bits != 0 ||
+      test.op != Op::Not) {
+    return std::nullopt;
+  }
+  const ir::Instruction& same = body[test.args[0]];
+  return same.op == Op::Equal && uncast(same.args[0]) == p && uncast(same.args[1]) == p ? std::optional(true)
+                                                                                        : std::nullopt;
+}
+
+class Matcher {
+ public:
+  Matcher(ir::Builder& builder, const std::vector<Node>& nodes, const ir::UseIndex& uses, const Node& last)
+      : builder_(builder), graph_(builder.graph()), nodes_(nodes), uses_(uses), last_(last) {}
+
+  std::optional<ValueId> run(const AttentionRule& takes, const Pins& pins) {
+    if (!is_plain_batched_product(last_)) return std::nullopt;
+    const int rank = builder_.rank(last_.inputs[0]);
+    coords_ = ir::coords_of(with_four_axes(builder_.shape(last_.inputs[0])));
+    if (!find_softmax(last_axes(coords_, rank)) || !find_product()) return std::nullopt;
+    if (pins.covers_product(last_) || pins.covers_product(*product_)) return std::nullopt;
+    const DType dtype = builder_.dtype(last_.outputs.front());
+    if (builder_.dtype(product_->outputs.front()) != dtype ||
+        !takes(dtype, builder_.shape(product_->inputs[0]).back(), builder_.shape(last_.inputs[1]).back())) {
+      return std::nullopt;
+    }
+    return build();
+  }
+
+ private:
+  bool is_plain_batched_product(const Node& node) const {
+    if (node.as<ir::MatMul>() == nullptr || node.anchor()->has_bias || !node.body()->empty()) return false;
+    return builder_.rank(node.inputs[1]) == 3 || builder_.rank(node.inputs[1]) == 4;
+  }
+
+  // The node that makes a value for one reader alone.
+  const Node* private_producer(ValueId value) const {
+    if (uses_.producer(value) < 0 || uses_.sole_user(value) < 0) return nullptr;
+    return &nodes_[static_cast<std::size_t>(uses_.producer(value))];
+  }
+
+  // The index of a Map's last load outside its reductions, at the Map's own `coords`.
+  static std::optional<Index> own_load(const Node& map, const Index& coords) {
+    const ir::Body& body = *map.body();
+    for (int id = body.result(); id >= 0; --id) {
+      if (body[id].op != Op::Load) continue;
+      const bool outside = std::ranges::all_of(body[id].index, [&](const ir::Expr& position) {
+        return position.coord_mask() >> coords.size() == 0 && !position.has_refs();
+      });
+      if (outside) return composed(body[id].index, coords);
+    }
+    return std::nullopt;
+  }
+
+  bool find_softmax(Index index) {
+    const Node* node = private_producer(last_.inputs[0]);
+    while (node != nullptr && node->as<ir::Map>() != nullptr && node->inputs.size() == 1) {
+      const bool is_softmax = node->as<ir::Map>()->role == ir::Map::Role::SoftmaxOfLastAxis;
+      const std::optional<bool> clears = is_softmax ? std::optional(false) : clears_nan(*node->body());
+      // The softmax must run over the keys, all of them and nothing else.
+      const bool whole_rows = !index.empty() && index.back() == coords_.back() &&
+                              builder_.shape(node->outputs.front()).back() == builder_.shape(last_.inputs[0]).back();
+      const std::optional<Index> source = own_load(*node, index);
+      if (!clears || !source || !whole_rows) return false;
+      zero_masked_rows_ |= *clears;
+      covered_.push_back(node);
+      index = *source;
+      if (is_softmax) {
+        scores_ = node->inputs.front();
+        scores_index_ = index;
+        return true;
+      }
+      node = private_producer(node->inputs.front());
+    }
+    return false;
+  }
+
+  bool find_product() {
+    const auto is_product = [&](ValueId value) {
+      const Node* node = private_producer(value);
+      return node != nullptr && is_plain_batched_product(*node) &&
+             builder_.shape(value) == builder_.shape(last_.inputs[0]);
+    };
+    // Shifted windows' masks are added in a shape of their own, so the adjustments may be several Maps.
+    constexpr int kMostAdjustments = 4;
+    const std::function<ValueId(ValueId, int)> follow = [&](ValueId value, int room) {
+      if (is_product(value)) return value;
+      const Node* map = private_producer(value);
+      if (room == 0 || map == nullptr || map->as<ir::Map>() == nullptr || has_reduction(*map->body())) return -1;
+      for (const ValueId input : map->inputs) {
+        if (const ValueId found = follow(input, room - 1); found >= 0) {
+          adjustments_[value] = covered_.emplace_back(map);
+          return found;
+        }
+      }
+      return -1;
+    };
+    const ValueId product = follow(scores_, kMostAdjustments);
+    if (product < 0) return false;
+    product_ = private_producer(product);
+    covered_.push_back(product_);
+    return true;
+  }
+
+  // A factor as four axes read it from `source`.
+  struct Factor {
+    ValueId source;
+    ir::Shape shape;
+    Index index;
+  };
+
+  // A constant scale on a factor moves to the scores, so that the factor can stay a view.
+  Factor find_factor(ValueId value, bool transposed, double* scale) const {
+    Factor factor{value, with_four_axes(builder_.shape(value)), {}};
+    if (transposed) std::swap(factor.shape[2], factor.shape[3]);
+    Index at = ir::coords_of(factor.shape);
+    if (transposed) std::swap(at[2], at[3]);
+    factor.index = last_axes(at, builder_.rank(value));
+    const Node* map = private_producer(value);
+    if (map == nullptr || map->as<ir::Map>() == nullptr) return factor;
+    const ir::Body& body = *map->body();
+    const bool peels = scale != nullptr && body.result() == 2 && body[0].op == Op::Load && body[0].args.empty() &&
+                       body[1].op == Op::Constant && (body[2].op == Op::Mul || body[2].op == Op::Div) &&
+                       body[2].args == std::vector{0, 1} && graph_.dtype(map->inputs.front()) == graph_.dtype(value);
+    if (peels) *scale *= body[2].op == Op::Mul ? body[1].float_value() : 1 / body[1].float_value();
+    if (!peels && ir::movement_of(graph_, *map) == nullptr) return factor;
+    return {map->inputs.front(), factor.shape, composed(body[0].index, factor.index)};
+  }
+
+  // Where runs of heads read the same elements, as grouped queries' keys and values do, each run keeps one.
+  ValueId view_of_distinct_heads(Factor factor) {
+    const std::int64_t heads = factor.shape[1].as_constant().value_or(1);
+    for (std::int64_t run = heads; run > 1; --run) {
+      if (heads % run != 0) continue;
+      constexpr int kPlaceInRun = 4;
+      ir::Shape fewer = factor.shape;
+      fewer[1] = heads / run;
+      Index at = ir::coords_of(fewer);
+      at[1] = at[1] * run + ir::Expr::coord(kPlaceInRun, run);
+      const Index index = composed(factor.index, at);
+      if (std::ranges::any_of(index, [](const ir::Expr& e) { return e.coord_mask() >> kPlaceInRun != 0; })) continue;
+      factor = {factor.source, fewer, index};
+      break;
+    }
+    return view(factor);
+  }
+
+  ValueId view(const Factor& factor) {
+    return builder_.move(factor.source, factor.shape, [&](const Index& at) { return composed(factor.index, at); });
+  }
+
+  std::optional<ValueId> build() {
+    double scale = 1;
+    const ValueId queries = view(find_factor(product_->inputs[0], false, &scale));
+    const ValueId keys = view_of_distinct_heads(find_factor(product_->inputs[1], true, &scale));
+    ir::BodyBuilder b(graph_, {queries, keys, view_of_distinct_heads(find_factor(last_.inputs[1], false, nullptr))});
+    const ValueId product = product_->outputs.front();
+    bool in_place = true;
+    const ir::BodyBuilder::LoadHook hook = [&](ValueId read, const Index& at,
+                                               std::optional<Scalar> guard) -> std::optional<Scalar> {
+      if (const auto found = adjustments_.find(read); found != adjustments_.end()) {
+        in_place &= !guard && is_float(graph_.dtype(read));
+        return b.splice(*found->second->body(), found->second->inputs, at, std::nullopt, hook);
+      }
+      if (read != product) return std::nullopt;
+      in_place &= at == last_axes(coords_, builder_.rank(product)) && !guard;
+      return b.accumulator(DType::F32) * scale;
+    };
+    const std::optional<Scalar> score = hook(scores_, scores_index_, std::nullopt);
+    if (!in_place || !score) return std::nullopt;
+    auto [body, operands] = b.finish(*score);
+    const ir::Type type = graph_.type(last_.outputs.front());
+    const ValueId result = builder_.add(ir::Attention{std::move(body), zero_masked_rows_}, std::move(operands),
+                                        {type.dtype, with_four_axes(type.shape)});
+    for (const Node* node : covered_) add_origins(graph_.nodes.back(), *node);
+    return builder_.reshape(result, type.shape);
+  }
+
+  ir::Builder& builder_;
+  ir::Graph& graph_;
+  const std::vector<Node>& nodes_;
+  const ir::UseIndex& uses_;
+  const Node& last_;
+  Index coords_;
+  ValueId scores_ = -1;
+  Index scores_index_;
+  std::map<ValueId, const Node*> adjustments_;  // between the product and the softmax, by their results
+  const Node* product_ = nullptr;
+  std::vector<const Node*> covered_;
+  bool zero_masked_rows_ = false;
+};
+
+}  // namespace
+
+void match_attention(ir::Graph& graph, const AttentionRule& takes, const Pins& pins) {
+  const ir::UseIndex uses(graph);
+  rewrite(graph, [&](ir::Builder& builder, const std::vector<Node>& nodes, const Node& node) {
+    return Matcher(builder, nodes, uses, node).run(takes, pins);
+  });
+}
+
+}  // namespace smelt::passes

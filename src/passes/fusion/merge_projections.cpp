@@ -1,0 +1,131 @@
+#include "passes/fusion/merge_projections.hpp"
+
+#include <algorithm>
+#include <cstring>
+#include <map>
+
+#include "ir/analysis.hpp"
+#include "ir/joined_name.hpp"
+#include "passes/origins.hpp"
+#include "passes/rewrite.hpp"
+
+namespace smelt::passes {
+namespace {
+
+using ir::Node;
+using ir::ValueId;
+
+// Slices at multiples of this stay aligned for every kernel.
+constexpr std::int64_t kColumnAlignment = 16;
+
+Tensor join_columns(const ir::Graph& graph, const std::vector<const Node*>& nodes, std::size_t slot) {
+  const Tensor& first = *graph.constant(nodes.front()->inputs[slot]);
+  Dims shape = first.shape();
+  shape.back() = 0;
+  for (const Node* node : nodes) shape.back() += graph.constant(node->inputs[slot])->shape().back();
+  Tensor joined(first.dtype(), shape);
+  auto* to = static_cast<std::byte*>(joined.data());
+  for (std::size_t row = 0; row < static_cast<std::size_t>(joined.element_count() / shape.back()); ++row) {
+    for (const Node* node : nodes) {
+      const Tensor& piece = *graph.constant(node->inputs[slot]);
+      const std::size_t bytes = static_cast<std::size_t>(piece.shape().back()) * size_of(piece.dtype());
+      std::memcpy(to, static_cast<const std::byte*>(piece.data()) + row * bytes, bytes);
+      to += bytes;
+    }
+  }
+  return joined;
+}
+
+// Whether the epilogue tells columns apart only through constant rows.
+bool has_columnwise_epilogue(const ir::Graph& graph, const Node& node) {
+  const ir::Shape& shape = graph.shape(node.outputs.front());
+  return node.body()->messages.empty() &&
+         std::ranges::all_of(node.body()->instructions, [&](const ir::Instruction& load) {
+           if (load.op != ir::Op::Load) return load.index.empty();
+           const ir::Shape& row = graph.shape(node.inputs[static_cast<std::size_t>(load.operand)]);
+           return !row.empty() && ir::product(row) == row.back() && load.index.back() == ir::coords_of(shape).back();
+         });
+}
+
+bool is_projection(const ir::Graph& graph, const std::vector<Node>& nodes, const ir::UseIndex& uses, const Node& node) {
+  if (node.as<ir::MatMul>() == nullptr || graph.type(node.inputs[1]).rank() != 2) return false;
+  const ValueId result = node.outputs.front();
+  if (std::ssize(uses.users(node.inputs[0])) < 2 || uses.is_output(result)) return false;
+  const ir::Expr& columns = graph.shape(result).back();
+  const auto is_fixed = [&](ValueId value) {
+    return graph.constant(value) && !graph.shape(value).empty() && graph.shape(value).back() == columns;
+  };
+  const auto is_view = [&](int user) {
+    return ir::movement_of(graph, nodes[static_cast<std::size_t>(user)]) != nullptr;
+  };
+  // A product whose one user computes something is better off with that as its epilogue.
+  return std::all_of(node.inputs.begin() + 1, node.inputs.end(), is_fixed) && columns != 0 &&
+         ir::is_multiple(columns, kColumnAlignment) &&
+         (uses.sole_user(result) < 0 || is_view(uses.sole_user(result))) && has_columnwise_epilogue(graph, node);
+}
+
+// Whether two projections of one tensor differ in nothing but their constants' columns.
+bool are_alike(const ir::Graph& graph, const Node& a, const Node& b) {
+  const auto same_kind = [&](ValueId x, ValueId y) {
+    return graph.dtype(x) == graph.dtype(y) && graph.type(x).rank() == graph.type(y).rank();
+  };
+  const auto same_but_for_columns = [](ir::Instruction x, const ir::Instruction& y) {
+    x.index = y.index;
+    return x == y;
+  };
+  return a.inputs[0] == b.inputs[0] && a.anchor()->has_bias == b.anchor()->has_bias &&
+         same_kind(a.outputs[0], b.outputs[0]) && std::ranges::equal(a.inputs, b.inputs, same_kind) &&
+         std::ranges::equal(a.body()->instructions, b.body()->instructions, same_but_for_columns);
+}
+
+ValueId merge(ir::Builder& builder, const std::vector<const Node*>& siblings) {
+  const ir::Graph& graph = builder.graph();
+  Node node = *siblings.front();
+  for (std::size_t slot = 1; slot < node.inputs.size(); ++slot) {
+    node.inputs[slot] = builder.constant(join_columns(graph, siblings, slot));
+  }
+  ir::Type type = graph.type(node.outputs.front());
+  type.shape.back() = graph.shape(node.inputs[1]).back();
+  for (ir::Instruction& load : node.body()->instructions) {
+    if (load.op == ir::Op::Load) load.index.back() = ir::coords_of(type.shape).back();
+  }
+  // The slices that keep the siblings' names may be fused away, and an observer still wants to see them.
+  std::vector<ir::JoinedPart> parts;
+  for (const Node* sibling : siblings) {
+    const ir::ValueInfo& result = graph.values[static_cast<std::size_t>(sibling->outputs.front())];
+    parts.push_back({result.name, result.type.shape.back().constant()});
+  }
+  const ValueId merged = builder.add(node.primitive, node.inputs, type);
+  builder.graph().values.back().name = ir::joined_name_of(parts);
+  return merged;
+}
+
+}  // namespace
+
+void merge_projections(ir::Graph& graph) {
+  const ir::UseIndex uses(graph);
+  std::map<ValueId, std::pair<ValueId, ir::Expr>> slices;  // each result's merged tensor and first column
+  rewrite(graph, [&](ir::Builder& builder, const std::vector<Node>& nodes, const Node& node) -> std::optional<ValueId> {
+    if (!is_projection(graph, nodes, uses, node)) return std::nullopt;
+    const ValueId result = node.outputs.front();
+    if (!slices.contains(result)) {
+      std::vector<const Node*> siblings;
+      for (const int user : uses.users(node.inputs[0])) {
+        const Node& other = nodes[static_cast<std::size_t>(user)];
+        if (is_projection(graph, nodes, uses, other) && are_alike(graph, node, other)) siblings.push_back(&other);
+      }
+      if (siblings.size() < 2) return std::nullopt;
+      const ValueId merged = merge(builder, siblings);
+      ir::Expr column;
+      for (const Node* sibling : siblings) {
+        add_origins(graph.nodes.back(), *sibling);
+        slices[sibling->outputs.front()] = {merged, column};
+        column += graph.shape(sibling->outputs.front()).back();
+      }
+    }
+    const auto& [merged, column] = slices.at(result);
+    return builder.slice(merged, builder.rank(result) - 1, column, builder.shape(result).back());
+  });
+}
+
+}  // namespace smelt::passes

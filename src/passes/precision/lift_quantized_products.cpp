@@ -1,0 +1,249 @@
+#include "passes/precision/lift_quantized_products.hpp"
+
+#include <algorithm>
+#include <array>
+#include <set>
+
+#include "passes/analysis/contraction.hpp"
+#include "passes/precision/quantized_factor.hpp"
+#include "passes/rewrite.hpp"
+
+namespace smelt::passes {
+namespace {
+
+using ir::BodyBuilder;
+using ir::Index;
+using ir::Scalar;
+using ir::ValueId;
+using Element = ir::Builder::MapFunction;
+using Factors = std::array<QuantizedFactor, 2>;
+
+// 255 * 128 times this fits an I32.
+constexpr std::int64_t kLongestSum = 65793;
+
+/// Whether a factor's parameters stay the same along a sum, and so can be applied after it.
+bool factors_out(const ir::Graph& graph, const ir::Node& product, std::size_t slot, const QuantizedFactor& factor) {
+  const int rank = graph.type(product.inputs[slot]).rank();
+  const std::uint64_t summed =
+      product.as<ir::Conv>() != nullptr ? ~std::uint64_t{1} : std::uint64_t{1} << (rank - 1 - static_cast<int>(slot));
+  return ((ir::coord_masks(factor.scale.body, rank).back() | ir::coord_masks(factor.zero.body, rank).back()) &
+          summed) == 0;
+}
+
+bool is_liftable(const ir::Graph& graph, const ir::Node& product) {
+  const auto* conv = product.as<ir::Conv>();
+  if ((conv != nullptr && conv->transposed) || !product.anchor()->epilogue.empty()) return false;
+  if (ir::product(graph.shape(product.outputs[0])) == 0) return false;
+  const DType dtype = graph.dtype(product.outputs[0]);
+  if (!is_float(dtype)) return dtype == DType::I32 && !product.anchor()->has_bias;
+  return ir::product(summed_extents(graph, product)).bounds().low <= kLongestSum;
+}
+
+/// sum((a - za) * (b - zb)) = sum(a * b) - za * sum(b) - zb * sum(a - za)
+class Lifter {
+ public:
+  Lifter(ir::Builder& builder, const ir::Node& node, Factors factors)
+      : builder_(builder),
+        graph_(builder.graph()),
+        node_(node),
+        factors_(std::move(factors)),
+        shape_(builder.shape(node.outputs[0])),
+        product_{node.primitive, {}, node.outputs} {}
+
+  ValueId run() {
+    product_.anchor()->has_bias = false;
+    product_.inputs = {elements_of(0), elements_of(1)};
+    if (has_zero(0) && product_.as<ir::Conv>() != nullptr) pad_with_zero_point();
+    const Element offset = find_offset();
+    const DType dtype = builder_.dtype(node_.outputs[0]);
+    if (dtype == DType::I32) {
+      if (!offset) return multiply();
+      const Element known = tabulated_if_constant(DType::I32, offset);
+      const ValueId sums = multiply();
+      return builder_.map(dtype, shape_,
+                          [&](BodyBuilder& b, const Index& at) { return b.load(sums, at) - known(b, at); });
+    }
+    const Element scale = tabulated_if_constant(DType::F32, [&](BodyBuilder& b, const Index& at) {
+      return parameter(b, 0, factors_[0].scale, at) * parameter(b, 1, factors_[1].scale, at);
+    });
+    const Element bias = find_bias(offset, scale);
+    const ValueId sums = multiply();
+    return builder_.map(dtype, shape_, [&](BodyBuilder& b, const Index& at) {
+      const Scalar value = cast(b.load(sums, at), DType::F32) * scale(b, at);
+      return bias ? value + bias(b, at) : value;
+    });
+  }
+
+ private:
+  ValueId multiply() {
+    const DType dtype = is_float(builder_.dtype(product_.inputs[0])) ? DType::F32 : DType::I32;
+    return builder_.add(product_.primitive, product_.inputs, {dtype, shape_});
+  }
+
+  /// What is added to a factor's elements and its zero point. The second must be signed, and the first is best left
+  /// with a zero point of 0.
+  std::int64_t shift_of(std::size_t slot) const {
+    const QuantizedFactor& factor = factors_.at(slot);
+    const DType dtype = graph_.dtype(factor.elements);
+    if (dtype == DType::U8 && (slot == 1 || factor.uniform_zero == 128)) return -128;
+    return dtype == DType::I8 && slot == 0 && factor.uniform_zero == -128 ? 128 : 0;
+  }
+
+  bool has_zero(std::size_t slot) const { return factors_.at(slot).uniform_zero != -shift_of(slot); }
+
+  ValueId elements_of(std::size_t slot) {
+    const QuantizedFactor& factor = factors_.at(slot);
+    const ir::Shape shape = builder_.shape(node_.inputs[slot]);
+    const ValueId moved = builder_.move(factor.elements, shape, [&](const Index& at) {
+      Index index = factor.index;
+      for (ir::Expr& position : index) position = substitute_coords(position, at);
+      return index;
+    });
+    const std::int64_t shift = shift_of(slot);
+    if (shift == 0) return moved;
+    return builder_.map(shift < 0 ? DType::I8 : DType::U8, shape,
+                        [&](BodyBuilder& b, const Index& at) { return b.load(moved, at) + b.integer(shift); });
+  }
+
+  /// A factor's scale or zero point for the result at `at`.
+  Scalar parameter(BodyBuilder& b, std::size_t slot, const QuantizedFactor::Formula& formula, const Index& at) const {
+    const std::size_t rank = graph_.shape(node_.inputs[slot]).size();
+    Index index(rank, 0);
+    if (node_.as<ir::Conv>() != nullptr) {
+      index[0] = at[slot];
+    } else {
+      index.assign(at.end() - static_cast<std::ptrdiff_t>(rank), at.end());
+      index[rank - 1 - slot] = 0;
+    }
+    return b.splice(formula.body, formula.operands, index);
+  }
+
+  Scalar zero_of(BodyBuilder& b, std::size_t slot, const Index& at) const {
+    const QuantizedFactor& factor = factors_.at(slot);
+    if (factor.uniform_zero) return b.integer(*factor.uniform_zero + shift_of(slot));
+    const Scalar zero = parameter(b, slot, factor.zero, at);
+    return shift_of(slot) == 0 ? zero : zero + b.integer(shift_of(slot));
+  }
+
+  /// The kernels pad with the element 0, which is not the real 0.
+  void pad_with_zero_point() {
+    auto& conv = std::get<ir::Conv>(product_.primitive);
+    const ValueId x = product_.inputs[0];
+    const ir::Shape from = builder_.shape(x);
+    const ir::Shape filter = builder_.shape(product_.inputs[1]);
+    ir::Shape padded = from;
+    bool leaves_image = false;
+    for (std::size_t i = 0; i < conv.pads.size(); ++i) {
+      const ir::Expr reach = (shape_[i + 2] - 1) * conv.strides[i] + (filter[i + 2] - 1) * conv.dilations[i] + 1;
+      leaves_image |= conv.pads[i] != 0 || !provably_non_negative(from[i + 2] - reach);
+      padded[i + 2] = max(reach, 0);
+    }
+    if (!leaves_image) return;
+    product_.inputs[0] = builder_.map(builder_.dtype(x), padded, [&](BodyBuilder& b, const Index& at) {
+      Index source = at;
+      for (std::size_t i = 0; i < conv.pads.size(); ++i) source[i + 2] = at[i + 2] - conv.pads[i];
+      const Scalar inside = b.inside(source, from);
+      return select(inside, b.load(x, source, inside), zero_of(b, 0, at));
+    });
+    std::ranges::fill(conv.pads, 0);
+  }
+
+  /// Stores `formula`, which is over the result's coordinates, without the axes that it does not vary along.
+  Element tabulated(DType dtype, const ir::Shape& reduced, BodyBuilder::Finished formula, bool is_constant) {
+    const std::uint64_t mask = ir::coord_masks(formula.body, static_cast<int>(shape_.size())).back();
+    const auto where_it_varies = [mask](Index entries, std::int64_t elsewhere) {
+      for (std::size_t axis = 0; axis < entries.size(); ++axis) {
+        if ((mask >> axis & 1U) == 0) entries[axis] = elsewhere;
+      }
+      return entries;
+    };
+    const ValueId table = builder_.add(ir::Map{std::move(formula.body), reduced}, std::move(formula.operands),
+                                       {dtype, where_it_varies(shape_, 1)});
+    if (is_constant) constant_tables_.insert(table);
+    return [=](BodyBuilder& b, const Index& at) { return b.load(table, where_it_varies(at, 0)); };
+  }
+
+  /// What depends on the run stays in the result's Map, as a small scale must not be stored in 16 bits.
+  Element tabulated_if_constant(DType dtype, const Element& element) {
+    BodyBuilder b(graph_);
+    BodyBuilder::Finished formula = b.finish(element(b, ir::coords_of(shape_)));
+    const auto is_constant = [&](ValueId value) { return graph_.constant(value) || constant_tables_.contains(value); };
+    return std::ranges::all_of(formula.operands, is_constant) ? tabulated(dtype, {}, std::move(formula), true)
+                                                              : element;
+  }
+
+  /// The sum of one factor's elements, over those that meet in a result.
+  Element total_of(std::size_t slot) {
+    const ir::Shape summed = summed_extents(graph_, product_);
+    BodyBuilder b(graph_);
+    const Scalar element = load_factor(b, graph_, product_, static_cast<int>(slot), ir::coords_of(shape_),
+                                       ir::coords_of(summed, static_cast<int>(shape_.size())));
+    return tabulated(DType::I32, summed, b.finish(apply(ir::Op::ReduceSum, element)),
+                     graph_.constant(factors_.at(slot).elements) != nullptr);
+  }
+
+  /// What the zero points take from a sum. Null if there are none.
+  Element find_offset() {
+    const Element second = has_zero(0) ? total_of(1) : nullptr;
+    const Element first = has_zero(1) ? total_of(0) : nullptr;
+    if (!first && !second) return nullptr;
+    const ir::Expr depth = ir::product(summed_extents(graph_, product_));
+    return [=, this](BodyBuilder& b, const Index& at) {
+      if (!first) return zero_of(b, 0, at) * second(b, at);
+      if (!second) return zero_of(b, 1, at) * first(b, at);
+      const Scalar centred = first(b, at) - zero_of(b, 0, at) * b.index(depth);
+      return zero_of(b, 0, at) * second(b, at) + zero_of(b, 1, at) * centred;
+    };
+  }
+
+  Element find_bias(const Element& offset, const Element& scale) {
+    const bool has_bias = node_.anchor()->has_bias;
+    if (!has_bias && !offset) return nullptr;
+    return tabulated_if_constant(DType::F32, [=, this](BodyBuilder& b, const Index& at) {
+      const Scalar bias = has_bias ? cast(b.load(node_.inputs[2], {at[bias_axis(graph_, node_)]}), DType::F32)
+                                   : b.constant(DType::F32, 0);
+      return offset ? bias - cast(offset(b, at), DType::F32) * scale(b, at) : bias;
+    });
+  }
+
+  ir::Builder& builder_;
+  const ir::Graph& graph_;
+  const ir::Node& node_;
+  Factors factors_;
+  ir::Shape shape_;
+  ir::Node product_;
+  std::set<ValueId> constant_tables_;
+};
+
+}  // namespace
+
+void lift_quantized_products(ir::Graph& graph) {
+  for (ir::Node& node : graph.nodes) {
+    for (ir::Graph* region : node.regions()) lift_quantized_products(*region);
+  }
+  const ir::UseIndex uses(graph);
+  rewrite(
+      graph,
+      [&](ir::Builder& builder, const std::vector<ir::Node>& nodes, const ir::Node& node) -> std::optional<ValueId> {
+        if (node.anchor() == nullptr || !is_liftable(graph, node)) return std::nullopt;
+        Factors factors;
+        for (std::size_t slot = 0; slot < factors.size(); ++slot) {
+          std::optional<QuantizedFactor> factor = quantized_factor(graph, nodes, uses, node.inputs[slot]);
+          if (!factor || !factors_out(graph, node, slot, *factor)) return std::nullopt;
+          factors.at(slot) = *std::move(factor);
+        }
+        const bool is_fp8 = is_float(graph.dtype(factors[0].elements));
+        if (is_fp8 != is_float(graph.dtype(factors[1].elements))) return std::nullopt;
+        return Lifter(builder, node, std::move(factors)).run();
+      });
+}
+
+bool may_have_quantized_products(const ir::Graph& graph) {
+  return std::ranges::any_of(graph.nodes, [&](const ir::Node& node) {
+    return widens_bytes(graph, node) || std::ranges::any_of(node.regions(), [](const ir::Graph* region) {
+             return may_have_quantized_products(*region);
+           });
+  });
+}
+
+}  // namespace smelt::passes

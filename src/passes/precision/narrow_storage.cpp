@@ -1,0 +1,237 @@
+#include "passes/precision/narrow_storage.hpp"
+
+#include <algorithm>
+#include <map>
+#include <utility>
+
+#include "ir/analysis.hpp"
+#include "ir/builder.hpp"
+#include "passes/analysis/captures.hpp"
+#include "passes/analysis/estimate.hpp"
+#include "passes/analysis/value_ranges.hpp"
+#include "passes/fusion/inline_maps.hpp"
+
+namespace smelt::passes {
+namespace {
+
+using ir::Node;
+using ir::Op;
+using ir::ValueId;
+
+// A result with so many times fewer elements than its source costs nothing to keep whole.
+constexpr double kSummaryRatio = 16;
+
+// The back end rounds a constant of up to this rank as it uploads it.
+constexpr int kMostRepackedAxes = 8;
+
+std::size_t factor_count(const Node& node) { return node.as<ir::Attention>() ? 3 : node.anchor() ? 2 : 0; }
+
+// A maximum inside a Map marks a softmax.
+bool is_softmax(const Node& node) {
+  const auto* map = node.as<ir::Map>();
+  return map != nullptr && map->body.instructions.back().op != Op::ReduceMax &&
+         std::ranges::count(map->body.instructions, Op::ReduceMax, &ir::Instruction::op) > 0;
+}
+
+// These drop their argument's leading digits or its fraction, so an error that is small beside it still shows.
+bool needs_all_digits(const ir::Instruction& x) {
+  if (x.op == Op::Cast) return is_integer(x.dtype) && bits_of(x.dtype) > 8;
+  return x.op == Op::Floor || x.op == Op::Ceil || x.op == Op::Rem || (x.op >= Op::Sin && x.op <= Op::Tan);
+}
+
+// The operands that a node works indices, coordinates or angles out from.
+std::vector<ValueId> coordinate_operands(const Node& node, bool result_is_coordinate) {
+  const ir::Body& body = *node.body();
+  std::vector<bool> is_coordinate(body.instructions.size());
+  is_coordinate.back() = result_is_coordinate;
+  std::vector<ValueId> operands;
+  for (int id = body.result(); id >= 0; --id) {
+    const ir::Instruction& x = body[id];
+    const bool passes_on = is_coordinate[static_cast<std::size_t>(id)] && is_float(x.type);
+    if (passes_on && x.op == Op::Load) operands.push_back(node.inputs[static_cast<std::size_t>(x.operand)]);
+    if (!passes_on && !needs_all_digits(x)) continue;
+    for (const int argument : x.args) is_coordinate[static_cast<std::size_t>(argument)] = true;
+  }
+  return operands;
+}
+
+class Narrower {
+ public:
+  Narrower(ir::Graph& graph, const Narrowing& narrowing, const Pins& pins)
+      : graph_(graph), narrowing_(narrowing), pins_(pins), uses_(graph), facts_(graph.values.size()) {
+    for (auto next = facts_.begin(); const Range& range : estimate_ranges(graph)) {
+      next->is_out_of_range = !fits(range, narrowing.type);
+      next->is_guess = range.is_guess;
+      (next++)->is_steep = range.is_steep;
+    }
+  }
+
+  void run() {
+    for (const ValueId output : graph_.outputs) facts(output).must_stay = true;
+    for (auto node = graph_.nodes.rbegin(); node != graph_.nodes.rend(); ++node) note_wishes(*node);
+    for (Node& node : std::exchange(graph_.nodes, {})) emit(std::move(node));
+  }
+
+ private:
+  struct Facts {
+    bool is_out_of_range = false;
+    bool is_guess = false;
+    bool is_steep = false;
+    bool is_moved = false;  // a view or a concatenation
+    // What its readers make of it.
+    bool must_stay = false;
+    bool is_factor = false;  // of a narrow product, or a piece of one
+    bool is_coordinate = false;
+    bool is_scores = false;
+    bool is_reduced = false;
+    bool reaches_product = false;
+    // What was decided.
+    bool is_kept = false;  // F32 for a reason, which a concatenation must respect
+    bool is_narrowed = false;
+  };
+
+  Facts& facts(ValueId value) { return facts_[static_cast<std::size_t>(value)]; }
+
+  DType factor_type(const Node& node) {
+    if (pins_.covers_product(node)) return DType::F32;
+    const auto factors = std::span(node.inputs).first(factor_count(node));
+    if (std::ranges::none_of(factors, [&](ValueId x) { return facts(x).is_out_of_range; })) return narrowing_.type;
+    return node.as<ir::Attention>() != nullptr ? narrowing_.wide_attention_type : DType::F32;
+  }
+
+  // Attention's scores and softmax are in F32 anyway, and it is not matched where a product is pinned.
+  bool is_pinned(const Node& node) const { return node.as<ir::Attention>() == nullptr && pins_.covers(node); }
+
+  void note_wishes(const Node& node) {
+    const Facts result = facts(node.outputs.front());
+    const bool moves = node.as<ir::Concat>() != nullptr || ir::movement_of(graph_, node) != nullptr;
+    const bool is_narrow = factor_type(node) == narrowing_.type;
+    const bool pinned = is_pinned(node);
+    facts(node.outputs.front()).must_stay |= pinned;
+    facts(node.outputs.front()).is_moved = moves;
+    for (std::size_t slot = 0; slot < node.inputs.size(); ++slot) {
+      Facts& input = facts(node.inputs[slot]);
+      const bool is_factor = slot < factor_count(node);
+      input.is_factor |= is_factor ? is_narrow : moves && result.is_factor;
+      input.must_stay |= is_factor ? !is_narrow : pinned;
+      input.is_scores |= is_softmax(node) || (moves && result.is_scores);
+      input.is_reduced |= (node.body() != nullptr && has_reduction(*node.body())) || (moves && result.is_reduced);
+      input.reaches_product |= is_factor || result.reaches_product || !node.regions().empty();
+      if (moves) {
+        input.must_stay |= result.must_stay && uses_.sole_user(node.inputs[slot]) >= 0;
+        input.is_coordinate |= result.is_coordinate;
+      } else if (node.body() == nullptr && !is_capture(node, slot)) {
+        input.must_stay = true;
+      }
+    }
+    if (node.body() == nullptr || node.body()->empty() || node.as<ir::Attention>() != nullptr) return;
+    for (const ValueId operand : coordinate_operands(node, result.is_coordinate)) facts(operand).is_coordinate = true;
+  }
+
+  bool is_wide_data(ValueId value) const {
+    return graph_.dtype(value) == DType::F32 && graph_.constant(value) == nullptr;
+  }
+
+  // As a detector's head does with its grid of anchors.
+  bool adds_positions(const Node& anchor) const {
+    return std::ranges::any_of(anchor.body()->instructions, [&](const ir::Instruction& x) {
+      if (x.op != Op::Load) return x.op == Op::Index;
+      const Tensor* constant = graph_.constant(anchor.inputs[static_cast<std::size_t>(x.operand)]);
+      return constant != nullptr && std::ranges::count_if(constant->shape(), [](auto size) { return size > 1; }) > 1;
+    });
+  }
+
+  bool is_summary(const Node& node) const {
+    const auto* map = node.as<ir::Map>();
+    if (map == nullptr) return false;
+    // A bare sum may be a part of a mean, and far larger than it.
+    if (map->body.instructions.back().op == Op::ReduceSum) return true;
+    const double size = typical_count(graph_.shape(node.outputs.front()));
+    return typical_count(map->reduced) > kSummaryRatio && std::ranges::any_of(node.inputs, [&](ValueId x) {
+             return typical_count(graph_.shape(x)) > kSummaryRatio * size;
+           });
+  }
+
+  // Reasons that give way to a reader that rounds the tensor anyway.
+  bool is_better_wide(const Node& node) {
+    const Facts& result = facts(node.outputs.front());
+    if (result.is_moved) {
+      return std::ranges::any_of(node.inputs, [&](ValueId piece) { return facts(piece).is_kept; });
+    }
+    if (node.as<ir::Attention>() != nullptr) return false;
+    if (is_summary(node) || result.is_guess || (result.is_steep && result.is_reduced)) return true;
+    // Scores and correlations.
+    if (node.as<ir::MatMul>() != nullptr && graph_.type(node.inputs[1]).rank() > 2 &&
+        !graph_.constant(node.inputs[1])) {
+      return true;
+    }
+    // What is added to scores from outside this graph may well be a mask.
+    const auto others = std::span(node.inputs).subspan(factor_count(node));
+    if (result.is_scores && std::ranges::any_of(others, [&](ValueId x) { return is_wide_data(x); })) return true;
+    // What follows the last products decodes their results, into pixels for one, and is little work.
+    return !result.reaches_product && (node.anchor() != nullptr ? adds_positions(node) : !is_softmax(node));
+  }
+
+  void choose_storage(const Node& node) {
+    const ValueId value = node.outputs.front();
+    Facts& result = facts(value);
+    if (graph_.dtype(value) != DType::F32 || (node.body() == nullptr && node.as<ir::Concat>() == nullptr)) return;
+    result.is_kept = result.is_out_of_range || result.is_coordinate || (!result.is_factor && is_better_wide(node));
+    if (result.is_kept || result.must_stay) return;
+    result.is_narrowed = result.is_factor || factor_count(node) > 0 ||
+                         std::ranges::any_of(node.inputs, [&](ValueId input) { return facts(input).is_narrowed; });
+    if (result.is_narrowed) graph_.values[static_cast<std::size_t>(value)].type.dtype = narrowing_.type;
+  }
+
+  ValueId as_factor(ir::Builder& builder, ValueId value, DType type) {
+    if (graph_.dtype(value) != DType::F32 && !facts(value).is_narrowed) return value;
+    if (graph_.dtype(value) == type) return value;
+    const auto [entry, is_new] = twins_.emplace(std::pair(value, type), -1);
+    if (is_new && graph_.constant(value) != nullptr && graph_.type(value).rank() <= kMostRepackedAxes) {
+      entry->second = graph_.add_constant(*graph_.constant(value));
+      graph_.values.back().type.dtype = type;
+    } else if (is_new) {
+      entry->second = builder.cast(value, type);
+    }
+    return entry->second;
+  }
+
+  void emit(Node node) {
+    ir::Builder builder(graph_);
+    builder.set_origins(node.origins);
+    choose_storage(node);
+    const DType type = factor_type(node);
+    for (ValueId& factor : std::span(node.inputs).first(factor_count(node))) factor = as_factor(builder, factor, type);
+    const ValueId result = node.outputs.front();
+    // Attention writes its factors' type.
+    const bool converts = node.as<ir::Attention>() != nullptr && graph_.dtype(result) != type;
+    if (converts) node.outputs = {graph_.add_value({type, graph_.shape(result)})};
+    graph_.nodes.push_back(node);
+    if (converts) {
+      builder.cast(node.outputs.front(), graph_.dtype(result));
+      graph_.nodes.back().outputs = {result};
+    }
+  }
+
+  ir::Graph& graph_;
+  Narrowing narrowing_;
+  const Pins& pins_;
+  ir::UseIndex uses_;
+  std::vector<Facts> facts_;
+  std::map<std::pair<ValueId, DType>, ValueId> twins_;
+};
+
+}  // namespace
+
+bool has_own_half_products(const ir::Graph& graph) {
+  return std::ranges::any_of(graph.nodes, [&](const Node& node) {
+    return node.anchor() != nullptr && is_float(graph.dtype(node.inputs[0])) &&
+           bits_of(graph.dtype(node.inputs[0])) == 16;
+  });
+}
+
+void narrow_storage(ir::Graph& graph, const Narrowing& narrowing, const Pins& pins) {
+  Narrower(graph, narrowing, pins).run();
+}
+
+}  // namespace smelt::passes
