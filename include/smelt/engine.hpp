@@ -31,6 +31,8 @@ struct RunOptions {
   /// Leaves outputs on the engine's device and returns without waiting. A fault on the device then surfaces at the
   /// next run or at `synchronize`.
   bool outputs_on_device = false;
+  /// With `outputs_on_device`, waits for the run all the same.
+  bool waits = false;
   /// Tensors to write outputs into, by name. Other outputs are allocated and belong to the caller.
   std::map<std::string, Tensor> outputs;
   /// Allocates, on the engine's device, the other numeric outputs that are delivered there. Unset, Smelt does.
