@@ -10,7 +10,6 @@
 #include "compiler/adapt/rebatch.hpp"
 #include "compiler/cache/engine_cache.hpp"
 #include "compiler/device_choice.hpp"
-#include "compiler/engine_impl.hpp"
 #include "compiler/other_targets.hpp"
 #include "compiler/plugin_lowering.hpp"
 #include "compiler/precision_choice.hpp"
@@ -20,6 +19,7 @@
 #include "io/engine/container.hpp"
 #include "onnx/import.hpp"
 #include "passes/pipeline.hpp"
+#include "runtime/engine_impl.hpp"
 #include "runtime/nvtx.hpp"
 
 namespace smelt {

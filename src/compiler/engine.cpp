@@ -1,11 +1,11 @@
 #include "backends/devices.hpp"
 #include "base/memory_budget.hpp"
-#include "compiler/engine_impl.hpp"
 #include "compiler/hints.hpp"
 #include "compiler/other_targets.hpp"
 #include "compiler/precision_choice.hpp"
 #include "compiler/saved_engine.hpp"
 #include "runtime/describe.hpp"
+#include "runtime/engine_impl.hpp"
 #include "runtime/footprint.hpp"
 #include "runtime/profiler.hpp"
 

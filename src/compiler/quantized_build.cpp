@@ -1,7 +1,7 @@
 #include "compiler/quantized_build.hpp"
 
-#include "compiler/engine_impl.hpp"
 #include "passes/precision/pins.hpp"
+#include "runtime/engine_impl.hpp"
 
 namespace smelt::compiler {
 

@@ -6,7 +6,7 @@
 #include "base/fail.hpp"
 #include "base/memory_budget.hpp"
 #include "base/stop.hpp"
-#include "compiler/engine_impl.hpp"
+#include "runtime/engine_impl.hpp"
 #include "runtime/executor.hpp"
 #include "runtime/nvtx.hpp"
 #include "runtime/steady_run.hpp"

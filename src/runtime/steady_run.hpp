@@ -3,7 +3,7 @@
 #include <optional>
 #include <vector>
 
-#include "compiler/engine_impl.hpp"
+#include "runtime/engine_impl.hpp"
 #include "runtime/transfers.hpp"
 
 namespace smelt::runtime {
