@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <charconv>
 
+#include "backends/devices.hpp"
 #include "base/fail.hpp"
 
 namespace smelt::backends::cuda {
