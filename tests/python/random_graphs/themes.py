@@ -1,0 +1,129 @@
+"""Each graph has a theme: an input of some kind, and the steps that it favours."""
+
+import numpy as np
+
+from .arithmetic import ARITHMETIC, POINTWISE, REDUCING, group_norm, layer_norm
+from .builder import EDGES, SMALL, Builder, UnfitError
+from .control import CONTROL
+from .integers import INDEXING, QUANTIZED
+from .layers import CHANNELS, CONVOLUTIONAL, DENSE, HEAD_SIZES, LAYERS, attention, convolve
+from .movement import MOVEMENT, REORDERING, pad, transpose
+
+ANYTHING = (*MOVEMENT, *ARITHMETIC, *LAYERS, *INDEXING[2:], *CONTROL[::2], QUANTIZED[0])
+SIDES = (1, 2, 4, 5, 7, 8, 8, 9, 12, 14, 15, 16, 17, 24, 32, 33)
+TOKENS = (1, 2, 7, 16, 33, 63, 64, 65, 127, 128, 129, 200, 257)
+LONG = (4099, 10_000, 30_011, 46_341, 50_000, 65_536, 65_537)
+
+
+def small_tensor(g):
+    rank = g.pick((1, 2, 2, 3, 3, 4, 4, 4, 5))
+    choices = SMALL[: 7 if rank == 5 else None] + (0, 0, 0) * (g.is_dynamic and g.chance(0.2))
+    g.most_elements = 10_000
+    x = g.new_input(*(g.sizes(choices, 0.4) for _ in range(rank)))
+    g.most_elements = 40_000
+    return x
+
+
+def image(g):
+    rank = g.pick((1, 2, 2, 2, 2, 2, 2, 3))
+    sides = [g.sizes(SIDES[: 8 if rank == 3 else None] + (100, 257) * (rank == 1), 0.6) for _ in range(rank)]
+    x = g.new_input(g.sizes((1, 1, 1, 2, 3), 0.5), g.pick(CHANNELS), *sides)
+    g.most_elements = 60_000
+    return x
+
+
+def tokens(g, channels):
+    batch = [g.sizes((1, 1, 2, 3), 0.5) for _ in range(g.pick((0, 1, 1, 2)) if channels is None else 1)]
+    x = g.new_input(*batch, g.sizes(TOKENS, 0.8), channels or g.pick((*CHANNELS, 128, 200, 512, 1025)))
+    g.most_elements = 100_000
+    return x
+
+
+def mixed(g):
+    return small_tensor(g), ANYTHING + 2 * g.pick((MOVEMENT, ARITHMETIC, LAYERS * 2, ())), 12
+
+
+def moving(g):
+    return small_tensor(g), MOVEMENT * 2 + POINTWISE, 14
+
+
+def moving_far(g):
+    """Composed indices multiply the sizes, which soon passes 32 bits, and then 64."""
+    g.most_elements = 250_000
+    axes = [g.sizes(LONG, 0.7), *(g.sizes((2, 3, 3, 5, 7), 0.7) for _ in range(g.pick((1, 1, 2))))]
+    g.pool.append(g.new_input(*g.random.sample(axes, len(axes))))
+    return g.chain(g.pool[0], REORDERING, g.between(3, 8)), REORDERING * 2 + MOVEMENT + POINTWISE, 3
+
+
+def reducing(g):
+    """One axis is long. A tile then holds all or part of the others, which decides how it is walked."""
+    others = [g.pick((SMALL[1:], SMALL[1:], SMALL, EDGES[:14])) for _ in range(g.pick((0, 1, 2, 2, 2, 2, 3, 3)))]
+    axes = [g.sizes(sizes, 0.6) for sizes in (LONG[:3] if g.chance(0.05) else EDGES[8:], *others)]
+    return g.new_input(*g.random.sample(axes, len(axes))), (*REDUCING * 3, *POINTWISE, transpose, convolve), 4
+
+
+def sweeping(g):
+    """Reductions at many small shapes, which cost no more builds."""
+    g.is_dynamic, g.runs = True, 12
+    sizes = [EDGES[10:18], range(1, 6), range(1, 18), range(1, 4)][: g.pick((2, 3, 3, 3, 4))]
+    axes = [g.sizes(choices, 0.9) for choices in sizes]
+    x = g.new_input(*(g.random.sample(axes, len(axes)) if g.chance(0.5) else axes))
+    for _ in range(3):
+        g.outputs += g.attempt(REDUCING[:4], x)
+    return x, (*REDUCING, transpose), 1
+
+
+def convolutional(g):
+    return image(g), (*CONVOLUTIONAL * 5, *POINTWISE, *MOVEMENT, pad, pad, *[group_norm] * 4), 6
+
+
+def dense(g):
+    return tokens(g, None), (*DENSE * 5, *POINTWISE, *MOVEMENT, *[layer_norm] * 4), 5
+
+
+def attentive(g):
+    return tokens(g, g.pick((1, 2, 2, 3, 4)) * g.pick(HEAD_SIZES)), (*[attention] * 20, *DENSE[:3], layer_norm), 2
+
+
+def indexing(g):
+    return small_tensor(g), INDEXING * 8 + MOVEMENT + ARITHMETIC, 6
+
+
+def controlling(g):
+    return small_tensor(g), CONTROL * 6 + ANYTHING, 6
+
+
+def quantized(g):
+    return g.pick((image, lambda g: tokens(g, None)))(g), (*QUANTIZED * 12, *CONVOLUTIONAL, *MOVEMENT), 4
+
+
+THEMES = (
+    *[mixed] * 6,
+    *[moving] * 3,
+    *[moving_far] * 2,
+    *[reducing] * 4,
+    *[sweeping] * 2,
+    *[convolutional] * 6,
+    *[dense] * 3,
+    *[attentive] * 3,
+    *[indexing, controlling, quantized] * 2,
+)
+# Calibration changes nothing but products.
+CALIBRATED_THEMES = (convolutional, convolutional, convolutional, dense, dense, attentive)
+
+
+def random_case(seed, target):
+    """For a GPU the graphs are shorter and more often of fixed sizes, as each kernel takes long to compile."""
+    is_for_gpu = target.device != "cpu"
+    g = Builder(seed, 0.4 if is_for_gpu else 0.6, 2 if is_for_gpu else 5)
+    themes = CALIBRATED_THEMES if target.precision in ("int8", "fp8") else THEMES
+    theme = g.pick(themes + (convolutional, convolutional, dense, attentive) * is_for_gpu)
+    while True:
+        try:
+            with np.errstate(all="ignore"):
+                x, steps, most = theme(g)
+                g.pool.append(x)
+                g.grow(steps, g.between(1 + most // 4, most - most // 3 * is_for_gpu))
+            return g.finish()
+        except UnfitError:
+            g = Builder(g.random.getrandbits(64), float(g.is_dynamic), g.products_left or 2)
