@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <optional>
+#include <span>
 #include <utility>
 #include <vector>
 
@@ -18,6 +19,9 @@ using reference::Register;
 
 // Weights that other nodes read too are copied only up to this size.
 constexpr std::size_t kMostDuplicatedBytes = 1 << 16;
+// Adding this much rounds a product visibly, as `(x + c) - c` means to, and a bias need not be added last.
+constexpr double kLargeShift = 1 << 10;
+constexpr double kStrongCancellation = 1 << 8;
 
 /// `scale * x + shift` for each channel, where x is the product without its bias. With no scale it is a constant.
 struct Affine {
@@ -28,6 +32,19 @@ struct Affine {
   bool is_constant() const { return scale.empty(); }
 };
 
+bool has_large_shift(const Affine& a) {
+  return !std::ranges::equal(a.scale, std::span(a.shift).first(a.scale.size()), [](double scale, double shift) {
+    return std::abs(shift) < kLargeShift * std::max(std::abs(scale), 1.0);
+  });
+}
+
+// Whether a step takes away again what was added to every channel, and so leaves the rounding of that sum.
+bool cancels(const Affine& before, const Affine& after) {
+  return before.scale == after.scale && std::ranges::equal(before.shift, after.shift, [](double was, double is) {
+           return std::abs(is) * kStrongCancellation < std::abs(was);
+         });
+}
+
 std::optional<Affine> combine(Op op, DType type, Affine a, const Affine& b) {
   const bool adds = op == Op::Add || op == Op::Sub;
   if (op == Op::Mul && a.is_constant() && !b.is_constant()) return combine(op, type, b, a);
@@ -37,6 +54,7 @@ std::optional<Affine> combine(Op op, DType type, Affine a, const Affine& b) {
   const auto apply = [&](double x, double y) {
     return reference::apply(op, constants ? type : DType::F64, Register::of_float(x), Register::of_float(y)).as_float();
   };
+  if (adds && (has_large_shift(a) || has_large_shift(b))) return std::nullopt;
   if (!constants) a.scale.resize(a.shift.size());
   for (std::size_t c = 0; c < a.shift.size(); ++c) {
     if (!b.is_constant()) a.scale[c] = apply(a.scale[c], b.scale[c]);
@@ -44,7 +62,7 @@ std::optional<Affine> combine(Op op, DType type, Affine a, const Affine& b) {
     a.shift[c] = apply(a.shift[c], b.shift[c]);
   }
   a.has_shift |= adds && b.has_shift;
-  return a;
+  return adds && has_large_shift(a) ? std::nullopt : std::optional(std::move(a));
 }
 
 /// Follows a Map's body in the algebra of `Affine`, given that of the one input that is no constant.
@@ -196,6 +214,7 @@ std::vector<std::size_t> fold_into(ir::Graph& graph, const ir::UseIndex& uses, i
     if (user.as<ir::Map>() == nullptr || graph.type(user.outputs[0]) != graph.type(result)) break;
     std::optional<Affine> longer = BodyReader(graph, user, result, *affine, axis).read();
     if (!longer || (!may_scale && longer->scale != affine->scale)) break;
+    if (cancels(*affine, *longer)) return {};
     affine = std::move(longer);
     chain.push_back(position);
     result = user.outputs[0];

@@ -5,6 +5,7 @@
 
 #include "ir/analysis.hpp"
 #include "ir/builder.hpp"
+#include "ir/magnitude.hpp"
 #include "passes/analysis/invert.hpp"
 #include "passes/fusion/inline_maps.hpp"
 #include "passes/origins.hpp"
@@ -36,7 +37,7 @@ std::vector<Node> absorb(ir::Graph& graph, const Node& anchor, const Node& map) 
   if (load == nullptr || ir::movement_of(graph, map) != nullptr) return {};
   const ir::Shape shape = graph.shape(value);
   const auto inverse = invert(load->index, graph.shape(result), shape);
-  if (!inverse) return {};
+  if (!inverse || !ir::can_compose(graph, map, *inverse, anchor)) return {};
 
   const Index coords = ir::coords_of(shape);
   ir::BodyBuilder builder(graph, {anchor.inputs.begin(), anchor.inputs.begin() + anchor.anchor()->own_input_count()});

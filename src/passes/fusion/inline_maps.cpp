@@ -4,6 +4,7 @@
 #include <set>
 
 #include "ir/analysis.hpp"
+#include "ir/magnitude.hpp"
 #include "passes/analysis/estimate.hpp"
 #include "passes/analysis/saturation.hpp"
 #include "passes/canonical/remove_dead_code.hpp"
@@ -152,6 +153,9 @@ class Inliner {
   void move_into(const Node& producer, int position) {
     Node& consumer = node(position);
     const ValueId value = producer.outputs.front();
+    for (const int load : loads_of(consumer, value)) {
+      if (!ir::can_compose(graph_, producer, (*consumer.body())[load].index, consumer)) return;
+    }
     const bool brings_loop = has_reduction(*producer.body());
     const ir::Shape& reduced = (brings_loop ? producer : consumer).as<Map>()->reduced;
     const ir::Index reduced_coords = ir::coords_of(reduced, graph_.type(consumer.outputs.front()).rank());

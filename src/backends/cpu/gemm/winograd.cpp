@@ -1,6 +1,9 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <bitset>
+#include <cmath>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -19,6 +22,14 @@ constexpr std::int64_t kWindow = 6;
 // With fewer tiles the fourfold weights cost more to fetch than is saved; with fewer channels the transforms do.
 constexpr std::int64_t kFewestTiles = 12;
 constexpr std::int64_t kFewestChannels = 16;
+constexpr std::int64_t kMostBlockTiles = 48;
+// An output's rounding error follows the largest pixel of its tile. So the tile may have only this many times the
+// energy of the output's own window, which keeps that error near 1e-4 of the output at worst.
+constexpr float kMostContrast = 256 * 256;
+
+using Pixels = std::array<const float*, kWinogradPoints>;
+/// One bit for each output of a tile.
+using Outputs = std::bitset<kSide * kSide>;
 
 // The filter's polynomial at each point, divided by the product of that point's distances to the others.
 std::array<double, kWindow> filter_to_points(double g0, double g1, double g2) {
@@ -87,7 +98,7 @@ std::int64_t tile_count(const View& output) {
 // Small filters stay in the cache beside a short block; large ones must serve many tiles for each fetch.
 std::int64_t block_tiles(const View& filters) {
   const std::int64_t pairs = filters.dims[0] * filters.dims[1];
-  return pairs <= 32 * 32 ? 24 : 48;
+  return pairs <= 32 * 32 ? kMostBlockTiles / 2 : kMostBlockTiles;
 }
 
 class WinogradKernel : public Kernel {
@@ -105,17 +116,17 @@ class WinogradKernel : public Kernel {
         zeros_(inputs_) {}
 
   void run(const Memory& memory) const override {
-    std::atomic<bool> is_finite = true;
+    std::atomic<bool> is_accurate = true;
     const auto run_blocks = [&](int thread, std::int64_t begin, std::int64_t end) {
       float* scratch = static_cast<float*>(static_cast<void*>(memory.scratch)) + thread * scratch_floats();
-      for (std::int64_t i = begin; i < end && is_finite; ++i) {
-        if (!run_block(memory, blocks_[i], scratch)) is_finite = false;
+      for (std::int64_t i = begin; i < end && is_accurate; ++i) {
+        if (!run_block(memory, blocks_[i], scratch)) is_accurate = false;
       }
     };
     // A copy of a closure this large would be allocated.
     parallel_ranges(blocks_.threads(), blocks_.count(), std::cref(run_blocks));
-    // The transforms turn an infinity into NaN, and spread either over a whole tile.
-    if (!is_finite) direct_->run(memory);
+    // The transforms spread a NaN, an infinity or the rounding error of a huge pixel over a whole tile.
+    if (!is_accurate) direct_->run(memory);
   }
 
   std::size_t scratch_bytes() const override {
@@ -143,10 +154,10 @@ class WinogradKernel : public Kernel {
     return {tile / across / down, tile / across % down * kSide, tile % across * kSide};
   }
 
-  void transform_input(const Memory& memory, const Corner& corner, Rows<float> points) const {
+  Pixels pixels_of(const Memory& memory, const Corner& corner) const {
     const View& input = problem_.input;
     const float* image = input.data<float>(memory) + corner.image * input.strides[0];
-    std::array<const float*, kWinogradPoints> pixels{};
+    Pixels pixels{};
     for (std::int64_t i = 0; i < kWindow; ++i) {
       const std::int64_t y = corner.y + i - problem_.pads[0];
       for (std::int64_t j = 0; j < kWindow; ++j) {
@@ -155,7 +166,36 @@ class WinogradKernel : public Kernel {
         pixels[i * kWindow + j] = inside ? image + y * input.strides[2] + x * input.strides[3] : zeros_.data();
       }
     }
-    kernels_.winograd_input(pixels, inputs_, points);
+    return pixels;
+  }
+
+  // The outputs whose windows hold only zeros. Nothing if another window is drowned by the rest of the tile.
+  std::optional<Outputs> blank_outputs(const Pixels& pixels, const Corner& corner) const {
+    const float total = kernels_.energy(pixels, inputs_);
+    if (!std::isfinite(total)) return std::nullopt;
+    const auto energy_at = [&](std::int64_t i) { return kernels_.energy({&pixels[i], 1}, inputs_); };
+    const std::int64_t height = std::min(kSide, problem_.output.dims[2] - corner.y);
+    const std::int64_t width = std::min(kSide, problem_.output.dims[3] - corner.x);
+    // Every window holds one of four pixels, which nearly always settle it.
+    bool is_even = true;
+    for (const std::int64_t y : {std::min<std::int64_t>(height, 2), std::min<std::int64_t>(height, 3)}) {
+      for (const std::int64_t x : {std::min<std::int64_t>(width, 2), std::min<std::int64_t>(width, 3)}) {
+        is_even = is_even && energy_at(y * kWindow + x) * kMostContrast >= total;
+      }
+    }
+    Outputs blank;
+    if (is_even) return blank;
+    std::array<float, kWinogradPoints> energies{};
+    for (std::int64_t i = 0; i < kWinogradPoints; ++i) energies[i] = energy_at(i);
+    for (std::int64_t y = 0; y < height; ++y) {
+      for (std::int64_t x = 0; x < width; ++x) {
+        float window = 0;
+        for (std::int64_t tap = 0; tap < 9; ++tap) window += energies[(y + tap / 3) * kWindow + x + tap % 3];
+        if (window > 0 && window * kMostContrast < total) return std::nullopt;
+        blank[y * kSide + x] = window == 0;
+      }
+    }
+    return blank;
   }
 
   void finish_tile(const Corner& corner, Rows<const float> pixels, std::int64_t columns, const Finish& finish) const {
@@ -172,8 +212,14 @@ class WinogradKernel : public Kernel {
     const Rows<float> samples{scratch, point_step(inputs_)};
     const Rows<float> products{samples.at(kWinogradPoints, 0), point_step(outputs)};
     float* pixels = products.at(kWinogradPoints, 0);
+    std::array<Outputs, kMostBlockTiles> blanks{};
     for (std::int64_t i = 0; i < block.rows; ++i) {
-      transform_input(memory, corner_of(block.row + i), samples.from(0, i * inputs_));
+      const Corner corner = corner_of(block.row + i);
+      const Pixels window = pixels_of(memory, corner);
+      kernels_.winograd_input(window, inputs_, samples.from(0, i * inputs_));
+      const std::optional<Outputs> blank = blank_outputs(window, corner);
+      if (!blank) return false;
+      blanks.at(i) = *blank;
     }
     for (std::int64_t point = 0; point < kWinogradPoints; ++point) {
       const float* panels =
@@ -185,6 +231,9 @@ class WinogradKernel : public Kernel {
     for (std::int64_t i = 0; i < block.rows; ++i) {
       if (!kernels_.winograd_output({products.at(0, i * outputs), products.step}, outputs, {pixels, outputs}))
         return false;
+      for (std::int64_t output = 0; blanks[i].any() && output < kSide * kSide; ++output) {
+        if (blanks[i][output]) std::fill_n(pixels + output * outputs, outputs, 0.F);
+      }
       finish_tile(corner_of(block.row + i), {pixels, outputs}, block.columns, finish);
     }
     return true;

@@ -30,6 +30,7 @@ struct Life {
   const Step* last_reader = nullptr;
   bool outlives_level = false;  ///< An inner loop reads it again and again.
   std::int64_t bytes = 0;
+  std::int64_t lane_bytes = 0;
 };
 
 std::vector<Life> lives_of(const std::vector<Placed>& steps, std::int64_t rows) {
@@ -45,7 +46,9 @@ std::vector<Life> lives_of(const std::vector<Placed>& steps, std::int64_t rows) 
     Life& life = lives[step->result];
     if (life.level != nullptr) continue;
     const std::int64_t lanes = step->span == Span::One ? 1 : rows * (step->span == Span::Tile ? columns : 1);
-    life = {.level = level, .bytes = round_up(lanes, kVectorLanes) * lane_bytes(step->type)};
+    life = {.level = level,
+            .bytes = round_up(lanes, kVectorLanes) * lane_bytes(step->type),
+            .lane_bytes = lane_bytes(step->type)};
   }
   return lives;
 }
@@ -68,8 +71,12 @@ void place_registers(TileProgram& program) {
   };
   for (const Placed& placed : steps) {
     const Step& step = *placed.step;
-    // Lane by lane, a result may overwrite an argument of its own size.
-    const bool in_place = step.kind == Step::Kind::Compute && !ir::is_reduction(step.signature.op);
+    // A result may overwrite an argument lane by lane. A wider lane would overwrite the next before it is read.
+    const auto is_narrower = [&](int arg) {
+      return arg != kNoRegister && lives[arg].lane_bytes < lane_bytes(step.type);
+    };
+    const bool in_place = step.kind == Step::Kind::Compute && !ir::is_reduction(step.signature.op) &&
+                          std::ranges::none_of(step.args, is_narrower);
     if (in_place) release_args(step);
     if (step.result != kNoRegister && program.offsets[step.result] < 0) {
       const std::int64_t bytes = lives[step.result].bytes;

@@ -266,10 +266,21 @@ bool winograd_output(Rows<const float> points, std::int64_t channels, Rows<float
   return hn::AllTrue(kFloats, hn::Lt(hn::Abs(total), all(std::numeric_limits<float>::infinity())));
 }
 
+float energy(std::span<const float* const> pixels, std::int64_t channels) {
+  Floats total = hn::Zero(kFloats);
+  for (const float* pixel : pixels) {
+    Floats own = hn::Zero(kFloats);
+    for (std::int64_t c = 0; c < channels; c += kLanes) own = hn::MulAdd(load(pixel + c), load(pixel + c), own);
+    total = hn::Add(total, own);
+  }
+  return hn::GetLane(hn::SumOfLanes(kFloats, total));
+}
+
 }  // namespace
 
 const MatrixKernels& target_matrix_kernels() {
-  static constexpr MatrixKernels kKernels{kLanes, kPanelColumns, multiply, finish, winograd_input, winograd_output};
+  static constexpr MatrixKernels kKernels{kLanes,         kPanelColumns,   multiply, finish,
+                                          winograd_input, winograd_output, energy};
   return kKernels;
 }
 

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <span>
 
 #include "backends/cpu/post_ops.hpp"
 #include "backends/cpu/simd/rows.hpp"
@@ -54,6 +55,8 @@ struct MatrixKernels {
                          Rows<float> points);
   /// From one row for each point to one for each of 4x4 pixels. Returns whether all of those are finite.
   bool (*winograd_output)(Rows<const float> points, std::int64_t channels, Rows<float> pixels);
+  /// The sum of the squares of these pixels' channels.
+  float (*energy)(std::span<const float* const> pixels, std::int64_t channels);
 };
 
 const MatrixKernels& matrix_kernels();

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "base/fail.hpp"
+#include "ir/magnitude.hpp"
 #include "ir/polynomial.hpp"
 
 namespace smelt::backends::cuda {
@@ -62,6 +63,8 @@ std::string Code::atom(const ir::Atom& atom, bool wide) {
   if (atom.kind == ir::AtomKind::Div) {
     function = atom.bounds.low >= 0 && atom.b.bounds().low >= 0 ? "plain_div" : "floor_div";
   }
+  if (!wide) writer_.note_range(atom.a);
+  if (!wide) writer_.note_range(atom.b);
   const std::string a = index(atom.a, wide);
   const std::string b = index(atom.b, wide);
   const char* type = wide ? "i64" : "I";
@@ -75,6 +78,8 @@ std::string Code::index(const Expr& expr, bool wide) {
     const auto found = scope.narrow_indices.find(expr);
     if (!wide && found != scope.narrow_indices.end()) return found->second;
   }
+  // A regular index is no larger than its tensor, whose size is noted already.
+  if (!wide && ir::is_irregular(expr)) writer_.note_range(expr);
   // Terms that differ only in their uniform factors share one multiplication.
   std::vector<std::pair<std::string, Expr>> products;
   Expr rest = expr.constant();

@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "base/fail.hpp"
+#include "ir/magnitude.hpp"
 
 namespace smelt::backends::cuda {
 namespace {
@@ -107,8 +108,7 @@ Launch::Launch(const Kernel& kernel, bool backwards, const ir::Bindings& symbols
   blocks_ = static_cast<unsigned>(blocks);
   if (is_empty()) return;
   const bool wide = std::ranges::any_of(kernel.index_ranges, [&](const ir::Expr& range) {
-    const std::int64_t value = ir::evaluate(range, symbols);
-    return value >= kNarrowIndexLimit || value <= -kNarrowIndexLimit;
+    return ir::magnitude(range, symbols) >= static_cast<double>(kNarrowIndexLimit);
   });
   function_ = places.residents->function(kernel, wide);
   Dims values = ir::evaluate(kernel.scalars, symbols);

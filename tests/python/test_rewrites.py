@@ -1,0 +1,98 @@
+"""Fusion, folding and tiling keep what the model means in FP32."""
+
+import numpy as np
+import pytest
+from support import assert_same, check_model, ints, make_model, normal
+
+import smelt
+
+
+def build(model, device):
+    return smelt.build(model, device=device, precision="fp32")
+
+
+@pytest.mark.parametrize("shape", [(65, 2, 10), (65, 3, 1), (70, 7, 33), (130, 5, 8), (3, 8, 1100)])
+def test_a_sum_over_an_outer_and_an_inner_axis(device, shape):
+    model = make_model("(float[A,B,C] x) => (float[B] y) { y = ReduceSum<keepdims=0>(x, axes) }", {"axes": ints(0, 2)})
+    x = np.arange(np.prod(shape), dtype=np.float32).reshape(shape) % 7
+    np.testing.assert_array_equal(build(model, device).run({"x": x})["y"], x.sum((0, 2)))
+
+
+def test_a_group_norm_after_a_convolution(device):
+    graph = "(float[1,512,H,W] x) => (float[] y) { a = Conv(x, w)  y = GroupNormalization<num_groups=32>(a, s, b) }"
+    model = make_model(graph, {"w": normal(512, 512, 1, 1) / 22, "s": normal(512), "b": normal(512)}, opset=21)
+    check_model(model, *({"x": normal(1, 512, side, side)} for side in (8, 14)), device=device)
+
+
+@pytest.mark.parametrize("count", [2, 3, 4, 7])
+@pytest.mark.parametrize("declared", ["A,B", "3,B", "3,50000"])
+def test_transpositions_and_reshapes_in_a_row(device, count, declared):
+    """The terms of the composed index pass 32 bits at the second step, and 64 at the fourth."""
+    steps = " ".join(f"t{i} = Transpose(x{i})  x{i + 1} = Reshape(t{i}, s)" for i in range(count))
+    model = make_model(f"(float[{declared}] x0) => (float[] x{count}) {{ s = Shape(x0) {steps} }}")
+    shapes = {"A,B": [(3, 50000), (50000, 3), (1201, 1301)], "3,B": [(3, 7), (3, 400001)], "3,50000": [(3, 50000)]}
+    check_model(model, *({"x0": normal(*shape)} for shape in shapes[declared]), device=device, tolerance=0)
+
+
+@pytest.mark.parametrize("background", [1, 0])
+@pytest.mark.parametrize("mark", [-9999, 1e8, 1e20, np.inf, np.nan])
+def test_one_huge_pixel_stays_in_its_windows(device, mark, background):
+    """Such as a raster's mark for no data, at each place in a tile and at the edge."""
+    graph = "(float[1,16,30,29] x) => (float[] y) { y = Conv<pads=[1,1,1,1]>(x, w, b) }"
+    engine = build(make_model(graph, {"w": normal(16, 16, 3, 3) / 12, "b": normal(16)}), device)
+    x = normal(1, 16, 30, 29) * background
+    clean = engine.run({"x": x})["y"]
+    for row, column in (8, 8), (9, 10), (10, 11), (11, 9), (29, 28), (27, 27):
+        marked, is_far = x.copy(), np.ones((30, 29), bool)
+        marked[0, :, row, column] = mark
+        is_far[row - 1 : row + 2, column - 1 : column + 2] = False
+        assert_same(engine.run({"x": marked})["y"][..., is_far], clean[..., is_far])
+
+
+@pytest.mark.parametrize("product", ["MatMul(x, w)", "Gemm(x, w, bias)"])
+@pytest.mark.parametrize("grid", [1, 2**-8, 2**-20])
+def test_rounding_by_a_large_constant(device, product, grid):
+    """The product is exact, in eighths of the grid."""
+    graph = f"(float[N,16] x) => (float[] y) {{ a = {product}  b = Add(a, c)  y = Sub(b, c) }}"
+    x, w, bias = (
+        np.rint(normal(5, 16) * 4),
+        np.rint(normal(16, 16) * 4) * (grid / 8),
+        np.rint(normal(16) * 9) * (grid / 8),
+    )
+    model = make_model(graph, {"w": w, "bias": bias, "c": np.float32(1.5 * 2**23 * grid)})
+    expected = np.rint((x @ w + bias * ("bias" in product)) / grid) * grid
+    np.testing.assert_array_equal(build(model, device).run({"x": x})["y"], expected)
+
+
+def test_a_large_constant_is_added_last(device):
+    graph = "(float[1,8,6,6] x) => (float[] y) { a = Conv<group=8>(x, w, bias)  y = Add(a, c) }"
+    weights = {"w": np.full((8, 1, 3, 3), 0.25, np.float32), "bias": np.full(8, 0.375, np.float32)}
+    engine = build(make_model(graph, weights | {"c": np.float32(2**23)}), device)
+    assert (engine.run({"x": np.ones((1, 8, 6, 6), np.float32)})["y"] == 2**23 + 3).all()
+
+
+@pytest.mark.parametrize("product", ["Identity(x)", "Conv(x, w)"])
+@pytest.mark.parametrize(
+    ("text", "function"),
+    [
+        ("Mul(a, zero)", lambda a: a * 0),
+        ("Add(a, zero)", lambda a: a),
+        ("Sub(a, a)", lambda a: a - a),
+        ("Div(a, a)", lambda a: a / a),
+        ("Div(a, zero)", lambda a: a / 0),
+        ("Relu(a)", lambda a: np.maximum(a, 0)),
+        ("Max(zero, a)", lambda a: np.maximum(a, 0)),
+        ("Min(a, six)", lambda a: np.minimum(a, 6)),
+        ("Clip(a, zero, six)", lambda a: np.clip(a, 0, 6)),
+        ("Sigmoid(a)", lambda a: 1 / (1 + np.exp(-a))),
+        ("Sigmoid(a)  y = Mul(a, b)", lambda a: a * (1 / (1 + np.exp(-a)))),
+        ("Mul(a, six)  y = Div(b, six)", lambda a: a * 6 / 6),
+        ("MaxPool<kernel_shape=[1,2], strides=[1,2]>(a)", lambda a: a.reshape(1, 1, 1, 4, 2).max(-1)),
+    ],
+)
+def test_nan_and_infinities_are_kept(device, product, text, function):
+    graph = f"(float[1,1,1,8] x) => (float[] y) {{ a = {product}  {'b' if 'y =' in text else 'y'} = {text} }}"
+    weights = {"w": np.ones((1, 1, 1, 1), np.float32), "zero": np.float32(0), "six": np.float32(6)}
+    x = np.float32([[[[np.nan, np.inf, -np.inf, 0.0, -0.0, 1.5, -2, 1e37]]]])
+    with np.errstate(all="ignore"):
+        np.testing.assert_allclose(build(make_model(graph, weights), device).run({"x": x})["y"], function(x), 1e-5)
