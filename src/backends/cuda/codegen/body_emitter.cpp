@@ -50,6 +50,8 @@ void for_each_run(Code& code, const Operand& tensor, const Cluster& accesses, Vi
     };
     std::int64_t width = widest;
     while (!is_whole(width)) width /= 2;
+    // The base is the address less this, and must fit the index type too.
+    code.writer().note_range(first);
     visit(fmt::format("{} + {}", start, first), first, width);
     std::advance(it, width);
   }

@@ -78,8 +78,6 @@ std::string Code::index(const Expr& expr, bool wide) {
     const auto found = scope.narrow_indices.find(expr);
     if (!wide && found != scope.narrow_indices.end()) return found->second;
   }
-  // A regular index is no larger than its tensor, whose size is noted already.
-  if (!wide && ir::is_irregular(expr)) writer_.note_range(expr);
   // Terms that differ only in their uniform factors share one multiplication.
   std::vector<std::pair<std::string, Expr>> products;
   Expr rest = expr.constant();
@@ -97,13 +95,16 @@ std::string Code::index(const Expr& expr, bool wide) {
     if (!varying.empty() && found == products.end()) found = products.emplace(found, varying, 0);
     (varying.empty() ? rest : found->second) += factor;
   }
+  // The terms of an irregular index may pass 32 bits though their sum does not, and only unsigned numbers may wrap.
+  const bool is_small = expr.bounds().low > -kNarrowIndexLimit && expr.bounds().high < kNarrowIndexLimit;
+  const std::string lead = wide || is_small || !ir::is_irregular(expr) ? "" : "1u * ";
   std::string sum;
   for (const auto& [varying, factor] : products) {
-    sum += (sum.empty() ? "" : " + ") + (factor == 1 ? varying : varying + " * " + uniform(factor, wide));
+    sum += (sum.empty() ? "" : " + ") + lead + (factor == 1 ? varying : varying + " * " + uniform(factor, wide));
   }
   const char* type = wide ? "i64" : "I";
   std::string name = let(type, sum);
-  if (rest != 0) name = let(type, name + " + " + uniform(rest, wide));
+  if (rest != 0) name = let(type, lead + name + " + " + uniform(rest, wide));
   if (!wide) scopes_.back().narrow_indices.emplace(expr, name);
   return name;
 }
@@ -114,7 +115,9 @@ std::string Code::non_negative(const Expr& expr) {
   // Dividing by the common factor makes the test the same for all the lanes of a vector.
   std::int64_t common = 0;
   for (const ir::Term& term : expr.terms()) common = std::gcd(common, term.coefficient);
-  return let("bool", index(expr / std::max<std::int64_t>(common, 1)) + " >= 0");
+  const Expr tested = expr / std::max<std::int64_t>(common, 1);
+  if (!tested.has_refs()) writer_.note_range(tested);
+  return let("bool", index(tested) + " >= 0");
 }
 
 }  // namespace smelt::backends::cuda
