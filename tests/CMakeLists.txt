@@ -9,7 +9,7 @@ target_include_directories(smelt_test_support INTERFACE ${PROJECT_SOURCE_DIR}/sr
 target_link_libraries(smelt_test_support INTERFACE smelt fmt::fmt GTest::gtest_main)
 
 add_custom_target(cpp_tests)
-foreach(folder base ir reference onnx passes backends runtime tools)
+foreach(folder base ir reference onnx passes schedule backends runtime tools)
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
   if(sources)
     file(GLOB support CONFIGURE_DEPENDS support/*.cpp)

@@ -114,6 +114,7 @@ std::unique_ptr<Runner> make_runner(const nb::dict& given, LoadOptions& options,
     throw;
   }
   callbacks.rethrow();
+  runner->send_notices_to(on_notice);
   return runner;
 }
 
@@ -125,6 +126,7 @@ BuildOptions build_options(const nb::dict& given) {
   options.arch = text_of(given["arch"]);
   options.tuning_seconds = nb::cast<double>(given["tuning_seconds"]);
   options.timing_cache = text_of(given["timing_cache"]);
+  options.dump_ir = text_of(given["dump_ir"]);
   for (const auto [name, shape] : nb::cast<nb::dict>(given["shapes"]))
     options.shapes[text_of(name)] = nb::cast<Dims>(shape);
   return options;

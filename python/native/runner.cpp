@@ -132,15 +132,23 @@ Runner::Lease Runner::lease() {
   return {std::unique_lock(worker.busy), worker.context};
 }
 
+template <class Work>
+void Runner::with_context(RunOptions& options, const Work& work) {
+  std::string notice;
+  options.on_notice = [&notice](std::string_view line) { notice = line; };
+  {
+    const nb::gil_scoped_release release;
+    work(lease().context);
+  }
+  if (!notice.empty()) listener_(to_text(notice));
+}
+
 nb::object Runner::run(nb::handle feeds, std::optional<std::uintptr_t> stream) {
   Call call;
   if (!call.read(feeds)) return nb::none();
-  const RunOptions options = call.options(engine_.device(), stream);
+  RunOptions options = call.options(engine_.device(), stream);
   std::vector<Value> values;
-  {
-    const nb::gil_scoped_release release;
-    values = lease().context.run(call.feeds(), options);
-  }
+  with_context(options, [&](Context& context) { values = context.run(call.feeds(), options); });
   nb::dict outputs;
   for (std::size_t i = 0; i < values.size(); ++i) {
     outputs[to_text(engine_.outputs()[i].name)] = call.to_python(std::move(values[i]));
@@ -155,6 +163,7 @@ nb::object Runner::run_into(nb::handle feeds, const nb::dict& given, std::option
   RunOptions options = call.options(engine_.device(), stream);
   call.leave_framework(options);
   options.outputs_on_device = on_device;
+  options.waits = waits;
   if (!should_stop.is_none()) options.should_stop = [should_stop] { return is_interrupted() || says_yes(should_stop); };
   for (const auto [key, memory] : given) {
     std::string name;
@@ -162,16 +171,13 @@ nb::object Runner::run_into(nb::handle feeds, const nb::dict& given, std::option
     options.outputs.emplace(std::move(name), nb::cast<const Memory&>(memory).tensor);
   }
   std::vector<Value> values;
-  {
-    const nb::gil_scoped_release release;
-    const Lease leased = lease();
+  with_context(options, [&](Context& context) {
     if (options.outputs.size() == engine_.outputs().size()) {
-      leased.context.run_into(call.feeds(), options);
+      context.run_into(call.feeds(), options);
     } else {
-      values = leased.context.run(call.feeds(), options);
+      values = context.run(call.feeds(), options);
     }
-    if (on_device && waits) leased.context.synchronize();
-  }
+  });
   nb::dict outputs;
   for (std::size_t i = 0; i < values.size(); ++i) {
     const std::string& name = engine_.outputs()[i].name;
@@ -192,16 +198,15 @@ nb::bytes Runner::serialize() const {
 nb::object Runner::profile(nb::handle feeds) {
   Call call;
   if (!call.read(feeds)) return nb::none();
-  const RunOptions options = call.options(engine_.device(), std::nullopt);
+  RunOptions options = call.options(engine_.device(), std::nullopt);
   std::vector<KernelTime> times;
-  {
-    const nb::gil_scoped_release release;
-    const Lease leased = lease();
+  with_context(options, [&](Context& context) {
+    options.waits = true;
     // A first run keeps the work for a new shape out of the times, and orders the context after the feeds' stream.
-    leased.context.run(call.feeds(), options);
-    const Profile profile = leased.context.profile(call.feeds());
+    context.run(call.feeds(), options);
+    const Profile profile = context.profile(call.feeds());
     times.assign(profile.kernels.begin(), profile.kernels.end());
-  }
+  });
   return to_python(times);
 }
 

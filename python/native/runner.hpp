@@ -30,6 +30,8 @@ class Runner {
   nb::object profile(nb::handle feeds);
   void synchronize();
   void release_memory();
+  /// `listener` is called with each notice of a run, once that has ended.
+  void send_notices_to(nb::object listener) { listener_ = std::move(listener); }
 
  private:
   struct Worker {
@@ -46,7 +48,12 @@ class Runner {
   Lease lease();
   Worker* worker_at(std::size_t position);
 
+  /// Calls `work` with a context and without the GIL.
+  template <class Work>
+  void with_context(RunOptions& options, const Work& work);
+
   Engine engine_;
+  nb::object listener_;
   std::mutex growing_;
   std::deque<Worker> workers_;
 };

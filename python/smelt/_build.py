@@ -37,6 +37,7 @@ def build(
     max_error: float | None = None,
     tune: float = 0,
     timing_cache: str | os.PathLike[str] | None = None,
+    dump_ir: str | os.PathLike[str] | None = None,
     cache: bool | str | os.PathLike[str] = True,
     plugins: Iterable[str | os.PathLike[str]] = (),
     memory_limit: int | None = None,
@@ -50,7 +51,8 @@ def build(
         precision: "fp32", "tf32", "fp16", "bf16", "int8" or "fp8". Inputs and outputs keep the model's types.
         fp32_nodes: ONNX nodes that compute in FP32 whatever the precision: names, or patterns with `*` and `?`.
         emulate: The CPU rounds as a GPU does at that precision, to show what it costs. It is no faster for it.
-        arch: Such as "sm_87", or a list of such: builds for GPUs that need not be present.
+        arch: Such as "sm_87", or a list of such: builds for GPUs that need not be present. With `emulate` and
+            no GPU, the CPU rounds as the first of them would.
         threads: CPU threads. None takes all that the process may use.
         shapes: Input shapes to tune for. Other shapes still run.
         calibration: Feeds of real inputs, which give int8 and fp8 their scales. They are read once, one at a time.
@@ -62,10 +64,11 @@ def build(
         max_error: Moves layers up in precision until each output's relative error on `calibration` is within this.
         tune: Seconds that may go to timing kernels on the GPU. With 0, earlier timings or a cost model choose them.
         timing_cache: The file that keeps those timings, for any number of models. None means one in the cache folder.
+        dump_ir: A folder to write the graph to after each pass, one file each.
         cache: Whether engines and compiled code are kept on disk for later builds, or the folder to keep them in.
         plugins: Libraries of custom operators. No other is ever loaded.
         memory_limit: The most bytes that the weights and all runs may hold on the device. None sets no cap.
-        on_notice: Receives one-line notices in place of standard error.
+        on_notice: Receives one-line notices, of the build and of later runs, in place of standard error.
     """
     with Reporter(on_notice) as reporter:
         options = _load_options(device, threads, cache, plugins, memory_limit, reporter)
@@ -74,6 +77,7 @@ def build(
         options["shapes"] = _shapes({} if shapes is None else shapes)
         options["tuning_seconds"] = _seconds("tune", tune)
         options["timing_cache"] = b"" if timing_cache is None else encode_path(timing_cache, "timing_cache")
+        options["dump_ir"] = b"" if dump_ir is None else encode_path(dump_ir, "dump_ir")
         options["calibration"] = {
             "samples": None if calibration is None else _calibration.reader_of(calibration),
             "file": b"" if calibration_file is None else encode_path(calibration_file, "calibration_file"),

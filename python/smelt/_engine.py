@@ -65,7 +65,8 @@ class Engine:
 
         NumPy arrays in give NumPy arrays out. With a GPU tensor among the feeds, the outputs are GPU tensors of its
         framework, and the call returns without waiting, ordered on `stream` or the framework's current stream. A fault
-        on the device then surfaces at the next run or at `synchronize`.
+        on the device, or an overflow of 16 bits, then surfaces at the next run or at `synchronize`. A run that waits
+        mends an overflow by itself.
         """
         if stream is None and (outputs := self._runner.run(feeds, None)) is not None:
             return outputs
@@ -107,7 +108,7 @@ class Engine:
         return _unpickle, (self.serialize(), self.device, self._load_options)
 
     def __copy__(self) -> "Engine":
-        return self  # It never changes.
+        return self  # It holds no state of a run.
 
     def __deepcopy__(self, memo: object) -> "Engine":
         return self

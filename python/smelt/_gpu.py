@@ -1,6 +1,9 @@
 """Streams, and GPU tensors of frameworks that lack DLPack's C functions."""
 
 import contextlib
+import ctypes
+import glob
+import os
 import sys
 from collections.abc import Iterator
 from typing import Any
@@ -9,6 +12,19 @@ from . import _dtypes, _native
 from ._errors import UsageError
 
 _GPU_DEVICE_TYPES = (2, 13)  # DLPack's numbers for CUDA's own and managed memory
+_DEVICE_FILES = ("/dev/nvidia[0-9]*", "/dev/nvgpu", "/dev/nvhost-gpu", "/dev/dxg")  # a card's, Jetsons' and WSL's
+
+
+def seems_present() -> bool:
+    """Whether there is a driver, with a GPU that is not hidden. Asking CUDA would start it, and then no fork could."""
+    first_visible = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0].strip()
+    if not first_visible or first_visible.startswith("-") or not any(map(glob.glob, _DEVICE_FILES)):
+        return False
+    try:
+        ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return False
+    return True
 
 
 def framework_of(value: object) -> Any:

@@ -57,6 +57,8 @@ class VerbOptions {
            "Seconds that may go to timing kernels on the GPU (default 0)");
     add("--timing-cache", "FILE", "Keeps those timings for any model (default: in the cache folder)",
         [&to = to_](Text path) { to.build.timing_cache = path; });
+    add("--dump-ir", "FOLDER", "Write the graph there after each pass, one file each",
+        [&to = to_](Text path) { to.build.dump_ir = path; });
     number("--threads", to_.build.threads, 0, 4096, "CPU threads (default 0: all that the process may use)");
     verb_.add_option("--plugin", to_.build.plugins, "A library of custom operators; repeatable")
         ->allow_extra_args(false)

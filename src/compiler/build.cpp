@@ -10,6 +10,7 @@
 #include "compiler/adapt/rebatch.hpp"
 #include "compiler/cache/engine_cache.hpp"
 #include "compiler/device_choice.hpp"
+#include "compiler/engine_impl.hpp"
 #include "compiler/other_targets.hpp"
 #include "compiler/plugin_lowering.hpp"
 #include "compiler/precision_choice.hpp"
@@ -18,8 +19,8 @@
 #include "compiler/weight_storage.hpp"
 #include "io/engine/container.hpp"
 #include "onnx/import.hpp"
+#include "passes/manager.hpp"
 #include "passes/pipeline.hpp"
-#include "runtime/engine_impl.hpp"
 #include "runtime/nvtx.hpp"
 
 namespace smelt {
@@ -59,7 +60,7 @@ std::shared_ptr<Engine::Impl> compile(ir::Model model, BuildOptions options, Dev
   auto impl = std::make_shared<Engine::Impl>(std::move(model), backends::Settings{options}, device);
   impl->is_timing_only = quantized.is_timing_only;
   impl->notes = quantized.notes;
-  if (!options.arch.empty()) compiler::compile_other_targets(*impl);
+  if (!options.arch.empty() && !device.is_cpu()) compiler::compile_other_targets(*impl);
   return impl;
 }
 
@@ -82,6 +83,7 @@ Engine build_from(const compiler::ModelSource& source, const BuildOptions& optio
   quantize::check_calibration_options(options);
   compiler::check_options(options);
   const compiler::DeviceChoice choice = compiler::choose_for_build(options);
+  const passes::IrDump dump(options.dump_ir);
   const std::shared_ptr<Engine::Impl> impl = find_or_compile(source, options, choice.device);
   if (!choice.obstacle.empty()) notify(options, "using the CPU: " + choice.obstacle);
   if (choice.device.is_cpu()) compiler::notify_of_cpu_precision(options, impl->requested_precision);
@@ -137,7 +139,7 @@ Engine load_from(const SharedBytes& bytes, const std::filesystem::path& engine_f
   const auto impl = compiler::restore_engine(std::move(file), {options}, choice.device);
 
   Description now;
-  impl->backend->describe(now);
+  impl->executable()->backend->describe(now);
   if (!fits) {
     const std::string how =
         choice.device.is_cpu() ? fmt::format(" (the CPU, in {})", name_of(impl->settings.options.precision)) : "";

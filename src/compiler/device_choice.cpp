@@ -39,8 +39,9 @@ DeviceChoice choose(std::optional<Device> wanted, bool needs_compiler) {
 
 void check_options(const BuildOptions& options) {
   const std::optional<Device> device = parse_device(options.device);
-  if (device && device->is_cpu() && !options.arch.empty()) {
-    fail(ErrorKind::Usage, "the architecture '{}' is for a GPU: leave it out, or choose the device cuda", options.arch);
+  if (device && device->is_cpu() && !options.arch.empty() && !options.emulate) {
+    fail(ErrorKind::Usage,
+         "the architecture '{}' is for a GPU: leave it out, emulate that GPU, or choose the device cuda", options.arch);
   }
   if (options.threads < 0 || options.threads > kMostThreads) {
     fail(ErrorKind::Usage, "cannot use {} threads: give 1 to {}, or 0 for all cores", options.threads, kMostThreads);
@@ -49,7 +50,8 @@ void check_options(const BuildOptions& options) {
 
 DeviceChoice choose_for_build(const BuildOptions& options) {
   const std::optional<Device> wanted = parse_device(options.device);
-  if (!options.arch.empty()) return {wanted.value_or(kFirstGpu)};
+  const bool may_emulate = options.emulate && (!wanted || wanted->is_cpu());
+  if (!options.arch.empty() && !may_emulate) return {wanted.value_or(kFirstGpu)};
   return choose(wanted, /*needs_compiler=*/true);
 }
 

@@ -15,8 +15,8 @@ constexpr int kAbsentGpu = -1;
 
 void compile_other_targets(Engine::Impl& engine) {
   Description own;
-  engine.backend->describe(own);
-  const std::optional<std::string> present = backends::present_architecture(engine.backend->device().index);
+  engine.executable()->backend->describe(own);
+  const std::optional<std::string> present = backends::present_architecture(engine.device.index);
   const auto plugins = runtime::load_plugins(engine.settings.options.plugins);
   for (const std::string& target : backends::architectures_named(engine.settings.options.arch)) {
     const auto warning = present != target ? backends::warning_of_newer_code(target) : std::nullopt;

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "compiler/engine_impl.hpp"
 #include "io/engine/engine_file.hpp"
-#include "runtime/engine_impl.hpp"
 
 // The kernels that an engine carries for GPUs other than the one that it runs on.
 namespace smelt::compiler {

@@ -4,6 +4,7 @@
 
 #include "base/fail.hpp"
 #include "base/notice.hpp"
+#include "passes/precision/exact_products.hpp"
 #include "passes/precision/pins.hpp"
 
 namespace smelt::compiler {
@@ -28,6 +29,13 @@ void notify_of_cpu_precision(const LoadOptions& options, Precision asked) {
   } else if (asked == Precision::Fp8) {
     notify(options, "the CPU multiplies this engine's fp8 numbers in fp32; only a GPU is faster for them");
   }
+}
+
+std::set<std::string> exact_products_of(const ir::Graph& graph, Precision precision) {
+  if (precision == Precision::Fp32) return {};
+  // Whoever asks for 16 bits or fewer accepts that near ties turn, and not that a detector's head leaves the tensor
+  // cores.
+  return passes::find_exact_products(graph, /*behind_choices=*/precision == Precision::Tf32);
 }
 
 void check_pins(const std::vector<std::string>& patterns, const std::vector<std::string>& node_names) {

@@ -1,8 +1,10 @@
 #pragma once
 
+#include <set>
 #include <string>
 #include <vector>
 
+#include "ir/graph.hpp"
 #include "smelt/options.hpp"
 
 namespace smelt::compiler {
@@ -13,5 +15,8 @@ Precision precision_on_cpu(const BuildOptions& options);
 void notify_of_cpu_precision(const LoadOptions& options, Precision asked);
 /// Throws unless each of `patterns` matches one of `node_names`.
 void check_pins(const std::vector<std::string>& patterns, const std::vector<std::string>& node_names);
+
+/// The origins of the products that keep true FP32 factors at this precision, as they feed integers.
+std::set<std::string> exact_products_of(const ir::Graph& graph, Precision precision);
 
 }  // namespace smelt::compiler

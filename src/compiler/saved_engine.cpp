@@ -6,16 +6,19 @@ namespace smelt::compiler {
 
 io::BuildRecord record_of(const Engine::Impl& engine) {
   Description description;
-  engine.backend->describe(description);
-  return {.device = engine.backend->device().kind,
+  const auto executable = engine.executable();
+  executable->backend->describe(description);
+  return {.device = engine.device.kind,
           .target = description.target,
           .precision = engine.requested_precision,
           .shapes = engine.settings.options.shapes,
-          .artifacts = engine.backend->artifacts(),
+          .artifacts = executable->backend->artifacts(),
           .is_timing_only = engine.is_timing_only,
           .notes = engine.notes,
           .fp32_nodes = engine.settings.options.fp32_nodes,
-          .other_targets = engine.other_targets};
+          .other_targets = engine.other_targets,
+          .widened = executable->widened,
+          .emulated_arch = engine.device.is_cpu() ? engine.settings.options.arch : ""};
 }
 
 std::shared_ptr<Engine::Impl> restore_engine(io::EngineFile file, BuildOptions options, Device device) {
@@ -24,6 +27,10 @@ std::shared_ptr<Engine::Impl> restore_engine(io::EngineFile file, BuildOptions o
   settings.options.precision = built.precision;
   settings.options.shapes = std::move(built.shapes);
   settings.options.fp32_nodes = std::move(built.fp32_nodes);
+  settings.widened = std::move(built.widened);
+  if (device.is_cpu() && settings.options.emulate) {
+    settings.options.arch = built.device == Device::Kind::Cpu ? built.emulated_arch : built.target;
+  }
   check_options(settings.options);
   if (device.kind == built.device && !settings.options.graph_only) settings.artifacts = std::move(built.artifacts);
   auto engine = std::make_shared<Engine::Impl>(std::move(file.model), std::move(settings), device);

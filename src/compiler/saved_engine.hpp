@@ -2,8 +2,8 @@
 
 #include <memory>
 
+#include "compiler/engine_impl.hpp"
 #include "io/engine/engine_file.hpp"
-#include "runtime/engine_impl.hpp"
 
 // What passes between an engine and its file. Saving and loading share these with the engine cache.
 namespace smelt::compiler {

@@ -9,13 +9,16 @@
 namespace smelt::ir {
 namespace {
 
-void verify_value(const ValueInfo& value) {
+// A back end converts a narrowed constant as it uploads it, so in a segment one may still hold its F32 tensor.
+void verify_value(const ValueInfo& value, bool is_in_segment) {
   const Type& type = value.type;
   expect(is_valid(type.dtype) && type.kind <= Type::Kind::Optional, "a value has no known type");
   expect(type.rank() < 64, "a value has too many axes");
   if (!value.constant) return;
   const Tensor& tensor = *value.constant;
-  expect(type.kind == Type::Kind::Tensor && tensor.dtype() == type.dtype && static_dims(type.shape) == tensor.shape(),
+  const bool is_narrowed = is_in_segment && tensor.dtype() == DType::F32 && is_float(type.dtype);
+  expect(type.kind == Type::Kind::Tensor && (tensor.dtype() == type.dtype || is_narrowed) &&
+             static_dims(type.shape) == tensor.shape(),
          "a constant does not have its value's type");
   expect(tensor.device().is_cpu() && (tensor.data() != nullptr || tensor.element_count() == 0),
          "a constant is not on the host");
@@ -37,7 +40,7 @@ class Verifier {
   void verify_graph(const Graph& graph) {
     std::vector<bool> available;
     for (const ValueInfo& value : graph.values) {
-      verify_value(value);
+      verify_value(value, !symbol_count_);
       available.push_back(value.constant.has_value());
     }
     define_values(graph.inputs, available);

@@ -1,7 +1,5 @@
 #include "passes/pipeline.hpp"
 
-#include <initializer_list>
-
 #include "ir/verifier.hpp"
 #include "passes/canonical/compact_values.hpp"
 #include "passes/canonical/fold_channel_affine.hpp"
@@ -10,32 +8,42 @@
 #include "passes/canonical/inline_scalars.hpp"
 #include "passes/canonical/merge_equal_nodes.hpp"
 #include "passes/canonical/remove_dead_code.hpp"
+#include "passes/manager.hpp"
 #include "passes/precision/lift_quantized_products.hpp"
 #include "passes/precision/recentre_quantizers.hpp"
 
 namespace smelt::passes {
 namespace {
 
-// Each pass may leave dead nodes behind, and may count on finding none.
-void run(ir::Graph& graph, std::initializer_list<void (*)(ir::Graph&)> passes) {
-  for (const auto pass : passes) {
+// These passes may leave dead nodes behind, and may count on finding none.
+auto tidily(void (*pass)(ir::Graph&)) {
+  return [pass](ir::Graph& graph) {
     pass(graph);
     remove_dead_code(graph);
-  }
+  };
 }
 
 }  // namespace
 
 void optimize(ir::Model& model) {
   ir::verify(model);
-  ir::Graph& graph = model.graph;
-  remove_dead_code(graph);
-  if (may_have_quantized_products(graph)) {
-    run(graph, {fold_all_but_quantized_weights, inline_scalars, merge_equal_nodes, fold_padding, recentre_quantizers,
-                lift_quantized_products});
-  }
-  run(graph, {fold_constants, inline_scalars, merge_equal_nodes, fold_padding, fold_channel_affine});
-  compact_values(graph);
+  remove_dead_code(model.graph);
+  const bool is_quantized = may_have_quantized_products(model.graph);
+  run_pipeline("model", model.graph,
+               {
+                   {"fold-all-but-quantized-weights", tidily(fold_all_but_quantized_weights), is_quantized},
+                   {"inline-scalars", tidily(inline_scalars), is_quantized},
+                   {"merge-equal-nodes", tidily(merge_equal_nodes), is_quantized},
+                   {"fold-padding", tidily(fold_padding), is_quantized},
+                   {"recentre-quantizers", tidily(recentre_quantizers), is_quantized},
+                   {"lift-quantized-products", tidily(lift_quantized_products), is_quantized},
+                   {"fold-constants", tidily(fold_constants)},
+                   {"inline-scalars", tidily(inline_scalars)},
+                   {"merge-equal-nodes", tidily(merge_equal_nodes)},
+                   {"fold-padding", tidily(fold_padding)},
+                   {"fold-channel-affine", tidily(fold_channel_affine)},
+                   {"compact-values", compact_values},
+               });
   ir::verify(model);
 }
 

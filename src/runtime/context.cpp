@@ -5,94 +5,96 @@
 #include "base/boundary.hpp"
 #include "base/fail.hpp"
 #include "base/memory_budget.hpp"
+#include "base/notice.hpp"
 #include "base/stop.hpp"
-#include "runtime/engine_impl.hpp"
-#include "runtime/executor.hpp"
 #include "runtime/nvtx.hpp"
-#include "runtime/steady_run.hpp"
 #include "runtime/watcher.hpp"
+#include "runtime/worker.hpp"
 
 namespace smelt {
+namespace {
+
+using runtime::Worker;
+
+// Each overflow hides those behind it. From the third on, ever more nodes are widened on suspicion, so that a deep
+// network is compiled a few times and not once for each layer.
+int reach_of_widening(int attempt) { return attempt < 2 ? 0 : 1 << std::min(attempt, 24); }
+
+// A replay repeats only what the GPU did.
+void check_capturable(const runtime::Plan& plan) {
+  for (const runtime::Step& step : plan.steps) {
+    for (const runtime::Plan& region : step.regions) check_capturable(region);
+    const bool calls_host = step.node != nullptr && step.node->as<ir::HostCall>() != nullptr;
+    if (!calls_host || step.takes_device_tensors) continue;
+    fail(ErrorKind::Unsupported, "this run cannot be captured in a CUDA graph, as the host computes {}",
+         step.node->origins.empty() ? "a part of it" : step.node->origins.front());
+  }
+}
+
+void check_capturable(const Feeds& feeds, const RunOptions& options) {
+  if (runtime::waits(options)) {
+    fail(ErrorKind::Usage, "a run on a stream that is being captured must leave its outputs on the GPU and not wait");
+  }
+  for (const auto& [name, value] : feeds) {
+    const auto on_host = [](const Tensor& tensor) { return tensor.device().is_cpu(); };
+    const auto* tensor = std::get_if<Tensor>(&value);
+    const auto* sequence = std::get_if<Sequence>(&value);
+    if (tensor != nullptr ? on_host(*tensor) : sequence != nullptr && std::ranges::any_of(*sequence, on_host)) {
+      fail(ErrorKind::Input, "input '{}' is on the host, but a run that is captured in a CUDA graph takes GPU tensors",
+           name);
+    }
+  }
+}
+
+}  // namespace
 
 class Context::Impl {
  public:
-  explicit Impl(std::shared_ptr<const Engine::Impl> engine)
-      : engine_(std::move(engine)),
-        session_(engine_->backend->create_session()),
-        transfers_(*session_, engine_->backend->device(), engine_->budget.get()),
-        executor_(*session_, transfers_, engine_->model.symbol_names.size()),
-        steady_(*engine_, *session_, transfers_) {
-    if (engine_->budget) session_->charge_to(engine_->budget);
-    for (const auto& fallback : engine_->model.defaults) executor_.upload_once(fallback.second);
+  explicit Impl(std::shared_ptr<const runtime::ExecutableSource> source) : source_(std::move(source)) { worker(); }
+
+  /// The one that has the runs so far.
+  const std::shared_ptr<Worker>& worker() {
+    if (worker_ == nullptr) {
+      const auto executable = source_->executable();
+      worker_ = std::make_shared<Worker>(executable, executable->backend->create_session());
+    }
+    return worker_;
   }
 
-  backends::Session& session() { return *session_; }
-  Device device() const { return transfers_.device(); }
-
-  std::vector<Value> run(const Feeds& feeds, const RunOptions& options, runtime::Profiler* profiler) try {
+  /// Has `work` make one run on a worker, and again on a wider one for as long as that overflows.
+  template <class Work>
+  void run(const Feeds& feeds, const RunOptions& options, const char* label, const Work& work) try {
     const StopScope stop(options.should_stop);
-    const runtime::NvtxRange range([&] { return profiler != nullptr ? "profile" : "run"; });
-    std::vector<Value> frame;
-    frame.reserve(engine_->plan.slots.size());
-    engine_->signature.bind_feeds(feeds, device(), frame, executor_.symbols());
-    runtime::Delivery delivery(engine_->model.outputs, feeds, options, transfers_);
-    session_->use_stream(options.stream);
-    transfers_.start_run(!options.outputs_on_device);
-    try {
-      session_->raise_fault();
-      std::vector<Value> outputs = executor_.run(engine_->plan, std::move(frame), delivery, profiler);
-      if (!options.outputs_on_device) session_->synchronize();
-      if (engine_->budget) std::ranges::for_each(outputs, stop_counting);
-      return outputs;
-    } catch (...) {
-      abandon_run();
-      throw;
+    const runtime::NvtxRange range([&] { return label; });
+    if (auto session = options.stream ? worker()->session().capture(*options.stream) : nullptr) {
+      check_capturable(feeds, options);
+      check_capturable(worker_->executable()->plan);
+      return work(*captured_.emplace_back(std::make_unique<Worker>(worker_->executable(), std::move(session))));
     }
+    look_after_captured_runs();
+    std::string widened;
+    for (int attempt = 0; !try_run(options, work, attempt, widened);) ++attempt;
+    if (widened.empty()) return;
+    notify({.on_notice = options.on_notice},
+           widened +
+               " overflowed 16 bits, so the engine now keeps it in fp32, and ran again. Save the engine to keep that");
   } catch (...) {
     rethrow_for_caller();
   }
 
-  void run_into(const Feeds& feeds, const RunOptions& options) try {
-    if (!steady_.fits(feeds, options)) {
-      check_all_given(options);
-      steady_.forget();
-      run(feeds, options, nullptr);
-      steady_.learn(feeds, options, executor_.symbols());
-      return;
-    }
-    const StopScope stop(options.should_stop);
-    const runtime::NvtxRange range([] { return "run"; });
-    session_->use_stream(options.stream);
-    transfers_.start_run(!options.outputs_on_device);
-    try {
-      session_->raise_fault();
-      steady_.run(feeds, options);
-      if (!options.outputs_on_device) session_->synchronize();
-    } catch (...) {
-      abandon_run();
-      throw;
-    }
+  void synchronize() try {
+    worker()->synchronize();
+    look_after_captured_runs();
   } catch (...) {
     rethrow_for_caller();
   }
 
   void release_memory() {
-    steady_.forget();
-    session_->release_memory();
-    transfers_.release_memory();
+    worker()->release_memory();
+    look_after_captured_runs();
   }
 
-  Profile profile(const Feeds& feeds) {
-    runtime::Profiler profiler;
-    run(feeds, {}, &profiler);
-    return profiler.take(engine_->plan);
-  }
-
-  std::vector<Value> observe(const Feeds& feeds, Observer& observer) {
-    runtime::Watcher watcher(engine_->plan, observer, *session_, transfers_);
-    runtime::Profiler profiler(&watcher);
-    return run(feeds, {}, &profiler);
-  }
+  Device device() { return worker()->transfers().device(); }
 
   void copy(const Tensor& to, const Tensor& from) {
     check_place(to);
@@ -101,56 +103,59 @@ class Context::Impl {
       fail(ErrorKind::Usage, "cannot copy {} {} into {} {}", name_of(from.dtype()), to_string(from.shape()),
            name_of(to.dtype()), to_string(to.shape()));
     }
-    transfers_.write(to, 0, from);
+    worker()->transfers().write(to, 0, from);
   }
 
   Tensor move(const Tensor& tensor, Device place) {
     check_place(tensor);
     if (tensor.device() == place || tensor.dtype() == DType::String) return tensor;
-    Tensor copy = transfers_.copy(tensor, place);
-    session_->synchronize();  // The copy may next be used on any stream.
+    Tensor copy = worker()->transfers().copy(tensor, place);
+    worker_->synchronize();  // The copy may next be used on any stream.
     MemoryBudget::hand_over(copy.storage());
     return copy;
   }
 
  private:
-  static void stop_counting(const Value& output) {
-    if (const auto* tensor = std::get_if<Tensor>(&output)) MemoryBudget::hand_over(tensor->storage());
-    if (const auto* sequence = std::get_if<Sequence>(&output)) {
-      for (const Tensor& element : *sequence) MemoryBudget::hand_over(element.storage());
+  template <class Work>
+  bool try_run(const RunOptions& options, const Work& work, int attempt, std::string& first_widened) {
+    const bool is_stale = !source_->is_current(*worker()->executable());
+    // An earlier run's overflow must reach the caller, and not be mended as if it were this one's.
+    if (is_stale || (runtime::waits(options) && worker_->has_runs_under_way())) worker_->synchronize();
+    // First, so that the old weights can go before the new ones come.
+    if (is_stale) worker_.reset();
+    const bool is_alone = !worker()->has_runs_under_way();
+    try {
+      work(*worker_);
+      return true;
+    } catch (const backends::Overflow& overflow) {
+      if (!is_alone) throw;
+      const bool is_own_doing = source_->widen(*worker_->executable(), overflow, reach_of_widening(attempt));
+      if (is_own_doing && first_widened.empty()) first_widened = overflow.tensors().front().tensor;
+      return false;
     }
   }
 
-  void check_all_given(const RunOptions& options) const {
-    for (const Port& port : engine_->model.outputs) {
-      if (options.outputs.contains(port.name)) continue;
-      fail(ErrorKind::Input, "run_into needs a tensor for every output, but '{}' has none", port.name);
-    }
+  /// Raises the faults of their replays, and frees those whose graphs are gone.
+  void look_after_captured_runs() {
+    for (const auto& captured : captured_) captured->session().raise_fault();
+    std::erase_if(captured_, [](const auto& captured) { return !captured->session().is_captured(); });
   }
 
-  void check_place(const Tensor& tensor) const {
+  void check_place(const Tensor& tensor) {
     if (!tensor.device().is_cpu() && tensor.device() != device()) {
       fail(ErrorKind::Usage, "the tensor is on {}, but the engine runs on {}", to_string(tensor.device()),
            to_string(device()));
     }
   }
 
-  /// Waits until nothing uses the caller's memory, and keeps this run's faults from being blamed on the next.
-  void abandon_run() {
-    try {
-      session_->synchronize();
-    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the first failure is already on its way
-    }
-  }
-
-  std::shared_ptr<const Engine::Impl> engine_;
-  std::unique_ptr<backends::Session> session_;
-  runtime::Transfers transfers_;
-  runtime::Executor executor_;
-  runtime::SteadyRun steady_;
+  std::shared_ptr<const runtime::ExecutableSource> source_;
+  std::shared_ptr<Worker> worker_;
+  std::vector<std::unique_ptr<Worker>> captured_;
 };
 
-Context Engine::create_context() const { return Context(std::make_unique<Context::Impl>(impl_)); }
+Context runtime::make_context(std::shared_ptr<const ExecutableSource> source) {
+  return Context(std::make_unique<Context::Impl>(std::move(source)));
+}
 
 Context::Context(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {}
 Context::Context(Context&&) noexcept = default;
@@ -158,18 +163,26 @@ Context& Context::operator=(Context&&) noexcept = default;
 Context::~Context() = default;
 
 std::vector<Value> Context::run(const Feeds& feeds, const RunOptions& options) {
-  return impl_->run(feeds, options, nullptr);
+  std::vector<Value> outputs;
+  impl_->run(feeds, options, "run", [&](Worker& worker) { outputs = worker.run(feeds, options, nullptr); });
+  return outputs;
 }
 
-void Context::run_into(const Feeds& feeds, const RunOptions& options) { impl_->run_into(feeds, options); }
-void Context::synchronize() { impl_->session().synchronize(); }
+void Context::run_into(const Feeds& feeds, const RunOptions& options) {
+  impl_->run(feeds, options, "run", [&](Worker& worker) { worker.run_into(feeds, options); });
+}
+
+void Context::synchronize() { impl_->synchronize(); }
 Tensor Context::to_device(const Tensor& tensor) { return impl_->move(tensor, impl_->device()); }
 Tensor Context::to_host(const Tensor& tensor) { return impl_->move(tensor, {}); }
 void Context::copy(const Tensor& to, const Tensor& from) { impl_->copy(to, from); }
 
 std::vector<double> Context::time(int count, const std::function<void()>& work) {
   if (count < 0) fail(ErrorKind::Usage, "cannot time {} calls: the count must not be negative", count);
-  return impl_->session().time(count, work);
+  const std::shared_ptr<Worker> timed = impl_->worker();
+  const std::vector<double> times = timed->session().time(count, work);
+  // The clock was on the stream of a worker that a widening has replaced.
+  return timed == impl_->worker() ? times : time(count, work);
 }
 
 void Context::release_memory() {
@@ -179,7 +192,24 @@ void Context::release_memory() {
 #endif
 }
 
-Profile Context::profile(const Feeds& feeds) { return impl_->profile(feeds); }
-std::vector<Value> Context::observe(const Feeds& feeds, Observer& observer) { return impl_->observe(feeds, observer); }
+Profile Context::profile(const Feeds& feeds) {
+  Profile profile;
+  impl_->run(feeds, {}, "profile", [&](Worker& worker) {
+    runtime::Profiler profiler;
+    worker.run(feeds, {}, &profiler);
+    profile = profiler.take(worker.executable()->plan);
+  });
+  return profile;
+}
+
+std::vector<Value> Context::observe(const Feeds& feeds, Observer& observer) {
+  std::vector<Value> outputs;
+  impl_->run(feeds, {}, "profile", [&](Worker& worker) {
+    runtime::Watcher watcher(worker.executable()->plan, observer, worker.session(), worker.transfers());
+    runtime::Profiler profiler(&watcher);
+    outputs = worker.run(feeds, {}, &profiler);
+  });
+  return outputs;
+}
 
 }  // namespace smelt

@@ -102,6 +102,7 @@ std::vector<Value> Delivery::deliver(std::vector<Value> outputs) {
       for (Tensor& element : *sequence) element = hand_over(std::move(element));
     } else if (auto* tensor = std::get_if<Tensor>(&output)) {
       const Tensor* target = given(i, tensor->shape());
+      if (target != nullptr && overlaps_a_feed(*target, feeds_)) transfers_.settle();
       if (target != nullptr) transfers_.write(*target, 0, *tensor);
       *tensor = target != nullptr ? *target : hand_over(std::move(*tensor));
     }

@@ -138,8 +138,8 @@ class Planner {
       }
       for (ir::ValueId& output : node.outputs) {
         const ir::ValueId outer = output;
-        output = inner[outer] = segment.add_value(graph_.type(outer));
-        segment.values.back().name = graph_.values[static_cast<std::size_t>(outer)].name;
+        output = inner[outer] = segment.add_value({});
+        segment.values.back() = graph_.values[static_cast<std::size_t>(outer)];
       }
       segment.nodes.push_back(std::move(node));
       for (const ir::ValueId outer : graph_.nodes[position].outputs) {

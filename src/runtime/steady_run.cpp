@@ -22,8 +22,8 @@ bool SteadyRun::Form::is_of(const std::string& other_name, const Tensor* tensor)
          tensor->device() == device && (tensor->data() != nullptr || tensor->element_count() == 0);
 }
 
-SteadyRun::SteadyRun(const Engine::Impl& engine, backends::Session& session, const Transfers& transfers)
-    : engine_(engine), session_(session), transfers_(transfers) {}
+SteadyRun::SteadyRun(const Executable& executable, backends::Session& session, const Transfers& transfers)
+    : executable_(executable), session_(session), transfers_(transfers) {}
 
 bool SteadyRun::fits(const Feeds& feeds, const RunOptions& options) const {
   const auto is_feed = [](const Form& form, const auto& feed) {
@@ -43,8 +43,8 @@ void SteadyRun::forget() {
 
 void SteadyRun::learn(const Feeds& feeds, const RunOptions& options, const ir::Bindings& symbols) {
   forget();
-  const ir::Model& model = engine_.model;
-  if (!is_kernels_alone(engine_.plan) || !std::ranges::all_of(model.inputs, is_plain) ||
+  const ir::Model& model = executable_.model;
+  if (!is_kernels_alone(executable_.plan) || !std::ranges::all_of(model.inputs, is_plain) ||
       !std::ranges::all_of(model.outputs, is_plain)) {
     return;
   }
@@ -54,9 +54,9 @@ void SteadyRun::learn(const Feeds& feeds, const RunOptions& options, const ir::B
   for (const auto& [name, value] : feeds) feeds_.push_back(form_of(name, std::get<Tensor>(value)));
   for (const auto& [name, tensor] : options.outputs) outputs_.push_back(form_of(name, tensor));
   symbols_ = symbols;
-  frame_.assign(engine_.plan.slots.size(), nullptr);
+  frame_.assign(executable_.plan.slots.size(), nullptr);
   buffers_.resize(frame_.size());
-  for (const auto& [slot, constant] : engine_.plan.constants) frame_[slot] = constant;
+  for (const auto& [slot, constant] : executable_.plan.constants) frame_[slot] = constant;
   for (Slot slot = 0; slot < model.inputs.size(); ++slot) {
     const auto fallback = model.defaults.find(model.inputs[slot].name);
     if (fallback != model.defaults.end()) frame_[slot] = &fallback->second;
@@ -82,25 +82,25 @@ void* SteadyRun::address_to_read(Slot slot) {
 }
 
 void* SteadyRun::address_to_write(Slot slot, const Feeds& feeds, const RunOptions& options) {
-  const Plan::SlotInfo& info = engine_.plan.slots[slot];
+  const Plan::SlotInfo& info = executable_.plan.slots[slot];
   if (info.output >= 0) {
-    const Tensor& target = options.outputs.at(engine_.model.outputs[static_cast<std::size_t>(info.output)].name);
+    const Tensor& target = options.outputs.at(executable_.model.outputs[static_cast<std::size_t>(info.output)].name);
     const bool is_direct = transfers_.reaches(target) && !overlaps_a_feed(target, feeds);
     frame_[slot] = is_direct ? &target : &buffer_of(slot, target.dtype(), target.shape());
   } else if (frame_[slot] == nullptr) {
-    const ir::Type& type = engine_.plan.graph->type(info.value);
+    const ir::Type& type = executable_.plan.graph->type(info.value);
     frame_[slot] = &buffer_of(slot, type.dtype, ir::evaluate(type.shape, symbols_));
   }
   return frame_[slot]->data();
 }
 
 void SteadyRun::run(const Feeds& feeds, const RunOptions& options) {
-  const ir::Model& model = engine_.model;
+  const ir::Model& model = executable_.model;
   for (Slot slot = 0; slot < model.inputs.size(); ++slot) {
     const auto feed = feeds.find(model.inputs[slot].name);
     if (feed != feeds.end()) frame_[slot] = &std::get<Tensor>(feed->second);
   }
-  for (const Step& step : engine_.plan.steps) {
+  for (const Step& step : executable_.plan.steps) {
     if (step.kind != Step::Kind::Segment) continue;
     addresses_.clear();
     for (const Slot slot : step.inputs) addresses_.push_back(address_to_read(slot));
@@ -110,9 +110,10 @@ void SteadyRun::run(const Feeds& feeds, const RunOptions& options) {
   }
   for (std::size_t i = 0; i < model.outputs.size(); ++i) {
     const Tensor& target = options.outputs.at(model.outputs[i].name);
-    const Tensor& result = *frame_[engine_.plan.outputs[i]];
+    const Tensor& result = *frame_[executable_.plan.outputs[i]];
     if (&result == &target) continue;
-    if (transfers_.maps()) session_.synchronize();  // Kernels may be writing it on the host.
+    // Kernels may be writing it on the host.
+    if (transfers_.maps() || overlaps_a_feed(target, feeds)) transfers_.settle();
     transfers_.write(target, 0, result);
   }
 }

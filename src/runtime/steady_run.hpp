@@ -3,7 +3,7 @@
 #include <optional>
 #include <vector>
 
-#include "runtime/engine_impl.hpp"
+#include "runtime/executable.hpp"
 #include "runtime/transfers.hpp"
 
 namespace smelt::runtime {
@@ -12,7 +12,7 @@ namespace smelt::runtime {
 /// What that run checked about names, types and sizes holds again, so only the kernels and the copies are left.
 class SteadyRun {
  public:
-  SteadyRun(const Engine::Impl& engine, backends::Session& session, const Transfers& transfers);
+  SteadyRun(const Executable& executable, backends::Session& session, const Transfers& transfers);
 
   /// Whether `run` can take these tensors.
   bool fits(const Feeds& feeds, const RunOptions& options) const;
@@ -37,7 +37,7 @@ class SteadyRun {
   void* address_to_read(Slot slot);
   void* address_to_write(Slot slot, const Feeds& feeds, const RunOptions& options);
 
-  const Engine::Impl& engine_;
+  const Executable& executable_;
   backends::Session& session_;
   const Transfers& transfers_;
   bool has_learnt_ = false;

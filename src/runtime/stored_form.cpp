@@ -26,23 +26,23 @@ std::pair<double, double> finite_range(DType dtype) {
 }  // namespace
 
 StoredForm::StoredForm(const ir::ValueInfo& value)
-    : dtype_(value.type.dtype), quantized_(ir::quantized_tensor_named(value.name)), name_(value.name) {
+    : dtype_(value.type.dtype), quantized_(value.quantization), name_(value.name) {
   if (!quantized_) return;
-  const auto fits = [&](const std::vector<double>& numbers) {
+  const auto fits = [&](const std::vector<float>& numbers) {
     return numbers.size() == 1 || (quantized_->axis < value.type.rank() &&
                                    value.type.shape[static_cast<std::size_t>(quantized_->axis)] == std::ssize(numbers));
   };
-  name_ = bits_of(dtype_) == 8 && fits(quantized_->steps) && fits(quantized_->zeros) ? quantized_->name : "";
+  if (bits_of(dtype_) != 8 || !fits(quantized_->scales) || !fits(quantized_->zero_points)) name_.clear();
 }
 
 template <class Visit>
 void StoredForm::for_each_scale(const Dims& shape, Visit visit) const {
-  const ir::QuantizedTensor form = quantized_.value_or(ir::QuantizedTensor{.steps = {1}, .zeros = {0}});
+  const ir::Quantization form = quantized_ ? *quantized_ : ir::Quantization{.scales = {1}, .zero_points = {0}};
   const auto inner = shape.begin() + std::min<std::ptrdiff_t>(form.axis + 1, std::ssize(shape));
   const std::int64_t run = element_count(Dims(inner, shape.end()));
   for (std::int64_t i = 0, count = element_count(shape); i < count; ++i) {
     const auto place = static_cast<std::size_t>(i / run);
-    visit(i, Scale{form.steps[place % form.steps.size()], form.zeros[place % form.zeros.size()]});
+    visit(i, Scale{form.scales[place % form.scales.size()], form.zero_points[place % form.zero_points.size()]});
   }
 }
 

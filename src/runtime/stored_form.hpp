@@ -1,10 +1,8 @@
 #pragma once
 
-#include <optional>
 #include <string>
 
 #include "ir/graph.hpp"
-#include "ir/quantized_name.hpp"
 
 namespace smelt::runtime {
 
@@ -30,7 +28,7 @@ class StoredForm {
   void for_each_scale(const Dims& shape, Visit visit) const;
 
   DType dtype_;
-  std::optional<ir::QuantizedTensor> quantized_;
+  std::shared_ptr<const ir::Quantization> quantized_;
   std::string name_;
 };
 

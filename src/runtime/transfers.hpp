@@ -1,11 +1,15 @@
 #pragma once
 
 #include "backends/backend.hpp"
+#include "smelt/engine.hpp"
 
 namespace smelt::runtime {
 
 /// Whether kernels can use memory at `data`.
 bool is_aligned(const void* data);
+
+/// Whether a run ends before its call returns.
+inline bool waits(const RunOptions& options) { return options.waits || !options.outputs_on_device; }
 
 /// Moves tensors between the host and one session's device, in the session's order.
 class Transfers {
@@ -18,9 +22,16 @@ class Transfers {
   Device home_of(DType dtype) const { return dtype == DType::String ? Device{} : device_; }
 
   /// Kernels may only use the caller's host memory in a run that waits for them before it returns.
-  void start_run(bool waits) { run_waits_ = waits; }
+  void start_run(const RunOptions& options) {
+    run_waits_ = waits(options);
+    run_maps_ = mapped_ != nullptr && !options.outputs_on_device;
+  }
+  /// In a run that waits, does so now. One that overflowed is repeated, so its feeds must be intact until this returns.
+  void settle() const {
+    if (run_waits_) session_->synchronize();
+  }
   /// Whether this run's kernels use host memory in place, where it is mapped.
-  bool maps() const { return mapped_ != nullptr && run_waits_; }
+  bool maps() const { return run_maps_; }
   /// Whether kernels can use the tensor where it lies.
   bool reaches(const Tensor& tensor) const;
   /// On the device, in memory that the host can read as well once the run has ended. Only if `maps`.
@@ -40,6 +51,7 @@ class Transfers {
   MemoryBudget* budget_;
   std::shared_ptr<backends::MappedMemory> mapped_;  ///< Null unless the GPU shares the host's memory.
   bool run_waits_ = false;
+  bool run_maps_ = false;
 };
 
 }  // namespace smelt::runtime

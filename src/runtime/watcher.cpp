@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "base/fail.hpp"
-#include "ir/joined_name.hpp"
+#include "ir/joined_tensors.hpp"
 #include "reference/primitives.hpp"
 #include "runtime/describe.hpp"
 #include "runtime/stored_form.hpp"
@@ -60,6 +60,9 @@ class StridedCopy {
   Dims strides_;
   Tensor stretch_;
 };
+
+// An ONNX tensor may be held both as floats and in 8 bits.
+std::pair<std::string, bool> key_of(const ir::ValueInfo& value) { return {value.name, value.quantization != nullptr}; }
 
 }  // namespace
 
@@ -121,17 +124,13 @@ class Watcher::Segment {
     return offer(schedule_.graph.values[static_cast<std::size_t>(value)], schedule_.layout(value), node, starts);
   }
 
-  bool offer_parts(const ir::ValueInfo& whole, const std::vector<ir::JoinedPart>& parts, schedule::Layout layout,
-                   std::size_t node, std::span<void* const> starts) {
-    std::int64_t left = ir::evaluate(whole.type.shape.back(), symbols_);
+  bool offer_parts(const ir::ValueInfo& whole, schedule::Layout layout, std::size_t node,
+                   std::span<void* const> starts) {
     bool all_are_seen = true;
-    for (const ir::JoinedPart& part : parts) {
-      if (part.columns > left) return false;
-      ir::ValueInfo info{.type = whole.type, .name = part.name};
-      info.type.shape.back() = part.columns;
-      all_are_seen &= offer(info, layout, node, starts);
-      layout.offset += layout.strides.back() * part.columns;
-      left -= part.columns;
+    for (ir::ValueInfo part : whole.joined->parts) {
+      part.type.dtype = whole.type.dtype;
+      all_are_seen &= offer(part, layout, node, starts);
+      layout.offset += layout.strides.back() * part.type.shape.back();
     }
     return all_are_seen;
   }
@@ -140,9 +139,7 @@ class Watcher::Segment {
              std::span<void* const> starts) {
     const Dims shape = ir::evaluate(info.type.shape, symbols_);
     if (element_count(shape) == 0) return true;
-    if (const auto parts = ir::parts_named(info.name); !parts.empty() && !shape.empty()) {
-      return offer_parts(info, parts, layout, node, starts);
-    }
+    if (info.joined) return offer_parts(info, layout, node, starts);
     if (!watcher_.is_wanted(info)) return false;
     std::byte* const start = static_cast<std::byte*>(starts[static_cast<std::size_t>(layout.buffer)]) +
                              ir::evaluate(layout.offset, symbols_) * size_of(info.type.dtype);
@@ -168,8 +165,8 @@ Watcher::Watcher(const Plan& plan, Observer& observer, backends::Session& sessio
       is_observed_(plan.graph->values.size()) {
   for (const ir::Node& node : plan.graph->nodes) {
     for (const ir::ValueId value : node.outputs) {
-      const std::string& name = plan.graph->values[static_cast<std::size_t>(value)].name;
-      if (!name.empty()) values_.emplace(name, value);
+      const ir::ValueInfo& info = plan.graph->values[static_cast<std::size_t>(value)];
+      if (!info.name.empty()) values_.emplace(key_of(info), value);
     }
   }
 }
@@ -198,12 +195,12 @@ void Watcher::after_step(const Step& step, std::vector<Value>& outputs) {
 
 bool Watcher::is_wanted(const ir::ValueInfo& value) {
   const StoredForm form(value);
-  return values_.contains(value.name) && !form.name().empty() && observer_.wants(form.name());
+  return values_.contains(key_of(value)) && !form.name().empty() && observer_.wants(form.name());
 }
 
 std::optional<Tensor> Watcher::show(const ir::ValueInfo& value, const Tensor& stored, KernelInfo kernel) {
   const StoredForm form(value);
-  const ir::ValueId id = values_.at(value.name);
+  const ir::ValueId id = values_.at(key_of(value));
   is_observed_[static_cast<std::size_t>(id)] = true;
   const std::optional<Tensor> replacement =
       observer_.see({form.name(), form.decode(stored), stored.dtype(), std::move(kernel), nodes_behind(id)});

@@ -37,7 +37,7 @@ class Watcher {
   backends::Session& session_;
   const Transfers& transfers_;
   ir::UseIndex uses_;
-  std::map<std::string, ir::ValueId> values_;  ///< Of the main graph, by their own names.
+  std::map<std::pair<std::string, bool>, ir::ValueId> values_;  ///< Of the main graph, by their own names.
   std::vector<bool> is_observed_;
 };
 

@@ -2,13 +2,12 @@
 
 #include <algorithm>
 #include <bitset>
+#include <map>
 
 namespace smelt::schedule {
 namespace {
 
-// The search is quadratic, and so long a program has little to gain from it.
-constexpr std::size_t kMostLaunches = 1024;
-using LaunchSet = std::bitset<kMostLaunches>;
+using LaunchSet = std::bitset<kMostOverlappingLaunches>;
 
 bool share_bytes(const Schedule& schedule, const MemoryPlan& memory, std::size_t a, std::size_t b) {
   return a != b && schedule.buffers[a].kind == Buffer::Kind::Arena && schedule.buffers[b].kind == Buffer::Kind::Arena &&
@@ -24,12 +23,14 @@ Dependencies in_sequence(std::size_t count) {
 
 }  // namespace
 
-Dependencies find_dependencies(const Schedule& schedule, const MemoryPlan& memory, const std::vector<int>& nodes) {
-  if (nodes.size() > kMostLaunches) return in_sequence(nodes.size());
+Dependencies find_dependencies(const Schedule& schedule, const MemoryPlan& memory, const Clashes& clashes,
+                               const std::vector<int>& nodes) {
+  if (std::max(nodes.size(), clashes.size()) > kMostOverlappingLaunches) return in_sequence(nodes.size());
   const auto buffer_of = [&](ir::ValueId value) { return static_cast<std::size_t>(schedule.layout(value).buffer); };
   std::vector<LaunchSet> writers(schedule.buffers.size());
   std::vector<LaunchSet> users(schedule.buffers.size());
   std::vector<LaunchSet> ancestors(nodes.size());
+  std::map<int, LaunchSet> launches_of;
   LaunchSet with_regions;
   Dependencies dependencies(nodes.size());
   for (std::size_t launch = 0; launch < nodes.size(); ++launch) {
@@ -42,7 +43,9 @@ Dependencies find_dependencies(const Schedule& schedule, const MemoryPlan& memor
       with_regions.set(launch);
     }
     for (const ir::ValueId input : node.inputs) needed |= writers[buffer_of(input)];
-    // The nodes that write one buffer write different parts of it, so only earlier tenants of its bytes matter.
+    for (const int earlier : clashes[static_cast<std::size_t>(nodes[launch])]) needed |= launches_of[earlier];
+    launches_of[nodes[launch]].set(launch);
+    // Then the earlier tenants of its buffers' bytes.
     for (const ir::ValueId output : node.outputs) {
       for (std::size_t other = 0; other < users.size(); ++other) {
         if (share_bytes(schedule, memory, buffer_of(output), other)) needed |= users[other];

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <vector>
 
+#include "schedule/access.hpp"
 #include "schedule/memory_plan.hpp"
 
 namespace smelt::schedule {
@@ -11,6 +12,7 @@ namespace smelt::schedule {
 using Dependencies = std::vector<std::vector<std::size_t>>;
 
 /// `nodes` holds each launch's node in the schedule.
-Dependencies find_dependencies(const Schedule& schedule, const MemoryPlan& memory, const std::vector<int>& nodes);
+Dependencies find_dependencies(const Schedule& schedule, const MemoryPlan& memory, const Clashes& clashes,
+                               const std::vector<int>& nodes);
 
 }  // namespace smelt::schedule

@@ -37,6 +37,7 @@ def pytest_configure(config):
     os.environ.pop("SMELT_CACHE_LIMIT", None)
     # A kernel from NVRTC's own cache has no log to check. This must be set before the driver starts.
     os.environ["CUDA_CACHE_DISABLE"] = "1"
+    os.environ["SMELT_VERIFY_PASSES"] = "1"
 
 
 @pytest.fixture(scope="session", params=DEVICES)

@@ -16,11 +16,12 @@ def relative_error(actual, expected):
     return np.linalg.norm(actual - expected) / np.linalg.norm(expected)
 
 
-def check(device, graph, weights, feeds, precision="fp16", limit=None, opset=18):
+def check(device, graph, weights, feeds, precision="fp16", limit=None, opset=18, arch=None):
     """Holds the output `y` against ONNX Runtime's in FP32, and returns the precisions of the products."""
     model = make_model(graph, weights, opset=opset)
-    engine = smelt.build(model, device=device, precision=precision, emulate=True)
+    engine = smelt.build(model, device=device, precision=precision, emulate=True, arch=arch)
     error = relative_error(engine.run(feeds)["y"], run_onnxruntime(model, feeds)["y"])
+    assert not engine.inspect().notes, "the build must have foreseen it, and not a run's overflow have mended it"
     assert error < (limit or {"fp16": 3e-3, "bf16": 2e-2}[precision])
     return [kernel.precision for kernel in engine.inspect().kernels if kernel.name in PRODUCTS]
 
@@ -59,13 +60,6 @@ def test_asked_only_for_speed_the_cpu_says_that_it_runs_fp32(precision, tmp_path
     assert (loaded.precision, len(notices)) == (precision, 2)
     np.testing.assert_array_equal(loaded.run(feeds)["y"], built.run(feeds)["y"])
     assert relative_error(built.run(feeds)["y"], engine.run(feeds)["y"]) > 1e-5
-
-
-def test_plain_data_beyond_the_range_does_overflow(device):
-    """Else the tests below would pass with no rounding at all."""
-    model = make_model("(float[8, 64] x) => (float[8, 32] y) { y = MatMul(x, w) }", {"w": normal(64, 32)})
-    engine = smelt.build(model, device=device, precision="fp16", emulate=True)
-    assert not np.isfinite(engine.run({"x": np.full((8, 64), 1e5, np.float32)})["y"]).any()
 
 
 @pytest.mark.parametrize("square", ["Pow(h, two)", "Mul(h, h)", "Mul(h, g)"])
@@ -146,6 +140,72 @@ def test_attention_on_values_beyond_the_range_takes_bf16(device):
         v = Mul(x, big)  s = MatMul(q, k)  p = Softmax(s)  y = MatMul(p, v) }"""
     feeds = {"q": normal(2, 8, 16, scale=0.25), "k": normal(2, 16, 8), "x": normal(2, 8, 16)}
     assert set(check(device, graph, {}, feeds, limit=2e-2)) == {"bf16"}
+
+
+def test_without_bf16_such_an_attention_stays_in_fp32(device):
+    graph = """(float[2, 8, 16] q, float[2, 16, 8] k, float[2, 8, 16] x) => (float[2, 8, 16] y) <float big = {1e6}> {
+        v = Mul(x, big)  s = MatMul(q, k)  p = Softmax(s)  y = MatMul(p, v) }"""
+    feeds = {"q": normal(2, 8, 16, scale=0.25), "k": normal(2, 16, 8), "x": normal(2, 8, 16)}
+    assert check(device, graph, {}, feeds, arch="sm_75")[-1] == "fp32"
+
+
+def test_emulation_follows_the_architecture_also_once_it_is_saved():
+    graph = """(float[2, 8, 16] q, float[2, 16, 8] k, float[2, 8, 16] x) => (float[2, 8, 16] y) <float big = {1e6}> {
+        v = Mul(x, big)  s = MatMul(q, k)  p = Softmax(s)  y = MatMul(p, v) }"""
+    for device in "cpu", "cuda":
+        for arch, expected in ("sm_75", "fp32"), ("sm_87", "bf16"):
+            built = smelt.build(make_model(graph), device=device, precision="fp16", emulate=True, arch=arch)
+            kernels = smelt.load(built.serialize(), device="cpu", emulate=True).inspect().kernels
+            assert [kernel.precision for kernel in kernels if kernel.name in PRODUCTS][-1] == expected
+
+
+@pytest.mark.parametrize("precision", ["tf32", "fp16", "bf16"])
+def test_a_masks_fill_value_passes_through_a_product(device, precision):
+    graph = "(float[8, 16] x, bool[8, 16] keep) => (float[8, 16] y) { m = Where(keep, x, lowest)  y = MatMul(m, eye) }"
+    model = make_model(graph, {"lowest": np.finfo(np.float32).min, "eye": np.eye(16, dtype=np.float32)})
+    feeds = {"x": normal(8, 16), "keep": normal(8, 16) > 0}
+    y = smelt.build(model, device=device, precision=precision, emulate=True).run(feeds)["y"]
+    np.testing.assert_array_equal(y, run_onnxruntime(model, feeds)["y"])
+
+
+IDS = np.arange(30001, 30001 + 64 * 16).reshape(64, 16)
+
+
+@pytest.mark.parametrize("precision", ["tf32", "fp16", "bf16"])
+@pytest.mark.parametrize(
+    "body",
+    [
+        "a = MatMul(x, ids)  y = Cast <to = 7> (a)",
+        "a = MatMul(x, ids)  r = Round(a)  n = Cast <to = 6> (r)  y = Cast <to = 7> (n)",
+        "a = MatMul(x, ids)  t = Transpose(a)  b = MatMul(t, x)  u = Transpose(b)  y = Cast <to = 7> (u)",
+        "a = MatMul(x, ids)  i = Cast <to = 7> (a)  y = Gather(numbers, i)",
+        """a = MatMul(x, ids)  s = ReduceSum <keepdims = 0> (x)  go = Cast <to = 9> (s)  y = If(go) <
+            then_branch = g () => (int64[] p) { p = Cast <to = 7> (a) },
+            else_branch = g () => (int64[] q) { n = Neg(a)  q = Cast <to = 7> (n) }>""",
+    ],
+)
+def test_integers_pass_through_products_exactly(device, precision, body):
+    model = make_model(
+        f"(float[N, 64] x) => (int64[] y) {{ {body} }}", {"ids": np.float32(IDS), "numbers": np.arange(32000)}
+    )
+    engine = smelt.build(model, device=device, precision=precision, emulate=True)
+    np.testing.assert_array_equal(engine.run({"x": np.eye(64, dtype=np.float32)})["y"], IDS)
+
+
+@pytest.mark.parametrize(
+    ("end", "last"),
+    [
+        ("y = ArgMax <axis = 1> (b)", "fp32"),
+        ("p = Softmax(b)  best, y = TopK(p, three)", "fp32"),
+        ("g = Greater(b, x)  y = NonZero(g)", "fp32"),
+        ("q = QuantizeLinear(b, step)  y = Cast <to = 7> (q)", "tf32"),
+    ],
+)
+def test_by_default_only_the_last_product_before_a_choice_keeps_fp32(end, last):
+    graph = f"(float[N, 64] x) => (int64[] y) {{ a = MatMul(x, w)  r = Relu(a)  b = MatMul(r, w)  {end} }}"
+    model = make_model(graph, {"w": normal(64, 64), "three": ints(3), "step": np.float32(0.1)})
+    kernels = smelt.build(model, device="cuda", arch="sm_90").inspect().kernels
+    assert [kernel.precision for kernel in kernels if kernel.name in PRODUCTS] == ["tf32", last]
 
 
 def test_grouped_queries_and_cleared_rows_in_attention(device):

@@ -1,4 +1,4 @@
-// Keeps every test program out of the user's cache folder.
+// Keeps every test program out of the user's cache folder, and has it verify the graph after each pass.
 #include <gtest/gtest.h>
 #include <unistd.h>
 
@@ -10,7 +10,10 @@ namespace {
 
 class PrivateCache : public ::testing::Environment {
  public:
-  void SetUp() override { setenv("SMELT_CACHE_DIR", folder_.c_str(), 1); }  // NOLINT(concurrency-mt-unsafe)
+  void SetUp() override {
+    setenv("SMELT_CACHE_DIR", folder_.c_str(), 1);  // NOLINT(concurrency-mt-unsafe)
+    setenv("SMELT_VERIFY_PASSES", "1", 1);          // NOLINT(concurrency-mt-unsafe)
+  }
   void TearDown() override { std::filesystem::remove_all(folder_); }
 
  private:

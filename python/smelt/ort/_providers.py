@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from .. import _native
+from .. import _gpu
 from ._errors import InvalidArgument, WrongValue
 
 CPU = "CPUExecutionProvider"
@@ -54,11 +54,11 @@ def get_all_providers() -> list[str]:
 
 def get_available_providers() -> list[str]:
     """The GPU's providers are listed only where there is one."""
-    return [TENSORRT, CUDA, CPU] if _native.gpu_count() else [CPU]
+    return [TENSORRT, CUDA, CPU] if _gpu.seems_present() else [CPU]
 
 
 def get_device() -> str:
-    return "GPU" if _native.gpu_count() else "CPU"
+    return "GPU" if _gpu.seems_present() else "CPU"
 
 
 @dataclass

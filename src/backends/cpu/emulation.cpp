@@ -3,6 +3,8 @@
 #include "backends/cpu/simd/conversions.hpp"
 #include "passes/analysis/precision_name.hpp"
 #include "passes/fusion/expand_attention.hpp"
+#include "passes/manager.hpp"
+#include "passes/precision/overflow.hpp"
 
 namespace smelt::backends::cpu {
 namespace {
@@ -20,17 +22,28 @@ void round_weights(ir::Graph& graph) {
 
 }  // namespace
 
-ProductPrecisions take_gpu_plan(ir::Graph& graph, const Settings& settings) {
+void Emulation::raise_overflow(const Error& failure) const {
+  for (const auto& [message, tensor] : watched) {
+    if (std::string_view(failure.what()).ends_with(message)) throw Overflow({tensor});
+  }
+}
+
+Emulation take_gpu_plan(ir::Graph& graph, const Settings& settings) {
   settings.emulated_gpu(graph);
-  ProductPrecisions precisions;
+  Emulation emulation;
   for (const ir::Node& node : graph.nodes) {
     if (node.anchor() != nullptr || node.as<ir::Attention>() != nullptr) {
-      precisions[node.origins] = passes::precision_name(graph, node);
+      emulation.precisions[node.origins] = passes::precision_name(graph, node);
     }
   }
-  round_weights(graph);
-  passes::expand_attention(graph);
-  return precisions;
+  passes::run_pipeline(
+      "emulation", graph,
+      {
+          {"round-weights", round_weights},
+          {"expand-attention", [](ir::Graph& g) { passes::expand_attention(g); }},
+          {"add-overflow-checks", [&](ir::Graph& g) { emulation.watched = passes::add_overflow_checks(g); }},
+      });
+  return emulation;
 }
 
 }  // namespace smelt::backends::cpu

@@ -17,6 +17,7 @@
 #include "passes/analysis/precision_name.hpp"
 #include "passes/fusion/expand_anchors.hpp"
 #include "passes/fusion/fuse.hpp"
+#include "passes/manager.hpp"
 #include "passes/precision/widen_anchors.hpp"
 #include "reference/primitives.hpp"
 
@@ -29,10 +30,14 @@ schedule::Schedule schedule_of(ir::Graph graph, bool is_fused) {
   const auto widen = [](const Tensor& narrow, Tensor& wide) {
     storage_of(narrow.dtype(), DType::F32).read(wide.data(), narrow.data(), 1, wide.element_count());
   };
-  passes::widen_anchors(graph, widen, runs_in_floats);
-  passes::expand_anchors(graph, runs_as_map);
-  if (!is_fused) passes::fuse(graph, [](const ir::Graph&, const ir::Node&) { return true; });
-  drop_casts_of_sums(graph);
+  const auto any_epilogue = [](const ir::Graph&, const ir::Node&) { return true; };
+  passes::run_pipeline("cpu", graph,
+                       {
+                           {"widen-anchors", [&](ir::Graph& g) { passes::widen_anchors(g, widen, runs_in_floats); }},
+                           {"expand-anchors", [](ir::Graph& g) { passes::expand_anchors(g, runs_as_map); }},
+                           {"fuse", [&](ir::Graph& g) { passes::fuse(g, any_epilogue); }, !is_fused},
+                           {"drop-casts-of-sums", drop_casts_of_sums},
+                       });
   return schedule::assign_layouts(std::move(graph), layout_demand);
 }
 
@@ -70,7 +75,7 @@ Tensor rearranged(const Tensor& source, const Dims& strides, std::int64_t elemen
 }  // namespace
 
 CpuProgram::CpuProgram(ir::Graph segment, const Settings& settings, int threads)
-    : emulated_(settings.emulated_gpu ? take_gpu_plan(segment, settings) : ProductPrecisions{}),
+    : emulation_(settings.emulated_gpu ? take_gpu_plan(segment, settings) : Emulation{}),
       schedule_(schedule_of(std::move(segment), settings.emulated_gpu != nullptr)),
       hints_(settings.hints),
       threads_(threads) {
@@ -149,9 +154,10 @@ KernelInfo CpuProgram::describe(std::size_t node, const ir::Bindings& symbols, c
     detail = fmt::format("{} by {} to {}", dims(described.inputs[0]), dims(described.inputs[1]), detail);
   }
   if (kernel != nullptr) detail += ", " + kernel->tactic();
-  const bool is_emulated = described.anchor() != nullptr && emulated_.contains(described.origins);
-  return {std::string(ir::name_of(described.primitive)), "cpu", detail, described.origins,
-          is_emulated ? emulated_.at(described.origins) : passes::precision_name(schedule_.graph, described)};
+  const bool is_emulated = described.anchor() != nullptr && emulation_.precisions.contains(described.origins);
+  return {
+      std::string(ir::name_of(described.primitive)), "cpu", detail, described.origins,
+      is_emulated ? emulation_.precisions.at(described.origins) : passes::precision_name(schedule_.graph, described)};
 }
 
 std::vector<KernelInfo> CpuProgram::kernels() const {

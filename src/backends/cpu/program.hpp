@@ -27,6 +27,7 @@ class CpuProgram : public Program, public std::enable_shared_from_this<CpuProgra
   std::size_t arena_bytes(const ir::Bindings& symbols) const override;
   const schedule::Schedule& schedule() const override { return schedule_; }
 
+  const Emulation& emulation() const { return emulation_; }
   /// The symbols that the program mentions. Equal values of them have equal plans.
   const std::vector<int>& symbols() const { return symbols_; }
   /// Safe from several threads. The plan must not run once the program is gone.
@@ -40,7 +41,7 @@ class CpuProgram : public Program, public std::enable_shared_from_this<CpuProgra
   void place_constants();
   std::shared_ptr<const Kernel> make_kernel(const ir::Node& node, const ir::Bindings& symbols) const;
 
-  ProductPrecisions emulated_;
+  Emulation emulation_;
   schedule::Schedule schedule_;
   ir::Bindings hints_;
   int threads_;

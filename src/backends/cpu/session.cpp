@@ -39,16 +39,19 @@ class CpuSession : public Session {
   void raise_fault() override {}
   void synchronize() override {}
 
-  void run(const Program& program, const Arguments& arguments) override {
+  void run(const Program& program, const Arguments& arguments) override try {
     const ThreadScope scope(threads_);
     const auto [plan, memory] = prepare(static_cast<const CpuProgram&>(program), arguments);
     for (const auto& kernel : plan->kernels) {
       if (kernel) kernel->run(memory);
       if (plan->memory.arena_bytes >= kLeastBytesOfLongRun) check_stop();
     }
+  } catch (const Error& failure) {
+    static_cast<const CpuProgram&>(program).emulation().raise_overflow(failure);
+    throw;
   }
 
-  std::vector<KernelTime> profile(const Program& program, const Arguments& arguments) override {
+  std::vector<KernelTime> profile(const Program& program, const Arguments& arguments) override try {
     const ThreadScope scope(threads_);
     const auto& cpu_program = static_cast<const CpuProgram&>(program);
     const Prepared prepared = prepare(cpu_program, arguments);
@@ -60,6 +63,9 @@ class CpuSession : public Session {
         arguments.after_node(times.size() - 1, std::vector<void*>(buffers_.begin(), buffers_.end()));
     }
     return times;
+  } catch (const Error& failure) {
+    static_cast<const CpuProgram&>(program).emulation().raise_overflow(failure);
+    throw;
   }
 
   std::vector<double> time(int count, const std::function<void()>& work) override {

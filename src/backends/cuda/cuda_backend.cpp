@@ -30,11 +30,25 @@ std::string write_tactics(const CudaProgram& program) {
   return text;
 }
 
+// Engines of Smelt 0.1 store these words.
+void respell(std::string& tactic) {
+  for (const auto& [stored, current] : {std::pair<std::string_view, std::string_view>{" shared", " cooperative"},
+                                        {" alternating", " ping-pong"},
+                                        {" split ", " split-K "},
+                                        {" twinned", " multicast"},
+                                        {" patches", " halo"}}) {
+    if (const std::size_t at = tactic.find(stored); at != std::string::npos) tactic.replace(at, stored.size(), current);
+  }
+}
+
 std::map<int, std::string> read_tactics(const Artifacts& artifacts, std::size_t program) {
   std::map<int, std::string> tactics;
   const auto saved = artifacts.find(tactics_artifact(program));
   auto lines = with_plain_numbers(std::istringstream(saved != artifacts.end() ? saved->second : ""));
-  for (int node = 0; lines >> node >> std::ws;) std::getline(lines, tactics[node]);
+  for (int node = 0; lines >> node >> std::ws;) {
+    std::getline(lines, tactics[node]);
+    respell(tactics[node]);
+  }
   return tactics;
 }
 
@@ -52,16 +66,22 @@ std::vector<ir::Bindings> spread_hints(const Settings& settings) {
   return hints;
 }
 
+Compilation compilation_for(const Target& target, const Settings& settings) {
+  return {.target = target,
+          .precision = settings.options.precision,
+          .hints = spread_hints(settings),
+          .pins = passes::Pins(settings.options.fp32_nodes, settings.exact_products),
+          .widened = settings.widened};
+}
+
 class CudaBackend final : public Backend {
  public:
   CudaBackend(Settings settings, int device_index)
       : settings_(std::move(settings)),
         device_index_(device_index),
         present_(present_target(device_index)),
-        compilation_{choose_target(settings_, present_), settings_.options.precision, spread_hints(settings_)},
-        cubins_(compilation_.target, settings_) {
-    compilation_.pins = passes::Pins(settings_.options.fp32_nodes);
-  }
+        compilation_(compilation_for(choose_target(settings_, present_), settings_)),
+        cubins_(compilation_.target, settings_) {}
 
   Device device() const override { return {Device::Kind::Cuda, device_index_}; }
   bool takes(const ir::Graph& graph, const ir::Node& node) const override {
@@ -172,9 +192,9 @@ std::unique_ptr<Backend> make_cuda_backend(const Settings& settings, int device_
 }
 
 std::function<void(ir::Graph&)> cuda_arithmetic(const Settings& settings) {
-  cuda::Compilation start{cuda::target_named("sm_90"), settings.options.precision, {settings.hints}};
-  start.pins = passes::Pins(settings.options.fp32_nodes);
-  return [start](ir::Graph& segment) {
+  const cuda::Target target =
+      cuda::targets_named(settings.options.arch.empty() ? "sm_90" : settings.options.arch).front();
+  return [start = cuda::compilation_for(target, settings)](ir::Graph& segment) {
     cuda::Compilation compilation = start;
     cuda::plan_arithmetic(compilation, segment);
   };

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "ir/shape.hpp"
+#include "schedule/access.hpp"
 #include "smelt/description.hpp"
 
 // A launch, described with no reference to a device or to one input shape.
@@ -49,6 +50,8 @@ struct Kernel {
   std::vector<TensorMapSpec> maps;
   std::vector<Address> pointers;
   std::vector<ir::Expr> scalars;
+  /// The bytes that it may touch, beyond the elements of its node's inputs and outputs.
+  std::vector<schedule::Access> further_accesses;
   ir::Expr blocks;  ///< With none, nothing is launched.
   int threads = 0;
   int shared_bytes = 0;

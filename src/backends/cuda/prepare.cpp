@@ -1,7 +1,8 @@
 #include "backends/cuda/prepare.hpp"
 
-#include "backends/cuda/ops/control_flow/control_flow.hpp"
-#include "backends/cuda/ops/gemm/gemm_rules.hpp"
+#include "backends/cuda/ops/depthwise/depthwise.hpp"
+#include "backends/cuda/ops/gemm/gemm_view.hpp"
+#include "backends/cuda/ops/generator.hpp"
 #include "passes/analysis/contraction.hpp"
 #include "passes/conv/merge_summed_convs.hpp"
 #include "passes/conv/reshape_convs.hpp"
@@ -16,6 +17,8 @@
 #include "passes/fusion/rejoin_slices.hpp"
 #include "passes/fusion/shrink_broadcasts.hpp"
 #include "passes/fusion/split_reductions.hpp"
+#include "passes/manager.hpp"
+#include "passes/precision/exact_products.hpp"
 #include "passes/precision/narrow_storage.hpp"
 #include "passes/precision/widen_anchors.hpp"
 #include "reference/primitives.hpp"
@@ -61,91 +64,95 @@ bool takes_epilogue(const ir::Graph& graph, const ir::Node& fused) {
          result == DType::U8;
 }
 
-std::optional<schedule::Demand> demand_of(const Compilation& compilation, const ir::Graph& graph, const ir::Node& node,
-                                          int slot) {
-  if (node.as<ir::Attention>() != nullptr) {
-    if (slot > 2) return std::nullopt;
-    return tma_demand(schedule::row_major(4),
-                      graph.dtype(slot == schedule::kResultSlot ? node.outputs.front() : node.inputs.front()));
-  }
-  if (uses_tensor_cores(compilation, graph, node)) return tensor_core_demand(graph, node, slot);
-  if (slot == 0 && suits_depthwise(graph, node)) {
-    return schedule::Demand{schedule::channels_last(graph.type(node.inputs[0]).rank()), 1,
-                            [](const schedule::Layout& layout, const ir::Shape&) { return layout.strides[1] == 1; }};
-  }
-  // The plain kernel reads any layout, but coalesces best with the channels innermost.
-  if (node.as<ir::Conv>() == nullptr || slot != schedule::kResultSlot) return std::nullopt;
-  return schedule::Demand{schedule::channels_last(graph.type(node.outputs.front()).rank()), 1,
-                          [](const schedule::Layout&, const ir::Shape&) { return true; }};
-}
-
 void widen_constant(const Tensor& narrow, Tensor& wide) {
   std::int64_t position = 0;
   for (float& value : wide.elements<float>())
     value = static_cast<float>(reference::element(narrow, position++).as_float());
 }
 
-// They multiply integers exactly, so those suit them at any precision.
-bool has_tensor_cores(const Compilation& compilation, DType factor) {
-  return compilation.target.multiplies(factor) && (compilation.precision != Precision::Fp32 || !is_float(factor));
+bool takes_attention(const Compilation& compilation, DType factor, const ir::Expr& key_size,
+                     const ir::Expr& value_size) {
+  const auto element = static_cast<std::int64_t>(size_of(factor));
+  const auto fits = [&](const ir::Expr& size) {
+    return size.is_constant() && size.constant() > 0 && size.constant() * element <= kLargestHeadBytes;
+  };
+  return element > 1 && compilation.has_tensor_cores(factor) && fits(key_size) && fits(value_size);
+}
+
+void add_workspaces(const Compilation& compilation, ir::Graph& graph) {
+  for (ir::Node& node : graph.nodes) {
+    const auto workspace = node.as<ir::Concat>() ? nullptr : generator_for(compilation, graph, node).workspace;
+    if (workspace == nullptr) continue;
+    for (const ir::Type& type : workspace(graph, node)) node.outputs.push_back(graph.add_value(type));
+  }
 }
 
 }  // namespace
 
-bool uses_tensor_cores(const Compilation& compilation, const ir::Graph& graph, const ir::Node& anchor) {
-  const DType factor = graph.dtype(anchor.inputs[0]);
-  if (factor == DType::F32 && compilation.pins.covers_product(anchor)) return false;
-  return has_tensor_cores(compilation, factor) && suits_tensor_cores(graph, anchor);
-}
-
 void plan_arithmetic(Compilation& compilation, ir::Graph& graph) {
+  using namespace passes;
+  using ir::Graph;
   compilation.pins.note_products(graph);
-  const std::optional<DType> narrow =
-      passes::has_own_half_products(graph) ? std::nullopt : narrow_type(compilation.precision);
+  if (compilation.precision != Precision::Fp32) {
+    // What overflowed BF16 is next to FP32's limit.
+    const bool are_extreme = compilation.precision == Precision::Bf16;
+    compilation.pins.add_products(
+        find_extreme_products(graph, are_extreme ? compilation.widened : decltype(compilation.widened){}));
+  }
+  const std::optional<DType> narrow = has_own_half_products(graph) ? std::nullopt : narrow_type(compilation.precision);
   const auto as_factor = [&](DType dtype) { return dtype == DType::F32 ? narrow.value_or(dtype) : dtype; };
-  const auto takes_attention = [&](DType dtype, const ir::Expr& key_size, const ir::Expr& value_size) {
-    const auto element = static_cast<std::int64_t>(size_of(as_factor(dtype)));
-    const auto fits = [&](const ir::Expr& size) {
-      return size.is_constant() && size.constant() > 0 && size.constant() * element <= kLargestHeadBytes;
-    };
-    return element > 1 && has_tensor_cores(compilation, as_factor(dtype)) && fits(key_size) && fits(value_size);
-  };
+  const auto likely = [&](const ir::Expr& size) { return compilation.likely(size); };
+  const auto is_large = [&](const ir::Shape& sum) { return likely(ir::product(sum)) >= kLeastElementsWorthMerging; };
   const auto is_for_tensor_cores = [&](const ir::Node& conv) {
-    return has_tile_types(graph, conv) && has_tensor_cores(compilation, as_factor(graph.dtype(conv.inputs[0]))) &&
+    return has_tile_types(graph, conv) && compilation.has_tensor_cores(as_factor(graph.dtype(conv.inputs[0]))) &&
            !compilation.pins.covers_product(conv);
   };
-  if (compilation.precision == Precision::Fp32) passes::widen_anchors(graph, widen_constant);
-  passes::reshape_convs(graph, is_for_tensor_cores);
-  passes::expand_anchors(graph, is_better_as_map);
-  passes::space_to_depth(graph, is_for_tensor_cores);
-  passes::merge_summed_convs(
-      graph, [&](const ir::Shape& sum) { return compilation.likely(ir::product(sum)) >= kLeastElementsWorthMerging; });
-  passes::rejoin_slices(graph);
-  passes::inline_maps(graph, passes::Inlining::Elementwise);
-  passes::dissolve_concats(graph);
-  passes::shrink_broadcasts(graph);
-  passes::inline_maps(graph, passes::Inlining::Movement);
-  passes::match_attention(graph, takes_attention, compilation.pins);
-  passes::merge_projections(graph);
-  passes::fuse(graph, takes_epilogue);
-  // Again, for quantised products, which have only now gained their scales.
-  passes::merge_projections(graph);
-  passes::split_reductions(graph, compilation.target.multiprocessors,
-                           [&](const ir::Expr& size) { return compilation.likely(size); });
-  passes::inline_maps(graph, passes::Inlining::All);
-  if (!narrow) return;
-  passes::narrow_storage(graph, {*narrow, compilation.target.multiplies(DType::BF16) ? DType::BF16 : *narrow},
-                         compilation.pins);
+  const auto fuses_attention = [&](DType dtype, const ir::Expr& key_size, const ir::Expr& value_size) {
+    return takes_attention(compilation, as_factor(dtype), key_size, value_size);
+  };
+  const auto stays_fused = [&](const ir::Node& attention, DType factor) {
+    return takes_attention(compilation, factor, graph.shape(attention.inputs[0])[3],
+                           graph.shape(attention.inputs[2])[3]);
+  };
+  const NarrowingRules rules{narrow.value_or(DType::F16), stays_fused, compilation.pins, compilation.widened};
+
+  run_pipeline(
+      "gpu", graph,
+      {
+          {"widen-anchors", [](Graph& g) { widen_anchors(g, widen_constant); },
+           compilation.precision == Precision::Fp32},
+          {"reshape-convs", [&](Graph& g) { reshape_convs(g, is_for_tensor_cores); }},
+          {"expand-anchors", [](Graph& g) { expand_anchors(g, is_better_as_map); }},
+          {"space-to-depth", [&](Graph& g) { space_to_depth(g, is_for_tensor_cores); }},
+          {"merge-summed-convs", [&](Graph& g) { merge_summed_convs(g, is_large); }},
+          {"rejoin-slices", rejoin_slices},
+          {"inline-elementwise", [](Graph& g) { inline_maps(g, Inlining::Elementwise); }},
+          {"dissolve-concats", dissolve_concats},
+          {"shrink-broadcasts", shrink_broadcasts},
+          {"inline-movement", [](Graph& g) { inline_maps(g, Inlining::Movement); }},
+          {"match-attention", [&](Graph& g) { match_attention(g, fuses_attention, compilation.pins); }},
+          {"merge-projections", merge_projections},
+          {"fuse", [](Graph& g) { fuse(g, takes_epilogue); }},
+          // Again, for quantised products, which have only now gained their scales.
+          {"merge-projections", merge_projections},
+          {"split-reductions", [&](Graph& g) { split_reductions(g, compilation.target.multiprocessors, likely); }},
+          {"inline-all", [](Graph& g) { inline_maps(g, Inlining::All); }},
+          {"narrow-storage", [&](Graph& g) { narrow_storage(g, rules); }, narrow.has_value()},
+      });
 }
 
 schedule::Schedule prepare(Compilation& compilation, ir::Graph graph) {
   plan_arithmetic(compilation, graph);
+  // These give nodes further outputs, which only this back end knows and the verifier does not.
   passes::fuse_quantizers(graph);
-  add_workspaces(graph);
-  add_loop_workspaces(graph);
-  return schedule::assign_layouts(std::move(graph), [&](const ir::Graph& g, const ir::Node& node, int slot) {
-    return demand_of(compilation, g, node, slot);
-  });
+  add_workspaces(compilation, graph);
+  schedule::Schedule schedule =
+      schedule::assign_layouts(std::move(graph), [&](const ir::Graph& g, const ir::Node& node, int slot) {
+        const auto demand = generator_for(compilation, g, node).demand;
+        return demand != nullptr ? demand(g, node, slot) : std::nullopt;
+      });
+  passes::IrDump::write("gpu", "kernels", schedule.graph);
+  return schedule;
 }
 
 }  // namespace smelt::backends::cuda

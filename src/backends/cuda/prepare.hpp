@@ -4,7 +4,6 @@
 
 namespace smelt::backends::cuda {
 
-bool uses_tensor_cores(const Compilation& compilation, const ir::Graph& graph, const ir::Node& anchor);
 /// The passes that decide what each kernel computes, and in which types. The CPU's emulation shares them.
 void plan_arithmetic(Compilation& compilation, ir::Graph& graph);
 /// The GPU's own passes, from a stored graph to one node for each kernel.

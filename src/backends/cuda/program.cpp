@@ -6,7 +6,6 @@
 #include "backends/cuda/ops/control_flow/control_flow.hpp"
 #include "backends/cuda/prepare.hpp"
 #include "ir/analysis.hpp"
-#include "passes/analysis/precision_name.hpp"
 #include "schedule/memory_plan.hpp"
 
 namespace smelt::backends::cuda {
@@ -14,15 +13,6 @@ namespace {
 
 // Another variant must be predicted to win by this much at some hint to be worth compiling.
 constexpr double kWorthwhileGain = 1.15;
-
-Kernel with_precision(Kernel kernel, const Lowering& work) {
-  const bool rounds_factors = work.node.as<ir::Attention>() != nullptr ||
-                              (work.node.anchor() != nullptr && !suits_depthwise(work.graph(), work.node) &&
-                               uses_tensor_cores(work.compilation, work.graph(), work.node));
-  const std::string name = passes::precision_name(work.graph(), work.node);
-  kernel.info.precision = rounds_factors && name == "fp32" ? "tf32" : name;
-  return kernel;
-}
 
 }  // namespace
 
@@ -41,6 +31,7 @@ CudaProgram::CudaProgram(Compilation& compilation, ir::Graph segment, const std:
     }
   }
   choose_directions();
+  check_accesses();
 }
 
 Lowering CudaProgram::lowering(int node) const {
@@ -49,16 +40,13 @@ Lowering CudaProgram::lowering(int node) const {
 
 std::vector<Tactic> CudaProgram::tactics(int node, const ir::Bindings& symbols) const {
   const Lowering work = lowering(node);
-  if (work.node.as<ir::Map>() != nullptr) return map_tactics(work);
-  if (work.node.anchor() == nullptr) return {};
-  if (suits_depthwise(work.graph(), work.node)) return depthwise_tactics(work, symbols);
-  if (uses_tensor_cores(compilation_, work.graph(), work.node)) return tensor_core_tactics(work, symbols);
-  return {};
+  const auto tactics_of = generator_for(compilation_, work.graph(), work.node).tactics;
+  return tactics_of != nullptr ? tactics_of(work, symbols) : std::vector<Tactic>{};
 }
 
 void CudaProgram::adopt(Step& step, const Tactic& tactic, bool is_tuned) const {
   step.tuned = is_tuned ? tactic.name : "";
-  step.alternatives = {with_precision(tactic.kernel(), lowering(step.node))};
+  step.alternatives = {tactic.kernel()};
   if (!tactic.cycles || symbols_.empty()) return;
   step.alternatives.front().cost = [cycles = tactic.cycles, &first = compilation_.hints.front(), &used = symbols_,
                                     is_tuned](const ir::Bindings& symbols) {
@@ -70,25 +58,32 @@ void CudaProgram::adopt(Step& step, const Tactic& tactic, bool is_tuned) const {
   for (const ir::Bindings& hint : std::span(compilation_.hints).subspan(1)) {
     const Tactic best = tactics(step.node, hint).front();
     if (step.choose(hint).cost(hint) < kWorthwhileGain * best.cycles(hint)) continue;
-    step.alternatives.emplace_back(with_precision(best.kernel(), lowering(step.node))).cost = best.cycles;
+    step.alternatives.emplace_back(best.kernel()).cost = best.cycles;
   }
 }
 
 void CudaProgram::lower(int node, const std::string& tuned) {
   const Lowering work = lowering(node);
-  const auto add = [&](Kernel kernel) { steps_.push_back({node, {with_precision(std::move(kernel), work)}}); };
   if (ir::product(work.graph().shape(work.result())) == 0) return;
-  if (const std::vector<Tactic> choices = tactics(node, compilation_.hints.front()); !choices.empty()) {
-    const auto named = std::ranges::find(choices, tuned, &Tactic::name);
-    adopt(steps_.emplace_back(Step{node, {}}), named != choices.end() ? *named : choices.front(),
-          named != choices.end());
-  } else if (work.node.as<ir::Attention>() != nullptr) {
-    add(attention_kernel(work));
-  } else if (work.node.anchor() != nullptr) {
-    add(plain_gemm_kernel(work));
-  } else {
-    std::ranges::for_each(irregular_kernels(work), add);
+  if (const auto launches = generator_for(compilation_, work.graph(), work.node).launches) {
+    for (Kernel& kernel : launches(work)) steps_.push_back({node, {std::move(kernel)}});
+    return;
   }
+  const std::vector<Tactic> choices = tactics(node, compilation_.hints.front());
+  const auto named = std::ranges::find(choices, tuned, &Tactic::name);
+  adopt(steps_.emplace_back(Step{node, {}}), named != choices.end() ? *named : choices.front(), named != choices.end());
+}
+
+void CudaProgram::check_accesses() {
+  std::vector<std::vector<schedule::Access>> stated;
+  stated.reserve(schedule_.graph.nodes.size());
+  for (const ir::Node& node : schedule_.graph.nodes) stated.push_back(schedule::accesses_of(schedule_, node));
+  for (const Step& step : steps_) {
+    for (const Kernel& kernel : step.alternatives) {
+      std::ranges::copy(kernel.further_accesses, std::back_inserter(stated[static_cast<std::size_t>(step.node)]));
+    }
+  }
+  clashes_ = schedule::find_clashes(schedule_, stated);
 }
 
 void CudaProgram::lower_regions(int node, const RegionCompiler& compile_region) {

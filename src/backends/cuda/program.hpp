@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "backends/backend.hpp"
-#include "backends/cuda/codegen/lowering.hpp"
+#include "backends/cuda/ops/generator.hpp"
 
 namespace smelt::backends::cuda {
 
@@ -26,6 +26,8 @@ class CudaProgram final : public Program {
   std::vector<Program::Region> regions() const override;
   const std::vector<Step>& steps() const { return steps_; }
   std::vector<Step>& steps() { return steps_; }
+  const Compilation& compilation() const { return compilation_; }
+  const schedule::Clashes& clashes() const { return clashes_; }
   /// The symbols that its launches depend on.
   const std::vector<int>& symbols() const { return symbols_; }
 
@@ -33,6 +35,8 @@ class CudaProgram final : public Program {
   std::vector<Tactic> tactics(int node, const ir::Bindings& symbols) const;
   /// Makes `tactic` the step's at the likeliest shape.
   void adopt(Step& step, const Tactic& tactic, bool is_tuned) const;
+  /// Proves that no kernel can spoil what another has written or is reading. Call it again once tactics have changed.
+  void check_accesses();
 
  private:
   Lowering lowering(int node) const;
@@ -43,6 +47,7 @@ class CudaProgram final : public Program {
   Compilation& compilation_;
   schedule::Schedule schedule_;
   std::vector<Step> steps_;
+  schedule::Clashes clashes_;
   std::vector<int> symbols_;
 };
 

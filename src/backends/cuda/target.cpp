@@ -12,50 +12,77 @@
 namespace smelt::backends::cuda {
 namespace {
 
-int typical_multiprocessors(int capability) {
-  switch (capability) {
-    case 53: return 1;
-    case 62: return 2;
-    case 72:
-    case 87: return 8;
-    case 80: return 108;
-    case 90: return 132;
-    case 100: return 148;
-    case 110: return 20;
-    default: return 48;
+constexpr unsigned kAmpere = kMmaSync | kMmaWide | kAsyncCopy;
+constexpr unsigned kAda = kAmpere | kMmaFp8;
+constexpr unsigned kBlackwell = kAda | kDependentLaunch;
+constexpr unsigned kHopper = kBlackwell | kWgmma;
+constexpr int kKiB = 1024;
+
+// A typical GPU of each architecture, in rising order. One that is not listed takes after the last before it that is no
+// Jetson. A Jetson's driver comes with its JetPack, and cannot be updated by itself.
+// clang-format off
+constexpr std::array<Target, 13> kTargets{{
+  // capability, features, multiprocessors, shared memory, L2, bytes a cycle, driver
+  {50,  0,          48,  64 * kKiB,  2e6,   200},
+  {53,  0,          1,   64 * kKiB,  2.6e5, 28,  11},  // Jetson Nano
+  {62,  0,          2,   64 * kKiB,  5e5,   46,  11},  // TX2
+  {72,  0,          8,   64 * kKiB,  5e5,   100, 11},  // Xavier
+  {75,  kMmaSync,   48,  64 * kKiB,  4e6,   250},
+  {80,  kAmpere,    108, 164 * kKiB, 4e7,   1100},
+  {86,  kAmpere,    48,  100 * kKiB, 4e6,   270},
+  {87,  kAmpere,    8,   164 * kKiB, 2e6,   100, 12},  // Orin
+  {89,  kAda,       48,  100 * kKiB, 3.6e7, 200},
+  {90,  kHopper,    132, 228 * kKiB, 5e7,   2740},
+  {100, kBlackwell, 148, 228 * kKiB, 1.2e8, 4000},
+  {110, kBlackwell, 20,  228 * kKiB, 3.2e7, 170},  // Thor
+  {120, kBlackwell, 48,  100 * kKiB, 4.8e7, 270},
+}};
+// clang-format on
+
+struct Family {
+  std::string_view name;
+  unsigned needs;
+  unsigned does_without;
+};
+
+// The fastest first.
+constexpr std::array<Family, 4> kFamilies{{{"hopper", kWgmma, 0},
+                                           {"ampere", kAmpere, kWgmma},
+                                           {"turing", kMmaSync, (kWgmma | kAda) ^ kMmaSync},
+                                           {"plain", 0, kWgmma | kAda}}};
+
+Target typical_target(int capability) {
+  Target target = kTargets.front();
+  for (const Target& row : kTargets) {
+    if (row.capability == capability || (row.capability < capability && row.driver == 0)) target = row;
   }
+  if (target.capability != capability) target.features &= ~unsigned{kWgmma};  // No later GPU has it.
+  target.capability = capability;
+  target.has_conditionals = target.driver == 0;
+  return target;
 }
-
-// A Jetson's driver comes with its JetPack, and cannot be updated by itself.
-int jetson_driver(int capability) {
-  return capability == 87 ? 12 : capability == 72 || capability == 62 || capability == 53 ? 11 : 0;
-}
-
-Target::Family best_family(int capability) {
-  if (capability == 90) return Target::Family::Hopper;
-  return capability >= 80 ? Target::Family::Ampere : capability == 75 ? Target::Family::Turing : Target::Family::Plain;
-}
-
-constexpr std::array<std::string_view, 4> kFamilyNames{"plain", "turing", "ampere", "hopper"};
 
 }  // namespace
 
-std::string_view Target::family_name() const { return kFamilyNames.at(static_cast<std::size_t>(family)); }
+std::string_view Target::family_name() const {
+  return std::ranges::find_if(kFamilies,
+                              [&](const Family& family) { return (features & family.needs) == family.needs; })
+      ->name;
+}
 
-int Target::shared_bytes() const {
-  if (capability < 80) return 64 * 1024;
-  if (capability == 80 || capability == 87) return 164 * 1024;
-  return (capability >= 90 && capability < 120 ? 228 : 100) * 1024;
+void Target::limit_to_family(std::string_view family) {
+  const auto* found = std::ranges::find(kFamilies, family, &Family::name);
+  if (found != kFamilies.end()) features &= ~found->does_without;
 }
 
 bool Target::multiplies(DType factor) const {
   switch (factor) {
     case DType::F16:
     case DType::I8:
-    case DType::U8: return family >= Family::Turing;
+    case DType::U8: return has(kMmaSync);
     case DType::F32:
-    case DType::BF16: return family >= Family::Ampere;
-    case DType::F8E4M3FN: return family >= Family::Ampere && capability >= 89;
+    case DType::BF16: return has(kMmaWide);
+    case DType::F8E4M3FN: return has(kMmaFp8);
     default: return false;
   }
 }
@@ -70,8 +97,7 @@ Target target_named(std::string_view arch) {
     fail(ErrorKind::Usage, "unknown architecture '{}': write it as sm_87 (Jetson Orin), sm_90 (H100) or the like",
          arch);
   }
-  const int driver = jetson_driver(capability);
-  return {capability, typical_multiprocessors(capability), best_family(capability), driver == 0, driver};
+  return typical_target(capability);
 }
 
 std::vector<Target> targets_named(std::string_view list) {
@@ -92,13 +118,15 @@ std::string serialize(const Target& target) {
 
 std::optional<Target> deserialize_target(const std::string& text) {
   auto fields = with_plain_numbers(std::istringstream(text));
-  Target target;
+  int capability = 0;
+  int multiprocessors = 0;
   std::string family;
-  if (!(fields >> target.capability >> target.multiprocessors >> family) || target.multiprocessors < 1) return {};
+  if (!(fields >> capability >> multiprocessors >> family) || multiprocessors < 1) return {};
+  Target target = typical_target(capability);
+  target.multiprocessors = multiprocessors;
+  target.has_conditionals = false;
   fields >> target.has_conditionals;
-  const auto named = static_cast<Target::Family>(std::ranges::find(kFamilyNames, family) - kFamilyNames.begin());
-  target.driver = jetson_driver(target.capability);
-  target.family = std::min(named, best_family(target.capability));
+  target.limit_to_family(family);
   return target;
 }
 

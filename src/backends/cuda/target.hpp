@@ -13,25 +13,37 @@ namespace smelt::backends::cuda {
 /// The major version of CUDA that Smelt itself needs of a driver.
 constexpr int kOldestDriver = 12;
 
+/// What a GPU may have, one bit each.
+enum Feature : std::uint8_t {
+  kMmaSync = 1U << 0U,    ///< `mma.sync` on FP16 and 8-bit integers, and `ldmatrix`.
+  kMmaWide = 1U << 1U,    ///< `mma.sync` on TF32 and BF16.
+  kMmaFp8 = 1U << 2U,     ///< `mma.sync` on E4M3.
+  kAsyncCopy = 1U << 3U,  ///< `cp.async`
+  kWgmma = 1U << 4U,      ///< `wgmma`, with the TMA and the clusters that feed it.
+  /// A kernel may start before the one that it follows has ended.
+  kDependentLaunch = 1U << 5U,
+};
+
 /// All that the compiler knows about a GPU. The GPU need not be present.
 struct Target {
-  enum class Family : std::uint8_t { Plain, Turing, Ampere, Hopper };
-
   int capability = 0;  ///< Such as 90.
+  unsigned features = 0;
   int multiprocessors = 0;
-  Family family = Family::Plain;
-  bool has_conditionals = false;  ///< Whether its driver's graphs have If, with an else, and While.
+  int shared_bytes = 0;  ///< Of a multiprocessor.
+  double l2_bytes = 0;
+  double memory_bytes_per_cycle = 0;
   int driver = 0;                 ///< Its driver's major CUDA version, such as 12; 0 if nothing is known.
+  bool has_conditionals = false;  ///< Whether its driver's graphs have If, with an else, and While.
 
   /// Such as "sm_90".
   std::string name() const { return "sm_" + std::to_string(capability); }
+  bool has(Feature feature) const { return (features & feature) != 0; }
+  /// Of the kernels that its features lead to, such as "ampere".
   std::string_view family_name() const;
-  /// A multiprocessor's shared memory.
-  int shared_bytes() const;
+  /// Gives up the features that the family of that name does without.
+  void limit_to_family(std::string_view family);
   /// Whether its tensor cores multiply this type, F32 being rounded to TF32.
   bool multiplies(DType factor) const;
-  /// Whether a kernel may start before the one that it follows has ended.
-  bool overlaps_kernels() const { return capability >= 90; }
 };
 
 /// A typical GPU of an architecture such as "sm_87".

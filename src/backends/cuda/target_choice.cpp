@@ -41,7 +41,7 @@ Target choose_target(const Settings& settings, const std::optional<Target>& pres
   }
   if (!present || nearest == nullptr) return named.front();
   Target own = *present;
-  own.family = std::min(own.family, nearest->family);
+  own.limit_to_family(nearest->family_name());
   return own;
 }
 

@@ -32,7 +32,7 @@ std::string key_or_nothing(const Make& make) {
 bool has_side_effects(const BuildOptions& options) {
   std::error_code absent;
   return std::getenv("SMELT_DUMP_KERNELS") != nullptr ||  // NOLINT(concurrency-mt-unsafe)
-         !options.calibration.save_as.empty() ||
+         !options.dump_ir.empty() || !options.calibration.save_as.empty() ||
          (options.tuning_seconds > 0 && !options.timing_cache.empty() && !fs::exists(options.timing_cache, absent));
 }
 

@@ -9,7 +9,7 @@
 #include "base/cache_folder.hpp"
 #include "compiler/cache/build_lock.hpp"
 #include "compiler/cache/key.hpp"
-#include "runtime/engine_impl.hpp"
+#include "compiler/engine_impl.hpp"
 
 namespace smelt::compiler {
 

@@ -61,7 +61,8 @@ static_assert(takes_members(std::make_index_sequence<kBuildOptionCount>()) &&
                   !takes_members(std::make_index_sequence<kBuildOptionCount + 1>()),
               "BuildOptions has changed: bring add_build_options up to date, and then kBuildOptionCount");
 
-// `on_ports` has had its say by now, and `tuning_seconds` and `timing_cache` go with the GPU.
+// `on_ports` has had its say by now, `dump_ir` changes nothing, and `tuning_seconds` and `timing_cache` go with the
+// GPU.
 void add_build_options(Digest& key, const BuildOptions& options) {
   add_load_options(key, options, options.precision);
   add_calibration(key, options.calibration);

@@ -9,7 +9,6 @@
 #include "compiler/quantize/placement.hpp"
 #include "compiler/quantize/weights.hpp"
 #include "ir/analysis.hpp"
-#include "ir/quantized_name.hpp"
 #include "passes/canonical/compact_values.hpp"
 #include "passes/canonical/remove_dead_code.hpp"
 #include "passes/conv/merge_summed_convs.hpp"
@@ -129,8 +128,13 @@ class Rewriter {
   void name_after(ValueId real, ValueId elements, const Encoding& encoding) {
     const std::string& name = graph_.values[static_cast<std::size_t>(real)].name;
     if (name.empty()) return;
-    graph_.values[static_cast<std::size_t>(elements)].name =
-        ir::value_name_of({name, encoding.axis, encoding.step.values, encoding.zero.values});
+    const auto floats = [](const PerChannel& numbers) {
+      return std::vector<float>(numbers.values.begin(), numbers.values.end());
+    };
+    ir::ValueInfo& value = graph_.values[static_cast<std::size_t>(elements)];
+    value.name = name;
+    value.quantization = std::make_shared<ir::Quantization>(
+        ir::Quantization{encoding.axis, floats(encoding.step), floats(encoding.zero)});
   }
 
   void encode_result(const ir::Node& node, ValueId value, const Site& site) {

@@ -20,6 +20,8 @@ struct BuildRecord {
   std::vector<std::string> notes{};
   std::vector<std::string> fp32_nodes{};
   std::map<std::string, backends::Artifacts> other_targets{};
+  std::map<std::string, int> widened{};  ///< As `backends::Settings` has them.
+  std::string emulated_arch{};
 };
 
 struct EngineFile {

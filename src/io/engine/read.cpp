@@ -6,6 +6,7 @@
 #include "base/stop.hpp"
 #include "io/engine/container.hpp"
 #include "io/engine/engine_file.hpp"
+#include "io/engine/migration.hpp"
 #include "ir/verifier.hpp"
 
 namespace smelt::io {
@@ -133,7 +134,10 @@ class Reader {
                                .artifacts = entries(target.artifacts()),
                                .is_timing_only = stored.is_timing_only(),
                                .notes = each(stored.notes(), text),
-                               .fp32_nodes = each(stored.fp32_nodes(), text)}};
+                               .fp32_nodes = each(stored.fp32_nodes(), text),
+                               .emulated_arch = text(stored.emulated_arch())}};
+    const auto widened = each(stored.widened(), [](const auto* w) { return std::pair(text(w->tensor()), w->reach()); });
+    file.record.widened = {widened.begin(), widened.end()};
     for (const schema::Target* other : *stored.targets()) {
       if (other != &target) file.record.other_targets[text(other->name())] = entries(other->artifacts());
     }
@@ -249,6 +253,12 @@ class Reader {
       ir::ValueInfo info{{dtype(v->dtype()), shape(v->shape()), known<ir::Type::Kind>(v->kind(), "kind of value")}};
       if (v->constant() != nullptr) info.constant = tensor(*v->constant());
       if (v->name() != nullptr) info.name = v->name()->str();
+      if (const schema::Quantization* q = v->quantization()) {
+        expect(q->axis() >= 0 && q->scales()->size() > 0 && q->zero_points()->size() > 0, "a tensor lacks its scales");
+        info.quantization = std::make_shared<ir::Quantization>(
+            ir::Quantization{q->axis(), numbers(q->scales()), numbers(q->zero_points())});
+      }
+      take_scales_out_of_name(info);
       return info;
     };
     const auto node = [&](const schema::Node* n) {

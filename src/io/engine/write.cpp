@@ -50,10 +50,14 @@ class Writer {
                   tuned == record.shapes.end() ? 0 : out_.CreateVector(tuned->second));
     });
     const auto outputs = each(model.outputs, [&](const Port& output) { return port(output, 0, 0); });
+    const auto widened = each(record.widened, [&](const auto& entry) {
+      return schema::CreateWidened(out_, text(entry.first), entry.second);
+    });
     out_.Finish(schema::CreateEngine(out_, text(std::string(version())), metadata(model.metadata), inputs, outputs,
                                      static_cast<schema::Precision>(record.precision), texts(model.symbol_names),
                                      out_.CreateVector(expressions_), main_graph, out_.CreateVector(targets),
-                                     record.is_timing_only, texts(record.notes), texts(record.fp32_nodes)));
+                                     record.is_timing_only, texts(record.notes), texts(record.fp32_nodes), widened,
+                                     text(record.emulated_arch)));
     write_container(std::as_bytes(std::span(out_.GetBufferPointer(), out_.GetSize())), weights_, write_parts);
   }
 
@@ -180,11 +184,17 @@ class Writer {
     return schema::CreateHostCall(out_, text(p.function), attributes, shape(p.sizes));
   }
 
+  Offset<schema::Quantization> quantization(const ir::Quantization& value) {
+    return schema::CreateQuantization(out_, value.axis, out_.CreateVector(value.scales),
+                                      out_.CreateVector(value.zero_points));
+  }
+
   Offset<schema::Graph> graph(const ir::Graph& value) {
     const auto values = each(value.values, [&](const ir::ValueInfo& info) {
       return schema::CreateValue(out_, static_cast<schema::ValueKind>(info.type.kind), number(info.type.dtype),
                                  shape(info.type.shape), info.constant ? tensor(*info.constant) : 0,
-                                 info.constant || info.name.empty() ? 0 : text(info.name));
+                                 info.constant || info.name.empty() ? 0 : text(info.name),
+                                 info.quantization ? quantization(*info.quantization) : 0);
     });
     const auto nodes = each(value.nodes, [&](const ir::Node& node) {
       const auto [kind, primitive] = std::visit([&](const auto& p) { return tagged(table(p)); }, node.primitive);

@@ -102,8 +102,9 @@ void merge_equal_nodes(ir::Graph& graph) {
     aliases.apply(next.inputs);
     for (ir::Graph* region : next.regions()) merge_equal_nodes(*region);
     if (only_copies(graph, next)) {
-      std::string& name = graph.values[static_cast<std::size_t>(next.inputs[0])].name;
-      if (name.empty()) name = graph.values[static_cast<std::size_t>(next.outputs[0])].name;
+      ir::ValueInfo& source = graph.values[static_cast<std::size_t>(next.inputs[0])];
+      const ir::ValueInfo& copy = graph.values[static_cast<std::size_t>(next.outputs[0])];
+      if (source.name.empty()) std::tie(source.name, source.quantization) = std::tie(copy.name, copy.quantization);
       aliases.replace(next.outputs[0], next.inputs[0]);
       continue;
     }

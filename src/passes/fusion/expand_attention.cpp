@@ -51,10 +51,10 @@ ValueId weights_of(ir::Builder& builder, ValueId scores, DType rounded_to, bool 
 
 }  // namespace
 
-void expand_attention(ir::Graph& graph) {
+void expand_attention(ir::Graph& graph, const std::function<bool(const ir::Node&)>& is_chosen) {
   rewrite(graph, [&](ir::Builder& builder, const auto&, const ir::Node& node) -> std::optional<ValueId> {
     const auto* attention = node.as<ir::Attention>();
-    if (attention == nullptr) return std::nullopt;
+    if (attention == nullptr || (is_chosen && !is_chosen(node))) return std::nullopt;
     const DType dtype = builder.dtype(node.outputs.front());
     ensure(is_float(dtype) && bits_of(dtype) > 8, "attention is expanded before it takes a quantiser in");
     const ValueId weights = weights_of(builder, scores_of(builder, node), dtype, attention->zero_masked_rows);

@@ -5,7 +5,7 @@
 #include <map>
 
 #include "ir/analysis.hpp"
-#include "ir/joined_name.hpp"
+#include "ir/joined_tensors.hpp"
 #include "passes/origins.hpp"
 #include "passes/rewrite.hpp"
 
@@ -90,13 +90,11 @@ ValueId merge(ir::Builder& builder, const std::vector<const Node*>& siblings) {
     if (load.op == ir::Op::Load) load.index.back() = ir::coords_of(type.shape).back();
   }
   // The slices that keep the siblings' names may be fused away, and an observer still wants to see them.
-  std::vector<ir::JoinedPart> parts;
-  for (const Node* sibling : siblings) {
-    const ir::ValueInfo& result = graph.values[static_cast<std::size_t>(sibling->outputs.front())];
-    parts.push_back({result.name, result.type.shape.back().constant()});
-  }
+  auto joined = std::make_shared<ir::JoinedTensors>();
+  for (const Node* sibling : siblings)
+    joined->parts.push_back(graph.values[static_cast<std::size_t>(sibling->outputs.front())]);
   const ValueId merged = builder.add(node.primitive, node.inputs, type);
-  builder.graph().values.back().name = ir::joined_name_of(parts);
+  builder.graph().values.back().joined = std::move(joined);
   return merged;
 }
 

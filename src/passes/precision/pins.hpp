@@ -18,12 +18,15 @@ std::string_view node_name_in(std::string_view origin);
 class Pins {
  public:
   Pins() = default;
-  explicit Pins(std::vector<std::string> patterns) : patterns_(std::move(patterns)) {}
+  /// `products` are the origins of products that are pinned whatever the patterns say.
+  explicit Pins(std::vector<std::string> patterns, std::set<std::string> products = {})
+      : patterns_(std::move(patterns)), products_(std::move(products)) {}
 
   /// Whether the node does any of the work of a pinned one.
   bool covers(const ir::Node& node) const;
   /// Call it before fusion, which hides whether an origin is a product's own or its epilogue's.
   void note_products(const ir::Graph& graph);
+  void add_products(std::set<std::string> origins) { products_.merge(origins); }
   /// Whether the node holds a noted product that is pinned.
   bool covers_product(const ir::Node& node) const;
 

@@ -43,10 +43,9 @@ class Lane {
     }
   }
 
-  /// The first run at a shape also plans it, so it is never timed.
+  /// The first run at a shape also plans it, and widens what overflows, so it is never timed.
   void warm_up() {
-    outputs_ = context_.run(feeds_, run_options_);
-    context_.synchronize();
+    outputs_ = context_.run(feeds_, {.outputs_on_device = true, .waits = true});
     for (std::size_t i = 0; i < outputs_.size(); ++i) {
       const Tensor* output = numbers_in(outputs_[i]);
       if (output != nullptr && keeps_outputs_) run_options_.outputs[engine_.outputs()[i].name] = *output;

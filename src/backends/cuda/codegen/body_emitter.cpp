@@ -187,8 +187,12 @@ std::vector<std::string> BodyEmitter::result(std::span<Point> points) {
   return saturates ? steps(id, points) : evaluate(id, points);
 }
 
-void emit_stores(Code& code, const Operand& to, std::span<const ir::Index> indices,
+void emit_stores(Code& code, ir::ValueId output, std::span<const ir::Index> indices,
                  std::span<const std::string> values) {
+  const Operand to = code.writer().operand(output);
+  for (const std::string& value : values) {
+    if (code.writer().watches(output)) code.line(fmt::format("watch.see({});", value));
+  }
   std::vector<Expr> addresses;
   for (const ir::Index& index : indices) addresses.push_back(ir::dot(index, to.strides));
   for (const Cluster& accesses : cluster(addresses, std::vector<std::string>(indices.size()))) {

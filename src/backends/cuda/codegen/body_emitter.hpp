@@ -44,8 +44,8 @@ class BodyEmitter {
   std::function<Operand(int)> operand_;
 };
 
-/// Writes each value at its index, with vectors where it can.
-void emit_stores(Code& code, const Operand& to, std::span<const ir::Index> indices,
+/// Writes each value at its index, with vectors where it can. The code must have the kernel's `watch` at hand.
+void emit_stores(Code& code, ir::ValueId output, std::span<const ir::Index> indices,
                  std::span<const std::string> values);
 
 /// The results of the node's epilogue or score at `points`, given the text of the Accumulator at each.

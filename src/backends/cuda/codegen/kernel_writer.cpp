@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "base/fail.hpp"
+#include "passes/analysis/precision_name.hpp"
+#include "passes/precision/overflow.hpp"
 
 namespace smelt::backends::cuda {
 
@@ -44,8 +46,28 @@ std::string describe(const ir::Graph& graph, ir::ValueId value) {
   return std::string(name_of(graph.dtype(value))) + ir::to_string(graph.shape(value));
 }
 
+std::string constants(std::initializer_list<std::pair<const char*, std::int64_t>> named) {
+  std::string text;
+  for (const auto& [name, value] : named) text += fmt::format("static constexpr int {} = {};\n", name, value);
+  return text;
+}
+
+std::string flags(std::initializer_list<std::pair<const char*, bool>> named) {
+  std::string text;
+  for (const auto& [name, value] : named) text += fmt::format("static constexpr bool {} = {};\n", name, value);
+  return text;
+}
+
 KernelWriter::KernelWriter(const Lowering& lowering, std::string name) : lowering_(lowering) {
-  kernel_.info = {std::move(name), "cuda", "", lowering.node.origins};
+  kernel_.info = {std::move(name), "cuda", "", lowering.node.origins,
+                  passes::precision_name(lowering.graph(), lowering.node)};
+  for (const ir::ValueId output : lowering.node.outputs) {
+    if (passes::may_overflow(lowering.graph(), lowering.node, output)) watched_ = output;
+  }
+}
+
+void KernelWriter::multiplies_on_tensor_cores() {
+  if (kernel_.info.precision == "fp32") kernel_.info.precision = "tf32";
 }
 
 Operand KernelWriter::operand(const schedule::Layout& layout) const {
@@ -106,6 +128,21 @@ std::string KernelWriter::fault(const std::string& message) {
   return fmt::format("report_fault({}, {});", flag, add_scalar(code));
 }
 
+std::string KernelWriter::define_watch() {
+  if (watched_ < 0) return "using Watch = NoWatch;\nSMELT_DEVICE Watch watch() const { return {}; }\n";
+  const ir::ValueInfo& value = lowering_.graph().values[static_cast<std::size_t>(watched_)];
+  std::vector<ir::Narrowing>& watched = lowering_.compilation.watched;
+  const auto position = std::ranges::find(watched, value.narrowing->tensor, &ir::Narrowing::tensor) - watched.begin();
+  if (position == std::ssize(watched)) watched.push_back(*value.narrowing);
+  // The flag's place is in its pointer, so that layers which differ in nothing else compile and are tuned once.
+  const std::string fault = pointer({{Address::Space::Fault}, DType::U32});
+  const std::string flag = pointer({{Address::Space::Fault, 0, 4 * (1 + position)}, DType::U32});
+  return fmt::format(
+      "using Watch = OverflowWatch<{}>;\nSMELT_DEVICE Watch watch() const {{ const Args& a = *this; return {{{}, {}}}; "
+      "}}\n",
+      element_name(value.type.dtype), fault, flag);
+}
+
 void KernelWriter::note_range(const ir::Expr& value) {
   if (value.bounds().low > -kNarrowIndexLimit && value.bounds().high < kNarrowIndexLimit) return;
   always_wide_ |= value.is_constant();
@@ -122,11 +159,12 @@ std::string KernelWriter::prefetch_maps_hook() const {
 Kernel KernelWriter::finish(std::string_view header, const std::string& body, const Launch& launch,
                             std::string detail) {
   std::string& source = kernel_.source;
-  source = fmt::format("#include \"{}\"\nusing namespace smelt;\nstruct Args {{\n", header);
+  const std::string watch = define_watch();
+  source = fmt::format("#include \"{}\"\n#include \"overflow.cuh\"\nusing namespace smelt;\nstruct Args {{\n", header);
   for (std::size_t i = 0; i < kernel_.maps.size(); ++i) source += fmt::format("TensorMap m{};\n", i);
   for (std::size_t i = 0; i < pointer_types_.size(); ++i) source += fmt::format("{}* p{};\n", pointer_types_[i], i);
   for (std::size_t i = 0; i < kernel_.scalars.size(); ++i) source += fmt::format("i64 n{};\n", i);
-  source += "i64 backwards;\nu64 condition;\n};\n" + definitions_ +
+  source += "i64 backwards;\nu64 condition;\n" + watch + "};\nusing Watch = Args::Watch;\n" + definitions_ +
             "template <class I>\nSMELT_DEVICE void run(const Args& a) {\n" + body + "}\n";
 
   const auto add_entry = [&](const char* name, const char* index_type) {

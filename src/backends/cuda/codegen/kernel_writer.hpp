@@ -1,5 +1,6 @@
 #pragma once
 
+#include <initializer_list>
 #include <string>
 #include <string_view>
 
@@ -21,8 +22,12 @@ std::string_view register_name(DType dtype);
 /// Likewise for what sums products of this type.
 inline std::string_view sum_name(DType factor) { return is_float(factor) ? "float" : "i32"; }
 
+/// Definitions of the named constants that a template takes from its `Problem`.
+std::string constants(std::initializer_list<std::pair<const char*, std::int64_t>> named);
+std::string flags(std::initializer_list<std::pair<const char*, bool>> named);
+
 /// Collects a kernel's arguments and source. In the source they are members of `const Args& a`, and `I` is the type
-/// of indices.
+/// of indices. A kernel that stores floats makes a `Watch` with `a.watch()`, which reports their overflow as it ends.
 class KernelWriter {
  public:
   KernelWriter(const Lowering& lowering, std::string name);
@@ -41,6 +46,12 @@ class KernelWriter {
   std::string scalar(const ir::Expr& value);
   /// A statement that fails the run with `message`.
   std::string fault(const std::string& message);
+  /// Whether the values that are stored in this output must be shown to the `Watch`.
+  bool watches(ir::ValueId output) const { return output == watched_; }
+  /// States bytes that the kernel may touch, beyond the elements of its node's inputs and outputs.
+  void note_access(schedule::Access access) { kernel_.further_accesses.push_back(std::move(access)); }
+  /// Its F32 factors are therefore TF32.
+  void multiplies_on_tensor_cores();
   /// Notes a value that `I` must be able to hold.
   void note_range(const ir::Expr& value);
 
@@ -59,12 +70,14 @@ class KernelWriter {
   Kernel finish(std::string_view header, const std::string& body, const Launch& launch, std::string detail);
 
  private:
+  std::string define_watch();
   std::string add_scalar(const ir::Expr& value);
 
   const Lowering& lowering_;
   Kernel kernel_;
   std::vector<std::string> pointer_types_;
   std::string definitions_;
+  ir::ValueId watched_ = -1;
   bool always_wide_ = false;
 };
 

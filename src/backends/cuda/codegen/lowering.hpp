@@ -1,6 +1,6 @@
 #pragma once
 
-#include <functional>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -20,11 +20,19 @@ struct Compilation {
   /// Values of the symbols to tune for. The first is the likeliest; a GEMM gets a variant for each.
   std::vector<ir::Bindings> hints;
   WeightTable weights{};
-  std::vector<std::string> faults{};  ///< The message of each fault code, from 1 on.
+  std::vector<std::string> faults{};     ///< The message of each fault code, from 1 on.
+  std::vector<ir::Narrowing> watched{};  ///< The tensor of each overflow flag.
   passes::Pins pins{};
+  std::map<std::string, int> widened{};  ///< As `Settings` has them.
 
   /// Whether transcendental functions need be no better than 16-bit floats.
   bool allows_quick_math() const { return precision != Precision::Fp32 && precision != Precision::Tf32; }
+  /// Whether products of this type may use the tensor cores. They multiply integers exactly, so at any precision.
+  bool has_tensor_cores(DType factor) const {
+    return target.multiplies(factor) && (precision != Precision::Fp32 || !is_float(factor));
+  }
+  /// The memory that kernels report to: a word for the code of a fault, and then the overflow flags.
+  std::size_t fault_words() const { return 1 + watched.size(); }
   std::int64_t likely(const ir::Expr& expr) const { return ir::evaluate(expr, hints.front()); }
 };
 
@@ -39,25 +47,5 @@ struct Lowering {
   ir::ValueId result() const { return node.outputs.front(); }
   DType result_dtype() const { return graph().dtype(result()); }
 };
-
-/// One way to run a node.
-struct Tactic {
-  std::string name;  ///< Engines and timing caches store it.
-  std::function<Kernel()> kernel;
-  std::function<double(const ir::Bindings&)> cycles{};  ///< Unset where there is no model of them.
-};
-
-// Each lists a node's tactics, from the one that is likely to be fastest.
-std::vector<Tactic> map_tactics(const Lowering& lowering);
-std::vector<Tactic> tensor_core_tactics(const Lowering& lowering, const ir::Bindings& symbols);
-std::vector<Tactic> depthwise_tactics(const Lowering& lowering, const ir::Bindings& symbols);
-
-bool suits_depthwise(const ir::Graph& graph, const ir::Node& anchor);
-Kernel plain_gemm_kernel(const Lowering& lowering);
-Kernel attention_kernel(const Lowering& lowering);
-/// The launches, in order, of a PrefixScan, Scatter, Sort or Nms.
-std::vector<Kernel> irregular_kernels(const Lowering& lowering);
-/// Gives the irregular nodes that need working memory a second output for it.
-void add_workspaces(ir::Graph& graph);
 
 }  // namespace smelt::backends::cuda

@@ -47,7 +47,7 @@ std::vector<ir::Expr> run_columns(Code& code, const ir::Expr& columns, int width
 
 void store_run(Code& code, const ir::Expr& columns, const ir::Expr& first_column, std::span<const ir::Index> indices,
                std::span<const std::string> values) {
-  const Operand result = code.writer().operand(code.writer().lowering().result());
+  const ir::ValueId result = code.writer().lowering().result();
   std::size_t width = values.size();
   while (!ir::is_multiple(columns, static_cast<std::int64_t>(width))) width /= 2;
   for (std::size_t first = 0; first < values.size(); first += width) {

@@ -1,6 +1,7 @@
 #include "backends/cuda/device/driver.hpp"
 
 #include <dlfcn.h>
+#include <pthread.h>
 
 #include <cstdlib>
 #include <map>
@@ -16,6 +17,12 @@ namespace {
 
 constexpr int kElseBranches = 12080;
 constexpr int kProgrammaticEdges = 12030;
+
+constexpr const char* kForked =
+    "this process was forked from one that had started CUDA, which does not survive a fork. Start it with "
+    "multiprocessing's 'spawn' or 'forkserver', or fork before the GPU is first used";
+
+bool forked = false;  // written only while the child has one thread
 
 struct Loaded {
   Driver functions;
@@ -50,8 +57,12 @@ Loaded load_driver() {
 #undef SMELT_BIND
   if (missing != nullptr) return {{}, fmt::format("the NVIDIA driver lacks {}; update it", missing)};
   if (const CUresult result = d.init(0); result != CUDA_SUCCESS) {
+    // That is its answer where another library started it before a fork.
+    if (result == CUDA_ERROR_NOT_INITIALIZED)
+      return {{}, fmt::format("{}. Most likely {}", describe(d, result), kForked)};
     return {{}, "the NVIDIA driver did not start: " + describe(d, result)};
   }
+  pthread_atfork(nullptr, nullptr, [] { forked = true; });
   d.driver_version(&d.version);
   int usable = d.version;
   if (const char* text = std::getenv("SMELT_DRIVER_VERSION")) {  // NOLINT(concurrency-mt-unsafe)
@@ -80,11 +91,13 @@ const Loaded& loaded() {
 
 }  // namespace
 
-std::optional<std::string> driver_obstacle() { return loaded().obstacle; }
+bool is_forked() { return forked; }
+
+std::optional<std::string> driver_obstacle() { return forked ? kForked : loaded().obstacle; }
 
 const Driver& driver() {
   const Loaded& state = loaded();
-  if (state.obstacle) fail(ErrorKind::Device, "cannot use a GPU: {}", *state.obstacle);
+  if (forked || state.obstacle) fail(ErrorKind::Device, "cannot use a GPU: {}", driver_obstacle().value_or(""));
   return state.functions;
 }
 
@@ -94,13 +107,17 @@ void check(CUresult result, const char* doing) {
 }
 
 ContextScope::ContextScope(CUcontext context) noexcept {
+  if (forked) return;
   const Driver& d = loaded().functions;
+  d.capture_mode_exchange(&capture_mode_);
   CUcontext current = nullptr;
   d.context_current(&current);
   pushed_ = current != context && d.context_push(context) == CUDA_SUCCESS;
 }
 
 ContextScope::~ContextScope() {
+  if (forked) return;
+  loaded().functions.capture_mode_exchange(&capture_mode_);
   CUcontext popped = nullptr;
   if (pushed_) loaded().functions.context_pop(&popped);
 }

@@ -9,57 +9,64 @@
 namespace smelt::backends::cuda {
 
 // Each entry point, with the CUDA version whose signature we call.
-#define SMELT_DRIVER_FUNCTIONS(X)                               \
-  X(init, cuInit, 2000)                                         \
-  X(driver_version, cuDriverGetVersion, 2020)                   \
-  X(error_string, cuGetErrorString, 6000)                       \
-  X(device_count, cuDeviceGetCount, 2000)                       \
-  X(device_get, cuDeviceGet, 2000)                              \
-  X(device_name, cuDeviceGetName, 2000)                         \
-  X(device_memory, cuDeviceTotalMem, 3020)                      \
-  X(device_attribute, cuDeviceGetAttribute, 2000)               \
-  X(context_retain, cuDevicePrimaryCtxRetain, 7000)             \
-  X(context_current, cuCtxGetCurrent, 4000)                     \
-  X(context_push, cuCtxPushCurrent, 4000)                       \
-  X(context_pop, cuCtxPopCurrent, 4000)                         \
-  X(context_synchronize, cuCtxSynchronize, 2000)                \
-  X(module_load, cuModuleLoadData, 2000)                        \
-  X(module_unload, cuModuleUnload, 2000)                        \
-  X(module_function, cuModuleGetFunction, 2000)                 \
-  X(function_set_attribute, cuFuncSetAttribute, 9000)           \
-  X(launch_kernel, cuLaunchKernel, 4000)                        \
-  X(allocate, cuMemAlloc, 3020)                                 \
-  X(free, cuMemFree, 3020)                                      \
-  X(host_allocate, cuMemHostAlloc, 2020)                        \
-  X(host_free, cuMemFreeHost, 2000)                             \
-  X(pool_create, cuMemPoolCreate, 11020)                        \
-  X(pool_destroy, cuMemPoolDestroy, 11020)                      \
-  X(pool_set_attribute, cuMemPoolSetAttribute, 11020)           \
-  X(pool_trim, cuMemPoolTrimTo, 11020)                          \
-  X(pool_allocate, cuMemAllocFromPoolAsync, 11020)              \
-  X(pool_free, cuMemFreeAsync, 11020)                           \
-  X(pointer_attributes, cuPointerGetAttributes, 7000)           \
-  X(upload, cuMemcpyHtoDAsync, 3020)                            \
-  X(download, cuMemcpyDtoHAsync, 3020)                          \
-  X(copy, cuMemcpyDtoDAsync, 3020)                              \
-  X(fill, cuMemsetD8Async, 3020)                                \
-  X(stream_create, cuStreamCreate, 2000)                        \
-  X(stream_destroy, cuStreamDestroy, 4000)                      \
-  X(stream_synchronize, cuStreamSynchronize, 2000)              \
-  X(stream_query, cuStreamQuery, 2000)                          \
-  X(stream_wait, cuStreamWaitEvent, 3020)                       \
-  X(event_create, cuEventCreate, 2000)                          \
-  X(event_destroy, cuEventDestroy, 4000)                        \
-  X(event_record, cuEventRecord, 2000)                          \
-  X(event_elapsed, cuEventElapsedTime, 2000)                    \
-  X(graph_create, cuGraphCreate, 10000)                         \
-  X(graph_destroy, cuGraphDestroy, 10000)                       \
-  X(graph_add_kernel, cuGraphAddKernelNode, 12000)              \
-  X(graph_instantiate, cuGraphInstantiateWithFlags, 11040)      \
-  X(graph_update_kernel, cuGraphExecKernelNodeSetParams, 12000) \
-  X(graph_launch, cuGraphLaunch, 10000)                         \
-  X(graph_exec_destroy, cuGraphExecDestroy, 10000)              \
-  X(encode_tiled, cuTensorMapEncodeTiled, 12000)                \
+#define SMELT_DRIVER_FUNCTIONS(X)                                    \
+  X(init, cuInit, 2000)                                              \
+  X(driver_version, cuDriverGetVersion, 2020)                        \
+  X(error_string, cuGetErrorString, 6000)                            \
+  X(device_count, cuDeviceGetCount, 2000)                            \
+  X(device_get, cuDeviceGet, 2000)                                   \
+  X(device_name, cuDeviceGetName, 2000)                              \
+  X(device_memory, cuDeviceTotalMem, 3020)                           \
+  X(device_attribute, cuDeviceGetAttribute, 2000)                    \
+  X(context_retain, cuDevicePrimaryCtxRetain, 7000)                  \
+  X(context_current, cuCtxGetCurrent, 4000)                          \
+  X(context_push, cuCtxPushCurrent, 4000)                            \
+  X(context_pop, cuCtxPopCurrent, 4000)                              \
+  X(context_synchronize, cuCtxSynchronize, 2000)                     \
+  X(module_load, cuModuleLoadData, 2000)                             \
+  X(module_unload, cuModuleUnload, 2000)                             \
+  X(module_function, cuModuleGetFunction, 2000)                      \
+  X(function_set_attribute, cuFuncSetAttribute, 9000)                \
+  X(launch_kernel, cuLaunchKernel, 4000)                             \
+  X(allocate, cuMemAlloc, 3020)                                      \
+  X(free, cuMemFree, 3020)                                           \
+  X(host_allocate, cuMemHostAlloc, 2020)                             \
+  X(host_free, cuMemFreeHost, 2000)                                  \
+  X(pool_create, cuMemPoolCreate, 11020)                             \
+  X(pool_destroy, cuMemPoolDestroy, 11020)                           \
+  X(pool_set_attribute, cuMemPoolSetAttribute, 11020)                \
+  X(pool_trim, cuMemPoolTrimTo, 11020)                               \
+  X(pool_allocate, cuMemAllocFromPoolAsync, 11020)                   \
+  X(pool_free, cuMemFreeAsync, 11020)                                \
+  X(pointer_attributes, cuPointerGetAttributes, 7000)                \
+  X(upload, cuMemcpyHtoDAsync, 3020)                                 \
+  X(download, cuMemcpyDtoHAsync, 3020)                               \
+  X(copy, cuMemcpyDtoDAsync, 3020)                                   \
+  X(fill, cuMemsetD8Async, 3020)                                     \
+  X(stream_create, cuStreamCreate, 2000)                             \
+  X(stream_destroy, cuStreamDestroy, 4000)                           \
+  X(stream_synchronize, cuStreamSynchronize, 2000)                   \
+  X(stream_query, cuStreamQuery, 2000)                               \
+  X(stream_wait, cuStreamWaitEvent, 3020)                            \
+  X(stream_id, cuStreamGetId, 12000)                                 \
+  X(stream_is_capturing, cuStreamIsCapturing, 10000)                 \
+  X(capture_info, cuStreamGetCaptureInfo, 11030)                     \
+  X(capture_update, cuStreamUpdateCaptureDependencies, 11030)        \
+  X(capture_mode_exchange, cuThreadExchangeStreamCaptureMode, 10010) \
+  X(user_object_create, cuUserObjectCreate, 11030)                   \
+  X(graph_retain_object, cuGraphRetainUserObject, 11030)             \
+  X(event_create, cuEventCreate, 2000)                               \
+  X(event_destroy, cuEventDestroy, 4000)                             \
+  X(event_record, cuEventRecord, 2000)                               \
+  X(event_elapsed, cuEventElapsedTime, 2000)                         \
+  X(graph_create, cuGraphCreate, 10000)                              \
+  X(graph_destroy, cuGraphDestroy, 10000)                            \
+  X(graph_add_kernel, cuGraphAddKernelNode, 12000)                   \
+  X(graph_instantiate, cuGraphInstantiateWithFlags, 11040)           \
+  X(graph_update_kernel, cuGraphExecKernelNodeSetParams, 12000)      \
+  X(graph_launch, cuGraphLaunch, 10000)                              \
+  X(graph_exec_destroy, cuGraphExecDestroy, 10000)                   \
+  X(encode_tiled, cuTensorMapEncodeTiled, 12000)                     \
   X(encode_im2col, cuTensorMapEncodeIm2col, 12000)
 
 /// The CUDA driver, loaded at run time so that one binary works with or without it.
@@ -75,6 +82,9 @@ struct Driver {
   int version = 0;  ///< Such as 13000.
 };
 
+/// Whether this process was forked from one in which Smelt had started the driver. Nothing of CUDA then works, and what
+/// the parent made must not even be freed.
+bool is_forked();
 /// Why the driver cannot be used, or nothing if it can.
 std::optional<std::string> driver_obstacle();
 /// Throws if there is an obstacle.
@@ -82,7 +92,8 @@ const Driver& driver();
 /// Throws unless `result` is success. `doing` completes "CUDA failed to ...".
 void check(CUresult result, const char* doing);
 
-/// Makes a GPU's primary context current, and restores the caller's afterwards.
+/// Makes a GPU's primary context current, and restores the caller's afterwards. Meanwhile the thread may allocate and
+/// wait although a graph is being captured somewhere, which CUDA would otherwise take for a mistake.
 class ContextScope {
  public:
   explicit ContextScope(CUcontext context) noexcept;
@@ -92,6 +103,7 @@ class ContextScope {
 
  private:
   bool pushed_ = false;
+  CUstreamCaptureMode capture_mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
 };
 
 /// The GPU's primary context, which frameworks share. It is kept for the life of the process.

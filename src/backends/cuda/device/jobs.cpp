@@ -15,7 +15,8 @@ std::vector<void*> addresses_in(std::byte* arena, const schedule::MemoryPlan& me
   return addresses;
 }
 
-// Those that no other waits for.
+}  // namespace
+
 std::vector<std::size_t> last_jobs(const std::vector<Job>& jobs) {
   std::set<std::size_t> last;
   for (std::size_t i = 0; i < jobs.size(); ++i) {
@@ -25,15 +26,32 @@ std::vector<std::size_t> last_jobs(const std::vector<Job>& jobs) {
   return {last.begin(), last.end()};
 }
 
-}  // namespace
-
 Placement::Placement(const CudaProgram& program, schedule::MemoryPlan memory, ir::Bindings symbols,
                      const Residents& residents, void* fault, void* arena)
     : program_(program),
       memory_(std::move(memory)),
       symbols_(std::move(symbols)),
       arena_(static_cast<std::byte*>(arena)),
-      frames_{{&residents, fault, &program.schedule(), addresses_in(arena_, memory_)}} {}
+      frames_{{&residents, fault, &program.schedule(), addresses_in(arena_, memory_)}} {
+  for (std::size_t id = 0; id < program.schedule().buffers.size(); ++id) {
+    const schedule::Buffer::Kind kind = program.schedule().buffers[id].kind;
+    if (kind == schedule::Buffer::Kind::Input || kind == schedule::Buffer::Kind::Output)
+      boundary_buffers_.push_back(id);
+  }
+}
+
+bool Placement::bind(const Arguments& arguments) {
+  bool moved = false;
+  for (const std::size_t id : boundary_buffers_) {
+    const schedule::Buffer& buffer = program_.schedule().buffers[id];
+    const std::span tensors = buffer.kind == schedule::Buffer::Kind::Input ? arguments.inputs : arguments.outputs;
+    void* address = tensors[static_cast<std::size_t>(buffer.source)];
+    // An empty tensor may have no address, which a tensor map must have.
+    if (address == nullptr) address = arena_;
+    moved |= std::exchange(places().buffers[id], address) != address;
+  }
+  return moved;
+}
 
 std::vector<Job> Placement::jobs(const std::function<const Kernel*(const Step&)>& choose) {
   return jobs_of(program_, memory_, places(), arena_ + memory_.arena_bytes, choose);
@@ -60,7 +78,7 @@ std::vector<Job> Placement::jobs_of(const CudaProgram& program, const schedule::
     jobs.push_back(std::move(job));
     nodes.push_back(step.node);
   }
-  schedule::Dependencies order = schedule::find_dependencies(program.schedule(), memory, nodes);
+  schedule::Dependencies order = schedule::find_dependencies(program.schedule(), memory, program.clashes(), nodes);
   for (std::size_t i = 0; i < jobs.size(); ++i) jobs[i].after = std::move(order[i]);
   return jobs;
 }

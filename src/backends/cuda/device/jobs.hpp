@@ -18,6 +18,9 @@ struct Job {
   std::vector<std::vector<Job>> regions{};
 };
 
+/// The positions of those that no other waits for.
+std::vector<std::size_t> last_jobs(const std::vector<Job>& jobs);
+
 /// A program's memory at one shape, its regions' included.
 class Placement {
  public:
@@ -29,6 +32,12 @@ class Placement {
 
   /// The program's own. The caller fills in its inputs and outputs before it asks for jobs.
   Places& places() { return frames_.front(); }
+  /// Fills them in from a run's tensors. Returns whether any has moved.
+  bool bind(const Arguments& arguments);
+  /// The same as below, by the kernels that cost least at its shape.
+  std::vector<Job> jobs() {
+    return jobs([&](const Step& step) { return &step.choose(symbols_); });
+  }
   /// A job for each step that has work, by the kernel that `choose` gives for it, if it gives one. They refer to this
   /// placement.
   std::vector<Job> jobs(const std::function<const Kernel*(const Step&)>& choose);
@@ -42,6 +51,7 @@ class Placement {
   ir::Bindings symbols_;
   std::byte* arena_;
   std::deque<Places> frames_;
+  std::vector<std::size_t> boundary_buffers_;
 };
 
 }  // namespace smelt::backends::cuda

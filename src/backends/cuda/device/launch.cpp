@@ -88,7 +88,7 @@ const Address& in_outer(const Region& region, const schedule::Buffer& buffer) {
 }  // namespace
 
 void* Places::resolve(const Address& address, const ir::Bindings& symbols) const {
-  if (address.space == Address::Space::Fault) return fault;
+  if (address.space == Address::Space::Fault) return static_cast<std::byte*>(fault) + address.byte_offset.constant();
   const schedule::Buffer* lent = region != nullptr ? boundary_buffer(*this, address) : nullptr;
   void* start = address.space == Address::Space::Weight ? residents->weight(address.id)
                 : lent != nullptr                       ? outer->resolve(in_outer(*region, *lent), symbols)

@@ -20,7 +20,12 @@ void LaunchGraph::instantiate() {
   executable_ = own(executable, driver().graph_exec_destroy);
 }
 
-void LaunchGraph::add(CUgraph graph, std::vector<Job>& jobs) {
+std::vector<CUgraphNode> LaunchGraph::add_to(CUgraph graph, std::span<const CUgraphNode> before, std::vector<Job>& jobs,
+                                             bool overlapping) {
+  return LaunchGraph({}, overlapping).add(graph, jobs, before);
+}
+
+std::vector<CUgraphNode> LaunchGraph::add(CUgraph graph, std::vector<Job>& jobs, std::span<const CUgraphNode> first) {
   const Driver& d = driver();
   CUgraphEdgeData early_start{};
   early_start.from_port = CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC;
@@ -36,7 +41,8 @@ void LaunchGraph::add(CUgraph graph, std::vector<Job>& jobs) {
     }
     // Only kernels can let the next one start early.
     std::vector<CUgraphNode> before;
-    bool starts_early = overlapping_;
+    if (job.after.empty()) before.assign(first.begin(), first.end());
+    bool starts_early = overlapping_ && !job.after.empty();
     for (const std::size_t earlier : job.after) {
       before.push_back(ends[earlier]);
       starts_early &= jobs[earlier].regions.empty();
@@ -51,6 +57,7 @@ void LaunchGraph::add(CUgraph graph, std::vector<Job>& jobs) {
     if (job.launch.may_move()) movable_.emplace_back(&job.launch, node);
     ends.push_back(job.regions.empty() ? node : add_regions(graph, job, node, condition));
   }
+  return ends;
 }
 
 CUgraphNode LaunchGraph::add_regions(CUgraph graph, Job& job, CUgraphNode decider, CUgraphConditionalHandle condition) {

@@ -18,8 +18,12 @@ class LaunchGraph {
   /// The milliseconds of each of `rounds` runs in a row.
   std::vector<double> time(int rounds, CUstream stream) const;
 
+  /// Adds the jobs to a caller's graph instead, after its nodes `before`. Returns the node that ends each job.
+  static std::vector<CUgraphNode> add_to(CUgraph graph, std::span<const CUgraphNode> before, std::vector<Job>& jobs,
+                                         bool overlapping);
+
  private:
-  void add(CUgraph graph, std::vector<Job>& jobs);
+  std::vector<CUgraphNode> add(CUgraph graph, std::vector<Job>& jobs, std::span<const CUgraphNode> first = {});
   CUgraphNode add_regions(CUgraph graph, Job& job, CUgraphNode decider, CUgraphConditionalHandle condition);
   void instantiate();
 

@@ -5,6 +5,10 @@
 namespace smelt::backends::cuda {
 namespace {
 
+// Beyond these, what streams that do not come back have left is freed at the price of waiting for the whole GPU.
+constexpr std::size_t kMostRetiredBytes = std::size_t{256} << 20U;
+constexpr std::size_t kMostRetiredBlocks = 1024;
+
 Owned<CUmemoryPool> make_pool(int device_index) {
   CUmemPoolProps properties{};
   properties.allocType = CU_MEM_ALLOCATION_TYPE_PINNED;
@@ -37,19 +41,52 @@ Queue::Queue(int device_index)
       handover_(make_event(false)),
       current_(own_.get()) {}
 
-CUresult Queue::order(CUstream later, CUstream earlier) const {
-  if (later == earlier) return CUDA_SUCCESS;
-  const CUresult result = driver().event_record(handover_.get(), earlier);
+Queue::~Queue() {
+  const ContextScope scope(context_);
+  if (!is_forked()) free_retired();
+}
+
+CUresult Queue::put_behind_work(CUstream later) const {
+  if (!has_left_ && later == current_) return CUDA_SUCCESS;
+  const CUresult result = has_left_ ? CUDA_SUCCESS : driver().event_record(handover_.get(), current_);
   return result != CUDA_SUCCESS ? result : driver().stream_wait(later, handover_.get(), 0);
 }
 
-void Queue::move_to(std::optional<void*> stream) {
+CUstream Queue::stream() {
+  if (has_left_) enter(std::nullopt);
+  return current_;
+}
+
+void Queue::enter(std::optional<void*> stream) {
   CUstream next = stream ? static_cast<CUstream>(*stream) : own_.get();
-  if (next == current_) return;
+  if (next == current_ && !has_left_) return;
   const ContextScope scope(context_);
   const std::scoped_lock lock(mutex_);
-  check(order(next, current_), "order a run on the given stream");
+  std::optional<StreamId> id;
+  if (next != own_.get() && next != nullptr && next != CU_STREAM_LEGACY) {
+    check(driver().stream_id(next, &id.emplace()), "order a run on the given stream");
+  }
+  check(put_behind_work(next), "order a run on the given stream");
   current_ = next;
+  current_id_ = id;
+  has_left_ = false;
+  std::size_t bytes_left = 0;
+  std::erase_if(retired_, [&](const Block& block) {
+    if (block.home_id == id) driver().pool_free(device_address(block.memory), next);
+    if (block.home_id != id) bytes_left += block.bytes;
+    return block.home_id == id;
+  });
+  if (bytes_left > kMostRetiredBytes || retired_.size() > kMostRetiredBlocks) free_retired();
+}
+
+void Queue::leave() {
+  if (!current_id_) return;
+  const ContextScope scope(context_);
+  const std::scoped_lock lock(mutex_);
+  // It fails only where the run has failed already.
+  has_left_ = driver().event_record(handover_.get(), current_) == CUDA_SUCCESS;
+  current_ = own_.get();
+  current_id_.reset();
 }
 
 std::shared_ptr<void> Queue::allocate(std::size_t bytes, const char* purpose) {
@@ -58,7 +95,7 @@ std::shared_ptr<void> Queue::allocate(std::size_t bytes, const char* purpose) {
   const ContextScope scope(context_);
   CUdeviceptr address = 0;
   const auto attempt = [&] {
-    return driver().pool_allocate(&address, std::max<std::size_t>(bytes, 1), pool_.get(), current_);
+    return driver().pool_allocate(&address, std::max<std::size_t>(bytes, 1), pool_.get(), stream());
   };
   CUresult result = attempt();
   if (result == CUDA_ERROR_OUT_OF_MEMORY) {
@@ -67,24 +104,37 @@ std::shared_ptr<void> Queue::allocate(std::size_t bytes, const char* purpose) {
     if (result == CUDA_ERROR_OUT_OF_MEMORY) trim();  // The pool keeps what it had gathered for the request.
   }
   check_allocation(result, bytes, purpose);
-  return {host_pointer(address),
-          [queue = shared_from_this(), home = current_](void* memory) { queue->release(memory, home); }};
+  const Block block{host_pointer(address), bytes, current_, current_id_};
+  return {block.memory, [queue = shared_from_this(), block](void* /*memory*/) { queue->release(block); }};
 }
 
 void Queue::trim() {
   const ContextScope scope(context_);
   // Memory is freed on the stream that it was allocated on, which is most often one of these.
-  check(driver().stream_synchronize(current_), "finish a run");
+  check(driver().stream_synchronize(stream()), "finish a run");
+  {
+    const std::scoped_lock lock(mutex_);
+    free_retired();
+  }
   check(driver().stream_synchronize(own_.get()), "finish a run");
   check(driver().pool_trim(pool_.get(), 0), "hand memory back");
 }
 
 // Both the stream that the memory's owner knows and the one that the work has moved to may still be using it.
-void Queue::release(void* memory, CUstream home) {
+void Queue::release(const Block& block) {
+  if (is_forked()) return;
   const ContextScope scope(context_);
   const std::scoped_lock lock(mutex_);
-  order(home, current_);
-  driver().pool_free(device_address(memory), home);
+  if (block.home_id && block.home_id != current_id_) return retired_.push_back(block);
+  put_behind_work(block.home);
+  driver().pool_free(device_address(block.memory), block.home);
+}
+
+void Queue::free_retired() {
+  if (retired_.empty()) return;
+  driver().context_synchronize();
+  for (const Block& block : retired_) driver().pool_free(device_address(block.memory), own_.get());
+  retired_.clear();
 }
 
 }  // namespace smelt::backends::cuda

@@ -1,17 +1,17 @@
 #include "backends/cuda/device/session.hpp"
 
 #include <algorithm>
-#include <atomic>
 #include <map>
 #include <mutex>
 #include <thread>
 #include <utility>
 
+#include "backends/cuda/device/capture.hpp"
+#include "backends/cuda/device/faults.hpp"
 #include "backends/cuda/device/job_profiler.hpp"
 #include "backends/cuda/device/launch_graph.hpp"
 #include "backends/cuda/device/mapped_memory.hpp"
 #include "backends/cuda/device/queue.hpp"
-#include "backends/cuda/ops/control_flow/control_flow.hpp"
 #include "backends/cuda/program.hpp"
 #include "base/fail.hpp"
 #include "base/memory_budget.hpp"
@@ -20,8 +20,6 @@
 namespace smelt::backends::cuda {
 namespace {
 
-using schedule::Buffer;
-
 constexpr std::size_t kMostPlans = 256;
 // A smaller copy is over before a waiting thread has woken.
 constexpr std::size_t kLeastBytesInTurn = std::size_t{1} << 20U;
@@ -29,24 +27,9 @@ constexpr std::size_t kLeastBytesInTurn = std::size_t{1} << 20U;
 // A program at one shape.
 struct Plan {
   std::unique_ptr<Placement> placement;
-  std::vector<std::size_t> boundary_buffers{};
   std::optional<LaunchGraph> graph{};
   std::uint64_t last_use = 0;
 };
-
-// A word that kernels write and the host reads with no copy.
-std::shared_ptr<void> make_fault_word() {
-  void* word = nullptr;
-  check(driver().host_allocate(&word, sizeof(std::uint32_t), CU_MEMHOSTALLOC_DEVICEMAP), "allocate pinned memory");
-  *static_cast<std::uint32_t*>(word) = 0;
-  return own(word, driver().host_free);
-}
-
-/// 0 if no loop listens for it.
-std::uint32_t code_that_cancels(const std::vector<std::string>& faults) {
-  const auto found = std::ranges::find(faults, kCancelledLoop);
-  return found == faults.end() ? 0 : static_cast<std::uint32_t>(found - faults.begin()) + 1;
-}
 
 bool is_ordinary_memory(const void* memory) {
   unsigned type = 0;
@@ -74,17 +57,30 @@ class CudaSession final : public Session {
         device_index_(device_index),
         queue_(std::make_shared<Queue>(device_index)),
         upload_turn_(upload_turn(device_index)),
-        fault_(compilation.faults.empty() ? nullptr : make_fault_word()),
-        cancel_code_(code_that_cancels(compilation.faults)) {}
+        faults_(compilation) {}
 
   CudaSession(const CudaSession&) = delete;
   CudaSession& operator=(const CudaSession&) = delete;
   ~CudaSession() override {
-    const ContextScope scope(context_);
-    driver().stream_synchronize(queue_->stream());
+    try {
+      const ContextScope scope(context_);
+      driver().stream_synchronize(queue_->stream());
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): after a fork or a failure, nothing is running
+    }
   }
 
-  void use_stream(std::optional<void*> stream) override { queue_->move_to(stream); }
+  void use_stream(std::optional<void*> stream) override { queue_->enter(stream); }
+  void leave_stream() override { queue_->leave(); }
+
+  std::unique_ptr<Session> capture(void* stream) const override {
+    if (stream == nullptr) return nullptr;  // The legacy stream cannot be captured.
+    const ContextScope scope(context_);
+    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+    check(driver().stream_is_capturing(static_cast<CUstream>(stream), &status), "order a run on the given stream");
+    if (status == CU_STREAM_CAPTURE_STATUS_NONE) return nullptr;
+    return make_capture(compilation_, residents_, context_, static_cast<CUstream>(stream));
+  }
+
   std::shared_ptr<MappedMemory> mapped_memory() const override {
     return PinnedPool::of({Device::Kind::Cuda, device_index_});
   }
@@ -107,7 +103,7 @@ class CudaSession final : public Session {
   void download(void* to, const void* from, std::size_t bytes) override {
     const ContextScope scope(context_);
     // The driver waits for the stream before it copies to ordinary memory.
-    if (cancel_code_ != 0) wait_or_cancel();
+    if (faults_.can_cancel()) wait_or_cancel();
     if (bytes > 0) check(driver().download(to, device_address(from), bytes, queue_->stream()), "copy from the GPU");
     wait();
   }
@@ -122,15 +118,15 @@ class CudaSession final : public Session {
     const ContextScope scope(context_);
     const auto& own = static_cast<const CudaProgram&>(program);
     Plan& plan = find_plan(own, arguments);
-    if (bind(plan, own, arguments)) plan.graph->update(*arguments.symbols);
+    if (plan.placement->bind(arguments)) plan.graph->update(*arguments.symbols);
     plan.graph->enqueue(queue_->stream());
   }
 
   std::vector<KernelTime> profile(const Program& program, const Arguments& arguments) override {
     const ContextScope scope(context_);
     const Plan plan = place(static_cast<const CudaProgram&>(program), arguments);
-    std::vector<Job> jobs = jobs_of(plan, arguments);
-    JobProfiler profiler(arguments, compilation_.target.overlaps_kernels(), queue_->stream());
+    std::vector<Job> jobs = plan.placement->jobs();
+    JobProfiler profiler(arguments, compilation_.target.has(kDependentLaunch), queue_->stream());
     if (!arguments.after_node) return profiler.run(jobs);
     profiler.observe(jobs);
     wait();
@@ -143,12 +139,9 @@ class CudaSession final : public Session {
   }
 
   void raise_fault() override {
-    if (!fault_) return;
-    const std::atomic_ref word(*static_cast<std::uint32_t*>(fault_.get()));
-    if (word.load() == 0) return;
-    // Later threads of the failed run would report it again.
+    if (!faults_.any()) return;
     wait();
-    throw Error(ErrorKind::Input, compilation_.faults.at(word.exchange(0) - 1));
+    faults_.raise();
   }
 
   void synchronize() override {
@@ -184,37 +177,22 @@ class CudaSession final : public Session {
  private:
   using PlanKey = std::pair<const CudaProgram*, Dims>;
 
-  void wait() const {
+  void wait() {
     const ContextScope scope(context_);
-    if (cancel_code_ != 0) wait_or_cancel();
+    if (faults_.can_cancel()) wait_or_cancel();
     check(driver().stream_synchronize(queue_->stream()), "finish a run");
   }
 
-  void wait_or_cancel() const try {
+  void wait_or_cancel() try {
     while (driver().stream_query(queue_->stream()) == CUDA_ERROR_NOT_READY) {
       check_stop();
       std::this_thread::yield();
     }
   } catch (...) {
-    const std::atomic_ref word(*static_cast<std::uint32_t*>(fault_.get()));
-    word.store(cancel_code_);
+    faults_.cancel();
     driver().stream_synchronize(queue_->stream());
-    word.store(0);
+    faults_.clear();
     throw;
-  }
-
-  // Returns whether any of the caller's tensors has moved.
-  bool bind(Plan& plan, const CudaProgram& program, const Arguments& arguments) const {
-    bool moved = false;
-    for (const std::size_t id : plan.boundary_buffers) {
-      const Buffer& buffer = program.schedule().buffers[id];
-      void* address = (buffer.kind == Buffer::Kind::Input ? arguments.inputs
-                                                          : arguments.outputs)[static_cast<std::size_t>(buffer.source)];
-      // An empty tensor may have no address, which a tensor map must have.
-      if (address == nullptr) address = arena_.get();
-      moved |= std::exchange(plan.placement->places().buffers[id], address) != address;
-    }
-    return moved;
   }
 
   Plan& find_plan(const CudaProgram& program, const Arguments& arguments) {
@@ -225,7 +203,7 @@ class CudaSession final : public Session {
     auto found = plans_.find(key_);
     if (found == plans_.end()) {
       Plan plan = place(program, arguments);
-      plan.graph.emplace(jobs_of(plan, arguments), compilation_.target.overlaps_kernels());
+      plan.graph.emplace(plan.placement->jobs(), compilation_.target.has(kDependentLaunch));
       if (plans_.size() >= kMostPlans) {
         plans_.erase(std::ranges::min_element(plans_, {}, [](const auto& entry) { return entry.second.last_use; }));
       }
@@ -251,21 +229,12 @@ class CudaSession final : public Session {
   }
 
   Plan place(const CudaProgram& program, const Arguments& arguments) {
-    const schedule::Schedule& schedule = program.schedule();
-    schedule::MemoryPlan memory = schedule::plan_memory(schedule, *arguments.symbols);
+    schedule::MemoryPlan memory = schedule::plan_memory(program.schedule(), *arguments.symbols);
     reserve_arena(program.regions().empty() ? memory.arena_bytes : program.arena_bytes(*arguments.symbols));
-    Plan plan{std::make_unique<Placement>(program, std::move(memory), *arguments.symbols, residents_, fault_.get(),
+    Plan plan{std::make_unique<Placement>(program, std::move(memory), *arguments.symbols, residents_, faults_.words(),
                                           arena_.get())};
-    for (std::size_t id = 0; id < schedule.buffers.size(); ++id) {
-      const Buffer::Kind kind = schedule.buffers[id].kind;
-      if (kind == Buffer::Kind::Input || kind == Buffer::Kind::Output) plan.boundary_buffers.push_back(id);
-    }
-    bind(plan, program, arguments);
+    plan.placement->bind(arguments);
     return plan;
-  }
-
-  static std::vector<Job> jobs_of(const Plan& plan, const Arguments& arguments) {
-    return plan.placement->jobs([&](const Step& step) { return &step.choose(*arguments.symbols); });
   }
 
   const Compilation& compilation_;
@@ -275,8 +244,7 @@ class CudaSession final : public Session {
   std::shared_ptr<Queue> queue_;
   std::mutex& upload_turn_;
   std::shared_ptr<MemoryBudget> budget_;
-  std::shared_ptr<void> fault_;
-  std::uint32_t cancel_code_;
+  Faults faults_;
   std::shared_ptr<void> arena_;
   std::size_t arena_bytes_ = 0;
   std::map<PlanKey, Plan> plans_;

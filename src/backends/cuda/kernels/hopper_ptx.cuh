@@ -92,7 +92,7 @@ SMELT_DEVICE void tma_load(u32 to, u32 barrier, const TensorMap& map, int c0, in
 }
 
 /// Loads into both blocks of a cluster of two, and counts on the barrier of each.
-SMELT_DEVICE void tma_load_for_both(u32 to, u32 barrier, const TensorMap& map, int c0, int c1, int c2, int c3) {
+SMELT_DEVICE void tma_load_multicast(u32 to, u32 barrier, const TensorMap& map, int c0, int c1, int c2, int c3) {
   asm volatile(
       "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
       " [%0], [%2, {%3, %4, %5, %6}], [%1], %7;" ::"r"(to),
@@ -108,8 +108,8 @@ SMELT_DEVICE void tma_prefetch(const TensorMap& map, int c0, int c1, int c2, int
 }
 
 /// Loads one filter tap's pixels for a run of windows, the first of which has its corner at (w, h) of image n.
-SMELT_DEVICE void tma_load_windows(u32 to, u32 barrier, const TensorMap& map, int c, int w, int h, int n, u16 tap_w,
-                                   u16 tap_h) {
+SMELT_DEVICE void tma_load_im2col(u32 to, u32 barrier, const TensorMap& map, int c, int w, int h, int n, u16 tap_w,
+                                  u16 tap_h) {
   asm volatile(
       "cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
       " [%0], [%2, {%3, %4, %5, %6}], [%1], {%7, %8};" ::"r"(to),

@@ -53,7 +53,7 @@ std::string comparer_source() {
 TestBench::TestBench(const CudaProgram& program, const Target& target, ir::Bindings symbols, const Residents& residents,
                      const std::string& comparer)
     : program_(program),
-      overlapping_(target.overlaps_kernels()),
+      overlapping_(target.has(kDependentLaunch)),
       symbols_(std::move(symbols)),
       memory_(schedule::plan_memory(program.schedule(), symbols_)),
       comparer_(load_module(comparer)) {
@@ -62,7 +62,8 @@ TestBench::TestBench(const CudaProgram& program, const Target& target, ir::Bindi
   };
   arena_ = allocate(memory_.arena_bytes);
   verdict_ = allocate(2 * sizeof(float));
-  placement_.emplace(program, memory_, symbols_, residents, allocate(sizeof(std::uint32_t)), arena_);
+  placement_.emplace(program, memory_, symbols_, residents,
+                     allocate(program.compilation().fault_words() * sizeof(std::uint32_t)), arena_);
   std::size_t largest = 0;
   for (std::size_t id = 0; id < memory_.sizes.size(); ++id) {
     const Buffer::Kind kind = program.schedule().buffers[id].kind;

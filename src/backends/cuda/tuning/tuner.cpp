@@ -267,6 +267,7 @@ void tune(std::span<const std::shared_ptr<CudaProgram>> programs, const Compilat
       adopt(*program, problem, problem.tactics[problem.trials.front().tactic].name, compilation.hints.front());
     }
   }
+  for (const auto& program : programs) program->check_accesses();
   if (lacks_shape && options.on_notice) {
     options.on_notice("kernels whose sizes are not known were not tuned: give the shapes of all the inputs");
   }

@@ -1,6 +1,8 @@
 #include <algorithm>
 
 #include "backends/cuda/codegen/tensor_core_text.hpp"
+#include "backends/cuda/codegen/tma.hpp"
+#include "backends/cuda/ops/generator.hpp"
 #include "base/fail.hpp"
 
 namespace smelt::backends::cuda {
@@ -43,6 +45,7 @@ std::string rows_hook(KernelWriter& writer, const char* name, ir::ValueId value)
 std::string move_hook(KernelWriter& writer, const char* name, ir::ValueId value, int box_rows, bool stores) {
   const Operand tensor = writer.operand(value);
   const ir::Shape& shape = writer.lowering().graph().shape(value);
+  if (stores) note_tma_store(writer, 3, shape[3]);
   const std::string map = writer.tensor_map({tensor.base,
                                              tensor.dtype,
                                              {shape.rbegin(), shape.rend()},
@@ -104,12 +107,14 @@ Form hopper_form(KernelWriter& writer) {
   const int stages = values[2].is_constant() ? std::clamp(pieces(values[2], key_tile), 1, kStages) : kStages;
   writer.define(define_mma("mma_keys", key_tile, dtype, dtype, false) +
                 define_mma("mma_values", kPanel, dtype, dtype, true));
-  std::string members = fmt::format(
-      "static constexpr int kStages = {}, kKeyPanels = {}, kValuePanels = {}, kDepthSteps = {};\n"
-      "static SMELT_DEVICE void multiply_keys(float (&sum)[kKeys / 2], u64 x, u64 y) {{ mma_keys(sum, x, y); }}\n"
-      "static SMELT_DEVICE void multiply_values(float (&sum)[32], const u32 (&x)[4], u64 y) {{ mma_values(sum, x, y); "
-      "}}\n",
-      stages, key_panels, value_panels, pieces(key_size, 16));
+  std::string members = constants({{"kStages", stages},
+                                   {"kKeyPanels", key_panels},
+                                   {"kValuePanels", value_panels},
+                                   {"kDepthSteps", pieces(key_size, 16)}});
+  members +=
+      "static SMELT_DEVICE void multiply_keys(float (&sum)[kKeys / 2], u64 x, u64 y) { mma_keys(sum, x, y); }\n"
+      "static SMELT_DEVICE void multiply_values(float (&sum)[32], const u32 (&x)[4], u64 y) { mma_values(sum, x, y); "
+      "}\n";
   members += move_hook(writer, "load_queries", lowering.input(0), kQueries, false);
   members += move_hook(writer, "load_keys", lowering.input(1), key_tile, false);
   members += move_hook(writer, "load_values", lowering.input(2), key_tile, false);
@@ -127,11 +132,11 @@ Form ampere_form(KernelWriter& writer) {
   const auto element = static_cast<int>(size_of(lowering.graph().dtype(lowering.input(0))));
   const int key_pitch = 32 * pieces(key_size * element, 32) + 16;
   const int value_pitch = 16 * pieces(values[3], 16) * element + 16;
-  const int room = (target.shared_bytes() - 1024 - kQueries * key_pitch) / (key_pitch + value_pitch);
-  const int key_tile = choose_key_tile(values[2], std::min(room / 16 * 16, values[3].constant() > 128 ? 32 : 64));
-  std::string members =
-      fmt::format("static constexpr int kKeySize = {}, kValueSize = {};\nstatic constexpr bool kTuring = {};\n",
-                  key_size.constant(), values[3].constant(), target.family == Target::Family::Turing);
+  const int fitting_keys = (target.shared_bytes - 1024 - kQueries * key_pitch) / (key_pitch + value_pitch);
+  const int key_tile =
+      choose_key_tile(values[2], std::min(fitting_keys / 16 * 16, values[3].constant() > 128 ? 32 : 64));
+  std::string members = constants({{"kKeySize", key_size.constant()}, {"kValueSize", values[3].constant()}}) +
+                        flags({{"kTuring", !target.has(kAsyncCopy)}});
   members += rows_hook(writer, "query_rows", lowering.input(0));
   members += rows_hook(writer, "key_rows", lowering.input(1));
   members += rows_hook(writer, "value_rows", lowering.input(2));
@@ -144,36 +149,50 @@ Form ampere_form(KernelWriter& writer) {
           members};
 }
 
-}  // namespace
+std::optional<schedule::Demand> demand_of(const ir::Graph& graph, const ir::Node& node, int slot) {
+  if (slot > 2) return std::nullopt;
+  return tma_demand(schedule::row_major(4),
+                    graph.dtype(slot == schedule::kResultSlot ? node.outputs.front() : node.inputs.front()));
+}
 
-Kernel attention_kernel(const Lowering& lowering) {
+std::vector<Kernel> launches_of(const Lowering& lowering) {
   const ir::Graph& graph = lowering.graph();
   const auto& attention = std::get<ir::Attention>(lowering.node.primitive);
   const ir::Shape& queries = graph.shape(lowering.input(0));
   const Expr& keys = graph.shape(lowering.input(2))[2];
   const DType dtype = graph.dtype(lowering.input(0));
   KernelWriter writer(lowering, "attention");
+  writer.multiplies_on_tensor_cores();
   // Hopper's own instructions cannot transpose TF32 values.
-  const bool is_hopper = lowering.compilation.target.family == Target::Family::Hopper && dtype != DType::F32;
+  const bool is_hopper = lowering.compilation.target.has(kWgmma) && dtype != DType::F32 &&
+                         tma_may_store(lowering, 3, graph.shape(lowering.result())[3]);
   const Form form = is_hopper ? hopper_form(writer) : ampere_form(writer);
-  std::string problem = fmt::format(
-      "template <class I>\nstruct Problem {{\nusing Element = {};\nusing Result = {};\n"
-      "static constexpr int kKeys = {}, kSharedBytes = {};\n"
-      "static constexpr bool kZeroMaskedRows = {}, kSkipsHiddenTiles = {};\nstatic constexpr float kResultScale = "
-      "{:a};\n",
-      element_name(dtype), element_name(lowering.result_dtype()), form.key_tile, form.shared_bytes,
-      attention.zero_masked_rows, may_hide_tiles(attention.score, lowering.compilation.likely(keys), form.key_tile),
-      attention.result_scale);
+  std::string problem = fmt::format("template <class I>\nstruct Problem {{\nusing Element = {};\nusing Result = {};\n",
+                                    element_name(dtype), element_name(lowering.result_dtype()));
+  problem += constants({{"kKeys", form.key_tile}, {"kSharedBytes", form.shared_bytes}});
+  problem +=
+      flags({{"kZeroMaskedRows", attention.zero_masked_rows},
+             {"kSkipsHiddenTiles", may_hide_tiles(attention.score, lowering.compilation.likely(keys), form.key_tile)}});
+  problem += fmt::format("static constexpr float kResultScale = {:a};\n", attention.result_scale);
   for (const auto& [name, size] : {std::pair{"heads", queries[1]}, {"queries", queries[2]}, {"keys", keys}}) {
     problem += size_hook(writer, name, size);
   }
   problem += score_hook(writer, queries, keys, form.key_tile);
   writer.define(problem + form.members + "};\n");
-  return writer.finish(
+  return {writer.finish(
       form.header, form.call,
       {queries[0] * queries[1] * ir::ceil_div(queries[2], kQueries), 128, form.shared_bytes, form.resident_blocks},
       fmt::format("{} over {} keys in tiles of {}", describe(graph, lowering.result()), ir::to_string(keys),
-                  form.key_tile));
+                  form.key_tile))};
+}
+
+}  // namespace
+
+Generator flash_attention_generator() {
+  return {.accepts = [](const Compilation&, const ir::Graph&,
+                        const ir::Node& node) { return node.as<ir::Attention>() != nullptr; },
+          .demand = demand_of,
+          .launches = launches_of};
 }
 
 }  // namespace smelt::backends::cuda

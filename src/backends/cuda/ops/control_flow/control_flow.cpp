@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "backends/cuda/codegen/kernel_writer.hpp"
+#include "backends/cuda/ops/generator.hpp"
 #include "base/fail.hpp"
 #include "ir/builder.hpp"
 #include "passes/analysis/captures.hpp"
@@ -205,6 +206,15 @@ class LoopLowering {
   ValueId state_;
 };
 
+// A loop's state, and a place for each result of one iteration.
+std::vector<ir::Type> workspace_of(const ir::Graph& /*graph*/, const ir::Node& node) {
+  const auto* loop = node.as<ir::Loop>();
+  if (loop == nullptr) return {};
+  std::vector<ir::Type> types{{DType::I64, {3}}};
+  for (const ValueId value : stored_results(loop->body)) types.push_back(loop->body.type(value));
+  return types;
+}
+
 }  // namespace
 
 bool can_steer_on_device(const ir::Graph& graph, const ir::Node& node) {
@@ -218,14 +228,10 @@ bool can_steer_on_device(const ir::Graph& graph, const ir::Node& node) {
          std::ranges::all_of(regions, [](const ir::Graph* region) { return is_self_contained(*region); });
 }
 
-void add_loop_workspaces(ir::Graph& graph) {
-  for (ir::Node& node : graph.nodes) {
-    const auto* loop = node.as<ir::Loop>();
-    if (loop == nullptr) continue;
-    node.outputs.push_back(graph.add_value({DType::I64, {3}}));
-    for (const ValueId value : stored_results(loop->body))
-      node.outputs.push_back(graph.add_value(loop->body.type(value)));
-  }
+// The program lowers the regions itself, through `lower_control_flow`.
+Generator control_flow_generator() {
+  return {.accepts = [](const Compilation&, const ir::Graph&, const ir::Node& node) { return !node.regions().empty(); },
+          .workspace = workspace_of};
 }
 
 LoweredControl lower_control_flow(const Lowering& lowering) {

@@ -12,8 +12,6 @@ inline constexpr std::string_view kCancelledLoop = "a loop was cancelled";
 
 /// Whether all sizes in the node's regions are known before it starts, and nothing in them needs the host.
 bool can_steer_on_device(const ir::Graph& graph, const ir::Node& node);
-/// Gives each Loop further outputs: its state, and a place for each result of one iteration.
-void add_loop_workspaces(ir::Graph& graph);
 
 struct LoweredRegion {
   ir::Graph segment;

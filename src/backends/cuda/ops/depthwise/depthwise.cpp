@@ -1,9 +1,12 @@
+#include "backends/cuda/ops/depthwise/depthwise.hpp"
+
 #include <algorithm>
 #include <cmath>
 #include <map>
 #include <memory>
 
 #include "backends/cuda/codegen/body_emitter.hpp"
+#include "backends/cuda/ops/generator.hpp"
 #include "base/fail.hpp"
 
 namespace smelt::backends::cuda {
@@ -72,15 +75,20 @@ class Depthwise {
     KernelWriter writer(lowering_, "depthwise");
     const Operand input = writer.operand(lowering_.input(0));
     const ir::Shape pitches = with_height(input.strides, 4, 0);
-    std::string problem = fmt::format(
-        "template <class I>\nstruct Problem {{\n"
-        "static constexpr int kLanes = {}, kRows = {}, kColumns = {}, kVectors = {}, kTapsY = {}, kTapsX = {};\n"
-        "static constexpr int kStrideY = {}, kStrideX = {}, kDilationY = {}, kDilationX = {};\n"
-        "static constexpr bool kWholeTiles = {};\n"
-        "static SMELT_DEVICE auto input(const Args& a) {{ return {}; }}\n",
-        tile.lanes, tile.rows, tile.columns, conv_.groups / tile.lanes, filter_[2], filter_[3], strides_[0],
-        strides_[1], dilations_[0], dilations_[1],
-        ir::is_multiple(result_[2], tile.rows) && ir::is_multiple(result_[3], tile.columns), writer.pointer(input));
+    std::string problem = "template <class I>\nstruct Problem {\n";
+    problem += constants({{"kLanes", tile.lanes},
+                          {"kRows", tile.rows},
+                          {"kColumns", tile.columns},
+                          {"kVectors", conv_.groups / tile.lanes},
+                          {"kTapsY", filter_[2]},
+                          {"kTapsX", filter_[3]},
+                          {"kStrideY", strides_[0]},
+                          {"kStrideX", strides_[1]},
+                          {"kDilationY", dilations_[0]},
+                          {"kDilationX", dilations_[1]}});
+    problem +=
+        flags({{"kWholeTiles", ir::is_multiple(result_[2], tile.rows) && ir::is_multiple(result_[3], tile.columns)}});
+    problem += fmt::format("static SMELT_DEVICE auto input(const Args& a) {{ return {}; }}\n", writer.pointer(input));
     for (const auto& [member, size] : {std::pair{"images", result_[0]},
                                        {"height", result_[2]},
                                        {"width", result_[3]},
@@ -148,9 +156,9 @@ class Depthwise {
       const DType factor = lowering_.graph().dtype(lowering_.input(0));
       sums.push_back(fmt::format("{}({}(sums.at[{}]))", register_name(factor), sum_name(factor), lane));
     }
-    emit_stores(code, writer.operand(lowering_.result()), indices, emit_epilogue(code, points, sums));
+    emit_stores(code, lowering_.result(), indices, emit_epilogue(code, points, sums));
     return fmt::format(
-        "static SMELT_DEVICE void finish(const Args& a, I image, int vector, int y, int x, "
+        "static SMELT_DEVICE void finish(const Args& a, Watch& watch, I image, int vector, int y, int x, "
         "const Array<float, kLanes>& sums) {{\n{}}}\n",
         code.text());
   }
@@ -165,24 +173,15 @@ class Depthwise {
   Dims dilations_;
 };
 
-}  // namespace
-
-bool suits_depthwise(const ir::Graph& graph, const ir::Node& anchor) {
-  const auto* conv = anchor.as<ir::Conv>();
-  if (conv == nullptr || conv->transposed || conv->groups < 2 || conv->strides.size() > 2) return false;
-  const Tensor* weights = graph.constant(anchor.inputs[1]);
-  if (weights == nullptr || !WeightTable::can_repack(*weights) || weights->shape()[0] != conv->groups ||
-      weights->shape()[1] != 1 || weights->element_count() > kMostTaps * conv->groups ||
-      weights->element_count() == 0 || (conv->has_bias && graph.constant(anchor.inputs[2]) == nullptr)) {
-    return false;
-  }
-  for (std::size_t axis = 0; axis < conv->strides.size(); ++axis) {
-    if (weights->shape()[axis + 2] * conv->dilations[axis] > kLongestReach || conv->strides[axis] > 4) return false;
-  }
-  return true;
+std::optional<schedule::Demand> demand_of(const ir::Graph& graph, const ir::Node& conv, int slot) {
+  const schedule::AxisOrder order = schedule::channels_last(graph.type(conv.inputs[0]).rank());
+  if (slot == schedule::kResultSlot) return any_layout_preferring(order);
+  if (slot != 0) return std::nullopt;
+  return schedule::Demand{order, 1,
+                          [](const schedule::Layout& layout, const ir::Shape&) { return layout.strides[1] == 1; }};
 }
 
-std::vector<Tactic> depthwise_tactics(const Lowering& lowering, const ir::Bindings& symbols) {
+std::vector<Tactic> tactics_of(const Lowering& lowering, const ir::Bindings& symbols) {
   const auto depthwise = std::make_shared<const Depthwise>(lowering);
   std::multimap<double, Tile> by_time;
   for (const std::int64_t lanes : {1, 2, 4}) {
@@ -201,6 +200,30 @@ std::vector<Tactic> depthwise_tactics(const Lowering& lowering, const ir::Bindin
                        [=](const ir::Bindings& other) { return depthwise->cycles(tile, other); }});
   }
   return tactics;
+}
+
+}  // namespace
+
+bool suits_depthwise(const ir::Graph& graph, const ir::Node& anchor) {
+  const auto* conv = anchor.as<ir::Conv>();
+  if (conv == nullptr || conv->transposed || conv->groups < 2 || conv->strides.size() > 2) return false;
+  const Tensor* weights = graph.constant(anchor.inputs[1]);
+  if (weights == nullptr || !WeightTable::can_repack(*weights) || weights->shape()[0] != conv->groups ||
+      weights->shape()[1] != 1 || weights->element_count() > kMostTaps * conv->groups ||
+      weights->element_count() == 0 || (conv->has_bias && graph.constant(anchor.inputs[2]) == nullptr)) {
+    return false;
+  }
+  for (std::size_t axis = 0; axis < conv->strides.size(); ++axis) {
+    if (weights->shape()[axis + 2] * conv->dilations[axis] > kLongestReach || conv->strides[axis] > 4) return false;
+  }
+  return true;
+}
+
+Generator depthwise_generator() {
+  return {.accepts = [](const Compilation&, const ir::Graph& graph,
+                        const ir::Node& node) { return suits_depthwise(graph, node); },
+          .demand = demand_of,
+          .tactics = tactics_of};
 }
 
 }  // namespace smelt::backends::cuda

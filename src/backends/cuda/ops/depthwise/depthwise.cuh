@@ -27,6 +27,7 @@ SMELT_DEVICE void depthwise(const Args& a) {
   wait_for_earlier_kernels();
   if (image >= P::images(a)) return;
 
+  auto watch = a.watch();
   const int top = first_y * P::kStrideY - P::pad_y(a), left = first_x * P::kStrideX - P::pad_x(a);
   const auto* corner = after_wait(P::input(a)) + (image * P::image_pitch(a) + vector * P::kLanes) +
                        (I(top) * P::row_pitch(a) + I(left) * P::pixel_pitch(a));
@@ -57,7 +58,7 @@ SMELT_DEVICE void depthwise(const Args& a) {
         }
         const bool inside = P::kWholeTiles || (first_y + row < P::height(a) && first_x + column < P::width(a));
         if (tap_y == P::kTapsY - 1 && inside) {
-          P::finish(a, image, vector, first_y + row, first_x + column, sums[row][column]);
+          P::finish(a, watch, image, vector, first_y + row, first_x + column, sums[row][column]);
         }
       }
     }

@@ -69,7 +69,7 @@ class AmpereGemm : private TensorCoreGemm {
     if (is_turing() && stage_bytes(tile) > 2048 * 2 * tile.warps()) return 0;
     const int least = is_turing() || steps().bounds().high <= 2 ? 2 : 3;
     for (int blocks = tile.resident(); blocks > 0; --blocks) {
-      const int fit = (target().shared_bytes() / blocks - 1024) / stage_bytes(tile);
+      const int fit = (target().shared_bytes / blocks - 1024) / stage_bytes(tile);
       if (fit >= least) return least == 2 ? 2 : std::min(fit, tile.rows() * tile.columns() > 4096 ? 4 : 6);
     }
     return 0;
@@ -101,14 +101,20 @@ class AmpereGemm : private TensorCoreGemm {
 
   Kernel kernel(const Tile& tile) const {
     KernelWriter writer(lowering_, std::string(ir::name_of(lowering_.node.primitive)));
-    std::string problem = fmt::format(
-        "template <class I>\nstruct Problem {{\nusing Left = {};\nusing Right = {};\nusing Sum = {};\n"
-        "static constexpr int kWarpsDown = {}, kWarpsAcross = {}, kBlocksDown = {}, kRunsAcross = {};\n"
-        "static constexpr int kStages = {}, kRowBytes = {};\n"
-        "static constexpr bool kTuring = {}, kHasBias = {}, kRightIsConstant = {}, kWholeSteps = {};\n",
-        element_name(dtype_), element_name(lowering_.graph().dtype(lowering_.input(1))), sum_name(dtype_),
-        tile.warps_down, tile.warps_across, tile.blocks_down, tile.runs_across, stages(tile), row_bytes_, is_turing(),
-        lowering_.node.anchor()->has_bias, right_is_constant_, ir::is_multiple(depth_, step_elements()));
+    writer.multiplies_on_tensor_cores();
+    std::string problem =
+        fmt::format("template <class I>\nstruct Problem {{\nusing Left = {};\nusing Right = {};\nusing Sum = {};\n",
+                    element_name(dtype_), element_name(lowering_.graph().dtype(lowering_.input(1))), sum_name(dtype_));
+    problem += constants({{"kWarpsDown", tile.warps_down},
+                          {"kWarpsAcross", tile.warps_across},
+                          {"kBlocksDown", tile.blocks_down},
+                          {"kRunsAcross", tile.runs_across},
+                          {"kStages", stages(tile)},
+                          {"kRowBytes", row_bytes_}});
+    problem += flags({{"kTuring", is_turing()},
+                      {"kHasBias", lowering_.node.anchor()->has_bias},
+                      {"kRightIsConstant", right_is_constant_},
+                      {"kWholeSteps", ir::is_multiple(depth_, step_elements())}});
     for (const auto& [member, size] : {std::pair{"batches", view_.batches()},
                                        {"rows", view_.rows()},
                                        {"columns", view_.columns()},
@@ -128,11 +134,11 @@ class AmpereGemm : private TensorCoreGemm {
 
  private:
   const Target& target() const { return lowering_.compilation.target; }
-  bool is_turing() const { return target().family == Target::Family::Turing; }
+  bool is_turing() const { return !target().has(kAsyncCopy); }
   Expr steps() const { return steps_per_tap() * taps(); }
   int stage_bytes(const Tile& tile) const { return (tile.rows() + tile.columns()) * row_bytes_; }
   int resident(const Tile& tile) const {
-    return std::min(tile.resident(), target().shared_bytes() / (stages(tile) * stage_bytes(tile) + 1024));
+    return std::min(tile.resident(), target().shared_bytes / (stages(tile) * stage_bytes(tile) + 1024));
   }
   Expr blocks(const Tile& tile) const {
     return view_.batches() * ir::ceil_div(view_.rows(), tile.rows()) * ir::ceil_div(view_.columns(), tile.columns());
@@ -222,7 +228,8 @@ class AmpereGemm : private TensorCoreGemm {
     return fmt::format(
         "static SMELT_DEVICE auto finish(const Args& a, int batch, int row, int run, const Array<Sum, 8>& x) "
         "{{\n{}return array_of({});\n}}\n"
-        "template <class Run>\nstatic SMELT_DEVICE void put(const Args& a, int batch, int row, int run, const Run& x) "
+        "template <class Run>\nstatic SMELT_DEVICE void put(const Args& a, Watch& watch, int batch, int row, int run, "
+        "const Run& x) "
         "{{\n{}}}\n",
         finish.text(), fmt::join(values, ", "), put.text());
   }

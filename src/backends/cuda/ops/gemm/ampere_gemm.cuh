@@ -154,6 +154,7 @@ class AmpereGemm {
     constexpr int kBlocksAtOnce = P::kBlocksDown < 2 ? 1 : 2;
     constexpr int kRunsAtOnce = 2 * kBlocksAtOnce * P::kRunsAcross;
     const int own_row = first_row + warp / P::kWarpsAcross * P::kBlocksDown * 16 + lane / 4;
+    auto watch = a.watch();
     const auto row_of = [&](int i) { return own_row + i / P::kRunsAcross * 8; };
     const auto run_of = [&](int i) { return own_column / 8 + i % P::kRunsAcross * 4; };
     const auto compute = [&](int i) {
@@ -172,7 +173,7 @@ class AmpereGemm {
 #pragma unroll
       for (int i = 0; i < kRunsAtOnce; ++i) {
         if (row_of(first + i) < P::rows(a) && 8 * run_of(i) < P::columns(a))
-          P::put(a, batch, row_of(first + i), run_of(i), results[i]);
+          P::put(a, watch, batch, row_of(first + i), run_of(i), results[i]);
       }
     }
   }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "backends/cuda/codegen/lowering.hpp"
+#include "backends/cuda/ops/generator.hpp"
 
 namespace smelt::backends::cuda {
 

@@ -1,12 +1,12 @@
-#include "backends/cuda/ops/gemm/gemm_rules.hpp"
-
 #include <algorithm>
 #include <map>
 #include <memory>
 
+#include "backends/cuda/codegen/tma.hpp"
 #include "backends/cuda/ops/gemm/ampere_gemm.hpp"
 #include "backends/cuda/ops/gemm/gemm_cost.hpp"
 #include "backends/cuda/ops/gemm/hopper_gemm.hpp"
+#include "backends/cuda/ops/generator.hpp"
 #include "base/fail.hpp"
 #include "passes/analysis/estimate.hpp"
 
@@ -15,12 +15,7 @@ namespace {
 
 using ir::Expr;
 
-schedule::Demand any_layout_preferring(schedule::AxisOrder order, DType dtype) {
-  return {std::move(order), tma_pitch(dtype), [](const schedule::Layout&, const ir::Shape&) { return true; }};
-}
-
-}  // namespace
-
+// Whether the tensor cores can run an anchor of this geometry, whatever its element type.
 bool suits_tensor_cores(const ir::Graph& graph, const ir::Node& anchor) {
   const GemmView view(graph, anchor);
   for (const ir::ValueId factor : {anchor.inputs[0], anchor.inputs[1]}) {
@@ -48,14 +43,21 @@ bool suits_tensor_cores(const ir::Graph& graph, const ir::Node& anchor) {
   return true;
 }
 
-std::optional<schedule::Demand> tensor_core_demand(const ir::Graph& graph, const ir::Node& anchor, int slot) {
+bool accepts(const Compilation& compilation, const ir::Graph& graph, const ir::Node& node) {
+  if (node.anchor() == nullptr) return false;
+  const DType factor = graph.dtype(node.inputs[0]);
+  if (factor == DType::F32 && compilation.pins.covers_product(node)) return false;
+  return compilation.has_tensor_cores(factor) && suits_tensor_cores(graph, node);
+}
+
+std::optional<schedule::Demand> demand_of(const ir::Graph& graph, const ir::Node& anchor, int slot) {
   if (slot > 1 || (slot == 1 && graph.constant(anchor.inputs[1]) != nullptr)) return std::nullopt;
   const ir::ValueId value =
       slot == schedule::kResultSlot ? anchor.outputs.front() : anchor.inputs[static_cast<std::size_t>(slot)];
   const DType dtype = graph.dtype(value);
   const bool is_conv = anchor.as<ir::Conv>() != nullptr;
   schedule::AxisOrder order = (is_conv ? schedule::channels_last : schedule::row_major)(graph.type(value).rank());
-  if (slot == schedule::kResultSlot) return any_layout_preferring(order, dtype);
+  if (slot == schedule::kResultSlot) return any_layout_preferring(order, tma_pitch(dtype));
   if (slot == 1) std::swap(order[order.size() - 2], order.back());
   if (slot == 1 || is_conv) return tma_demand(order, dtype);
   return schedule::Demand{
@@ -65,10 +67,10 @@ std::optional<schedule::Demand> tensor_core_demand(const ir::Graph& graph, const
       }};
 }
 
-std::vector<Tactic> tensor_core_tactics(const Lowering& lowering, const ir::Bindings& symbols) {
+std::vector<Tactic> tactics_of(const Lowering& lowering, const ir::Bindings& symbols) {
   const Target& target = lowering.compilation.target;
   std::multimap<double, Tactic> by_time;
-  if (target.family != Target::Family::Hopper) {
+  if (!target.has(kWgmma)) {
     for (const Tactic& tactic : ampere_gemm_tactics(lowering)) by_time.emplace(tactic.cycles(symbols), tactic);
   } else {
     for (HopperGemm& form : HopperGemm::forms(lowering)) {
@@ -89,5 +91,9 @@ std::vector<Tactic> tensor_core_tactics(const Lowering& lowering, const ir::Bind
   for (auto& entry : by_time) tactics.push_back(std::move(entry.second));
   return tactics;
 }
+
+}  // namespace
+
+Generator tensor_core_gemm_generator() { return {.accepts = accepts, .demand = demand_of, .tactics = tactics_of}; }
 
 }  // namespace smelt::backends::cuda

@@ -7,7 +7,6 @@
 namespace smelt::backends::cuda {
 namespace {
 
-constexpr int kSharedBytes = 228 * 1024;
 constexpr int kSharedBytesKeptForEachBlock = 1024;
 constexpr int kMostStages = 12;
 
@@ -15,11 +14,12 @@ std::int64_t ceil_div(std::int64_t a, std::int64_t b) { return (a + b - 1) / b; 
 
 // Gives the tactic as many stages as fit and help, if that is enough.
 std::optional<GemmTactic> with_stages(GemmTactic tactic, const GemmWork& work, const Target& target, int sharers) {
-  const std::int64_t tiles_each = tactic.split > 1 ? 1 : ceil_div(tactic.jobs(work), tactic.most_blocks(work, target));
-  const std::int64_t steps_each = ceil_div(work.steps, tactic.split) * tiles_each;
+  const std::int64_t tiles_each =
+      tactic.split_k > 1 ? 1 : ceil_div(tactic.jobs(work), tactic.most_blocks(work, target));
+  const std::int64_t steps_each = ceil_div(work.steps, tactic.split_k) * tiles_each;
   const int fewest = steps_each > 2 && work.taps == 1 ? 3 : 2;
   tactic.stages = static_cast<int>(std::clamp<std::int64_t>(steps_each, fewest, kMostStages));
-  while (tactic.shared_bytes(work) > kSharedBytes / sharers - kSharedBytesKeptForEachBlock) {
+  while (tactic.shared_bytes(work) > target.shared_bytes / sharers - kSharedBytesKeptForEachBlock) {
     if (--tactic.stages < fewest) return std::nullopt;
   }
   return tactic;
@@ -42,8 +42,8 @@ std::vector<GemmTactic> tile_shapes(const GemmWork& work) {
       if (slabs < 4) shapes.push_back({2, false, slabs, columns});
       if (slabs * columns <= 64) shapes.push_back({2, true, slabs, columns, 1, 0, false, 2});
     }
-    for (const int split : {2, 4, 8}) {
-      if (columns <= 128 && work.steps >= std::int64_t{2} * split) shapes.push_back({1, false, 1, columns, split});
+    for (const int split_k : {2, 4, 8}) {
+      if (columns <= 128 && work.steps >= std::int64_t{2} * split_k) shapes.push_back({1, false, 1, columns, split_k});
     }
   }
   return shapes;
@@ -62,14 +62,15 @@ int GemmTactic::shared_bytes(const GemmWork& work) const {
   const std::int64_t ring =
       stages * slab * (rows() / 64) + (keeps_right ? work.steps * work.taps : stages) * columns * work.row_bytes;
   const int staging = 4 * groups * staging_slots(work) * 16 * chunk_columns(work) * work.staged_bytes;
-  const int partial_sums = (split - 1) * (4 / std::min(split, 4)) * 16 * columns * 4;
+  const int partial_sums = (split_k - 1) * (4 / std::min(split_k, 4)) * 16 * columns * 4;
   const int barriers = 8 * (2 * stages + 2 + 4 * groups + 4);
-  return static_cast<int>(std::min<std::int64_t>(ceil_div(ring, 1024) * 1024, kSharedBytes)) + staging + partial_sums +
+  constexpr std::int64_t kMoreThanAnyGpuHas = 1 << 24;
+  return static_cast<int>(std::min(ceil_div(ring, 1024) * 1024, kMoreThanAnyGpuHas)) + staging + partial_sums +
          barriers;
 }
 
 std::int64_t GemmTactic::jobs(const GemmWork& work) const {
-  return work.batches * ceil_div(work.rows, twinned ? 2 * rows() : rows()) * ceil_div(work.columns, columns) *
+  return work.batches * ceil_div(work.rows, multicast ? 2 * rows() : rows()) * ceil_div(work.columns, columns) *
          cluster();
 }
 
@@ -83,11 +84,11 @@ std::int64_t GemmTactic::most_blocks(const GemmWork& work, const Target& target)
 std::string to_string(const GemmTactic& tactic) {
   return fmt::format("{}x{}{}{}, {} stages{}{}{}", tactic.rows(), tactic.columns,
                      tactic.groups == 1 ? ""
-                     : tactic.alternate ? " alternating"
-                                        : " shared",
-                     tactic.split > 1 ? fmt::format(" split {}", tactic.split) : "", tactic.stages,
+                     : tactic.ping_pong ? " ping-pong"
+                                        : " cooperative",
+                     tactic.split_k > 1 ? fmt::format(" split-K {}", tactic.split_k) : "", tactic.stages,
                      tactic.keeps_right ? ", resident" : "", tactic.blocks_per_multiprocessor > 1 ? ", paired" : "",
-                     tactic.twinned ? ", twinned" : "");
+                     tactic.multicast ? ", multicast" : "");
 }
 
 std::vector<GemmTactic> possible_tactics(const GemmWork& work, const Target& target) {
@@ -99,18 +100,18 @@ std::vector<GemmTactic> possible_tactics(const GemmWork& work, const Target& tar
   for (const GemmTactic& shape : tile_shapes(work)) {
     const std::int64_t jobs = shape.jobs(work);
     const bool one_round = jobs <= target.multiprocessors;
-    if (one_round ? shape.alternate || shape.blocks_per_multiprocessor > 1
-                  : shape.split > 1 && jobs > std::int64_t{2} * target.multiprocessors) {
+    if (one_round ? shape.ping_pong || shape.blocks_per_multiprocessor > 1
+                  : shape.split_k > 1 && jobs > std::int64_t{2} * target.multiprocessors) {
       continue;
     }
     if (work.taps == 1) {
-      if (one_round || shape.split == 1) add(shape, shape.blocks_per_multiprocessor);
+      if (one_round || shape.split_k == 1) add(shape, shape.blocks_per_multiprocessor);
       // Half the shared memory leaves room for the next kernel to start.
-      if (one_round || shape.split > 1) add(shape, 2);
+      if (one_round || shape.split_k > 1) add(shape, 2);
     }
-    if (shape.split > 1) continue;
+    if (shape.split_k > 1) continue;
     GemmTactic variant = shape;
-    variant.twinned = true;
+    variant.multicast = true;
     if (work.taps == 1 && work.steps >= 4 && shape.columns >= 96 && work.rows > shape.rows()) {
       add(variant, shape.blocks_per_multiprocessor);
     }

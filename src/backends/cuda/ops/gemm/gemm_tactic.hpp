@@ -18,7 +18,7 @@ struct GemmWork {
   std::int64_t columns = 1;
   std::int64_t steps = 1;  ///< The depth, in stages of `row_bytes`.
   int row_bytes = 128;
-  int taps = 1;        ///< Products that each stage feeds; more than one only for patches.
+  int taps = 1;        ///< Products that each stage feeds; more than one only with a halo.
   int slab_rows = 64;  ///< Rows of `row_bytes` that are loaded for each 64 of the result.
   int reuse = 1;       ///< How often each element of the left factor is loaded for one tile's columns.
   int epilogue_cost = 0;
@@ -30,17 +30,17 @@ struct GemmWork {
 /// How hopper_gemm.cuh is instantiated.
 struct GemmTactic {
   int groups = 1;          ///< Warpgroups that multiply.
-  bool alternate = false;  ///< Whether they take turns at whole tiles.
+  bool ping_pong = false;  ///< Whether they take turns at whole tiles.
   int slabs = 1;           ///< Runs of 64 rows for each warpgroup.
   int columns = 64;
-  int split = 1;  ///< Blocks that share a tile's depth.
+  int split_k = 1;  ///< Blocks that share a tile's depth.
   int stages = 4;
   bool keeps_right = false;  ///< Whether the right factor stays in shared memory.
   int blocks_per_multiprocessor = 1;
-  bool twinned = false;  ///< Whether pairs of blocks share the loading of the right factor.
+  bool multicast = false;  ///< Whether pairs of blocks share the loading of the right factor.
 
-  int rows() const { return 64 * slabs * (alternate ? 1 : groups); }
-  int cluster() const { return twinned ? 2 : split; }
+  int rows() const { return 64 * slabs * (ping_pong ? 1 : groups); }
+  int cluster() const { return multicast ? 2 : split_k; }
   /// Staged results leave in chunks whose rows have 32, 64 or 128 bytes.
   int chunk_columns(const GemmWork& work) const { return std::gcd(columns, 128 / std::max(work.staged_bytes, 1)); }
   /// Whether the producer's warpgroup hands its registers to the others.
@@ -55,7 +55,7 @@ struct GemmTactic {
   bool operator==(const GemmTactic&) const = default;
 };
 
-/// Such as "128x64 alternating, 4 stages".
+/// Such as "128x64 ping-pong, 4 stages".
 std::string to_string(const GemmTactic& tactic);
 /// The tactics that fit, and that could be the fastest.
 std::vector<GemmTactic> possible_tactics(const GemmWork& work, const Target& target);

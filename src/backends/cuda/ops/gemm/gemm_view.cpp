@@ -1,5 +1,7 @@
 #include "backends/cuda/ops/gemm/gemm_view.hpp"
 
+#include "backends/cuda/codegen/tma.hpp"
+
 namespace smelt::backends::cuda {
 
 using ir::Expr;
@@ -48,22 +50,6 @@ std::optional<MatrixLayout> GemmView::as_matrices(const schedule::Layout& layout
   }
   if (!suits_tma(matrices, shape, shape.size() - 1, dtype)) return std::nullopt;
   return MatrixLayout{matrices.strides[shape.size() - 2], {matrices.strides.begin(), matrices.strides.end() - 2}};
-}
-
-bool suits_tma(const schedule::Layout& layout, const ir::Shape& shape, std::size_t innermost, DType dtype) {
-  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
-    const Expr& stride = layout.strides[axis];
-    if (shape[axis] != 1 && (axis == innermost ? stride != 1 : !ir::is_multiple(stride, tma_pitch(dtype))))
-      return false;
-  }
-  return ir::is_multiple(layout.offset, tma_pitch(dtype));
-}
-
-schedule::Demand tma_demand(schedule::AxisOrder order, DType dtype) {
-  const auto innermost = static_cast<std::size_t>(order.back());
-  return {std::move(order), tma_pitch(dtype), [=](const schedule::Layout& layout, const ir::Shape& shape) {
-            return suits_tma(layout, shape, innermost, dtype);
-          }};
 }
 
 }  // namespace smelt::backends::cuda

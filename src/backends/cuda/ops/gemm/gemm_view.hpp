@@ -37,11 +37,4 @@ class GemmView {
   ir::Expr columns_;
 };
 
-/// The number of elements in the 16 bytes to which the TMA wants its rows aligned.
-inline std::int64_t tma_pitch(DType dtype) { return 16 / static_cast<std::int64_t>(size_of(dtype)); }
-/// Whether the TMA can move a tensor with `innermost` as its contiguous axis.
-bool suits_tma(const schedule::Layout& layout, const ir::Shape& shape, std::size_t innermost, DType dtype);
-/// A demand that a tensor be laid out so, preferably in `order`, whose last axis is the contiguous one.
-schedule::Demand tma_demand(schedule::AxisOrder order, DType dtype);
-
 }  // namespace smelt::backends::cuda

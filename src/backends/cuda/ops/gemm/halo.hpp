@@ -7,12 +7,12 @@
 namespace smelt::backends::cuda {
 
 /// A convolution of stride 1 whose rows are counted through squares of 8 x 8 pixels. A square's input is loaded once,
-/// with its border, where windows would load it once for each tap.
-class Patches {
+/// with its halo, where windows would load it once for each tap.
+class Halo {
  public:
   static constexpr int kMostPixels = 256;
 
-  Patches(ir::Shape result, Dims taps, Dims dilations);
+  Halo(ir::Shape result, Dims taps, Dims dilations);
 
   // The size of a square's input.
   int pitch() const { return side(1); }
@@ -21,6 +21,8 @@ class Patches {
   ir::Expr rows() const { return ir::product(squares_) * 64; }
   /// The output's index, held inside the image.
   ir::Index output(const ir::Expr& row, const ir::Expr& column) const;
+  /// How far the row's pixel lies from the last line and the last column: negative past them.
+  ir::Index margins(const ir::Expr& row) const;
 
   /// The members that tell hopper_gemm.cuh where each tap reads.
   std::string geometry() const;

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "backends/cuda/codegen/tensor_core_text.hpp"
+#include "backends/cuda/codegen/tma.hpp"
 #include "base/fail.hpp"
 #include "passes/analysis/estimate.hpp"
 
@@ -42,23 +43,23 @@ HopperGemm::HopperGemm(const Lowering& lowering) : TensorCoreGemm(lowering) {
   const DType result = lowering.result_dtype();
   const bool can_interleave = right_is_constant_ && view_.columns().is_constant() &&
                               (view_.batches() == 1 || ir::is_multiple(view_.columns(), 16));
-  if (is_factor_type(result) && (size_of(result) > 1 || can_interleave)) {
+  if (is_factor_type(result) && (size_of(result) > 1 || can_interleave) &&
+      tma_may_store(lowering, column_axis(), view_.columns())) {
     staged_ = view_.as_matrices(lowering.schedule.layout(lowering.result()), view_.columns(), result);
   }
   if (staged_) find_residual();
 }
 
-std::optional<Patches> HopperGemm::find_patches() const {
+std::optional<Halo> HopperGemm::find_halo() const {
   const auto* conv = lowering_.node.as<ir::Conv>();
   if (conv == nullptr || conv->groups != 1 || conv->strides != Dims{1, 1} || taps() == 1 || !staged_) return {};
-  const Patches patches(lowering_.graph().shape(lowering_.result()), filter_.taps, filter_.dilations);
-  return patches.pitch() * patches.lines() <= Patches::kMostPixels ? std::optional(patches) : std::nullopt;
+  const Halo halo(lowering_.graph().shape(lowering_.result()), filter_.taps, filter_.dilations);
+  return halo.pitch() * halo.lines() <= Halo::kMostPixels ? std::optional(halo) : std::nullopt;
 }
 
 std::vector<HopperGemm> HopperGemm::forms(const Lowering& lowering) {
   std::vector<HopperGemm> ways{HopperGemm(lowering)};
-  if (auto patches = ways.front().find_patches())
-    ways.emplace_back(HopperGemm(ways.front())).patches_ = std::move(patches);
+  if (auto halo = ways.front().find_halo()) ways.emplace_back(HopperGemm(ways.front())).halo_ = std::move(halo);
   ways.front().merge_taps();
   std::vector<HopperGemm> forms;
   for (const HopperGemm& way : ways) {
@@ -68,7 +69,7 @@ std::vector<HopperGemm> HopperGemm::forms(const Lowering& lowering) {
 }
 
 std::string HopperGemm::name(const GemmTactic& tactic) const {
-  return fmt::format("{}{}{}", to_string(tactic), patches_ ? ", patches" : "",
+  return fmt::format("{}{}{}", to_string(tactic), halo_ ? ", halo" : "",
                      row_bytes_ < 128 ? fmt::format(", {}-byte rows", row_bytes_) : "");
 }
 
@@ -100,9 +101,9 @@ GemmWork HopperGemm::work(const ir::Bindings& symbols) const {
           size(view_.columns()),
           size(steps()),
           row_bytes_,
-          static_cast<int>(patches_ ? taps() : 1),
-          patches_ ? patches_->pitch() * patches_->lines() : 64,
-          static_cast<int>(patches_ ? 1 : taps() * filter_.merged_taps),
+          static_cast<int>(halo_ ? taps() : 1),
+          halo_ ? halo_->pitch() * halo_->lines() : 64,
+          static_cast<int>(halo_ ? 1 : taps() * filter_.merged_taps),
           passes::arithmetic_cost(*lowering_.node.body()),
           staged_bytes(),
           residual_ >= 0,
@@ -115,8 +116,8 @@ std::string HopperGemm::left_hook(KernelWriter& writer, const GemmTactic& tactic
     const MatrixMap map = matrix_map(writer, writer.operand(lowering_.input(0)), *left_, view_.batch_shape(),
                                      view_.rows(), depth_, tactic.rows(), static_cast<int>(step_elements()));
     body = fmt::format("tma_load(to, full, {}, step * {}, row, {});\n", map.name, step_elements(), map.outer_coords);
-  } else if (patches_) {
-    body = patches_->load_input(writer, lowering_.input(0), filter_.pads, static_cast<int>(step_elements()));
+  } else if (halo_) {
+    body = halo_->load_input(writer, lowering_.input(0), filter_.pads, static_cast<int>(step_elements()));
   } else {
     body = window_hook(writer, tactic);
   }
@@ -141,8 +142,8 @@ std::string HopperGemm::window_hook(KernelWriter& writer, const GemmTactic& tact
            {-filter_.pads[1], -filter_.pads[0]}, {result[3], result[2]}, {filter_.strides[1], filter_.strides[0]}}});
   Code code(writer);
   code.line("using I = int;");
-  // A twin's last tile may lie past the end, where no window may start.
-  if (tactic.twinned) code.line("row = min(row, rows(a) - 1);");
+  // With multicast, a block's last tile may lie past the end, where no window may start.
+  if (tactic.multicast) code.line("row = min(row, rows(a) - 1);");
   const ir::Index pixel = ir::unflatten(code.coordinate("row", view_.rows()), {result[0], result[2], result[3]});
   const ir::Index tap =
       ir::unflatten(code.coordinate("step", steps()), {filter_.taps[0], filter_.taps[1], steps_per_tap()});
@@ -153,19 +154,19 @@ std::string HopperGemm::window_hook(KernelWriter& writer, const GemmTactic& tact
         tap[1] * filter_.dilations[1], tap[0] * filter_.dilations[0]}) {
     coords += ", " + code.index(coord);
   }
-  return code.text() + fmt::format("tma_load_windows(to, full, {}{});\n", map, coords);
+  return code.text() + fmt::format("tma_load_im2col(to, full, {}{});\n", map, coords);
 }
 
 std::string HopperGemm::right_hooks(KernelWriter& writer, const GemmTactic& tactic) const {
   const auto [right, layout, columns, depth] = right_factor(writer, staged_bytes() == 1);
   const MatrixMap map = matrix_map(writer, right, layout, view_.batch_shape(), columns, depth,
-                                   tactic.columns / (tactic.twinned ? 2 : 1), static_cast<int>(step_elements()));
+                                   tactic.columns / (tactic.multicast ? 2 : 1), static_cast<int>(step_elements()));
   return fmt::format(
       "static SMELT_DEVICE void load_right(const Args& a, u32 to, u32 full, int batch, int column, int step) {{\n"
       "{3}(to, full, {0}, step * {1}, column, {2});\n}}\n"
       "static SMELT_DEVICE void prefetch_right(const Args& a, int batch, int column, int step) {{\n"
       "tma_prefetch({0}, step * {1}, column, {2});\n}}\n",
-      map.name, step_elements(), map.outer_coords, tactic.twinned ? "tma_load_for_both" : "tma_load");
+      map.name, step_elements(), map.outer_coords, tactic.multicast ? "tma_load_multicast" : "tma_load");
 }
 
 std::string HopperGemm::staging_hooks(KernelWriter& writer, int chunk_columns) const {
@@ -173,13 +174,14 @@ std::string HopperGemm::staging_hooks(KernelWriter& writer, int chunk_columns) c
   const auto call = [&](const char* function, const schedule::Layout& layout) {
     Operand tensor = writer.operand(layout);
     if (tensor.dtype == DType::F32) tensor.dtype = DType::U32;  // Only factors are to be rounded.
-    if (patches_) return patches_->move_chunk(writer, function, tensor, chunk_columns);
+    if (halo_) return halo_->move_chunk(writer, function, tensor, chunk_columns);
     const auto matrices = view_.as_matrices(layout, view_.columns(), type.dtype);
     ensure(matrices.has_value(), "a staged tensor is a stack of matrices");
     const MatrixMap map = matrix_map(writer, tensor, matrices.value(), view_.batch_shape(), view_.rows(),
                                      view_.columns(), 16, chunk_columns);
     return fmt::format("{}, {}, column, row, {});", function, map.name, map.outer_coords);
   };
+  if (staged_) note_tma_store(writer, column_axis(), view_.columns());
   const std::string store = staged_ ? call("tma_store(from", lowering_.schedule.layout(lowering_.result())) : "";
   const std::string load = residual_ >= 0 ? call("tma_load(to, ready", residual_layout_) : "";
   return fmt::format(
@@ -189,10 +191,27 @@ std::string HopperGemm::staging_hooks(KernelWriter& writer, int chunk_columns) c
       store, load);
 }
 
+// What lanes past the edge make of their zeros is dropped, and must not count as an overflow.
+void HopperGemm::find_lanes_inside(Code& code, const GemmTactic& tactic) const {
+  const std::string columns = code.writer().scalar(view_.columns());
+  std::string inside = ir::is_multiple(view_.columns(), tactic.columns) ? "true" : "2 * run < " + columns;
+  if (!ir::is_multiple(rows(), tactic.rows() * (tactic.multicast ? 2 : 1))) inside += " && row < rows(a)";
+  if (halo_) {
+    code.line("const int own_row = min(row, rows(a) - 1);");
+    for (const Expr& margin : halo_->margins(code.coordinate("own_row", rows())))
+      inside += " && " + code.non_negative(margin);
+  }
+  code.line(fmt::format("const bool inside = {}, is_whole = {};", inside,
+                        ir::is_multiple(view_.columns(), 2) ? "true" : "2 * run + 1 < " + columns));
+}
+
 std::string HopperGemm::finish_hook(KernelWriter& writer, const GemmTactic& tactic) const {
   const ir::Graph& graph = lowering_.graph();
   Code code(writer);
   const ir::Index batch = ir::unflatten(code.coordinate("batch", view_.batches()), view_.batch_shape());
+  const bool watches = staged_ && writer.watches(lowering_.result());
+  if (watches) find_lanes_inside(code, tactic);
+  if (staged_) code.line("row = min(row, rows(a) - 1);");
   const Expr row = code.coordinate("row", rows());
   const std::vector<Expr> columns = run_columns(code, view_.columns(), run_width(), tactic.columns);
   if (residual_ >= 0) {
@@ -202,11 +221,13 @@ std::string HopperGemm::finish_hook(KernelWriter& writer, const GemmTactic& tact
   std::vector<Point> points;
   std::vector<std::string> sums;
   for (const Expr& column : columns) {
-    points.push_back({patches_ ? patches_->output(row, column) : view_.output(batch, row, column)});
+    points.push_back({halo_ ? halo_->output(row, column) : view_.output(batch, row, column)});
     if (residual_ >= 0) points.back().values[residual_] = fmt::format("r.at[{}]", sums.size());
     sums.push_back(fmt::format("{}(x.at[{}])", register_name(dtype_), sums.size()));
   }
   const std::vector<std::string> values = emit_epilogue(code, points, sums);
+  if (watches)
+    code.line(fmt::format("if (inside) watch.see({}), watch.see(is_whole ? {} : 0.0f);", values[0], values[1]));
   if (staged_) {
     code.line(
         fmt::format("return pack<{}>({});", element_name(graph.dtype(lowering_.result())), fmt::join(values, ", ")));
@@ -214,7 +235,8 @@ std::string HopperGemm::finish_hook(KernelWriter& writer, const GemmTactic& tact
     store_run(code, view_.columns(), columns[0], std::array{points[0].coords, points[1].coords}, values);
   }
   return fmt::format(
-      "static SMELT_DEVICE {} finish(const Args& a, int batch, int row, int run, const Array<Sum, kRun>& x, "
+      "static SMELT_DEVICE {} finish(const Args& a, Watch& watch, int batch, int row, int run, const Array<Sum, kRun>& "
+      "x, "
       "Word<kRun * kResultBytes> residual) {{\n{}}}\n",
       staged_ ? "auto" : "void", code.text());
 }
@@ -224,19 +246,29 @@ Kernel HopperGemm::kernel(const GemmTactic& tactic) const {
   const GemmWork likely = work(lowering_.compilation.hints.front());
   KernelWriter writer(lowering_, std::string(ir::name_of(lowering_.node.primitive)));
   writer.define(define_mma("mma", tactic.columns, dtype_, lowering_.graph().dtype(lowering_.input(1)), false));
-  std::string problem = fmt::format(
-      "template <class Index>\nstruct Problem {{\nusing I = Index;\nusing Sum = {};\nstatic constexpr int kRun = {}, "
-      "kResultBytes = {};\n"
-      "static constexpr int kGroups = {}, kSlabs = {}, kColumns = {}, kSplit = {}, kStages = {}, kRowBytes = {};\n"
-      "static constexpr int kChunkColumns = {}, kSlots = {}, kResidentSteps = {}, kSharedBytes = {};\n"
-      "static constexpr bool kAlternate = {}, kMovesRegisters = {}, kRightIsConstant = {}, kHasBias = {};\n"
-      "static constexpr bool kHasResidual = {}, kTwinned = {};\n"
-      "static SMELT_DEVICE void multiply(Sum (&sum)[kColumns / 2], u64 x, u64 y) {{ mma(sum, x, y); }}\n",
-      sum_name(dtype_), run_width(), staged_ ? staged_bytes() : 4, tactic.groups, tactic.slabs, tactic.columns,
-      tactic.split, tactic.stages, row_bytes_, tactic.chunk_columns(likely), tactic.staging_slots(likely),
-      tactic.keeps_right ? likely.steps * likely.taps : 0, tactic.shared_bytes(likely), tactic.alternate,
-      tactic.moves_registers(), right_is_constant_, lowering_.node.anchor()->has_bias, residual_ >= 0, tactic.twinned);
-  problem += patches_ ? patches_->geometry() : Patches::geometry_of_plain_rows();
+  writer.multiplies_on_tensor_cores();
+  std::string problem =
+      fmt::format("template <class Index>\nstruct Problem {{\nusing I = Index;\nusing Sum = {};\n", sum_name(dtype_));
+  problem += constants({{"kRun", run_width()},
+                        {"kResultBytes", staged_ ? staged_bytes() : 4},
+                        {"kGroups", tactic.groups},
+                        {"kSlabs", tactic.slabs},
+                        {"kColumns", tactic.columns},
+                        {"kSplitK", tactic.split_k},
+                        {"kStages", tactic.stages},
+                        {"kRowBytes", row_bytes_},
+                        {"kChunkColumns", tactic.chunk_columns(likely)},
+                        {"kSlots", tactic.staging_slots(likely)},
+                        {"kResidentSteps", tactic.keeps_right ? likely.steps * likely.taps : 0},
+                        {"kSharedBytes", tactic.shared_bytes(likely)}});
+  problem += flags({{"kPingPong", tactic.ping_pong},
+                    {"kMovesRegisters", tactic.moves_registers()},
+                    {"kRightIsConstant", right_is_constant_},
+                    {"kHasBias", lowering_.node.anchor()->has_bias},
+                    {"kHasResidual", residual_ >= 0},
+                    {"kMulticast", tactic.multicast}});
+  problem += "static SMELT_DEVICE void multiply(Sum (&sum)[kColumns / 2], u64 x, u64 y) { mma(sum, x, y); }\n";
+  problem += halo_ ? halo_->geometry() : Halo::geometry_of_plain_rows();
   for (const auto& [name, size] :
        {std::pair{"batches", view_.batches()}, {"rows", rows()}, {"columns", view_.columns()}, {"steps", steps()}}) {
     problem += size_hook(writer, name, size);
@@ -248,9 +280,9 @@ Kernel HopperGemm::kernel(const GemmTactic& tactic) const {
   problem += finish_hook(writer, tactic);
   writer.define(problem + writer.prefetch_maps_hook() + "};\n");
 
-  const Expr jobs = view_.batches() * ir::ceil_div(rows(), tactic.twinned ? 2 * tactic.rows() : tactic.rows()) *
+  const Expr jobs = view_.batches() * ir::ceil_div(rows(), tactic.multicast ? 2 * tactic.rows() : tactic.rows()) *
                     ir::ceil_div(view_.columns(), tactic.columns) * tactic.cluster();
-  const Expr blocks = tactic.split > 1 ? jobs : min(jobs, tactic.most_blocks(likely, target));
+  const Expr blocks = tactic.split_k > 1 ? jobs : min(jobs, tactic.most_blocks(likely, target));
   const int resident = tactic.moves_registers() || tactic.slabs * tactic.columns > 128 ? 1
                        : tactic.groups == 1                                            ? 2
                                             : tactic.blocks_per_multiprocessor;

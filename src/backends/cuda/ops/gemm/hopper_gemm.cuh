@@ -7,11 +7,11 @@ namespace smelt {
 /// Matrix products and implicit-GEMM convolutions on Hopper's tensor cores.
 ///
 /// Blocks are persistent. One thread feeds a ring of stages through the TMA, and one or two warpgroups multiply: either
-/// both on each tile, or on alternate tiles, so that one's epilogue hides behind the other's products. Each warp
-/// finishes its 16 rows alone. With a split, the blocks of a cluster share out the depth of a single tile. Twins
-/// are the two blocks of a cluster that take neighbouring rows, and each load half of their common right factor.
+/// both on each tile (cooperative), or in turns (ping-pong), so that one's epilogue hides behind the other's products.
+/// Each warp finishes its 16 rows alone. With split-K, the blocks of a cluster share out the depth of a single tile.
+/// With multicast, the two blocks of a cluster take neighbouring rows, and each loads half of their right factor.
 ///
-/// A slab is 64 rows of the left factor. It may instead be the input of 8 x 8 pixels of a convolution, whose taps
+/// A slab is 64 rows of the left factor. It may instead be 8 x 8 pixels of a convolution with their halo, whose taps
 /// then all read the one copy, each from its own start.
 ///
 /// A thread finishes its results in runs of `kRun` columns: pairs, or for 8-bit results fours, which it holds because
@@ -21,8 +21,9 @@ namespace smelt {
 template <class P, class Args>
 class HopperGemm {
   using Sum = typename P::Sum;
+  using Watch = typename Args::Watch;
   static constexpr int kConsumerWarps = 4 * P::kGroups;
-  static constexpr int kTileWarps = P::kAlternate ? 4 : kConsumerWarps;
+  static constexpr int kTileWarps = P::kPingPong ? 4 : kConsumerWarps;
   static constexpr int kTileRows = 16 * kTileWarps * P::kSlabs;
   static constexpr int kSums = P::kColumns / 2;
   static constexpr int kChunks = P::kColumns / P::kChunkColumns;
@@ -33,10 +34,10 @@ class HopperGemm {
   static constexpr u32 kSlabSpace = (kSlabBytes + 1023) / 1024 * 1024;
   static constexpr u32 kLeftBytes = kTileRows / 64 * kSlabBytes;
   static constexpr u32 kLeftSpace = kTileRows / 64 * kSlabSpace;
-  static constexpr int kTwins = P::kTwinned ? 2 : 1;
-  static constexpr int kCluster = P::kSplit * kTwins;
+  static constexpr int kMulticastBlocks = P::kMulticast ? 2 : 1;
+  static constexpr int kCluster = P::kSplitK * kMulticastBlocks;
   static constexpr u32 kRightBytes = P::kColumns * P::kRowBytes;
-  static constexpr int kOwners = P::kSplit < 4 ? P::kSplit : 4;
+  static constexpr int kOwners = P::kSplitK < 4 ? P::kSplitK : 4;
   static constexpr u32 kPartialBytes = 32 * kSums * 4;
 
   // Shared memory. The host's GemmTactic::shared_bytes adds up the same parts.
@@ -44,14 +45,14 @@ class HopperGemm {
   static constexpr u32 kRightEnd = kRight + (P::kResidentSteps > 0 ? P::kResidentSteps : P::kStages) * kRightBytes;
   static constexpr u32 kStaging = (kRightEnd + 1023) / 1024 * 1024;
   static constexpr u32 kPartials = kStaging + kConsumerWarps * P::kSlots * kChunkBytes;
-  static constexpr u32 kFull = kPartials + (P::kSplit - 1) * (4 / kOwners) * kPartialBytes;
+  static constexpr u32 kFull = kPartials + (P::kSplitK - 1) * (4 / kOwners) * kPartialBytes;
   static constexpr u32 kEmpty = kFull + 8 * P::kStages;
   static constexpr u32 kTurn = kEmpty + 8 * P::kStages;
   static constexpr u32 kResidual = kTurn + 8 * 2;
   static constexpr u32 kArrived = kResidual + 8 * kConsumerWarps;
   static constexpr u32 kEnd = kArrived + 8 * 4;
   static_assert(kEnd <= P::kSharedBytes, "the launch gives too little shared memory");
-  static_assert(P::kSplit == 1 || (P::kGroups == 1 && P::kSlabs == 1), "a split tile is one warpgroup's");
+  static_assert(P::kSplitK == 1 || (P::kGroups == 1 && P::kSlabs == 1), "a split tile is one warpgroup's");
 
   struct Tile {
     int batch, row, column;
@@ -65,7 +66,9 @@ class HopperGemm {
       if (lane == 0) P::prefetch_maps(a);
       for (u32 barrier = kFull + 8 * lane; barrier < kEnd; barrier += 8 * 32) {
         const bool counts_warps = barrier >= kEmpty && barrier < kResidual;
-        barrier_init(shared + barrier, !counts_warps ? 1 : barrier < kTurn ? kTileWarps * kTwins : kTileWarps);
+        barrier_init(shared + barrier, !counts_warps     ? 1
+                                       : barrier < kTurn ? kTileWarps * kMulticastBlocks
+                                                         : kTileWarps);
       }
       publish_barriers();
     }
@@ -74,9 +77,9 @@ class HopperGemm {
     release_next_kernel();
     if (warp >= kConsumerWarps) {
       if constexpr (P::kMovesRegisters) shrink_registers<40>();
-      if constexpr (P::kTwinned) cluster_wait();
+      if constexpr (P::kMulticast) cluster_wait();
       if (warp == kConsumerWarps && elect_one()) produce();
-      if constexpr (P::kSplit > 1) __syncwarp(), cluster_wait();
+      if constexpr (P::kSplitK > 1) __syncwarp(), cluster_wait();
     } else {
       if constexpr (P::kMovesRegisters) grow_registers<232>();
       consume();
@@ -88,13 +91,13 @@ class HopperGemm {
   SMELT_DEVICE Tile tile_at(int index) const {
     if (a.backwards) index = tile_count - 1 - index;
     const u32 line = u32(index) / tiles_across;
-    const int row = (line % tiles_down * kTwins + twin) * kTileRows;
+    const int row = (line % tiles_down * kMulticastBlocks + multicast_rank) * kTileRows;
     return {int(line / tiles_down), row, int(u32(index) % tiles_across * P::kColumns)};
   }
 
   SMELT_DEVICE void load_right(u32 slot, u32 full, const Tile& tile, int step) const {
-    const u32 to = shared + kRight + slot * kRightBytes + twin * (kRightBytes / 2);
-    P::load_right(a, to, full, tile.batch, tile.column + twin * (P::kColumns / 2), step);
+    const u32 to = shared + kRight + slot * kRightBytes + multicast_rank * (kRightBytes / 2);
+    P::load_right(a, to, full, tile.batch, tile.column + multicast_rank * (P::kColumns / 2), step);
   }
 
   SMELT_DEVICE void produce() const {
@@ -114,7 +117,7 @@ class HopperGemm {
       const int sharers = min(tiles_down, max(tile_stride / tiles_across, 1u));
       const int place = first_tile / tiles_across;
       for (int i = early + place; i < steps && place < sharers; i += sharers) {
-        P::prefetch_right(a, tile.batch, tile.column + twin * (P::kColumns / 2), first_step + i);
+        P::prefetch_right(a, tile.batch, tile.column + multicast_rank * (P::kColumns / 2), first_step + i);
       }
       if constexpr (P::kResidentSteps > 0) early = 1;
     }
@@ -138,20 +141,21 @@ class HopperGemm {
         }
       }
     }
-    // The twin signals this block's barriers to the end, so the block must last that long.
-    for (int i = 0; P::kTwinned && i < P::kStages; ++i, ring.advance()) {
+    // The other block signals this block's barriers to the end, so the block must last that long.
+    for (int i = 0; P::kMulticast && i < P::kStages; ++i, ring.advance()) {
       barrier_wait(shared + kEmpty + 8 * ring.stage, ring.parity ^ 1);
     }
   }
 
   SMELT_DEVICE void consume() {
-    constexpr int kTurns = P::kAlternate ? 2 : 1;
-    const int turn = P::kAlternate ? warp / 4 : 0;
-    const bool owns_rows = P::kSplit == 1 || warp % kOwners == rank;
+    constexpr int kTurns = P::kPingPong ? 2 : 1;
+    const int turn = P::kPingPong ? warp / 4 : 0;
+    const bool owns_rows = P::kSplitK == 1 || warp % kOwners == rank;
     Ring<P::kStages> ring;
     ring.advance(turn * steps);
     u32 round = 0;
-    if constexpr (P::kTwinned) cluster_wait();
+    Watch watch = a.watch();
+    if constexpr (P::kMulticast) cluster_wait();
     for (int index = first_tile + turn * tile_stride; index < tile_count; index += kTurns * tile_stride, ++round) {
       Tile tile = tile_at(index);
       tile.row += warp % kTileWarps / 4 * 64 * P::kSlabs + warp % 4 * 16;
@@ -159,16 +163,16 @@ class HopperGemm {
       start_from_bias(sums, tile, owns_rows);
       if (round == 0) wait_for_earlier_kernels();
       if (P::kHasResidual && owns_rows) request_residual(tile);
-      if constexpr (P::kAlternate) barrier_wait(shared + kTurn + 8 * turn, (round & 1) ^ turn ^ 1);
+      if constexpr (P::kPingPong) barrier_wait(shared + kTurn + 8 * turn, (round & 1) ^ turn ^ 1);
       multiply(sums, ring, turn);
-      if constexpr (P::kAlternate) ring.advance(steps);
-      if constexpr (P::kSplit > 1) join_partial_sums(sums[0], owns_rows);
+      if constexpr (P::kPingPong) ring.advance(steps);
+      if constexpr (P::kSplitK > 1) join_partial_sums(sums[0], owns_rows);
       if (!owns_rows) return;
       if constexpr (P::kHasResidual) barrier_wait(shared + kResidual + 8 * warp, round & 1);
       if constexpr (P::kSlots > 0) {
-        finish_through_staging(sums, tile);
+        finish_through_staging(sums, tile, watch);
       } else {
-        finish_directly(sums, tile);
+        finish_directly(sums, tile, watch);
       }
     }
     if (P::kSlots > 0 && elect_one()) await_store_reads<0>();
@@ -201,7 +205,7 @@ class HopperGemm {
   }
 
   SMELT_DEVICE void free_stage(u32 stage) const {
-    if constexpr (P::kTwinned) {
+    if constexpr (P::kMulticast) {
       if (lane < 2) barrier_arrive_in_block(shared + kEmpty + 8 * stage, lane);
     } else if (lane == 0) {
       barrier_arrive(shared + kEmpty + 8 * stage);
@@ -233,7 +237,7 @@ class HopperGemm {
       if (step > 0) free_stage(previous);
       previous = ring.stage;
     }
-    if (P::kAlternate && lane == 0) barrier_arrive(shared + kTurn + 8 * (turn ^ 1));
+    if (P::kPingPong && lane == 0) barrier_arrive(shared + kTurn + 8 * (turn ^ 1));
     mma_await<0>();
     pin(sums);
     if (steps > 0) free_stage(previous);
@@ -243,7 +247,7 @@ class HopperGemm {
   SMELT_DEVICE void join_partial_sums(Sum (&sums)[kSums], bool owns_rows) const {
     // Not earlier: racecheck holds this wait until the producer comes to its own, which needs the stages freed.
     cluster_wait();
-    const u32 inbox = shared + kPartials + warp / kOwners * (P::kSplit - 1) * kPartialBytes + 16 * lane;
+    const u32 inbox = shared + kPartials + warp / kOwners * (P::kSplitK - 1) * kPartialBytes + 16 * lane;
     const u32 arrived = shared + kArrived + 8 * warp;
     if (!owns_rows) {
       const int owner = warp % kOwners;
@@ -255,10 +259,10 @@ class HopperGemm {
       }
       return;
     }
-    if (lane == 0) barrier_expect(arrived, (P::kSplit - 1) * kPartialBytes);
+    if (lane == 0) barrier_expect(arrived, (P::kSplitK - 1) * kPartialBytes);
     barrier_wait(arrived, 0);
 #pragma unroll
-    for (int other = 0; other < P::kSplit - 1; ++other) {
+    for (int other = 0; other < P::kSplitK - 1; ++other) {
 #pragma unroll
       for (int i = 0; i < kSums; i += 4) {
         u32 part[4];
@@ -296,7 +300,7 @@ class HopperGemm {
     }
   }
 
-  SMELT_DEVICE void finish_through_staging(Sum (&sums)[P::kSlabs][kSums], const Tile& tile) {
+  SMELT_DEVICE void finish_through_staging(Sum (&sums)[P::kSlabs][kSums], const Tile& tile, Watch& watch) {
     constexpr int kPieces = kChunkRowBytes / 32;
 #pragma unroll
     for (int chunk = 0; chunk < P::kSlabs * kChunks; ++chunk) {
@@ -315,7 +319,7 @@ class HopperGemm {
 #pragma unroll
           for (int j = 0; j < P::kRun; ++j) run.at[j] = sum[j / 2 * 4 + j % 2];
           // Lanes past the edge repeat the last row or column; the TMA drops what they make.
-          runs[piece][i] = P::finish(a, tile.batch, min(row + lane / 4 + i % 2 * 8, P::rows(a) - 1),
+          runs[piece][i] = P::finish(a, watch, tile.batch, row + lane / 4 + i % 2 * 8,
                                      tile.column / P::kRun + 4 * block + lane % 4, run, runs[piece][i]);
         }
       }
@@ -331,7 +335,7 @@ class HopperGemm {
     }
   }
 
-  SMELT_DEVICE void finish_directly(Sum (&sums)[P::kSlabs][kSums], const Tile& tile) const {
+  SMELT_DEVICE void finish_directly(Sum (&sums)[P::kSlabs][kSums], const Tile& tile, Watch& watch) const {
 #pragma unroll
     for (int half = 0; half < 2 * P::kSlabs; ++half) {
       const int row = tile.row + half / 2 * 64 + half % 2 * 8 + lane / 4;
@@ -340,7 +344,7 @@ class HopperGemm {
       for (int i = 0; i < kSums; i += 4) {
         const int pair = tile.column / 2 + i + lane % 4;
         const Sum* sum = &sums[half / 2][i + half % 2 * 2];
-        if (2 * pair < P::columns(a)) P::finish(a, tile.batch, row, pair, {sum[0], sum[1]}, {});
+        if (2 * pair < P::columns(a)) P::finish(a, watch, tile.batch, row, pair, {sum[0], sum[1]}, {});
       }
     }
   }
@@ -350,14 +354,14 @@ class HopperGemm {
   const int warp = warp_index();
   const int lane = threadIdx.x % 32;
   const u32 tiles_across = (P::columns(a) + P::kColumns - 1) / P::kColumns;
-  const u32 tiles_down = (P::rows(a) + kTileRows * kTwins - 1) / (kTileRows * kTwins);
+  const u32 tiles_down = (P::rows(a) + kTileRows * kMulticastBlocks - 1) / (kTileRows * kMulticastBlocks);
   const int tile_count = tiles_across * tiles_down * P::batches(a);
   const int first_tile = blockIdx.x / kCluster;
   const int tile_stride = gridDim.x / kCluster;
-  const int twin = blockIdx.x % kTwins;
-  const int rank = blockIdx.x % P::kSplit;
-  const int first_step = P::steps(a) * rank / P::kSplit;
-  const int steps = P::steps(a) * (rank + 1) / P::kSplit - first_step;
+  const int multicast_rank = blockIdx.x % kMulticastBlocks;
+  const int rank = blockIdx.x % P::kSplitK;
+  const int first_step = P::steps(a) * rank / P::kSplitK;
+  const int steps = P::steps(a) * (rank + 1) / P::kSplitK - first_step;
   u32 next_slot = 0;
 };
 

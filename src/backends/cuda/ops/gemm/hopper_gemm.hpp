@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "backends/cuda/codegen/code.hpp"
 #include "backends/cuda/ops/gemm/gemm_tactic.hpp"
 #include "backends/cuda/ops/gemm/halo.hpp"
 #include "backends/cuda/ops/gemm/tensor_core_gemm.hpp"
@@ -21,19 +22,23 @@ class HopperGemm : private TensorCoreGemm {
  private:
   explicit HopperGemm(const Lowering& lowering);
   void find_residual();
-  std::optional<Patches> find_patches() const;
-  ir::Expr steps() const { return steps_per_tap() * (patches_ ? 1 : taps()); }
+  std::optional<Halo> find_halo() const;
+  ir::Expr steps() const { return steps_per_tap() * (halo_ ? 1 : taps()); }
   int staged_bytes() const { return staged_ ? static_cast<int>(size_of(lowering_.result_dtype())) : 0; }
+  int column_axis() const {
+    return lowering_.node.as<ir::Conv>() ? 1 : lowering_.graph().type(lowering_.result()).rank() - 1;
+  }
   int run_width() const { return staged_bytes() == 1 ? 4 : 2; }
-  ir::Expr rows() const { return patches_ ? patches_->rows() : view_.rows(); }
+  ir::Expr rows() const { return halo_ ? halo_->rows() : view_.rows(); }
 
   std::string left_hook(KernelWriter& writer, const GemmTactic& tactic) const;
   std::string window_hook(KernelWriter& writer, const GemmTactic& tactic) const;
   std::string right_hooks(KernelWriter& writer, const GemmTactic& tactic) const;
   std::string staging_hooks(KernelWriter& writer, int chunk_columns) const;
+  void find_lanes_inside(Code& code, const GemmTactic& tactic) const;
   std::string finish_hook(KernelWriter& writer, const GemmTactic& tactic) const;
 
-  std::optional<Patches> patches_;
+  std::optional<Halo> halo_;
   std::optional<MatrixLayout> staged_;  ///< The result's, if it leaves through the TMA.
   int residual_ = -1;                   ///< The epilogue's load that the TMA serves.
   schedule::Layout residual_layout_;    ///< Of what that load reads, in the result's shape.

@@ -2,6 +2,7 @@
 
 #include "backends/cuda/codegen/body_emitter.hpp"
 #include "backends/cuda/ops/gemm/gemm_view.hpp"
+#include "backends/cuda/ops/generator.hpp"
 #include "base/fail.hpp"
 #include "passes/analysis/contraction.hpp"
 
@@ -70,14 +71,19 @@ std::string finish_hook(KernelWriter& writer, const GemmView& view) {
     sum = code.let("float", fmt::format("sum + widen({}[{}])", pointer, code.index(position)));
   }
   const std::vector<std::string> values = emit_epilogue(code, {&point, 1}, {&sum, 1});
-  emit_stores(code, writer.operand(lowering.result()), {&point.coords, 1}, values);
-  return fmt::format("static SMELT_DEVICE void finish(const Args& a, I batch, I row, I column, Sum sum) {{\n{}}}\n",
-                     code.text());
+  emit_stores(code, lowering.result(), {&point.coords, 1}, values);
+  return fmt::format(
+      "static SMELT_DEVICE void finish(const Args& a, Watch& watch, I batch, I row, I column, Sum sum) {{\n{}}}\n",
+      code.text());
 }
 
-}  // namespace
+// It reads any layout, but coalesces best with the channels innermost.
+std::optional<schedule::Demand> demand_of(const ir::Graph& graph, const ir::Node& anchor, int slot) {
+  if (anchor.as<ir::Conv>() == nullptr || slot != schedule::kResultSlot) return std::nullopt;
+  return any_layout_preferring(schedule::channels_last(graph.type(anchor.outputs.front()).rank()));
+}
 
-Kernel plain_gemm_kernel(const Lowering& lowering) {
+std::vector<Kernel> launches_of(const Lowering& lowering) {
   const GemmView view(lowering.graph(), lowering.node);
   KernelWriter writer(lowering, std::string(ir::name_of(lowering.node.primitive)));
   const Expr depth = ir::product(passes::summed_extents(lowering.graph(), lowering.node));
@@ -92,9 +98,18 @@ Kernel plain_gemm_kernel(const Lowering& lowering) {
   problem += finish_hook(writer, view);
   writer.define(problem + "};\n");
   const Expr blocks = view.batches() * ir::ceil_div(view.rows(), kTile) * ir::ceil_div(view.columns(), kTile);
-  return writer.finish(
+  return {writer.finish(
       "plain_gemm.cuh", "plain_gemm<Problem<I>, I>(a);\n", {blocks, kThreads},
-      fmt::format("{} depth {}, plain", describe(lowering.graph(), lowering.result()), ir::to_string(depth)));
+      fmt::format("{} depth {}, plain", describe(lowering.graph(), lowering.result()), ir::to_string(depth)))};
+}
+
+}  // namespace
+
+Generator plain_gemm_generator() {
+  return {
+      .accepts = [](const Compilation&, const ir::Graph&, const ir::Node& node) { return node.anchor() != nullptr; },
+      .demand = demand_of,
+      .launches = launches_of};
 }
 
 }  // namespace smelt::backends::cuda

@@ -58,10 +58,11 @@ SMELT_DEVICE void plain_gemm(const Args& a) {
     __syncthreads();
   }
 
+  auto watch = a.watch();
 #pragma unroll
   for (int i = 0; i < kSide * kSide; ++i) {
     const I row = first_row + down * kSide + i / kSide, column = first_column + across * kSide + i % kSide;
-    if (row < rows && column < columns) P::finish(a, batch, row, column, sums[i / kSide][i % kSide]);
+    if (row < rows && column < columns) P::finish(a, watch, batch, row, column, sums[i / kSide][i % kSide]);
   }
 }
 

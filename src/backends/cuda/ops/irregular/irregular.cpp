@@ -1,5 +1,6 @@
 #include "backends/cuda/codegen/kernel_writer.hpp"
 #include "backends/cuda/codegen/operations.hpp"
+#include "backends/cuda/ops/generator.hpp"
 #include "base/fail.hpp"
 
 namespace smelt::backends::cuda {
@@ -91,19 +92,19 @@ std::vector<Kernel> sort_kernels(const Lowering& l, const ir::Sort& sort) {
   return kernels;
 }
 
-}  // namespace
-
-void add_workspaces(ir::Graph& graph) {
-  for (ir::Node& node : graph.nodes) {
-    const auto* scatter = node.as<ir::Scatter>();
-    const bool merges = node.as<ir::Sort>() && graph.shape(node.outputs.front()).back().bounds().high > kSortRun;
-    if (merges || (scatter != nullptr && !scatter->combiner)) {
-      node.outputs.push_back(graph.add_value({DType::I64, graph.shape(node.outputs.front())}));
-    }
-  }
+bool accepts(const Compilation& /*compilation*/, const ir::Graph& /*graph*/, const ir::Node& node) {
+  return node.as<ir::PrefixScan>() || node.as<ir::Scatter>() || node.as<ir::Sort>() || node.as<ir::Nms>();
 }
 
-std::vector<Kernel> irregular_kernels(const Lowering& l) {
+std::vector<ir::Type> workspace_of(const ir::Graph& graph, const ir::Node& node) {
+  const ir::Shape& shape = graph.shape(node.outputs.front());
+  const auto* scatter = node.as<ir::Scatter>();
+  const bool merges = node.as<ir::Sort>() && shape.back().bounds().high > kSortRun;
+  if (merges || (scatter != nullptr && !scatter->combiner)) return {{DType::I64, shape}};
+  return {};
+}
+
+std::vector<Kernel> launches_of(const Lowering& l) {
   if (const auto* scatter = l.node.as<ir::Scatter>()) return scatter_kernels(l, *scatter);
   if (const auto* sort = l.node.as<ir::Sort>()) return sort_kernels(l, *sort);
   const ir::Shape& shape = l.graph().shape(l.result());
@@ -117,7 +118,6 @@ std::vector<Kernel> irregular_kernels(const Lowering& l) {
                 .text(spell_combiner(scan->combiner, type))
                 .in_blocks(row_count(shape))};
   }
-  ensure(l.node.as<ir::Nms>() != nullptr, "the GPU has a kernel for each node that it takes");
   return {Call(l, "suppress")
               .tensor(l.input(0))
               .tensor(l.input(1))
@@ -127,5 +127,9 @@ std::vector<Kernel> irregular_kernels(const Lowering& l) {
               .size(shape.back())
               .in_blocks(row_count(shape), kLargeBlock)};
 }
+
+}  // namespace
+
+Generator irregular_generator() { return {.accepts = accepts, .workspace = workspace_of, .launches = launches_of}; }
 
 }  // namespace smelt::backends::cuda

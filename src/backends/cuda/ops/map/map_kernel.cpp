@@ -2,6 +2,7 @@
 
 #include "backends/cuda/codegen/body_emitter.hpp"
 #include "backends/cuda/codegen/operations.hpp"
+#include "backends/cuda/ops/generator.hpp"
 #include "backends/cuda/ops/map/map_strategy.hpp"
 #include "base/fail.hpp"
 
@@ -26,6 +27,7 @@ class MapEmitter {
 
   Kernel run() && {
     const Expr row_tiles = strategy_.rows.tile_count();
+    code_.line("Watch watch = a.watch();");
     locate_thread(row_tiles);
     // One wave of blocks has registers to spare, and nothing else to hide the latency of its weights behind.
     const std::int64_t threads = lowering_.compilation.likely(row_tiles) * strategy_.team;
@@ -184,14 +186,18 @@ class MapEmitter {
 
   void store(std::vector<Point>& points) {
     std::vector<std::vector<std::string>> values{emitter_.result(points)};
-    for (const int id : std::get<ir::Map>(lowering_.node.primitive).side_results)
-      values.push_back(emitter_.evaluate(id, points));
+    for (const int id : std::get<ir::Map>(lowering_.node.primitive).side_results) {
+      // The store rounds as this cast does, and must see the value as it was before.
+      const bool rounds = body_[id].op == ir::Op::Cast &&
+                          body_[id].dtype == lowering_.graph().dtype(lowering_.node.outputs[values.size()]);
+      values.push_back(emitter_.evaluate(rounds ? body_[id].args.front() : id, points));
+    }
     const auto rank = lowering_.graph().type(lowering_.result()).rank();
     std::vector<ir::Index> indices;
     indices.reserve(points.size());
     for (const Point& point : points) indices.emplace_back(point.coords.begin(), point.coords.begin() + rank);
     for (std::size_t i = 0; i < values.size(); ++i) {
-      emit_stores(code_, writer_.operand(lowering_.node.outputs[i]), indices, values[i]);
+      emit_stores(code_, lowering_.node.outputs[i], indices, values[i]);
     }
   }
 
@@ -204,14 +210,20 @@ class MapEmitter {
   std::vector<Point> rows_;
 };
 
-}  // namespace
-
-std::vector<Tactic> map_tactics(const Lowering& lowering) {
+std::vector<Tactic> tactics_of(const Lowering& lowering, const ir::Bindings& /*symbols*/) {
   std::vector<Tactic> tactics;
   for (const MapStrategy& strategy : map_strategies(lowering)) {
     tactics.push_back({to_string(strategy), [lowering, strategy] { return MapEmitter(lowering, strategy).run(); }});
   }
   return tactics;
+}
+
+}  // namespace
+
+Generator map_generator() {
+  return {.accepts = [](const Compilation&, const ir::Graph&,
+                        const ir::Node& node) { return node.as<ir::Map>() != nullptr; },
+          .tactics = tactics_of};
 }
 
 }  // namespace smelt::backends::cuda
