@@ -1,7 +1,10 @@
 // The C++ examples of docs/extending.md, which the build copies out of that page.
 #include <protozero/pbf_writer.hpp>
 
+#include "backends/cuda/codegen/kernel_writer.hpp"
+#include "backends/cuda/ops/generator.hpp"
 #include "ir/analysis.hpp"
+#include "ir/pattern.hpp"
 #include "onnx/import.hpp"
 #include "onnx/registry.hpp"
 #include "passes/rewrite.hpp"
@@ -21,15 +24,18 @@ Registry with_roll() {
 }  // namespace
 }  // namespace smelt::onnx
 
+namespace smelt::backends::cuda {
+namespace {
+
+#include "extending_3.inc"
+
+}  // namespace
+}  // namespace smelt::backends::cuda
+
 namespace smelt::testing {
 namespace {
 
 using passes::rewrite;
-
-bool is_negation(const ir::Node& node) {
-  const auto* map = node.as<ir::Map>();
-  return map != nullptr && map->body[map->body.result()].op == ir::Op::Neg;
-}
 
 #include "extending_2.inc"
 
@@ -71,6 +77,21 @@ TEST(Manual, TheOperatorRolls) {
   const ir::Model model = onnx::import_bytes(std::as_bytes(std::span(bytes)), {&operators});
   const std::vector<Tensor> rolled = run_reference(model.graph, {tensor_of(DType::F32, {3}, {1, 2, 3})});
   EXPECT_EQ(values_of(rolled.at(0)), (std::vector<double>{3, 1, 2}));
+}
+
+TEST(Manual, TheGeneratorGivesEachRowAThread) {
+  namespace cuda = backends::cuda;
+  ir::Graph graph;
+  ir::Builder builder(graph);
+  const ir::Type type{DType::F32, ir::to_shape({300, 5})};
+  graph.outputs = {builder.add(ir::PrefixScan{}, {builder.input(type)}, type)};
+  const schedule::Schedule schedule = schedule::assign_layouts(std::move(graph), {});
+  cuda::Compilation compilation{cuda::target_named("sm_87")};
+  const cuda::Generator generator = cuda::short_scan_generator();
+  ASSERT_TRUE(generator.accepts(compilation, schedule.graph, schedule.graph.nodes.at(0)));
+  const cuda::Kernel kernel = generator.launches({compilation, schedule, schedule.graph.nodes.at(0)}).at(0);
+  EXPECT_EQ(kernel.blocks, 3);
+  EXPECT_NE(kernel.source.find("short_scan(a.p0, a.p1, 300, 5);"), std::string::npos);
 }
 
 TEST(Manual, ThePassCancelsNegations) {

@@ -2,10 +2,13 @@
 
 #include <cmath>
 
+#include "ir/pattern.hpp"
+
 namespace smelt::passes {
 namespace {
 
 using ir::Op;
+namespace m = ir::pattern;
 
 bool is_whole(const ir::Body& body, int id) {
   const ir::Instruction& x = body[id];
@@ -17,12 +20,9 @@ bool is_whole(const ir::Body& body, int id) {
 }  // namespace
 
 std::optional<int> bounded(const ir::Body& body, int id, Op op, double bound) {
-  if (body[id].op != op || body[id].type != DType::F32) return std::nullopt;
-  for (std::size_t side = 0; side < 2; ++side) {
-    const ir::Instruction& constant = body[body[id].args[side]];
-    if (constant.op == Op::Constant && constant.float_value() == bound) return body[id].args[1 - side];
-  }
-  return std::nullopt;
+  int x = 0;
+  const bool matches = body[id].type == DType::F32 && m::commutative(op, m::constant(bound), m::any(x))(body, id);
+  return matches ? std::optional(x) : std::nullopt;
 }
 
 std::optional<int> saturated_steps(const ir::Body& body, int id) {
@@ -40,13 +40,9 @@ std::optional<int> saturated_steps(const ir::Body& body, int id) {
 }
 
 Scaled without_scale(const ir::Body& body, int id) {
-  for (std::size_t side = 0; side < 2 && body[id].op == Op::Mul; ++side) {
-    const ir::Instruction& constant = body[body[id].args[side]];
-    if (constant.op == Op::Constant && std::isfinite(static_cast<float>(constant.float_value()))) {
-      return {body[id].args[1 - side], constant.float_value()};
-    }
-  }
-  return {id, 1};
+  Scaled scaled;
+  const bool matches = m::commutative(Op::Mul, m::any_constant(scaled.scale), m::any(scaled.source))(body, id);
+  return matches && std::isfinite(static_cast<float>(scaled.scale)) ? scaled : Scaled{id, 1};
 }
 
 }  // namespace smelt::passes

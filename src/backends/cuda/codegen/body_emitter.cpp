@@ -4,6 +4,7 @@
 
 #include "backends/cuda/codegen/operations.hpp"
 #include "base/fail.hpp"
+#include "ir/pattern.hpp"
 #include "passes/analysis/saturation.hpp"
 
 namespace smelt::backends::cuda {
@@ -102,19 +103,18 @@ std::vector<std::string> BodyEmitter::load(const ir::Instruction& instruction, s
 }
 
 // x, if the instruction is x * sigmoid(x), which has a quick form of its own; else -1.
-int BodyEmitter::silu_argument(const ir::Instruction& instruction) const {
-  if (instruction.op != Op::Mul || instruction.type != DType::F32 || !quick()) return -1;
-  for (std::size_t side = 0; side < 2; ++side) {
-    const ir::Instruction& gate = body_[instruction.args[side]];
-    if (gate.op == Op::Sigmoid && gate.args.front() == instruction.args[1 - side]) return gate.args.front();
-  }
-  return -1;
+int BodyEmitter::silu_argument(int id) const {
+  using namespace ir::pattern;
+  int x = -1;
+  const bool matches =
+      body_[id].type == DType::F32 && commutative(Op::Mul, any(x), op(Op::Sigmoid, same(x)))(body_, id);
+  return matches && quick() ? x : -1;
 }
 
-std::string BodyEmitter::compute(const ir::Instruction& instruction, const Point& point) {
+std::string BodyEmitter::compute(int id, const Point& point) {
+  const ir::Instruction& instruction = body_[id];
   const std::string_view type = register_name(instruction.type);
-  if (const int x = silu_argument(instruction); x >= 0)
-    return code_.let(type, "quick_silu(" + point.values.at(x) + ")");
+  if (const int x = silu_argument(id); x >= 0) return code_.let(type, "quick_silu(" + point.values.at(x) + ")");
   std::vector<std::string> args;
   args.reserve(instruction.args.size());
   for (const int arg : instruction.args) args.push_back(point.values.at(arg));
@@ -156,12 +156,12 @@ std::vector<std::string> BodyEmitter::evaluate(int id, std::span<Point> points) 
       values.push_back(code_.let(register_name(instruction.type), spell(instruction, DType::F32, {&x, 1}, false)));
     }
   } else {
-    const int silu = silu_argument(instruction);
+    const int silu = silu_argument(id);
     for (const int source : silu >= 0 ? std::vector{silu} : ir::dependencies_of(instruction)) evaluate(source, points);
     if (instruction.op == Op::Load) {
       values = load(instruction, points);
     } else {
-      for (const Point& point : points) values.push_back(compute(instruction, point));
+      for (const Point& point : points) values.push_back(compute(id, point));
     }
   }
   for (std::size_t i = 0; i < points.size(); ++i) points[i].values[id] = values[i];

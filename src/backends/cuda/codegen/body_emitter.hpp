@@ -35,8 +35,8 @@ class BodyEmitter {
   std::vector<std::string> steps(int id, std::span<Point> points);
   ir::Expr at(const ir::Expr& expr, const Point& point);
   std::vector<std::string> load(const ir::Instruction& instruction, std::span<Point> points);
-  std::string compute(const ir::Instruction& instruction, const Point& point);
-  int silu_argument(const ir::Instruction& instruction) const;
+  std::string compute(int id, const Point& point);
+  int silu_argument(int id) const;
   bool quick() const;
 
   Code& code_;

@@ -6,6 +6,15 @@
 // Tiles in shared memory, swizzled as Hopper's TMA does it: rows of 32, 64 or 128 bytes.
 namespace smelt {
 
+/// Where a lane's sums lie among a warp's 16 rows, as `mma.sync` and `wgmma` leave them. Each four are two neighbours
+/// in one row and the two 8 rows below, and the next four lie 8 columns on.
+struct SumFragment {
+  static SMELT_DEVICE int row(int lane, int sum) { return lane / 4 + sum / 2 % 2 * 8; }
+  static SMELT_DEVICE int column(int lane, int sum) { return sum / 4 * 8 + lane % 4 * 2 + sum % 2; }
+  /// Which of its sums is the lane's `nth` in its upper row, or in its `lower` one.
+  static SMELT_DEVICE constexpr int in_row(int lower, int nth) { return nth / 2 * 4 + lower * 2 + nth % 2; }
+};
+
 /// Where the byte at `offset` of a tile's rows lies.
 template <int kRowBytes>
 SMELT_DEVICE u32 swizzled(u32 offset) {

@@ -145,7 +145,7 @@ class AmpereAttention {
     };
 #pragma unroll
     for (int i = 0; i < 8 * kValueBlocks; i += 2) {
-      const int row = i / 2 % 2, query = own_query + 8 * row, column = i / 4 * 8 + lane % 4 * 2;
+      const int row = i / 2 % 2, query = own_query + 8 * row, column = SumFragment::column(lane, i);
       if (query >= P::queries(a) || column >= P::kValueSize) continue;
       auto* to = rows.first + query * rows.pitch + column;
       const auto first = stored(results[i / 8][i % 8] * scale.at[row]);

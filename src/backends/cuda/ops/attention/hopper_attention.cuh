@@ -115,7 +115,7 @@ SMELT_DEVICE void hopper_attention(const Args& a) {
         const float factor = scale.at[i / 2 % 2];
         const u32 bytes =
             pack_quad(typename P::Result{}, results[panel][i] * factor, results[panel][i + 1] * factor, 0, 0);
-        const u32 offset = (lane / 4 + i / 2 % 2 * 8) * 64 + i / 4 * 8 + lane % 4 * 2;
+        const u32 offset = SumFragment::row(lane, i) * 64 + SumFragment::column(lane, i);
         write_half_word(rows + swizzled<64>(offset), u16(bytes));
       }
     } else {

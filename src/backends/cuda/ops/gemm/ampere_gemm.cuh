@@ -64,6 +64,13 @@ class AmpereGemm {
   }
 
  private:
+  // The column that a line of the right tile holds. A lane's sums are its pair of lines in each of four groups of 8,
+  // so exchanging the numbers of the pair and of the group makes them 8 neighbours.
+  static SMELT_DEVICE int interleaved_column(int line) {
+    constexpr int kPairBits = 0b00110, kGroupBits = 0b11000;
+    return (line & ~(kPairBits | kGroupBits)) | (line & kPairBits) << 2 | (line & kGroupBits) >> 2;
+  }
+
   // Rows and columns past the edge repeat the last one, and their results are dropped.
   SMELT_DEVICE void locate_rows() {
 #pragma unroll
@@ -73,8 +80,7 @@ class AmpereGemm {
 #pragma unroll
     for (int i = 0; i < kRightCopies; ++i) {
       const int line = own_line + i * kRowsAtOnce;
-      const int column = (line & ~30) | (line & 6) << 2 | (line & 24) >> 2;
-      right_rows[i] = P::locate_column(a, batch, min(first_column + column, P::columns(a) - 1));
+      right_rows[i] = P::locate_column(a, batch, min(first_column + interleaved_column(line), P::columns(a) - 1));
     }
   }
 
@@ -162,7 +168,7 @@ class AmpereGemm {
       Array<Sum, 8> run;
 #pragma unroll
       for (int j = 0; j < 8; ++j)
-        run.at[j] = sums[half / 2][i % P::kRunsAcross * 16 + j / 2 * 4 + half % 2 * 2 + j % 2];
+        run.at[j] = sums[half / 2][i % P::kRunsAcross * 16 + SumFragment::in_row(half % 2, j)];
       return P::finish(a, batch, min(row_of(i), P::rows(a) - 1), run_of(i), run);
     };
 #pragma unroll

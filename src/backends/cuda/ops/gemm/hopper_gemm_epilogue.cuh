@@ -1,0 +1,119 @@
+#pragma once
+
+#include "hopper_gemm_scheduler.cuh"
+
+namespace smelt {
+
+/// A warp's way from its 16 rows of sums to memory: through staging slots and the TMA, or straight from registers.
+///
+/// A thread finishes its results in runs of `kRun` columns: pairs, or for 8-bit results fours, which it holds because
+/// the weights' columns are interleaved.
+template <class P, class Args>
+struct HopperGemmEpilogue {
+  using L = HopperGemmLayout<P>;
+  using Sum = typename P::Sum;
+  using Watch = typename Args::Watch;
+  using Packed = Word<P::kRun * P::kResultBytes>;
+
+  SMELT_DEVICE u32 slot_address(u32 slot) const {
+    return shared + L::kStaging + (warp * P::kSlots + slot) * L::kChunkBytes;
+  }
+
+  // The residual lands in the slots from which the results will leave.
+  SMELT_DEVICE void request_residual(const Tile& tile) const {
+    if (elect_one()) {
+      await_store_reads<0>();
+      barrier_expect(shared + L::kResidual + 8 * warp, P::kSlots * L::kChunkBytes);
+#pragma unroll
+      for (int slot = 0; slot < P::kSlots; ++slot) {
+        P::load_residual(a, slot_address(slot), shared + L::kResidual + 8 * warp, tile.batch,
+                         tile.row + slot / L::kChunks * 64, tile.column + slot % L::kChunks * P::kChunkColumns);
+      }
+    }
+    __syncwarp();
+  }
+
+  // A piece is 32 bytes of the warp's 16 rows. A thread's runs in it alternate between two rows.
+  static constexpr int kPieceRuns = 16 / sizeof(Packed);
+
+  SMELT_DEVICE u32 pair_address(u32 slot, int piece, int half) const {
+    return slot + swizzled<L::kChunkRowBytes>(SumFragment::row(lane, 2 * half) * L::kChunkRowBytes + 32 * piece +
+                                              lane % 4 * 8);
+  }
+
+  SMELT_DEVICE void read_piece(u32 slot, int piece, Packed (&runs)[kPieceRuns]) const {
+    if constexpr (kPieceRuns == 4) {
+      u32 words[4];
+      load_matrices(piece_address<L::kChunkRowBytes>(slot, lane, piece), words);
+#pragma unroll
+      for (int i = 0; i < 4; ++i) runs[i].at[0] = words[i];
+    } else {
+      read_pair(pair_address(slot, piece, 0), runs[0].at), read_pair(pair_address(slot, piece, 1), runs[1].at);
+    }
+  }
+
+  SMELT_DEVICE void write_piece(u32 slot, int piece, const Packed (&runs)[kPieceRuns]) const {
+    if constexpr (kPieceRuns == 4) {
+      const u32 words[] = {runs[0].at[0], runs[1].at[0], runs[2].at[0], runs[3].at[0]};
+      store_matrices(piece_address<L::kChunkRowBytes>(slot, lane, piece), words);
+    } else {
+      write_pair(pair_address(slot, piece, 0), runs[0].at), write_pair(pair_address(slot, piece, 1), runs[1].at);
+    }
+  }
+
+  SMELT_DEVICE void finish_through_staging(Sum (&sums)[P::kSlabs][L::kSums], const Tile& tile, Watch& watch) {
+    constexpr int kPieces = L::kChunkRowBytes / 32;
+#pragma unroll
+    for (int chunk = 0; chunk < P::kSlabs * L::kChunks; ++chunk) {
+      const int row = tile.row + chunk / L::kChunks * 64;
+      const int column = tile.column + chunk % L::kChunks * P::kChunkColumns;
+      const u32 slot = slot_address(P::kHasResidual ? chunk : next_slot++ % P::kSlots);
+      Packed runs[kPieces][kPieceRuns] = {};
+#pragma unroll
+      for (int piece = 0; piece < kPieces; ++piece) {
+        if constexpr (P::kHasResidual) read_piece(slot, piece, runs[piece]);
+#pragma unroll
+        for (int i = 0; i < kPieceRuns; ++i) {
+          const int block = kPieceRuns / 2 * (chunk % L::kChunks * kPieces + piece) + i / 2;  // of four runs
+          const Sum* sum = &sums[chunk / L::kChunks][2 * P::kRun * block + i % 2 * 2];
+          Array<Sum, P::kRun> run;
+#pragma unroll
+          for (int j = 0; j < P::kRun; ++j) run.at[j] = sum[SumFragment::in_row(0, j)];
+          // Lanes past the edge repeat the last row or column; the TMA drops what they make.
+          runs[piece][i] = P::finish(a, watch, tile.batch, row + SumFragment::row(lane, 2 * i),
+                                     tile.column / P::kRun + 4 * block + lane % 4, run, runs[piece][i]);
+        }
+      }
+      if constexpr (!P::kHasResidual) {
+        if (elect_one()) await_store_reads<P::kSlots - 1>();
+        __syncwarp();
+      }
+#pragma unroll
+      for (int piece = 0; piece < kPieces; ++piece) write_piece(slot, piece, runs[piece]);
+      publish_shared();
+      __syncwarp();
+      if (elect_one()) P::store_chunk(a, slot, tile.batch, row, column);
+    }
+  }
+
+  SMELT_DEVICE void finish_directly(Sum (&sums)[P::kSlabs][L::kSums], const Tile& tile, Watch& watch) const {
+#pragma unroll
+    for (int half = 0; half < 2 * P::kSlabs; ++half) {
+      const int row = tile.row + half / 2 * 64 + SumFragment::row(lane, 2 * half);
+      if (row >= P::rows(a)) continue;
+#pragma unroll
+      for (int i = 0; i < L::kSums; i += 4) {
+        const int pair = tile.column / 2 + i + lane % 4;
+        const Sum* sum = &sums[half / 2][i + half % 2 * 2];
+        if (2 * pair < P::columns(a)) P::finish(a, watch, tile.batch, row, pair, {sum[0], sum[1]}, {});
+      }
+    }
+  }
+
+  const Args& a;
+  const u32 shared;
+  const int warp, lane;
+  u32 next_slot = 0;
+};
+
+}  // namespace smelt
