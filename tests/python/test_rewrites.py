@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from onnx.reference import ReferenceEvaluator
 from support import assert_same, check_model, ints, make_model, normal
 
 import smelt
@@ -96,3 +97,33 @@ def test_nan_and_infinities_are_kept(device, product, text, function):
     x = np.float32([[[[np.nan, np.inf, -np.inf, 0.0, -0.0, 1.5, -2, 1e37]]]])
     with np.errstate(all="ignore"):
         np.testing.assert_allclose(build(make_model(graph, weights), device).run({"x": x})["y"], function(x), 1e-5)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "b = Div(a, seven)  y = Floor(b)",
+        "b = Mul(a, tenth)  y = Floor(b)",
+        "b = Div(a, seven)  c = Floor(b)  y = Concat<axis=0>(b, c)",
+        "y = Floor(a)",
+    ],
+)
+def test_whole_numbers_stay_exact(device, text):
+    """Neither a scale in the weights nor Winograd's transforms may round them."""
+    graph = f"(float[1,16,16,16] x) => (float[] y) {{ a = Conv<pads=[1,1,1,1]>(x, w)  {text} }}"
+    model = make_model(graph, {"w": np.rint(normal(16, 16, 3, 3)), "seven": np.float32(7), "tenth": np.float32(0.1)})
+    x = np.rint(normal(1, 16, 16, 16))
+    expected = ReferenceEvaluator(model).run(None, {"x": x})[0]
+    np.testing.assert_array_equal(build(model, device).run({"x": x})["y"], expected)
+
+
+@pytest.mark.parametrize(("precision", "least", "tolerance"), [("fp32", -43, 1e-5), ("fp16", -7, 2e-3)])
+def test_a_small_scale_keeps_the_bits_of_its_channel(device, precision, least, tolerance):
+    graph = "(float[N,16] x) => (float[] y) { a = MatMul(x, w)  b = Mul(a, c)  y = Mul(b, c) }"
+    x, w, c = (
+        normal(32, 16) * (1e20 if precision == "fp32" else 1),
+        normal(16, 16),
+        np.logspace(least / 2, 1, 16, dtype="f"),
+    )
+    engine = smelt.build(make_model(graph, {"w": w, "c": c}), device=device, precision=precision, emulate=True)
+    assert_same(engine.run({"x": x})["y"] / c / c, x @ w, tolerance * 4)

@@ -13,6 +13,7 @@ using ir::Op;
 struct Product {
   double constant = 1;
   std::vector<int> factors;
+  bool has_rounded_reciprocal = false;
 
   // Exporters round constants to float, so they are compared loosely.
   bool has(double wanted, std::size_t count) const {
@@ -56,7 +57,9 @@ class Recogniser {
     } else if (id != whole && instruction.op == Op::Mul) {
       return product_of(instruction.args[1], whole, product_of(instruction.args[0], whole, product));
     } else if (id != whole && instruction.op == Op::Div && constant(instruction.args[1])) {
-      product.constant /= body_[instruction.args[1]].float_value();
+      const double divisor = body_[instruction.args[1]].float_value();
+      product.constant /= divisor;
+      product.has_rounded_reciprocal |= std::abs(divisor) != std::exp2(std::logb(divisor));
       return product_of(instruction.args[0], whole, product);
     } else {
       product.factors.insert(std::ranges::upper_bound(product.factors, id), id);
@@ -77,6 +80,9 @@ class Recogniser {
     auto [rest, before] = split_addend(id);
     const Product product = product_of(rest, -1);
     if (product.factors.size() != 1 || body_[product.factors[0]].op != Op::Accumulator) return std::nullopt;
+    // Constant weights take in a divisor when the model is built, unless that would change an exact quotient.
+    if (product.has_rounded_reciprocal && site_.schedule.graph.constant(node_.inputs[1]) != nullptr)
+      return std::nullopt;
     const auto scale = static_cast<float>(product.constant);
     return std::isnormal(scale) ? std::optional(PostOps{scale, std::move(before)}) : std::nullopt;
   }

@@ -9,6 +9,7 @@
 
 #include "base/mapped_pages.hpp"
 #include "ir/analysis.hpp"
+#include "passes/analysis/exact_weights.hpp"
 #include "reference/scalar.hpp"
 
 namespace smelt::passes {
@@ -22,6 +23,9 @@ constexpr std::size_t kMostDuplicatedBytes = 1 << 16;
 // Adding this much rounds a product visibly, as `(x + c) - c` means to, and a bias need not be added last.
 constexpr double kLargeShift = 1 << 10;
 constexpr double kStrongCancellation = 1 << 8;
+// Weights may yet be rounded to FP16. It ends at the first, and loses bits of a channel that peaks below the second.
+constexpr double kLargestWeight = 65504;
+constexpr double kFaintWeight = 0x1p-11;
 
 /// `scale * x + shift` for each channel, where x is the product without its bias. With no scale it is a constant.
 struct Affine {
@@ -142,7 +146,17 @@ bool put(const Tensor& tensor, std::int64_t position, double value) {
   return std::isfinite(reference::load(tensor.dtype(), tensor.data(), position).as_float());
 }
 
-std::optional<Tensor> scaled_weights(const ir::Node& node, const Tensor& weights, const std::vector<double>& scale) {
+// Inside a network, a few faint channels are those that training has switched off. In an output each one counts.
+bool fades(const std::vector<double>& peaks, const std::vector<double>& scale, bool is_output) {
+  std::size_t faint = 0;
+  for (std::size_t c = 0; c < peaks.size(); ++c) {
+    faint += peaks[c] > 0 && peaks[c] < kFaintWeight && std::abs(scale[c]) < 1 ? 1 : 0;
+  }
+  return is_output ? faint > 0 : faint == peaks.size();
+}
+
+std::optional<Tensor> scaled_weights(const ir::Node& node, const Tensor& weights, const std::vector<double>& scale,
+                                     bool is_output) {
   const Dims& shape = weights.shape();
   const auto* conv = node.as<ir::Conv>();
   // The weights are [groups, repeats, channels of a group, run].
@@ -152,18 +166,21 @@ std::optional<Tensor> scaled_weights(const ir::Node& node, const Tensor& weights
   const std::int64_t run = conv == nullptr ? 1 : element_count(Dims(shape.begin() + (transposed ? 2 : 1), shape.end()));
   const std::int64_t count = weights.element_count();
   const Tensor result(weights.dtype(), shape);
+  const bool is_exact = has_exact_weights(weights);
+  std::vector<double> peaks(scale.size());
   for (std::int64_t i = 0; i < count;) {
-    const double* factors = scale.data() + i / (count / groups) * channels;
-    for (std::int64_t channel = 0; channel < channels; ++channel) {
+    const auto first = static_cast<std::size_t>(i / (count / groups) * channels);
+    for (std::size_t channel = first; channel < first + static_cast<std::size_t>(channels); ++channel) {
       for (const std::int64_t end = i + run; i < end; ++i) {
         const double weight = reference::load(weights.dtype(), weights.data(), i).as_float();
-        const double scaled = weight * factors[channel];
-        // The weights may yet be rounded to FP16.
-        if (std::abs(scaled) > std::max(65504.0, std::abs(weight)) || !put(result, i, scaled)) return std::nullopt;
+        const double scaled = weight * scale[channel];
+        if (std::abs(scaled) > std::max(kLargestWeight, std::abs(weight))) return std::nullopt;
+        if ((is_exact && !is_exact_weight(scaled)) || !put(result, i, scaled)) return std::nullopt;
+        peaks[channel] = std::max(peaks[channel], std::abs(scaled));
       }
     }
   }
-  return result;
+  return fades(peaks, scale, is_output) ? std::nullopt : std::optional(result);
 }
 
 std::optional<Affine> affine_of_anchor(const ir::Graph& graph, const ir::Node& node, int axis) {
@@ -182,13 +199,13 @@ std::optional<Affine> affine_of_anchor(const ir::Graph& graph, const ir::Node& n
   return affine;
 }
 
-bool rewrite_anchor(ir::Graph& graph, ir::Node& node, const Affine& affine) {
+bool rewrite_anchor(ir::Graph& graph, ir::Node& node, const Affine& affine, bool is_output) {
   const Tensor bias(graph.dtype(node.outputs[0]), {std::ssize(affine.shift)});
   std::int64_t channel = 0;
   if (!std::ranges::all_of(affine.shift, [&](double shift) { return put(bias, channel++, shift); })) return false;
   if (std::ranges::any_of(affine.scale, [](double scale) { return scale != 1; })) {
     const Tensor& unscaled = *graph.constant(node.inputs[1]);
-    const std::optional<Tensor> weights = scaled_weights(node, unscaled, affine.scale);
+    const std::optional<Tensor> weights = scaled_weights(node, unscaled, affine.scale, is_output);
     if (!weights) return false;
     drop_mapped_pages({static_cast<const std::byte*>(unscaled.data()), unscaled.byte_count()});
     node.inputs[1] = graph.add_constant(*weights);
@@ -219,7 +236,7 @@ std::vector<std::size_t> fold_into(ir::Graph& graph, const ir::UseIndex& uses, i
     chain.push_back(position);
     result = user.outputs[0];
   }
-  if (chain.empty() || !rewrite_anchor(graph, node, *affine)) return {};
+  if (chain.empty() || !rewrite_anchor(graph, node, *affine, uses.is_output(result))) return {};
   node.outputs[0] = result;
   return chain;
 }

@@ -12,6 +12,7 @@
 #include "backends/cpu/gemm/matrix_view.hpp"
 #include "backends/cpu/packed_weights.hpp"
 #include "backends/cpu/threads.hpp"
+#include "passes/analysis/exact_weights.hpp"
 
 // F(4x4, 3x3): each 4x4 tile of the output comes from 36 products of transformed pixels and filters, not from 144.
 namespace smelt::backends::cpu {
@@ -249,6 +250,11 @@ class WinogradKernel : public Kernel {
   std::vector<float> zeros_;
 };
 
+bool has_exact_filters(const Site& site, const View& filters) {
+  const Tensor* tensor = site.schedule.graph.constant(site.schedule.buffers[filters.buffer].source);
+  return passes::has_exact_weights(*tensor);
+}
+
 bool gains(const Site& site, const AnchorProblem& problem) {
   const Dims& filters = problem.weights.dims;
   const Dims ones{1, 1};
@@ -257,7 +263,7 @@ bool gains(const Site& site, const AnchorProblem& problem) {
   const std::int64_t pixels = element_count(problem.output.dims) / filters[0];
   return filters[2] == 3 && filters[3] == 3 && site.is_constant(problem.weights) && tiles >= kFewestTiles &&
          pixels >= tiles * kSide * kSide / 2 && std::min(filters[0], filters[1]) >= kFewestChannels &&
-         filters[1] % matrix_kernels().lanes == 0;
+         filters[1] % matrix_kernels().lanes == 0 && !has_exact_filters(site, problem.weights);
 }
 
 }  // namespace
