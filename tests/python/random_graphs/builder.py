@@ -14,6 +14,7 @@ SMALL = (1, 2, 3, 4, 5, 6, 7, 8, 9, 12, 16, 17, 33)
 EDGES = (10, 14, 15, 16, 17, 24, 31, 32, 33, 40, 63, 64, 65, 66, 100, 127, 128, 129, 196, 255, 256, 257, 511, 513, 1025)
 NORMALS = np.random.default_rng(0).standard_normal(1 << 20, np.float32)
 PRODUCTS = ("Attention", "Conv", "ConvInteger", "ConvTranspose", "Einsum", "Gemm", "MatMul", "MatMulInteger")
+PRODUCTS += ("ort.Conv", "ort.ConvTranspose", "ort.GRU", "ort.LSTM", "ort.RNN")
 
 
 class UnfitError(Exception):

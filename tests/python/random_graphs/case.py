@@ -24,7 +24,7 @@ class Node:
 
     def to_onnx(self):
         attributes = {k: v.to_onnx() if isinstance(v, Region) else v for k, v in self.attributes.items()}
-        return helper.make_node(self.op, self.inputs, self.outputs, **attributes)
+        return helper.make_node(self.op.removeprefix("ort."), self.inputs, self.outputs, **attributes)
 
 
 @dataclass

@@ -1,6 +1,6 @@
 """The operators of the random graphs, in NumPy: fast enough to run at each step, and again with noise.
 
-Only the forms that the steps make are covered. A test holds them against ONNX Runtime.
+Only the forms that the steps make are covered. A test holds them against ONNX Runtime, which also runs the rare ones.
 """
 
 import functools
@@ -8,7 +8,10 @@ import itertools
 import math
 
 import numpy as np
+import onnxruntime
 from onnx import helper
+
+from .case import Case
 
 
 def erf(x):
@@ -109,7 +112,9 @@ def arg_extreme(function, x, axis, keepdims=1, select_last_index=0):
 def cumulate(x, axis, reverse=0, exclusive=0):
     axis = int(axis)
     terms = np.flip(x, axis) if reverse else x
-    sums = np.cumsum(terms, axis, np.float64 if x.dtype.kind == "f" else x.dtype) - (terms if exclusive else 0)
+    sums = np.cumsum(terms, axis, np.float64 if x.dtype.kind == "f" else x.dtype)
+    if exclusive:
+        sums = np.insert(sums, 0, 0, axis).take(range(x.shape[axis]), axis)
     return (np.flip(sums, axis) if reverse else sums).astype(x.dtype)
 
 
@@ -351,6 +356,23 @@ SUMS = {
 OPERATORS = MOVEMENT | EXACT | FUNCTIONS | SUMS
 
 
+@functools.lru_cache(64)
+def session_of(model):
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+
+
+def borrow(node, arguments):
+    feed = {name: np.asarray(x, order="C") for name, x in zip(node.inputs, arguments, strict=True) if name}
+    alone = Case([node], node.outputs, {}, {name: [None] * x.ndim for name, x in feed.items()}, [feed])
+    try:
+        return session_of(alone.to_onnx().SerializeToString()).run(None, feed)
+    except Exception as error:  # its errors have no common class
+        raise ValueError(error) from error
+
+
 def evaluate(nodes, values, noise=None):
     """Adds the nodes' results to `values`, and returns it."""
     for node in nodes:
@@ -362,9 +384,11 @@ def evaluate(nodes, values, noise=None):
         else:
             if noise and node.op not in MOVEMENT:
                 arguments = noise.before(node, arguments)
-            results = OPERATORS[node.op](*arguments, **node.attributes)
-            if not isinstance(results, list):
-                results = [noise.after(node, results) if noise else results]
+            is_borrowed = node.op.startswith("ort.")
+            results = borrow(node, arguments) if is_borrowed else OPERATORS[node.op](*arguments, **node.attributes)
+            results = results if isinstance(results, list) else [results]
+            if noise and node.op not in MOVEMENT:
+                results = [noise.after(node, result) for result in results]
         for name, result in zip(node.outputs, results, strict=True):
             values[name] = result if isinstance(result, tuple) else np.asarray(result)
     return values

@@ -7,7 +7,7 @@ it was ever seen to. Most results are so close that this is never needed.
 
 import numpy as np
 
-from .operators import FUNCTIONS, SUMS, evaluate
+from .operators import EXACT, FUNCTIONS, evaluate
 
 TRIALS = 64
 # The bits of mantissa that the noise leaves, which is two fewer than the type has, and more for FP32's long sums.
@@ -52,19 +52,26 @@ class Noise:
 
     def before(self, node, arguments):
         count = {"Resize": 1, "QuantizeLinear": 1, "DequantizeLinear": 0, "Pow": 1}.get(node.op, len(arguments))
+        if "Normalization" in node.op:  # the mean of equal numbers need not equal them
+            arguments = [
+                arguments[0] * (1 + 3e-7 * self.rng.standard_normal(arguments[0].shape, np.float32)),
+                *arguments[1:],
+            ]
         return [*map(self.rounded, arguments[:count], node.inputs), *arguments[count:]]
 
     def after(self, node, y):
         y = np.asarray(y)
         if y.dtype == np.float16:  # a kernel need not round what underflows here
             return (y + FP16_STEP * self.rng.standard_normal(y.shape)).astype(y.dtype)
-        if not is_float(y) or not (node.op in SUMS or node.op in FUNCTIONS):
+        if not is_float(y) or node.op in EXACT:
             return y
         if node.op in FUNCTIONS:
             size = 1e-6 if self.precision in ("fp32", "tf32") else 2e-4
         else:
             # Winograd's transforms, in a convolution, magnify rounding. A logarithm's error is absolute.
             size = (1e-5 if node.op == "Conv" else 1e-6) * (scale_of(y) + ("Log" in node.op))
+        if node.op.startswith("ort."):  # its own approximations, and those of coordinates
+            size = 4 * 2.0 ** -max(BITS[self.precision], 11) * (scale_of(y) + 0.3)
         return (y + size * self.rng.standard_normal(y.shape, np.float32)).astype(y.dtype)
 
 
@@ -109,7 +116,7 @@ class Doubt:
             self.allowed = 0.0
             if is_float(expected):
                 sizes = np.abs(np.where(np.isfinite(expected), expected, 0), dtype=np.float64)
-                self.allowed = 2.0 ** -BITS[precision] * (sizes + scale_of(expected))
+                self.allowed = 2.0 ** -BITS[precision] * (sizes + scale_of(expected)) + np.finfo(np.float32).tiny
 
     def remains(self):
         return not self.is_undecided and (not self.is_alike or (self.error > self.allowed).any())

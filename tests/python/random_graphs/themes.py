@@ -1,15 +1,20 @@
 """Each graph has a theme: an input of some kind, and the steps that it favours."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from .arithmetic import ARITHMETIC, POINTWISE, REDUCING, group_norm, layer_norm
+from .borrowed import BORROWED, WINDOWED
 from .builder import EDGES, SMALL, Builder, UnfitError
 from .control import CONTROL
 from .integers import INDEXING, QUANTIZED
 from .layers import CHANNELS, CONVOLUTIONAL, DENSE, HEAD_SIZES, LAYERS, attention, convolve
 from .movement import MOVEMENT, REORDERING, pad, transpose
 
-ANYTHING = (*MOVEMENT, *ARITHMETIC, *LAYERS, *INDEXING[2:], *CONTROL[::2], QUANTIZED[0])
+ANYTHING = (*MOVEMENT, *ARITHMETIC, *LAYERS, *INDEXING[2:], *CONTROL[::2], QUANTIZED[0], *BORROWED)
+# With these, runtimes may differ in where a NaN goes or in what overflows.
+UNDEFINED_WITH_NAN = {"ArgMax", "ArgMin", "Cast", "If", "Loop", "QuantizeLinear", "ReduceProd", "Resize", "TopK"}
 SIDES = (1, 2, 4, 5, 7, 8, 8, 9, 12, 14, 15, 16, 17, 24, 32, 33)
 TOKENS = (1, 2, 7, 16, 33, 63, 64, 65, 127, 128, 129, 200, 257)
 LONG = (4099, 10_000, 30_011, 46_341, 50_000, 65_536, 65_537)
@@ -74,7 +79,7 @@ def sweeping(g):
 
 
 def convolutional(g):
-    return image(g), (*CONVOLUTIONAL * 5, *POINTWISE, *MOVEMENT, pad, pad, *[group_norm] * 4), 6
+    return image(g), (*CONVOLUTIONAL * 5, *WINDOWED * 2, *POINTWISE, *MOVEMENT, pad, pad, *[group_norm] * 4), 6
 
 
 def dense(g):
@@ -112,6 +117,17 @@ THEMES = (
 CALIBRATED_THEMES = (convolutional, convolutional, convolutional, dense, dense, attentive)
 
 
+def marked(g, case):
+    """With one more feed, in which an element is NaN or huge. Only what depends on it may change."""
+    floats = [name for name, x in case.feeds[0].items() if x.dtype == np.float32 and x.size]
+    if not floats or any(node.op in UNDEFINED_WITH_NAN or node.op.startswith("ort.") for node in case.nodes):
+        return case
+    name = g.pick(floats)
+    x = case.feeds[0][name].copy()
+    x.flat[g.between(0, x.size - 1)] = g.pick((np.nan, np.nan, -9999, 1e6))
+    return replace(case, feeds=[*case.feeds, case.feeds[0] | {name: x}])
+
+
 def random_case(seed, target):
     """For a GPU the graphs are shorter and more often of fixed sizes, as each kernel takes long to compile."""
     is_for_gpu = target.device != "cpu"
@@ -124,6 +140,7 @@ def random_case(seed, target):
                 x, steps, most = theme(g)
                 g.pool.append(x)
                 g.grow(steps, g.between(1 + most // 4, most - most // 3 * is_for_gpu))
-            return g.finish()
+            case = g.finish()
+            return marked(g, case) if not is_for_gpu and target.precision == "fp32" and g.chance(0.3) else case
         except UnfitError:
             g = Builder(g.random.getrandbits(64), float(g.is_dynamic), g.products_left or 2)

@@ -1,0 +1,81 @@
+"""Steps with rarer operators and attributes, which ONNX Runtime evaluates. Their names start with "ort."."""
+
+import numpy as np
+
+from .builder import need
+from .layers import window
+
+
+def pool_unevenly(g, x):
+    op, attributes = g.pick(("MaxPool", "MaxPool", "AveragePool", "LpPool")), window(g, x)
+    kernel = attributes["kernel_shape"]
+    need(all(size <= g.least(x, 2 + axis) for axis, size in enumerate(kernel)))
+    if g.chance(0.3):
+        need(all(np.less_equal(attributes["strides"], kernel)))
+        del attributes["pads"]
+        attributes["auto_pad"] = g.pick(("SAME_UPPER", "SAME_LOWER", "VALID"))
+    elif g.chance(0.3):
+        attributes["dilations"] = [1 + (2 * size <= g.least(x, 2 + axis)) for axis, size in enumerate(kernel)]
+    else:
+        attributes["ceil_mode"] = 1
+    return g.add_all(f"ort.{op}", [x], g.between(1, 2) if op == "MaxPool" else 1, **attributes)
+
+
+def convolve_unevenly(g, x):
+    attributes, outputs = window(g, x), g.pick((1, 3, 8, 20))
+    need(channels := g.size(x, 1))
+    kernel, strides = attributes["kernel_shape"], attributes["strides"]
+    scale = (channels * np.prod(kernel)) ** -0.5
+    if g.chance(0.5):
+        extra = [g.between(0, stride - 1) for stride in strides]
+        weights = g.weight(channels, outputs, *kernel, scale=scale)
+        return g.add("ort.ConvTranspose", x, weights, output_padding=extra, **attributes)
+    del attributes["pads"]
+    weights = g.weight(outputs, channels, *kernel, scale=scale)
+    return g.add("ort.Conv", x, weights, auto_pad=g.pick(("SAME_UPPER", "SAME_LOWER")), **attributes)
+
+
+def resize_freely(g, x):
+    need(g.rank(x) == 4 and not g.is_ever_empty(x))
+    sizes = g.add("Concat", g.add("Shape", x, end=2), g.integers(g.between(2, 20), g.between(2, 20)), axis=0)
+    mode = g.pick(("linear", "linear", "cubic"))
+    mapping = g.pick(("half_pixel", "align_corners", "asymmetric", "pytorch_half_pixel"))
+    return g.add("ort.Resize", x, "", "", sizes, mode=mode, coordinate_transformation_mode=mapping)
+
+
+def sample(g, x):
+    need(g.rank(x) == 4 and not g.is_ever_empty(x) and min(g.least(x, 2), g.least(x, 3)) > 1)
+    grid = g.new_input(g.extents(x, 0), g.between(1, 9), g.between(1, 17), 2)
+    options = {"mode": g.pick(("linear", "nearest")), "padding_mode": g.pick(("zeros", "border", "reflection"))}
+    return g.add("ort.GridSample", x, grid, align_corners=g.between(0, 1), **options)
+
+
+def recur(g, x):
+    need(g.rank(x) == 3 and not g.is_ever_empty(x) and (depth := g.size(x, 2)))
+    need(max(g.extents(x, 0)) < 10)
+    (op, gates), hidden = g.pick((("LSTM", 4), ("GRU", 3), ("RNN", 1))), g.pick((1, 3, 8, 10))
+    direction, count = g.pick((("forward", 1), ("reverse", 1), ("bidirectional", 2)))
+    weights = [g.weight(count, gates * hidden, size, scale=0.5 * size**-0.5) for size in (depth, hidden)]
+    operands = [x, *weights, g.weight(count, 2 * gates * hidden, scale=0.3)]
+    return g.add_all(f"ort.{op}", operands, 2, hidden_size=hidden, direction=direction)
+
+
+def rarity(g, x):
+    need(not g.is_ever_empty(x))
+    match g.between(0, 5):
+        case 0:
+            return g.add("ort.Hardmax", x, axis=g.axis(x))
+        case 1:
+            need(g.rank(x) == 4)
+            return g.add("ort.LRN", x, size=g.pick((3, 5)), alpha=0.1)
+        case 2:
+            need(g.rank(x) > 1)
+            lengths = g.feed([g.whole([shape[1]], 1, shape[0]) for shape in g.shapes(x)])
+            return g.add("ort.ReverseSequence", x, lengths)
+        case 3:
+            return g.add("ort.LpNormalization", g.add("Add", g.add("Abs", x), g.number(0.1)), axis=g.axis(x), p=2)
+    return g.add("ort." + g.pick(("Selu", "Celu", "Softsign", "Mish", "Atan", "ThresholdedRelu", "Shrink")), x)
+
+
+WINDOWED = (pool_unevenly, pool_unevenly, convolve_unevenly, resize_freely, sample)
+BORROWED = (*WINDOWED, recur, rarity, rarity)
