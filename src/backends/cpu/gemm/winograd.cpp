@@ -170,11 +170,10 @@ class WinogradKernel : public Kernel {
     return pixels;
   }
 
-  // The outputs whose windows hold only zeros. Nothing if another window is drowned by the rest of the tile.
-  std::optional<Outputs> blank_outputs(const Pixels& pixels, const Corner& corner) const {
-    const float total = kernels_.energy(pixels, inputs_);
+  // The outputs whose windows hold only zeros. Nothing if another window is drowned by the tile's `total` energy.
+  std::optional<Outputs> blank_outputs(const Pixels& pixels, float total, const Corner& corner) const {
     if (!std::isfinite(total)) return std::nullopt;
-    const auto energy_at = [&](std::int64_t i) { return kernels_.energy({&pixels[i], 1}, inputs_); };
+    const auto energy_at = [&](std::int64_t i) { return kernels_.energy(pixels[i], inputs_); };
     const std::int64_t height = std::min(kSide, problem_.output.dims[2] - corner.y);
     const std::int64_t width = std::min(kSide, problem_.output.dims[3] - corner.x);
     // Every window holds one of four pixels, which nearly always settle it.
@@ -217,8 +216,8 @@ class WinogradKernel : public Kernel {
     for (std::int64_t i = 0; i < block.rows; ++i) {
       const Corner corner = corner_of(block.row + i);
       const Pixels window = pixels_of(memory, corner);
-      kernels_.winograd_input(window, inputs_, samples.from(0, i * inputs_));
-      const std::optional<Outputs> blank = blank_outputs(window, corner);
+      const float energy = kernels_.winograd_input(window, inputs_, samples.from(0, i * inputs_));
+      const std::optional<Outputs> blank = blank_outputs(window, energy, corner);
       if (!blank) return false;
       blanks.at(i) = *blank;
     }

@@ -230,19 +230,27 @@ HWY_INLINE void from_points(Read read, Write write) {
   write(3, plus_times(plus_times(read(5), kNear2 * kWinogradNear, near_odd), kFar2 * kWinogradFar, far_odd));
 }
 
-void winograd_input(const std::array<const float*, kWinogradPoints>& pixels, std::int64_t channels,
-                    Rows<float> points) {
+float winograd_input(const std::array<const float*, kWinogradPoints>& pixels, std::int64_t channels,
+                     Rows<float> points) {
+  Floats total = hn::Zero(kFloats);
   for (std::int64_t c = 0; c < channels; c += kLanes) {
     Floats half[6][6];
     for (int y = 0; y < 6; ++y) {
-      to_points([&](int x) HWY_ATTR { return load(pixels[y * 6 + x] + c); },
-                [&](int x, Floats value) HWY_ATTR { half[y][x] = value; });
+      Floats row[6];
+      Floats squares = hn::Zero(kFloats);
+      SMELT_UNROLL for (int x = 0; x < 6; ++x) {
+        row[x] = load(pixels[y * 6 + x] + c);
+        squares = hn::MulAdd(row[x], row[x], squares);
+      }
+      total = hn::Add(total, squares);
+      to_points([&](int x) HWY_ATTR { return row[x]; }, [&](int x, Floats value) HWY_ATTR { half[y][x] = value; });
     }
     for (int x = 0; x < 6; ++x) {
       to_points([&](int y) HWY_ATTR { return half[y][x]; },
                 [&](int y, Floats value) HWY_ATTR { store(value, points.at(y * 6 + x, c)); });
     }
   }
+  return hn::GetLane(hn::SumOfLanes(kFloats, total));
 }
 
 bool winograd_output(Rows<const float> points, std::int64_t channels, Rows<float> pixels) {
@@ -266,13 +274,9 @@ bool winograd_output(Rows<const float> points, std::int64_t channels, Rows<float
   return hn::AllTrue(kFloats, hn::Lt(hn::Abs(total), all(std::numeric_limits<float>::infinity())));
 }
 
-float energy(std::span<const float* const> pixels, std::int64_t channels) {
+float energy(const float* pixel, std::int64_t channels) {
   Floats total = hn::Zero(kFloats);
-  for (const float* pixel : pixels) {
-    Floats own = hn::Zero(kFloats);
-    for (std::int64_t c = 0; c < channels; c += kLanes) own = hn::MulAdd(load(pixel + c), load(pixel + c), own);
-    total = hn::Add(total, own);
-  }
+  for (std::int64_t c = 0; c < channels; c += kLanes) total = hn::MulAdd(load(pixel + c), load(pixel + c), total);
   return hn::GetLane(hn::SumOfLanes(kFloats, total));
 }
 

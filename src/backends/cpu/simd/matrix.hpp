@@ -2,7 +2,6 @@
 
 #include <array>
 #include <cstdint>
-#include <span>
 
 #include "backends/cpu/post_ops.hpp"
 #include "backends/cpu/simd/rows.hpp"
@@ -50,13 +49,13 @@ struct MatrixKernels {
   void (*multiply)(const PanelProduct& product, const Finish& finish);
   /// The rows of `sums` must be padded to whole vectors.
   void (*finish)(Rows<const float> sums, std::int64_t rows, std::int64_t columns, const Finish& finish);
-  /// From 6x6 pixels to one row for each point. `channels` is a multiple of `lanes`, here and below.
-  void (*winograd_input)(const std::array<const float*, kWinogradPoints>& pixels, std::int64_t channels,
-                         Rows<float> points);
+  /// From 6x6 pixels to one row for each point. Returns their energy. `channels` is a multiple of `lanes` from here on.
+  float (*winograd_input)(const std::array<const float*, kWinogradPoints>& pixels, std::int64_t channels,
+                          Rows<float> points);
   /// From one row for each point to one for each of 4x4 pixels. Returns whether all of those are finite.
   bool (*winograd_output)(Rows<const float> points, std::int64_t channels, Rows<float> pixels);
-  /// The sum of the squares of these pixels' channels.
-  float (*energy)(std::span<const float* const> pixels, std::int64_t channels);
+  /// The sum of the squares of a pixel's channels.
+  float (*energy)(const float* pixel, std::int64_t channels);
 };
 
 const MatrixKernels& matrix_kernels();
