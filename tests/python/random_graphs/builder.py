@@ -182,7 +182,7 @@ class Builder:
 
     def chain(self, x, steps, count):
         for _ in range(count):
-            x = self.pick(self.attempt(steps, x) or [x])
+            x = self.pick([y for y in self.attempt(steps, x) if self.dtype(y) == self.dtype(x)] or [x])
         return x
 
     def grow(self, steps, count):

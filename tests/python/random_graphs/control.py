@@ -34,10 +34,8 @@ def through_a_sequence(g, x):
     return g.add("If", g.constant(True), then_branch=Region(nodes, [joined]), else_branch=Region(nodes, [joined]))
 
 
-def floats_from(g, x, steps, count):
-    y = g.add("Identity", g.chain(x, steps, count))
-    need(g.dtype(y) == np.float32)
-    return y
+def result_of(g, x, steps, count):
+    return g.add("Identity", g.chain(x, steps, count))
 
 
 def branch(g, x):
@@ -50,7 +48,7 @@ def branch(g, x):
     outputs = len(g.outputs)
     steps = (*MOVEMENT, *ARITHMETIC, *LAYERS, *CONTROL)
     try:
-        first, second = (g.region(lambda: [floats_from(g, x, steps, g.between(0, 2))]) for _ in range(2))
+        first, second = (g.region(lambda: [result_of(g, x, steps, g.between(0, 2))]) for _ in range(2))
     finally:
         del g.outputs[outputs:]
     need(g.rank(first.outputs[0]) == g.rank(second.outputs[0]))
@@ -68,7 +66,7 @@ def loop(g, x):
         if g.chance(0.3):
             y = g.add("Concat", y, carried, axis=g.axis(y))
         else:
-            y = floats_from(g, y, (*ARITHMETIC, *MOVEMENT, *LAYERS[:-1], scatter), g.between(1, 2))
+            y = result_of(g, y, (*ARITHMETIC, *MOVEMENT, *LAYERS[:-1], scatter), g.between(1, 2))
             need(g.shapes(y) == g.shapes(x))
         again = g.add("LessOrEqual", step, counts(g, 0, 2)) if stops_early else g.add("Identity", goes_on)
         return [again, y, g.add("ReduceMax", y, keepdims=0)]
