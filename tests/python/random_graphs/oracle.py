@@ -70,6 +70,8 @@ class Noise:
         else:
             # Winograd's transforms, in a convolution, magnify rounding. A logarithm's error is absolute.
             size = (1e-5 if node.op == "Conv" else 1e-6) * (scale_of(y) + ("Log" in node.op))
+        if node.op == "CumSum":  # term by term
+            size *= max(y.shape, default=1) ** 0.5
         if node.op.startswith("ort."):  # its own approximations, and those of coordinates
             size = 4 * 2.0 ** -max(BITS[self.precision], 11) * (scale_of(y) + 0.3)
         return (y + size * self.rng.standard_normal(y.shape, np.float32)).astype(y.dtype)

@@ -15,6 +15,7 @@ from .movement import MOVEMENT, REORDERING, pad, transpose
 ANYTHING = (*MOVEMENT, *ARITHMETIC, *LAYERS, *INDEXING[2:], *CONTROL[::2], QUANTIZED[0], *BORROWED)
 # With these, runtimes may differ in where a NaN goes or in what overflows.
 UNDEFINED_WITH_NAN = {"ArgMax", "ArgMin", "Cast", "If", "Loop", "QuantizeLinear", "ReduceProd", "Resize", "TopK"}
+UNDEFINED_WITH_NAN |= {"Attention"}
 SIDES = (1, 2, 4, 5, 7, 8, 8, 9, 12, 14, 15, 16, 17, 24, 32, 33)
 TOKENS = (1, 2, 7, 16, 33, 63, 64, 65, 127, 128, 129, 200, 257)
 LONG = (4099, 10_000, 30_011, 46_341, 50_000, 65_536, 65_537)
