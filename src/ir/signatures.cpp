@@ -28,8 +28,8 @@ class Signature {
   void operator()(const Map& map) const {
     expect_kernel(0, /*or_more=*/true);
     expect(!map.body.empty(), "a map has no body");
-    expect(map.role == Map::Role::Plain || (map.role == Map::Role::SoftmaxOfLastAxis && node_.inputs.size() == 1 &&
-                                            out().rank() > 0 && may_equal(in(0).shape, out().shape)),
+    expect(map.role == Map::Role::Plain ||
+               (map.role == Map::Role::SoftmaxOfLastAxis && node_.inputs.size() == 1 && out().rank() > 0),
            "a map does not fit its role");
     verify_body(graph_, node_, out().rank(), static_cast<int>(map.reduced.size()));
   }

@@ -4,6 +4,7 @@
 
 #include "onnx/scope.hpp"
 #include "onnx/tensors.hpp"
+#include "onnx/usage.hpp"
 
 // The node's inputs, outputs and attributes.
 namespace smelt::onnx {
@@ -13,6 +14,18 @@ template <class T>
 T single(const std::vector<T>& list, std::string_view name, std::string_view kind) {
   if (list.size() != 1) fail(ErrorKind::Model, "its attribute '{}' must be one {}", name, kind);
   return list.front();
+}
+
+// An attribute of another kind would otherwise pass for an empty list.
+template <class T>
+std::vector<T> list_of(const AttributeProto* given, std::vector<T> AttributeProto::* list, std::string_view name,
+                       std::string_view kind) {
+  if (given == nullptr) return {};
+  const std::size_t count = given->ints.size() + given->floats.size() + given->strings.size();
+  if (count != (given->*list).size() || given->tensor || given->graph) {
+    fail(ErrorKind::Model, "its attribute '{}' must hold {}", name, kind);
+  }
+  return given->*list;
 }
 
 }  // namespace
@@ -37,6 +50,7 @@ bool Context::has_input(int position) const {
 
 ValueId Context::any_input(int position) const {
   if (!has_input(position)) reject("its input {} is missing", position);
+  if (Usage* usage = scope_->region->state.usage) usage->note_input(position, nth(node_->inputs, position));
   return scope_->look_up(nth(node_->inputs, position));
 }
 
@@ -89,7 +103,9 @@ bool Context::wants_output(int position) const {
 
 const AttributeProto* Context::attribute(std::string_view name) const {
   const auto found = std::ranges::find(node_->attributes, name, &AttributeProto::name);
-  return found == node_->attributes.end() ? nullptr : scope_->resolve(*found);
+  if (found == node_->attributes.end()) return nullptr;
+  if (Usage* usage = scope_->region->state.usage) usage->note_attribute(found->name);
+  return scope_->resolve(*found);
 }
 
 const AttributeProto* Context::attribute_or_fallback(std::string_view name, bool has_fallback) const {
@@ -131,18 +147,17 @@ DType Context::dtype_attribute(std::string_view name, std::optional<DType> fallb
 }
 
 Dims Context::ints_attribute(std::string_view name) const {
-  const AttributeProto* found = attribute(name);
-  return found == nullptr ? Dims{} : found->ints;
+  return list_of(attribute(name), &AttributeProto::ints, name, "integers");
 }
 
 std::vector<double> Context::floats_attribute(std::string_view name) const {
   const AttributeProto* found = attribute(name);
-  return found == nullptr ? std::vector<double>{} : found->floats;
+  if (found != nullptr && !found->ints.empty()) return {found->ints.begin(), found->ints.end()};
+  return list_of(found, &AttributeProto::floats, name, "floats");
 }
 
 std::vector<std::string> Context::strings_attribute(std::string_view name) const {
-  const AttributeProto* found = attribute(name);
-  return found == nullptr ? std::vector<std::string>{} : found->strings;
+  return list_of(attribute(name), &AttributeProto::strings, name, "strings");
 }
 
 const GraphProto& Context::graph_attribute(std::string_view name) const {

@@ -35,11 +35,25 @@ Expr stretch_condition(const Expr& size, const Expr& target) {
   return max(is_equal(size, target), is_equal(size, 1)) - 1;
 }
 
+// A result holds each operand twice, so a chain of them would double at every step. The host works a deep one out.
+Expr shallow(Context& c, const Expr& size) {
+  constexpr int kDeepest = 6;
+  if (size.as_atom() == nullptr || size.as_atom()->depth <= kDeepest) return size;
+  std::vector<int> defines;
+  Expr symbol = c.new_symbol(defines);
+  c.add_node(ir::ReadScalars{}, {c.scalar(size)}, {}, defines);
+  return symbol;
+}
+
 }  // namespace
 
 Expr Context::broadcast_sizes(const Expr& a, const Expr& b) {
   if (a == b || b == 1) return a;
   if (a == 1) return b;
+  const Region& region = *scope_->region;
+  if (region.representative(a) != a || region.representative(b) != b) {
+    return broadcast_sizes(region.representative(a), region.representative(b));
+  }
   const std::string message = "the sizes {} and {} cannot be broadcast together";
   const bool b_first = b.is_constant();
   for (const auto& [first, second] : {std::pair(b_first ? b : a, b_first ? a : b), std::pair(b, a)}) {
@@ -62,8 +76,10 @@ Expr Context::broadcast_sizes(const Expr& a, const Expr& b) {
     if (std::ranges::is_permutation(known, sources)) return result;
   }
   // The larger one, unless one is 0.
-  const Expr result = min(max(a, b), a * b);
-  state.broadcasts.emplace_back(result, sources);
+  const Expr spelt_out = min(max(a, b), a * b);
+  Expr result = state.unties_names ? shallow(*this, spelt_out) : spelt_out;
+  // A symbol of a branch or a body means nothing outside it.
+  if (result == spelt_out || region.parent == nullptr) state.broadcasts.emplace_back(result, sources);
   return result;
 }
 

@@ -97,7 +97,18 @@ void Context::require(const Expr& condition, const std::string& message, const s
 }
 
 void Context::require_equal(const Expr& a, const Expr& b, std::string_view what) {
-  if (a != b) require(min(a - b, b - a), fmt::format("{} is {{}}, but must be {{}}", what), {a, b});
+  if (a == b) return;
+  require(min(a - b, b - a), fmt::format("{} is {{}}, but must be {{}}", what), {a, b});
+  Region& region = *scope_->region;
+  if (!region.state.unties_names) return;
+  Expr from = region.representative(a);
+  Expr to = region.representative(b);
+  // Plain symbols give way to the older size, so that one that came of broadcasting is recognised again.
+  const auto age = [](const Expr& size) {
+    return size.as_atom() != nullptr && size.as_atom()->is_leaf() ? id_of(size) : size.is_constant() ? -2 : -1;
+  };
+  if (age(from) < age(to)) std::swap(from, to);
+  if (from != to && !from.is_constant()) region.equal_sizes.emplace(from, to);
 }
 
 Expr Context::as_size(const Expr& value, std::string_view what) {

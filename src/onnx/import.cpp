@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "onnx/input_sizes.hpp"
 #include "onnx/limits.hpp"
 #include "onnx/lower.hpp"
 #include "onnx/reader.hpp"
@@ -17,19 +18,7 @@ using Kind = ir::Type::Kind;
 // Before this version of the format, every initializer had to be listed as an input.
 constexpr std::int64_t kFirstVersionWithDefaults = 4;
 
-// Converters write these for any free dimension, so they do not say that two are equal.
-bool is_placeholder(const std::string& name) {
-  return name.empty() || name == "?" || name == "*" || name == "None" || name == "-1";
-}
-
-Expr symbol_named(ImportState& state, const std::string& name) {
-  if (is_placeholder(name)) return state.new_symbol();
-  const auto known = std::ranges::find(state.symbol_names, name);
-  if (known == state.symbol_names.end()) return state.new_symbol(ir::kDimensionBounds, name);
-  return Expr::symbol(static_cast<int>(known - state.symbol_names.begin()));
-}
-
-ir::Type input_type(ImportState& state, const ValueInfoProto& info) {
+ir::Type input_type(InputSizes& sizes, const ValueInfoProto& info) {
   const Port& port = info.port;
   if (!info.unsupported_type.empty()) {
     fail(ErrorKind::Unsupported, "the input '{}' is {}, which is not supported", port.name, info.unsupported_type);
@@ -47,7 +36,9 @@ ir::Type input_type(ImportState& state, const ValueInfoProto& info) {
   Shape shape;
   for (const PortDim& dim : *port.shape) {
     if (dim.size > ir::kDimensionBounds.high) fail(ErrorKind::Model, "the input '{}' is too large", port.name);
-    shape.push_back(dim.size >= 0 ? Expr(dim.size) : is_container ? Expr(kAnySize) : symbol_named(state, dim.name));
+    shape.push_back(dim.size >= 0  ? Expr(dim.size)
+                    : is_container ? Expr(kAnySize)
+                                   : sizes.symbol_for(port, shape.size()));
   }
   return {port.dtype, shape, is_container ? container : Kind::Tensor};
 }
@@ -85,13 +76,10 @@ void list_nodes(const ModelProto& model, const GraphProto& graph, std::vector<st
   }
 }
 
-ir::Model lower_model(const ModelProto& proto, const ImportOptions& options) {
-  ImportState state{&proto, options.operators != nullptr ? options.operators : &operators()};
+ir::Model lower_model(const ModelProto& proto, const ImportOptions& options, bool unties_names) {
+  ImportState state{&proto, options.operators != nullptr ? options.operators : &operators(), unties_names};
   check_operators(state);
-  if (options.node_names != nullptr) {
-    list_nodes(proto, proto.graph, *options.node_names);
-    for (const FunctionProto& function : proto.functions) list_nodes(proto, function.body, *options.node_names);
-  }
+  InputSizes sizes(state, options.shapes);
   Region region(state, nullptr);
   Scope scope{&region, nullptr, &proto.metadata.opsets};
   ir::Model model;
@@ -112,7 +100,7 @@ ir::Model lower_model(const ModelProto& proto, const ImportOptions& options) {
     if (has_default) model.defaults.insert(*initializer);
     info.port.has_default = has_default;
     model.inputs.push_back(info.port);
-    scope.names[name] = ir::Builder(region.graph).input(input_type(state, info));
+    scope.names[name] = ir::Builder(region.graph).input(input_type(sizes, info));
     region.graph.values[static_cast<std::size_t>(scope.names[name])].name = name;
   }
   for (int id = 0; id < std::ssize(state.symbol_names); ++id) region.graph.defines.push_back(id);
@@ -134,9 +122,38 @@ ir::Model lower_model(const ModelProto& proto, const ImportOptions& options) {
   return model;
 }
 
+// Nothing if the model makes sense only where its names hold, as when they settle a rank.
+std::optional<ir::Model> lower_untied(const ModelProto& proto, const ImportOptions& options) {
+  if (!repeats_a_name(proto.graph)) return std::nullopt;
+  try {
+    return lower_model(proto, options, /*unties_names=*/true);
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::Model && error.kind() != ErrorKind::Unsupported) throw;
+    return std::nullopt;
+  }
+}
+
+ir::Model import_model(const ModelProto& proto, const ImportOptions& options) {
+  if (options.node_names != nullptr) {
+    list_nodes(proto, proto.graph, *options.node_names);
+    for (const FunctionProto& function : proto.functions) list_nodes(proto, function.body, *options.node_names);
+  }
+  ir::Model model;
+  try {
+    model = lower_model(proto, options, /*unties_names=*/false);
+  } catch (const Error& error) {
+    // Its operators may be what forbids dimensions of one name to be equal.
+    std::optional<ir::Model> untied = error.kind() == ErrorKind::Model ? lower_untied(proto, options) : std::nullopt;
+    if (!untied) throw;
+    return *std::move(untied);
+  }
+  if (options.untied != nullptr) *options.untied = lower_untied(proto, options);
+  return model;
+}
+
 ir::Model import_from(const SharedBytes& source, const std::filesystem::path& path, const ImportOptions& options) {
   try {
-    return lower_model(read_model(source, path), options);
+    return import_model(read_model(source, path), options);
   } catch (const Error& error) {
     const std::string subject = path.empty() ? "the model" : fmt::format("'{}'", path.string());
     fail(error.kind(), "cannot import {}: {}", subject, error.what());

@@ -4,12 +4,13 @@
 #include <set>
 
 #include "base/stop.hpp"
+#include "onnx/choices/open_sizes.hpp"
+#include "onnx/choices/rank_choice.hpp"
 #include "onnx/limits.hpp"
 #include "onnx/node_order.hpp"
-#include "onnx/open_sizes.hpp"
-#include "onnx/rank_choice.hpp"
 #include "onnx/registry.hpp"
 #include "onnx/scope.hpp"
+#include "onnx/usage.hpp"
 
 namespace smelt::onnx {
 namespace {
@@ -102,7 +103,7 @@ Values inline_function(Context& c, const FunctionProto& function) {
   std::map<std::string, const AttributeProto*> arguments;
   for (const AttributeProto& attribute : function.defaults) arguments[attribute.name] = &attribute;
   for (const AttributeProto& attribute : c.node().attributes) {
-    if (const AttributeProto* given = c.scope().resolve(attribute)) arguments[attribute.name] = given;
+    if (const AttributeProto* given = c.attribute(attribute.name)) arguments[attribute.name] = given;
   }
   Opsets opsets = function.opsets;
   opsets.insert(c.scope().opsets->begin(), c.scope().opsets->end());
@@ -153,7 +154,9 @@ void lower_node(Scope& scope, const NodeProto& node) {
   check_stop();
   on_behalf_of(node, [&] {
     Context c(scope, node);
+    Usage usage(c);
     const Values outputs = lower_operator(c);
+    usage.expect_all_read();
     scope.region->facts.update();
     for (int i = 0; i < c.output_count(); ++i) {
       if (!c.wants_output(i)) continue;

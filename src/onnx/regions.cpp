@@ -195,7 +195,7 @@ Values add_loop(Context& c, std::optional<ValueId> trip_limit, std::optional<Val
     inner = std::make_unique<Inner>(c);
     Context& within = inner->context;
     ir::Graph& graph = inner->region.graph;
-    within.Builder::input({DType::I64});
+    inner->region.iteration = within.Builder::input({DType::I64});
     within.Builder::input({DType::Bool});
     for (const Type& type : carried) within.Builder::input(with_symbols(within, type, graph.defines));
     Values arguments = graph.inputs;

@@ -36,6 +36,13 @@ ValueId Region::capture(Region& owner, ValueId value) {
   return copies[outer] = captures[outer] = graph.add_value(type);
 }
 
+ir::Expr Region::representative(ir::Expr size) const {
+  if (parent != nullptr) size = parent->representative(size);
+  for (auto next = equal_sizes.find(size); next != equal_sizes.end(); next = equal_sizes.find(size))
+    size = next->second;
+  return size;
+}
+
 ValueId Scope::look_up(const std::string& name) const {
   if (name.empty()) return kAbsent;
   for (const Scope* scope = this; scope != nullptr; scope = scope->parent) {

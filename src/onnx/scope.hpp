@@ -12,11 +12,16 @@
 namespace smelt::onnx {
 
 class Registry;
+class Usage;
 
 /// What all the graphs of one model share while it is imported.
 struct ImportState {
   const ModelProto* model = nullptr;
   const Registry* operators = nullptr;
+  /// Whether each free size of an input has a symbol of its own, whatever its name.
+  bool unties_names = false;
+  /// Of the node being lowered.
+  Usage* usage = nullptr;
   std::vector<std::string> symbol_names;
   /// For a size that came of broadcasting symbolic sizes: those sizes, each once.
   std::vector<std::pair<ir::Expr, std::vector<ir::Expr>>> broadcasts;
@@ -47,6 +52,8 @@ struct Region {
   ir::ValueId capture(Region& owner, ir::ValueId value);
   /// An integer or Bool tensor with these elements.
   ir::ValueId from_integers(DType dtype, const Dims& shape, const std::vector<ir::Expr>& integers);
+  /// What stands for `size` and for all that `equal_sizes`, here or further out, makes equal to it.
+  ir::Expr representative(ir::Expr size) const;
 
   ImportState& state;
   Region* parent;
@@ -58,6 +65,10 @@ struct Region {
   std::unordered_set<ir::Expr, ir::ExprHash> required;
   /// For a branch that sizes choose: its condition, which is 0 or 1, and the value that it has here.
   std::optional<std::pair<ir::Expr, bool>> premise;
+  /// For a loop's body: the number of the iteration.
+  std::optional<ir::ValueId> iteration;
+  /// Where names are untied: for a size that the run is made to check, the size that it equals.
+  std::unordered_map<ir::Expr, ir::Expr, ir::ExprHash> equal_sizes;
 };
 
 /// The names of one ONNX graph or function body. A branch that is always taken has a scope but no region of its own.

@@ -13,7 +13,7 @@ CACHE = Path(__file__).parents[2] / "build" / f"onnx-{onnx.__version__}-node-cas
 # Smelt must refuse these as unsupported.
 REFUSED = {
     "(adagrad|adam|(nesterov_)?momentum|model_gradient).*": "Refused: it is for training",
-    "ai_onnx_ml_.*": "Refused: it belongs to `ai.onnx.ml`, the domain of classical machine learning",
+    "ai_onnx_ml_tree_.*": "Refused: Smelt has no decision trees",
     "image_decoder_decode_(tiff|jpeg2k)_rgb": "Refused: Smelt does not decode TIFF or JPEG 2000",
 }
 RANDOM = {
@@ -27,7 +27,12 @@ INEXACT = {
         "Smelt gives the exact transform, and is checked against that at ONNX's tolerance"
     )
 }
-EXCEPTIONS = REFUSED | RANDOM | INEXACT
+AS_ONNX_RUNTIME = {
+    "resize_downsample_scales_(linear|cubic)_align_corners": (
+        "Smelt [follows ONNX Runtime](#where-onnx-runtime-differs-from-onnx), and is checked against that"
+    )
+}
+EXCEPTIONS = REFUSED | RANDOM | INEXACT | AS_ONNX_RUNTIME
 
 
 def read_tensors(folder, prefix):

@@ -1,5 +1,6 @@
 """The fused operators that ONNX Runtime's optimiser writes, against ONNX Runtime."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 from node_support import Weight, check_node, node_model, random_integers
@@ -157,16 +158,20 @@ def test_rotation_inside_attention(device):
     assert_same(y, run_reference(MS + "MultiHeadAttention", inputs, outputs=3, num_heads=2))
 
 
-def test_norms_of_queries_and_keys(device):
+@pytest.mark.parametrize("epsilons", [{}, {"qk_norm_epsilon": 0.5, "k_norm_epsilon": 2.0}, {"q_norm_epsilon": 3.0}])
+def test_norms_of_queries_and_keys(device, epsilons):
     q, k, v, q_scale, k_scale = normal(1, 3, 32), normal(1, 3, 16), normal(1, 3, 16), normal(16), normal(16)
     rest, heads = [v, None, None, int32(2), np.int32(3)], {"num_heads": 2, "kv_num_heads": 1}
-    (y,) = run_node(device, MS + "GroupQueryAttention", [q, k, *rest, *[None] * 7, q_scale, k_scale], **heads)
+    (y,) = run_node(
+        device, MS + "GroupQueryAttention", [q, k, *rest, *[None] * 7, q_scale, k_scale], **heads, **epsilons
+    )
 
-    def normed(x, scale):
+    def normed(x, scale, name):
+        epsilon = epsilons.get(name, epsilons.get("qk_norm_epsilon", 1e-6))
         each = x.reshape(-1, 16)
-        return (each / np.sqrt(np.mean(each**2, -1, keepdims=True) + 1e-6) * scale).reshape(x.shape)
+        return (each / np.sqrt(np.mean(each**2, -1, keepdims=True) + epsilon) * scale).reshape(x.shape)
 
-    inputs = [normed(q, q_scale), normed(k, k_scale), *rest]
+    inputs = [normed(q, q_scale, "q_norm_epsilon"), normed(k, k_scale, "k_norm_epsilon"), *rest]
     assert_same(y, run_reference(MS + "GroupQueryAttention", inputs, outputs=3, **heads))
 
 
@@ -207,3 +212,79 @@ def test_an_unsupported_feature_is_named():
     model, _ = node_model(MS + "Attention", inputs, num_heads=2, past_present_share_buffer=1)
     with pytest.raises(smelt.UnsupportedError, match="a cache shared by past and present"):
         smelt.build(model, device="cpu")
+
+
+@pytest.mark.parametrize(
+    "bounds", [[np.int64(2), np.int64(9)], [np.float32([1]), np.float32([-2]), np.float32([-0.5])]]
+)
+def test_range(device, bounds):
+    check_node(device, MS + "Range", bounds)
+
+
+@pytest.mark.parametrize("activation", ["Selu", "HardSigmoid"])
+def test_each_parameter_of_a_fused_activation(device, activation):
+    second = {"activation_gamma" if activation == "Selu" else "activation_beta": 0.7}
+    inputs = [normal(3, 4), weight(4, 5)]
+    check_node(device, MS + "FusedGemm", inputs, activation=activation, activation_alpha=0.3, **second)
+
+
+def test_a_bias_for_runs_of_rows(device):
+    x, bias = normal(2, 2, 4), normal(2, 4)
+    expected = run_reference("Softmax", [x + bias[:, None]])
+    assert_same(run_node(device, MS + "BiasSoftmax", [x, bias], axis=2, is_inner_broadcast=1), [expected])
+
+
+HEADS = {"num_heads": 2, "kv_num_heads": 1}
+
+
+@pytest.mark.parametrize(("length", "last", "rotary"), [(1, 4, 0), (1, 4, 1), (3, 4, 1), (5, 4, 1)])
+@pytest.mark.parametrize("free_axes", [(), (1,)])
+def test_attention_over_another_layers_cache(device, length, last, rotary, free_axes):
+    inputs = [normal(1, length, 32), normal(1, 0, 16), normal(1, 0, 16), normal(1, 1, 5, 16), normal(1, 1, 5, 16)]
+    inputs += [int32(last), np.int32(5), *[weight(9, 8), weight(9, 8)] * rotary]
+    check_node(device, MS + "GroupQueryAttention", inputs, 3, do_rotary=rotary, free_axes=free_axes, **HEADS)
+
+
+@pytest.mark.parametrize(("past", "positions"), [(0, ints([2, 0, 0], [5, 1, 1])), (2, ints([2, 0, 7]))])
+def test_a_first_prompt_counts_on_from_its_first_position(device, past, positions):
+    batch = len(positions)
+    inputs = [normal(batch, 3, 32), *normal(2, batch, 3, 16), *normal(2, batch, 1, past, 16)]
+    inputs += [np.full(batch, past + 2, np.int32), np.int32(past + 3), weight(9, 8), weight(9, 8), positions]
+    check_node(device, MS + "GroupQueryAttention", inputs, 3, do_rotary=1, **HEADS)
+
+
+def test_padded_chunks_equal_short_ones(device):
+    q, (k, v), (past_k, past_v) = normal(3, 4, 32), normal(2, 3, 4, 16), normal(2, 3, 1, 9, 16)
+    counts, starts, tables = int32(4, 2, 0), int32(0, 3, 5), [weight(9, 8), weight(9, 8)]
+    options = {"outputs": 3, "do_rotary": 1, "local_window_size": 3, **HEADS}
+    inputs = [q, k, v, past_k, past_v, starts + counts - 1, np.int32(9), *tables, *[None] * 7, counts]
+    y, keys, _ = run_node(device, MS + "GroupQueryAttention", inputs, **options)
+    for i, (start, count) in enumerate(zip(starts[:2], counts, strict=False)):
+        chunk = [*(x[i : i + 1, :count] for x in (q, k, v)), *(x[i : i + 1, :, :start] for x in (past_k, past_v))]
+        inputs = [*chunk, int32(start + count - 1), start + count, *tables]
+        expected = run_onnxruntime(*node_model(MS + "GroupQueryAttention", inputs, **options))
+        assert_same([y[i, :count], keys[i, :, : start + count]], [expected["out0"][0], expected["out1"][0]])
+    assert_same(keys[2, :, :5], past_k[2, :, :5])
+
+
+@pytest.mark.parametrize("free_axes", [(), (0,)])
+def test_omitted_weights(device, free_axes):
+    x, bias, packing = normal(2, 32), normal(3), {"K": 32, "N": 3, "block_size": 16}
+    model, feed = node_model(
+        MS + "MatMulNBits",
+        [x, np.zeros((0, 2, 8), np.uint8), normal(0, 2), None, None, Weight(bias)],
+        1,
+        free_axes,
+        **packing,
+    )
+    engine = smelt.build(model, device=device, precision="fp32")
+    assert_same(engine.run(feed)["out0"], np.stack([bias, bias]))
+    if free_axes:
+        feed |= {"in1": random_integers(np.uint8, 3, 2, 8), "in2": normal(3, 2)}
+        assert_same(engine.run(feed), run_onnxruntime(model, feed))
+
+
+def test_gather_from_small_floats(device):
+    table, scales = normal(4, 32).astype(ml_dtypes.float8_e4m3fn), normal(1, 1)
+    (y,) = run_node(device, MS + "GatherBlockQuantized", [Weight(table), ints(-1, 4, 1, -5), scales], block_size=0)
+    assert_same(y, table.astype("f")[[3, 0, 1, 0]] * scales * np.float32([[1], [0], [1], [0]]))

@@ -7,8 +7,9 @@ import numpy as np
 import onnx
 import operator_table
 import pytest
-from node_cases import CASES, INEXACT, RANDOM, REFUSED, is_among
+from node_cases import AS_ONNX_RUNTIME, CASES, INEXACT, RANDOM, REFUSED, is_among
 from onnx.backend.test.runner import Runner
+from support import run_onnxruntime
 
 import smelt
 import smelt.backend
@@ -60,6 +61,10 @@ def check_case(name, prepared, data_sets, rtol, atol):
         if is_among(name, INEXACT):
             exact = np.fft.ifft(inputs[0].astype(np.float64) @ [1, 1j], axis=1)
             expected = [np.stack([exact.real, exact.imag], -1).astype(np.float32)]
+        if is_among(name, AS_ONNX_RUNTIME):
+            model = pickle.loads(CASES[name])[0]
+            feed = {port.name: as_numpy(value) for port, value in zip(model.graph.input, inputs, strict=True)}
+            expected = list(run_onnxruntime(model, feed).values())
         if is_among(name, RANDOM):
             assert [(x.dtype, x.shape) for x in actual] == [(x.dtype, x.shape) for x in expected]
         else:

@@ -25,12 +25,12 @@ NETWORK = make_model(
         "gain": np.ones(1, np.float32),
     },
 )
-# Smelt lacks the Binarizer. It lies on one of two paths from the first node to the last.
+# Smelt lacks this Pad. It lies on one of two paths from the first node to the last.
 SPLIT = make_model(
     """(float[N,4] x) => (float[N,4] y) {
-      a = MatMul(x, w)  b = ai.onnx.ml.Binarizer(a)  c = Tanh(a)  d = Mul(b, c)  y = MatMul(d, w) }""",
-    {"w": normal(4, 4)},
-    domains={"ai.onnx.ml": 1},
+      a = MatMul(x, w)  b = com.microsoft.Pad(a, none)  c = Tanh(a)  d = Mul(b, c)  y = MatMul(d, w) }""",
+    {"w": normal(4, 4), "none": ints(0, 0, 0, 0)},
+    domains={"com.microsoft": 1},
 )
 
 
@@ -42,8 +42,8 @@ def branching(then_body):
             then_branch = a () => (float[?] picked) {{ {then_body} }},
             else_branch = b () => (float[?] rest) <float own = {{3}}> {{
               s = Add(outer, two)  rest = Mul(s, own) }}> }}""",
-        {"two": np.float32(2)},
-        domains={"ai.onnx.ml": 1},
+        {"two": np.float32(2), "none": ints(0, 0)},
+        domains={"com.microsoft": 1},
     )
 
 
@@ -63,7 +63,7 @@ def test_it_runs_a_whole_model_with_the_cpu_provider_off(device):
 
 def test_it_splits_around_what_it_lacks(device, capfd):
     session = open_session(SPLIT, device, alone=False, severity=1, shapes="x:8x4")
-    assert "Smelt lacks ai.onnx.ml.Binarizer" in capfd.readouterr().err
+    assert "Smelt lacks com.microsoft.Pad" in capfd.readouterr().err
     assert parts_of(session) == [["MatMul", "Mul"], ["MatMul", "Tanh"]]
     check(session, SPLIT, {"x": normal(3, 4)}, {"x": normal(0, 4)})
     with pytest.raises(Exception, match="fallback to CPU EP has been explicitly disabled"):
@@ -112,7 +112,7 @@ def test_an_if_stays_lazy_and_a_fault_reaches_the_caller(device):
 
 
 def test_it_takes_parts_of_the_branches_of_an_if_that_it_must_leave(device, capfd):
-    model = branching("g = Gather(outer, at)  picked = ai.onnx.ml.Binarizer(g)")
+    model = branching("g = Gather(outer, at)  picked = com.microsoft.Pad(g, none)")
     session = open_session(model, device, alone=False, severity=1)
     assert capfd.readouterr().err.count("Smelt: runs") == 3
     check(
@@ -147,9 +147,9 @@ def test_a_warm_cache_compiles_nothing(device, tmp_path, capfd):
 def test_each_part_takes_the_pins_of_its_own_nodes(device):
     model = make_model(
         """(float[2,64] x) => (float[2,64] y, float[2,64] signs) {
-          [first] y = MatMul(x, w)  b = ai.onnx.ml.Binarizer(y)  [second] signs = Neg(b) }""",
-        {"w": normal(64, 64)},
-        domains={"ai.onnx.ml": 1},
+          [first] y = MatMul(x, w)  b = com.microsoft.Pad(y, none)  [second] signs = Neg(b) }""",
+        {"w": normal(64, 64), "none": ints(0, 0, 0, 0)},
+        domains={"com.microsoft": 1},
     )
     feeds, options = {"x": normal(2, 64)}, {"alone": False, "precision": "fp16", "emulate": device == "cpu"}
     exact = run_onnxruntime(model, feeds)["y"]

@@ -3,12 +3,23 @@
 
 #include "onnx/ops/scalars.hpp"
 #include "onnx/registry.hpp"
+#include "onnx/usage.hpp"
 
 namespace smelt::onnx {
 namespace {
 
 enum class Takes : std::uint8_t { Anything, Numbers, Floats, Bits };
 enum class Gives : std::uint8_t { Same, Bool };
+
+// Before opset 7 the second input could be aligned at an axis.
+Values aligned(Context& c, Values pair) {
+  dismiss(c, {"broadcast"});  // It only permits.
+  if (c.opset() >= 7 || !c.has_attribute("axis")) return pair;
+  const int rank = c.rank(pair[0]);
+  Shape shape = c.shape(pair[1]);
+  shape.resize(std::max(shape.size(), static_cast<std::size_t>(rank - c.axis(c.int_attribute("axis"), rank))), 1);
+  return {pair[0], c.reshape(pair[1], shape)};
+}
 
 // All the inputs, which must share a type that the operator takes.
 Values operands(Context& c, Takes takes, int count) {
@@ -23,14 +34,7 @@ Values operands(Context& c, Takes takes, int count) {
                         : takes == Takes::Numbers ? dtype != DType::Bool
                                                   : takes == Takes::Anything || !is_float(dtype);
   if (!is_taken) c.reject("it does not take {}", name_of(dtype));
-  // Before opset 7 the second input could be aligned at an axis.
-  if (count == 2 && c.opset() < 7 && c.has_attribute("axis")) {
-    const int rank = c.rank(values[0]);
-    Shape aligned = c.shape(values[1]);
-    aligned.resize(std::max(aligned.size(), static_cast<std::size_t>(rank - c.axis(c.int_attribute("axis"), rank))), 1);
-    values[1] = c.reshape(values[1], aligned);
-  }
-  return values;
+  return count == 2 ? aligned(c, values) : values;
 }
 
 ValueId apply_to(Context& c, Takes takes, Gives gives, int count,
@@ -65,7 +69,7 @@ ValueId power(Context& c) {
   const DType dtype = c.dtype(c.input(0));
   if (dtype == DType::Bool) c.reject("it does not take bool");
   const bool is_root = c.known_number(c.input(1)) == 0.5;
-  return c.elementwise(dtype, {c.input(0), c.input(1)}, [&](const Scalars& x) {
+  return c.elementwise(dtype, aligned(c, {c.input(0), c.input(1)}), [&](const Scalars& x) {
     const Scalar base = is_float(x[1].type()) ? as_float(x[0]) : x[0];
     return cast(is_root ? sqrt(base) : apply(Op::Pow, base, cast(x[1], base.type())), ir::register_type(dtype));
   });

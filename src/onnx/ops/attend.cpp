@@ -82,6 +82,8 @@ ValueId masked(Context& c, ValueId scores, const std::function<Scalar(BodyBuilde
   });
 }
 
+ValueId widened(Context& c, ValueId scores) { return c.cast(scores, ir::register_type(c.dtype(scores))); }
+
 ValueId biased(Context& c, ValueId scores, std::optional<ValueId> bias) {
   if (!bias) return scores;
   const Shape shape = c.shape(scores);
@@ -90,6 +92,20 @@ ValueId biased(Context& c, ValueId scores, std::optional<ValueId> bias) {
     const Scalar score = b.load(scores, at);
     return score + cast(c.load_broadcast(b, *bias, at, shape), score.type());
   });
+}
+
+ValueId softmax_or_zeros(Context& c, ValueId scores) {
+  const Shape shape = c.shape(scores);
+  const ValueId weights =
+      c.reduce(c.dtype(scores), shape, {shape[3]}, [&](BodyBuilder& b, const Index& at, const Index& key) {
+        const Scalar other = b.load(scores, with(at, 3, key[0]));
+        const Scalar peak = apply(Op::ReduceMax, other);
+        const Scalar scale = 1.0 / sum(exp(other - peak));
+        const Scalar weight = exp(b.load(scores, at) - peak) * scale;
+        return select(equal(peak, like(peak, -kInfinity)), like(peak, 0), weight);
+      });
+  if (product(shape) != 0) c.graph().nodes.back().as<ir::Map>()->role = ir::Map::Role::SoftmaxOfLastAxis;
+  return weights;
 }
 
 ValueId mix_values(Context& c, ValueId weights, ValueId v) {

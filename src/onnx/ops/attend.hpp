@@ -25,8 +25,12 @@ ValueId scaled_scores(Context& c, ValueId q, ValueId k, double scale);
 ValueId soft_capped(Context& c, ValueId scores, double cap);
 /// The scores with minus infinity wherever `allowed` is false.
 ValueId masked(Context& c, ValueId scores, const std::function<Scalar(BodyBuilder&, const Index& at)>& allowed);
+/// In FP32 or wider, where adding a mask's fill value neither overflows nor drowns them.
+ValueId widened(Context& c, ValueId scores);
 /// The scores plus a bias that broadcasts to them, if there is one.
 ValueId biased(Context& c, ValueId scores, std::optional<ValueId> bias);
+/// The softmax over the keys. A row of nothing but minus infinity gives zeros, and a NaN stays one.
+ValueId softmax_or_zeros(Context& c, ValueId scores);
 /// The weighted sums of v, which may have fewer heads than the weights.
 ValueId mix_values(Context& c, ValueId weights, ValueId v);
 

@@ -6,9 +6,17 @@
 #include "onnx/ops/scalars.hpp"
 #include "onnx/regions.hpp"
 #include "onnx/registry.hpp"
+#include "onnx/usage.hpp"
 
 namespace smelt::onnx {
 namespace {
+
+// In 16 bits, a finite fill value and a negative score must not add up to minus infinity.
+Scalar filled_score(Scalar score, Scalar entry, DType dtype) {
+  if (bits_of(dtype) >= 32) return score + entry;
+  const Scalar lowest = like(score, dtype == DType::F16 ? -0x1.FFCp15 : -0x1.FEp127);
+  return select(entry > like(entry, -kInfinity), max(score + entry, lowest), score + entry);
+}
 
 // A mask may be shorter than the keys; those past its end are masked.
 ValueId with_mask(Context& c, ValueId scores, ValueId mask) {
@@ -24,8 +32,8 @@ ValueId with_mask(Context& c, ValueId scores, ValueId mask) {
     const Scalar entry = b.load(mask, source, inside);
     const Scalar score = b.load(scores, at);
     const Scalar blocked = like(score, -kInfinity);
-    if (entry.type() == DType::Bool) return select(entry, score, blocked);
-    return select(inside, score + cast(entry, score.type()), blocked);
+    if (entry.type() == DType::Bool) return score + select(entry, like(score, 0), blocked);
+    return select(inside, filled_score(score, cast(entry, score.type()), c.dtype(scores)), blocked);
   });
 }
 
@@ -59,7 +67,9 @@ Values attention(Context& c) {
   const auto heads = [&](int position, std::string_view count) {
     const ValueId x = c.float_input(position);
     c.expect_rank(x, is_joined ? 3 : 4, "each of Q, K and V");
-    return is_joined ? split_heads(c, x, c.int_attribute(count)) : x;
+    if (is_joined) return split_heads(c, x, c.int_attribute(count));
+    if (c.flag(count)) c.require_equal(c.shape(x)[1], c.int_attribute(count), "a number of heads");
+    return x;
   };
   if (c.has_input(4) != c.has_input(5)) c.reject("past_key and past_value must be given together");
   if (c.has_input(4) && c.has_input(6)) c.reject("nonpad_kv_seqlen cannot be combined with a past");
@@ -72,12 +82,9 @@ Values attention(Context& c) {
   stages.push_back(soft_capped(c, stages.back(), c.float_attribute("softcap", 0)));
   const ValueId scores = c.has_input(3) ? with_mask(c, stages.back(), c.input(3)) : stages.back();
   stages.push_back(with_place_masks(c, scores, c.has_input(4) ? c.shape(c.input(4))[2] : 0));
-  ValueId weights = c.softmax(c.cast(stages.back(), softmax_type(c, c.dtype(q))), 3);
-  if (c.has_input(3) || c.has_input(6) || c.int_attribute("left_window_size", -1) >= 0) {
-    // A query with no key to attend to gives zeros.
-    weights = c.elementwise(c.dtype(weights), {weights},
-                            [](const Scalars& p) { return select(is_nan(p[0]), like(p[0], 0), p[0]); });
-  }
+  const ValueId logits = c.cast(stages.back(), softmax_type(c, c.dtype(q)));
+  const bool may_lack_keys = c.has_input(3) || c.has_input(6) || c.int_attribute("left_window_size", -1) >= 0;
+  const ValueId weights = may_lack_keys ? softmax_or_zeros(c, logits) : c.softmax(logits, 3);
   stages.push_back(c.cast(weights, c.dtype(q)));
   const ValueId y = c.cast(mix_values(c, c.cast(stages.back(), c.dtype(v)), v), c.dtype(q));
   const std::int64_t mode = c.int_attribute("qk_matmul_output_mode", 0);
@@ -102,6 +109,7 @@ ValueId flex_attention(Context& c) {
 ValueId rotary_embedding(Context& c) {
   c.expect_rank(c.float_input(0), 3, 4, "X");
   const bool is_joined = c.rank(c.input(0)) == 3;
+  if (!is_joined) dismiss(c, {"num_heads"});
   const ValueId x = is_joined ? split_heads(c, c.input(0), c.int_attribute("num_heads")) : c.input(0);
   Rotation rotation{c.float_input(1), c.float_input(2), c.flag("interleaved")};
   c.expect_rank(rotation.cosines, c.has_input(3) ? 2 : 3, "the table of cosines");

@@ -12,14 +12,13 @@ constexpr std::int64_t kHalf = std::int64_t{1} << (kFractionBits - 1);
 constexpr std::int64_t kNanExponent = 255;
 
 // Rounds the magnitude to a power of two by carrying from the fraction into the exponent.
-Scalar to_power_of_two(const Context& c, Scalar x) {
+Scalar to_power_of_two(Scalar x, std::string_view mode, bool saturates) {
   BodyBuilder& b = *x.builder;
   const auto word = [&](std::int64_t value) { return b.integer(value, DType::U64); };
-  const std::string_view mode = c.choice("round_mode", {"up", "down", "nearest"});
   const std::int64_t carry = mode == "up" ? 2 * kHalf - 1 : mode == "nearest" ? kHalf : 0;
   const Scalar magnitude = abs(cast(x, DType::F32));
   Scalar exponent = apply(Op::ShiftRight, b.bitcast(magnitude, DType::U64) + word(carry), word(kFractionBits));
-  if (c.flag("saturate", true)) exponent = min(exponent, word(kNanExponent - 1));
+  if (saturates) exponent = min(exponent, word(kNanExponent - 1));
   const Scalar bits = max(apply(Op::ShiftLeft, exponent, word(kFractionBits)), word(kHalf));
   const Scalar is_beyond = is_nan(magnitude) | (exponent >= word(kNanExponent));
   return select(is_beyond, like(magnitude, std::numeric_limits<double>::quiet_NaN()), b.bitcast(bits, DType::F32));
@@ -34,13 +33,16 @@ Scalar to_tiny_integer(Scalar x, DType dtype) {
 ValueId convert(Context& c, DType dtype) {
   const ValueId input = c.input(0);
   if (dtype == DType::String) c.unsupported("it cannot make strings");
+  // Only 8-bit floats heed these.
+  const bool saturates = c.flag("saturate", true);
+  const std::string_view rounding = c.choice("round_mode", {"up", "down", "nearest"});
   if (is_integer(dtype) && bits_of(dtype) < 8 && is_float(c.dtype(input))) {
     return c.elementwise(dtype, {input}, [&](const Scalars& x) { return to_tiny_integer(x[0], dtype); });
   }
   if (!is_float(dtype) || bits_of(dtype) != 8 || dtype == c.dtype(input)) return c.cast(input, dtype);
   return c.elementwise(dtype, {input}, [&](const Scalars& x) {
-    if (dtype == DType::F8E8M0) return cast(to_power_of_two(c, x[0]), dtype);
-    return cast(c.flag("saturate", true) ? clamp(as_float(x[0]), lowest_of(dtype), highest_of(dtype)) : x[0], dtype);
+    if (dtype == DType::F8E8M0) return cast(to_power_of_two(x[0], rounding, saturates), dtype);
+    return cast(saturates ? clamp(as_float(x[0]), lowest_of(dtype), highest_of(dtype)) : x[0], dtype);
   });
 }
 

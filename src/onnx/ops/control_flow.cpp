@@ -2,11 +2,13 @@
 #include "onnx/ops/axes.hpp"
 #include "onnx/regions.hpp"
 #include "onnx/registry.hpp"
+#include "onnx/usage.hpp"
 
 namespace smelt::onnx {
 namespace {
 
 Values branch(Context& c) {
+  dismiss(c, {"then_branch", "else_branch"});  // One may be known not to run.
   const auto graph_named = [](std::string_view name) {
     return [=](Context& inner) { return lower_subgraph(inner, inner.graph_attribute(name), {}); };
   };
@@ -60,6 +62,7 @@ Values scan_values(Context& c, const Values& inputs) {
     x = move_axis(c, x, c.axis(entry_of(c, "scan_input_axes", i), c.rank(x)), 0);
     if (entry_of(c, c.opset() < 9 ? "directions" : "scan_input_directions", i) != 0) x = reverse_axis(c, x, 0);
   }
+  dismiss(c, {"scan_output_axes", "scan_output_directions"});  // There may be no scan output.
   Values outputs = for_each_row(c, initial, sequences, [](Context& inner, const Values& arguments) {
     return lower_subgraph(inner, inner.graph_attribute("body"), arguments);
   });

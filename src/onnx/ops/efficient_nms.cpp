@@ -5,6 +5,7 @@
 #include "onnx/ops/compose.hpp"
 #include "onnx/ops/scalars.hpp"
 #include "onnx/registry.hpp"
+#include "onnx/usage.hpp"
 
 namespace smelt::onnx {
 namespace {
@@ -44,6 +45,7 @@ ValueId decoded_boxes(Context& c, const Shape& scores) {
 class Detector {
  public:
   explicit Detector(Context& c) : c_(c), limit_(c.as_size(c.int_attribute("max_output_boxes"), "max_output_boxes")) {
+    dismiss(c, {"plugin_version", "plugin_namespace"});  // TensorRT finds the plugin by them.
     const ValueId given = c.float_input(1);
     c.expect_rank(given, 3, 4, "the scores");
     shape_ = part(c.shape(given), 0, 3);

@@ -4,13 +4,14 @@
 #include "onnx/ops/scalars.hpp"
 #include "onnx/registry.hpp"
 #include "onnx/tensors.hpp"
+#include "onnx/usage.hpp"
 
 namespace smelt::onnx {
 namespace {
 
 ValueId constant(Context& c) {
   for (const AttributeProto& given : c.node().attributes) {
-    const AttributeProto* value = c.attribute(given.name);
+    const AttributeProto* value = given.name.find("value") != std::string::npos ? c.attribute(given.name) : nullptr;
     if (value == nullptr) continue;
     if (value->tensor) return c.constant(*value->tensor);
     const auto dims = [&](const auto& list) { return given.name.ends_with('s') ? Dims{std::ssize(list)} : Dims{}; };
@@ -30,8 +31,8 @@ ValueId constant(Context& c) {
 ValueId constant_of_shape(Context& c) {
   const Shape shape = c.sizes(c.integer_input(0));
   const AttributeProto* value = c.attribute("value");
-  if (value == nullptr || !value->tensor) return c.filled(DType::F32, shape, 0);
-  if (value->tensor->dtype() == DType::String) c.reject("its value must be a number");
+  if (value == nullptr) return c.filled(DType::F32, shape, 0);
+  if (!value->tensor || value->tensor->dtype() == DType::String) c.reject("its value must be a tensor of one number");
   const ValueId element = c.constant(*value->tensor);
   return c.map(c.dtype(element), shape, [&](BodyBuilder& b, const Index&) { return c.load_single(b, element); });
 }
@@ -55,8 +56,9 @@ Expr range_length(Context& c, const Values& bounds) {
       0);
 }
 
-ValueId range(Context& c) {
-  const Values bounds = {c.input(0), c.input(1), c.input(2)};
+ValueId range(Context& c, ValueId step) {
+  dismiss(c, {"stash_type"});  // Narrow floats are always stepped in FP32.
+  const Values bounds = {c.input(0), c.input(1), step};
   c.expect_same_dtype(bounds);
   const Expr length = c.as_size(range_length(c, bounds), "its length");
   return c.map(c.dtype(bounds[0]), {length}, [&](BodyBuilder& b, const Index& at) {
@@ -93,7 +95,9 @@ void add_generator_ops(Registry& ops) {
   ops.add("Constant", constant);
   ops.add("ConstantOfShape", constant_of_shape);
   ops.add("EyeLike", eye_like);
-  ops.add("Range", range);
+  ops.add("Range", [](Context& c) { return range(c, c.input(2)); });
+  ops.add("com.microsoft.Range",
+          [](Context& c) { return range(c, c.has_input(2) ? c.input(2) : c.filled(c.dtype(c.input(0)), {}, 1)); });
   ops.add("Shape", shape_of);
   ops.add("Size", [](Context& c) { return c.scalar(product(c.shape(c.data_input(0)))); });
 }

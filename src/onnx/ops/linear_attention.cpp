@@ -4,6 +4,7 @@
 #include "onnx/ops/compose.hpp"
 #include "onnx/ops/recurrence.hpp"
 #include "onnx/registry.hpp"
+#include "onnx/usage.hpp"
 
 namespace smelt::onnx {
 namespace {
@@ -78,6 +79,7 @@ Values advance_state(const Step& step, const Streams& streams, const Expr& group
 }
 
 Values linear_attention(Context& c) {
+  dismiss(c, {"chunk_size"});  // A hint for speed.
   const Streams streams = read_streams(c);
   const Shape keys = c.shape(streams.k);
   const Shape shape{keys[0], keys[1], keys[3], c.shape(streams.v)[3]};

@@ -3,6 +3,7 @@
 #include "onnx/ops/linear.hpp"
 #include "onnx/ops/scalars.hpp"
 #include "onnx/registry.hpp"
+#include "onnx/usage.hpp"
 
 namespace smelt::onnx {
 namespace {
@@ -51,6 +52,7 @@ ValueId broadcast_matmul(Context& c, ValueId a, ValueId b) {
 }
 
 ValueId general_matmul(Context& c, ValueId a, ValueId b, std::optional<ValueId> addend) {
+  dismiss(c, {"broadcast"});  // It only permits.
   c.expect_rank(a, 2, "the first factor");
   c.expect_rank(b, 2, "the second factor");
   if (c.flag("transA")) a = transpose_matrices(c, a);

@@ -5,12 +5,14 @@
 #include "onnx/ops/quantize.hpp"
 #include "onnx/ops/scalars.hpp"
 #include "onnx/registry.hpp"
+#include "onnx/usage.hpp"
 
 namespace smelt::onnx {
 namespace {
 
 // A mask of one axis holds each sequence's end and then, if it has twice the batch's size, each start.
 ValueId with_key_mask(Context& c, ValueId scores, std::optional<ValueId> mask) {
+  const double fill = c.float_attribute("mask_filter_value", -10000);
   if (!mask) return scores;
   if (c.rank(*mask) > 3) c.unsupported("a mask of 4 dimensions is not supported: pass it as attention_bias");
   c.expect_rank(*mask, 1, 3, "the mask");
@@ -32,7 +34,7 @@ ValueId with_key_mask(Context& c, ValueId scores, std::optional<ValueId> mask) {
   };
   return c.map(c.dtype(scores), shape, [&](BodyBuilder& b, const Index& at) {
     const Scalar score = b.load(scores, at);
-    return score + select(is_kept(b, at), like(score, 0), like(score, c.float_attribute("mask_filter_value", -10000)));
+    return score + select(is_kept(b, at), like(score, 0), like(score, fill));
   });
 }
 
@@ -48,6 +50,8 @@ Values attend(Context& c, const Values& qkv, const Extras& extras) {
   const ValueId k = after_past(c, extras.past_key, qkv[1]);
   const ValueId v = after_past(c, extras.past_value, qkv[2]);
   ValueId scores = scaled_scores(c, qkv[0], k, c.float_attribute("scale", 0));
+  const bool has_fill = extras.bias || extras.mask;
+  if (has_fill) scores = widened(c, scores);
   scores = with_key_mask(c, biased(c, scores, extras.bias), extras.mask);
   if (c.flag("unidirectional")) {
     const Shape shape = c.shape(scores);
@@ -55,7 +59,9 @@ Values attend(Context& c, const Values& qkv, const Extras& extras) {
     const Expr reach = shape[3] - c.shape(qkv[1])[2] + (1 - min(shape[2] - 1, 1)) * shape[3];
     scores = masked(c, scores, [&](BodyBuilder& b, const Index& at) { return b.non_negative(at[2] + reach - at[3]); });
   }
-  return {merge_heads(c, mix_values(c, c.softmax(scores, 3), v)), k, v, scores};
+  const DType dtype = c.dtype(qkv[0]);
+  const ValueId weights = c.cast(has_fill ? softmax_or_zeros(c, scores) : c.softmax(scores, 3), dtype);
+  return {merge_heads(c, mix_values(c, weights, v)), k, v, c.cast(scores, dtype)};
 }
 
 // Turns the queries and keys by GPT-NeoX's angles, from the place `first` on.
@@ -100,6 +106,7 @@ Values attend_to_projection(Context& c, ValueId projected, Extras extras, std::o
     extras.past_key = half(0);
     extras.past_value = half(1);
   }
+  dismiss(c, {"rotary_embedding_dim"});  // Without do_rotary nothing turns.
   if (c.flag("do_rotary")) rotate_as_neox(c, qkv, past ? c.shape(*past)[3] : 0);
   const Values results = attend(c, qkv, extras);
   if (!c.wants_output(1)) return {results[0]};
@@ -108,6 +115,7 @@ Values attend_to_projection(Context& c, ValueId projected, Extras extras, std::o
 }
 
 Values attention(Context& c) {
+  dismiss_inputs(c, {6});  // Only a shared cache needs its length.
   const ValueId projected = add_optional(c, broadcast_matmul(c, c.float_input(0), c.input(1)), c.optional_input(2));
   return attend_to_projection(c, projected, {c.optional_input(3), c.optional_input(5)}, c.optional_input(4));
 }
@@ -155,6 +163,11 @@ Values multi_head_attention(Context& c) {
 
 ValueId rotary_embedding(Context& c) {
   refuse_feature(c, "packed batching", {}, {"is_packed_batching"});
+  // ONNX Runtime declares a scale and applies none, so what another one means is unknown.
+  if (const double scale = c.float_attribute("scale", 1); scale != 1 && scale != 0) {
+    c.unsupported("its attribute 'scale' is {}, but only 1 is supported: scale the tables instead", scale);
+  }
+  dismiss(c, {"num_heads"});  // An input of 4 dimensions shows it.
   ValueId x = c.float_input(0);
   c.expect_rank(x, 3, 4, "the input");
   c.expect_rank(c.float_input(2), 2, "the table of cosines");

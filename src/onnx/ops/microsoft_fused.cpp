@@ -1,4 +1,7 @@
 // The activations, norms and products that ONNX Runtime's optimiser fuses, taken apart again.
+#include <algorithm>
+#include <array>
+
 #include "onnx/ops/axes.hpp"
 #include "onnx/ops/compose.hpp"
 #include "onnx/ops/fused_activation.hpp"
@@ -6,6 +9,7 @@
 #include "onnx/ops/norms.hpp"
 #include "onnx/ops/quantize.hpp"
 #include "onnx/registry.hpp"
+#include "onnx/usage.hpp"
 
 namespace smelt::onnx {
 namespace {
@@ -42,6 +46,7 @@ Values skip_norm(Context& c, bool is_simplified) {
 }
 
 Values simplified_norm(Context& c) {
+  dismiss(c, {"stash_type"});  // Statistics are always taken in FP32 or wider.
   const ValueId x = c.float_input(0);
   const std::vector<int> axes = axis_range(c.axis(c.int_attribute("axis", -1), c.rank(x)), c.rank(x));
   const Norm norm{x, axes, c.float_attribute("epsilon", 1e-5), c.float_input(1), std::nullopt, false};
@@ -54,6 +59,7 @@ Values embed_norm(Context& c, bool is_quantized) {
     if (!is_quantized) return c.input(position);
     return dequantize(c, c.input(position), {c.float_input(position + 6), c.input(position + 11)});
   };
+  dismiss(c, {"mask_index_type"});  // The list of outputs says the same.
   const ValueId ids = c.integer_input(0);
   c.expect_rank(ids, 2, "input_ids");
   const Shape shape = c.shape(ids);
@@ -73,10 +79,20 @@ Values embed_norm(Context& c, bool is_quantized) {
   return {Norm{sum, {c.rank(sum) - 1}, c.float_attribute("epsilon", 1e-12), real(5), real(6)}.result(c), lengths, sum};
 }
 
+// Each row of the bias serves a run of the input's rows.
+ValueId with_bias_for_runs(Context& c, int axis) {
+  const Shape shape = c.shape(c.input(0));
+  const Expr width = product(part(shape, axis));
+  const Expr rows = divided_evenly(c, product(c.shape(c.input(1))), width, "the element count of the bias");
+  const Expr run = divided_evenly(c, product(part(shape, 0, axis)), rows, "the number of rows");
+  const ValueId x = c.reshape(c.input(0), {rows, run, width});
+  return c.reshape(add_optional(c, x, c.reshape(c.input(1), {rows, 1, width})), shape);
+}
+
 ValueId bias_softmax(Context& c) {
-  const ValueId x = with_bias(c);
+  const int axis = c.axis(c.int_attribute("axis", 1), c.rank(c.float_input(0)));
+  const ValueId x = c.flag("is_inner_broadcast") ? with_bias_for_runs(c, axis) : with_bias(c);
   const Shape shape = c.shape(x);
-  const int axis = c.axis(c.int_attribute("axis", 1), c.rank(x));
   return c.reshape(c.softmax(c.reshape(x, joined(part(shape, 0, axis), {product(part(shape, axis))})), axis), shape);
 }
 
@@ -93,17 +109,25 @@ ValueId fused_conv(Context& c) {
 }
 
 ValueId fused_gemm(Context& c) {
-  std::vector<double> parameters = c.floats_attribute("activation_alpha");
-  for (const double beta : c.floats_attribute("activation_beta")) parameters.push_back(beta);
-  return activated(c, general_matmul(c, c.float_input(0), c.input(1), c.optional_input(2)), parameters);
+  const ValueId y = general_matmul(c, c.float_input(0), c.input(1), c.optional_input(2));
+  const std::string op = c.string_attribute("activation", "");
+  if (op.empty()) return y;
+  constexpr std::array kFused{"Elu",  "HardSigmoid", "LeakyRelu", "ParametricSoftplus", "Relu", "ScaledTanh",
+                              "Selu", "Sigmoid",     "Softplus",  "Softsign",           "Tanh", "ThresholdedRelu"};
+  if (std::ranges::count(kFused, op) == 0) c.unsupported("the activation '{}' is not supported", op);
+  // The fused node's own attributes are kept, with a prefix.
+  Attributes attributes;
+  for (const std::string name : {"alpha", "beta", "gamma"}) {
+    for (const double value : c.floats_attribute("activation_" + name)) attributes.push_back(with_float(name, value));
+  }
+  return lower_as(c, op, {y}, attributes);
 }
 
 ValueId fused_matmul(Context& c) {
   const auto factor = [&](int position, const std::string& letter) {
     ValueId x = c.float_input(position);
-    if (c.rank(x) < 2) return x;
-    if (c.flag("transBatch" + letter)) x = move_axis(c, x, 0, c.rank(x) - 2);
-    return c.flag("trans" + letter) ? transpose_matrices(c, x) : x;
+    if (c.flag("transBatch" + letter) && c.rank(x) > 2) x = move_axis(c, x, 0, c.rank(x) - 2);
+    return c.flag("trans" + letter) && c.rank(x) > 1 ? transpose_matrices(c, x) : x;
   };
   const ValueId y = broadcast_matmul(c, factor(0, "A"), factor(1, "B"));
   return c.elementwise(c.dtype(y), {y}, [&](const Scalars& v) { return v[0] * c.float_attribute("alpha", 1); });

@@ -4,6 +4,7 @@
 #include "onnx/ops/axes.hpp"
 #include "onnx/ops/scalars.hpp"
 #include "onnx/registry.hpp"
+#include "onnx/usage.hpp"
 
 namespace smelt::onnx {
 namespace {
@@ -38,6 +39,7 @@ ValueId per_channel(Context& c, int position, const Shape& channels, int trailin
 }
 
 Norm trailing_norm(Context& c) {
+  dismiss(c, {"stash_type"});  // Statistics are always taken in FP32 or wider.
   const ValueId x = c.float_input(0);
   return {x, axis_range(c.axis(c.int_attribute("axis", -1), c.rank(x)), c.rank(x)),
           c.float_attribute("epsilon", kDefaultEpsilon), c.optional_input(1), c.optional_input(2)};
@@ -71,6 +73,7 @@ ValueId group_norm(Context& c) {
   const ValueId x = c.float_input(0);
   c.expect_rank(x, 2, INT32_MAX, "the input");
   const Shape shape = c.shape(x);
+  dismiss(c, {"stash_type"});
   const std::int64_t groups = c.int_attribute("num_groups");
   if (groups < 1) c.reject("its num_groups must be positive");
   c.require_equal(shape[1] % groups, 0, "the remainder of the channels by num_groups");
@@ -88,6 +91,8 @@ Values batch_norm(Context& c) {
   const Shape shape = c.shape(x);
   const int rank = c.rank(x);
   c.expect_rank(x, 1, INT32_MAX, "the input");
+  // Before opset 14, the outputs say whether it trains. Only training has a momentum, and a vector no spatial axis.
+  dismiss(c, {"is_test", "momentum", "spatial"});
   const Shape channels = rank == 1 ? Shape{1} : c.flag("spatial", true) ? Shape{shape[1]} : part(shape, 1);
   const auto parameter = [&](int position, std::string_view what) {
     return per_channel(c, position, channels, std::max(rank - 1 - static_cast<int>(channels.size()), 0), what);
@@ -121,9 +126,13 @@ Values batch_norm(Context& c) {
 
 ValueId mean_variance_norm(Context& c) {
   const ValueId x = c.float_input(0);
-  const Norm norm{x, c.axes(c.has_attribute("axes") ? c.ints_attribute("axes") : Dims{0, 2, 3}, c.rank(x))};
+  // Before opset 9 it was ONNX Runtime's own, with these two flags.
+  const Dims usual = c.flag("across_channels") ? Dims{0, 1, 2, 3} : Dims{0, 2, 3};
+  const bool divides = c.flag("normalize_variance", true);
+  const Norm norm{x, c.axes(c.has_attribute("axes") ? c.ints_attribute("axes") : usual, c.rank(x))};
   return with_moments(c, norm, c.dtype(x), false, [&](const Moments& moments, const Index& at) {
-    return (moments.mean.builder->load(x, at) - moments.mean) / (sqrt(moments.variance) + 1e-9);
+    const Scalar centred = moments.mean.builder->load(x, at) - moments.mean;
+    return divides ? centred / (sqrt(moments.variance) + 1e-9) : centred;
   });
 }
 

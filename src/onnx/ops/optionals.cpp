@@ -9,8 +9,8 @@ namespace {
 using Kind = ir::Type::Kind;
 
 ValueId optional(Context& c) {
-  if (c.has_input(0)) return c.any_input(0);
   const AttributeProto* declared = c.attribute("type");
+  if (c.has_input(0)) return c.any_input(0);
   if (declared == nullptr || !declared->type) c.reject("it needs an input or the attribute 'type'");
   const Kind kind = declared->type->is_sequence ? Kind::Sequence : Kind::Optional;
   return c.add(ir::HostCall{"optional_empty"}, {}, {declared->type->dtype, {kNoElement}, kind});

@@ -2,8 +2,10 @@
 #include "onnx/ops/compose.hpp"
 #include "onnx/ops/linear.hpp"
 #include "onnx/ops/scalars.hpp"
+#include "onnx/regions.hpp"
 #include "onnx/registry.hpp"
 #include "onnx/tensors.hpp"
+#include "onnx/usage.hpp"
 
 namespace smelt::onnx {
 namespace {
@@ -32,8 +34,7 @@ ValueId laid_out(Context& c, ValueId value, const Shape& shape, std::string_view
   return c.reshape(value, shape);
 }
 
-ValueId matmul_nbits(Context& c) {
-  refuse_feature(c, "a layout of the weights for one kind of GPU", {}, {"weight_prepacked"});
+ValueId times_packed(Context& c) {
   const std::int64_t bits = bits_attribute(c);
   const std::int64_t block_size = block_size_attribute(c);
   const Expr depth = c.as_size(c.int_attribute("K"), "K");
@@ -61,7 +62,27 @@ ValueId matmul_nbits(Context& c) {
     const Scalar steps = cast(unpacked(b, packed, at, bits), DType::F32) - cast(zero, DType::F32);
     return steps * cast(b.load(scales, block), DType::F32);
   });
-  return add_optional(c, broadcast_matmul(c, a, transpose_matrices(c, weights)), c.optional_input(5));
+  return broadcast_matmul(c, a, transpose_matrices(c, weights));
+}
+
+// Weights with no element stand for a projection that is left out.
+ValueId times_omitted(Context& c) {
+  dismiss(c, {"bits", "block_size"});
+  dismiss_inputs(c, {2, 3, 4});
+  const ValueId a = c.float_input(0);
+  c.expect_rank(a, 1, INT32_MAX, "the first factor");
+  c.require_equal(c.shape(a).back(), c.int_attribute("K"), "the last size of the first factor");
+  return c.filled(c.dtype(a), with(c.shape(a), c.rank(a) - 1, c.as_size(c.int_attribute("N"), "N")), 0);
+}
+
+ValueId matmul_nbits(Context& c) {
+  refuse_feature(c, "a layout of the weights for one kind of GPU", {}, {"weight_prepacked"});
+  dismiss(c, {"accuracy_level"});  // The least that will do.
+  const Values product_or_zeros = add_if(
+      c, c.scalar(min(product(c.shape(c.input(1))), 1), DType::Bool),
+      [](Context& inner) { return Values{times_packed(inner)}; },
+      [](Context& inner) { return Values{times_omitted(inner)}; });
+  return add_optional(c, product_or_zeros.front(), c.optional_input(5));
 }
 
 // What each code of bitsandbytes' FP4 and NF4 stands for.
@@ -80,6 +101,7 @@ std::vector<double> four_bit_values(const Context& c) {
 }
 
 ValueId matmul_bnb4(Context& c) {
+  dismiss(c, {"training_mode"});  // It concerns the gradient.
   const std::int64_t block_size = block_size_attribute(c);
   const Shape shape = {c.as_size(c.int_attribute("N"), "N"), c.as_size(c.int_attribute("K"), "K")};
   const ValueId a = c.float_input(0);
@@ -96,18 +118,22 @@ ValueId matmul_bnb4(Context& c) {
 }
 
 ValueId gather_block_quantized(Context& c) {
-  const ValueId data = c.integer_input(0);
+  const ValueId data = c.input(0);
+  const bool holds_floats = is_float(c.dtype(data));
   const ValueId indices = c.integer_input(1);
   const int gathered = c.axis(c.int_attribute("gather_axis", 0), c.rank(data));
   const int blocked = c.axis(c.int_attribute("quantize_axis", 1), c.rank(data));
-  const std::int64_t block_size = block_size_attribute(c, 128);
+  const bool is_one_block = holds_floats && c.int_attribute("block_size", 128) == 0;
+  const Expr block_size = is_one_block ? max(nth(c.shape(data), blocked), 1) : block_size_attribute(c, 128);
   const bool is_packed = c.dtype(data) == DType::U8;
+  if (!is_packed) dismiss(c, {"bits"});  // The type says it.
   const std::int64_t bits = is_packed ? bits_attribute(c) : 8;
   Shape whole = c.shape(data);
   whole.back() *= 8 / bits;
   const Shape blocks = with(whole, blocked, ceil_div(nth(whole, blocked), block_size));
-  const ValueId scales = c.conform(c.float_input(2), blocks, "the scales");
-  std::optional<ValueId> zeros = c.optional_input(3);
+  const ValueId scales = holds_floats ? c.float_input(2) : c.conform(c.float_input(2), blocks, "the scales");
+  c.expect_broadcast(scales, blocks, "the scales");
+  std::optional<ValueId> zeros = holds_floats ? std::nullopt : c.optional_input(3);
   if (zeros) {
     zeros = c.conform(*zeros, with(blocks, c.rank(data) - 1, ceil_div(blocks.back() * bits, 8)), "the zero points");
   }
@@ -115,15 +141,20 @@ ValueId gather_block_quantized(Context& c) {
   const Shape shape = joined(joined(part(whole, 0, gathered), c.shape(indices)), part(whole, gathered + 1));
   c.require(nth(whole, gathered) - 1, "its table is empty");
   return c.map(c.dtype(scales), shape, [&](BodyBuilder& b, const Index& at) {
-    const Expr row = checked_index(b.load(indices, part(at, gathered, end)), nth(whole, gathered));
+    // Unlike Gather, it gives zeros for an index that is out of range.
+    const Scalar rows = b.index(nth(whole, gathered));
+    const Scalar given = cast(b.load(indices, part(at, gathered, end)), DType::I64);
+    const Scalar is_inside = (given >= -rows) & (given < rows);
+    const Expr row = b.as_index(select(is_inside, select(given < b.integer(0), given + rows, given), b.integer(0)));
     const Index source = joined(joined(part(at, 0, gathered), {row}), part(at, end));
     const Index block = with(source, blocked, nth(source, blocked) / block_size);
     const auto field = [&](ValueId x, const Index& place) {
       return is_packed ? unpacked(b, x, place, bits) : b.load(x, place);
     };
-    const Scalar zero = zeros ? field(*zeros, block) : b.integer(is_packed ? 1 << (bits - 1) : 0);
-    const Scalar scale = b.load(scales, block);
-    return cast(field(data, source) - zero, scale.type()) * scale;
+    const Scalar code = field(data, source);
+    const Scalar zero = zeros ? field(*zeros, block) : like(code, is_packed ? 1 << (bits - 1) : 0);
+    const Scalar scale = c.load_broadcast(b, scales, block, blocks);
+    return select(is_inside, cast(code - zero, scale.type()) * scale, like(scale, 0));
   });
 }
 

@@ -27,16 +27,20 @@ struct Pool {
         x(input),
         from(c.shape(x)),
         window(c, kernel_of(c, x)),
-        shape(joined(part(from, 0, 2), window.slide_over(c, part(from, 2)))) {}
+        shape(joined(part(from, 0, 2), window.slide_over(c, part(from, 2), /*is_pool=*/true))) {}
+
+  // Whether a window can reach past the padding.
+  bool overhangs(std::size_t axis) const {
+    return c.flag("ceil_mode") || (!auto_pad_of(c).starts_with("SAME") && window.may_exceed(axis, from[axis + 2]));
+  }
 
   ValueId fold(DType dtype, const std::function<Scalar(const Tap&, const Index& at)>& result) const {
     return c.reduce(dtype, shape, window.kernel, [&](BodyBuilder& b, const Index& at, const Index& tap) {
       const Index source = joined(part(at, 0, 2), window.source(part(at, 2), tap));
       Scalar is_inside = b.boolean(true);
       for (std::size_t i = 0; i < tap.size(); ++i) {
-        // Without padding, only ceil_mode lets a window overhang.
-        const bool may_overhang = window.before[i] != 0 || window.after[i] != 0 || c.flag("ceil_mode");
-        if (may_overhang) is_inside = is_inside & b.in_range(source[i + 2], from[i + 2]);
+        if (window.before[i] != 0 || window.after[i] != 0 || overhangs(i))
+          is_inside = is_inside & b.in_range(source[i + 2], from[i + 2]);
       }
       return result({source, is_inside, b.load(x, source, is_inside)}, at);
     });
@@ -47,7 +51,9 @@ struct Pool {
     const Index start = window.source(part(at, 2), Index(window.kernel.size()));
     Expr count = 1;
     for (std::size_t i = 0; i < start.size(); ++i) {
-      const bool is_whole = !c.flag("ceil_mode") && (counts_padding || (window.before[i] == 0 && window.after[i] == 0));
+      // Before opset 19, ONNX Runtime counts a window's overhang as padding.
+      const bool is_whole = counts_padding ? !overhangs(i) || (c.opset() < 19 && !c.flag("ceil_mode"))
+                                           : !overhangs(i) && window.before[i] == 0 && window.after[i] == 0;
       const Expr first = counts_padding ? Expr(0) : max(ceil_div(-start[i], window.dilations[i]), 0);
       const Expr room = from[i + 2] + (counts_padding ? window.after[i] : Expr(0)) - start[i];
       count *= is_whole ? window.kernel[i] : min(ceil_div(room, window.dilations[i]), window.kernel[i]) - first;
@@ -69,6 +75,7 @@ Scalar peak_of(const Tap& tap) {
 Values max_pool(Context& c) {
   const Pool pool(c, c.input(0));
   Values outputs = {pool.fold(c.dtype(pool.x), [](const Tap& tap, const Index&) { return peak_of(tap); })};
+  const bool is_column_major = c.flag("storage_order");
   if (!c.wants_output(1)) return outputs;
   const ValueId positions = pool.fold(DType::I64, [&](const Tap& tap, const Index&) {
     BodyBuilder& b = *tap.value.builder;
@@ -83,7 +90,7 @@ Values max_pool(Context& c) {
     std::reverse(shape.begin() + 2, shape.end());
     return b.index(flatten(index, shape));
   };
-  outputs.push_back(c.flag("storage_order") ? c.elementwise(DType::I64, {positions}, to_column_major) : positions);
+  outputs.push_back(is_column_major ? c.elementwise(DType::I64, {positions}, to_column_major) : positions);
   return outputs;
 }
 
@@ -109,7 +116,10 @@ ValueId global_pool(Context& c, const std::function<Scalar(Scalar x, const Expr&
   const ValueId x = c.float_input(0);
   c.expect_rank(x, 2, INT32_MAX, "the input");
   const Shape spatial = part(c.shape(x), 2);
-  if (spatial.empty()) return x;
+  if (spatial.empty()) {
+    return c.reduce(c.dtype(x), c.shape(x), {1},
+                    [&](BodyBuilder& b, const Index& at, const Index&) { return fold(b.load(x, at), 1); });
+  }
   const Shape shape = joined(part(c.shape(x), 0, 2), Shape(spatial.size(), 1));
   return c.reduce(c.dtype(x), shape, spatial, [&](BodyBuilder& b, const Index& at, const Index& reduced) {
     return fold(b.load(x, joined(part(at, 0, 2), reduced)), product(spatial));

@@ -7,9 +7,37 @@
 #include "onnx/ops/scalars.hpp"
 #include "onnx/registry.hpp"
 #include "onnx/scope.hpp"
+#include "onnx/usage.hpp"
 
 namespace smelt::onnx {
 namespace {
+
+Scalar word(BodyBuilder& b, std::uint64_t value) { return b.integer(static_cast<std::int64_t>(value), DType::U64); }
+
+// The number at `position` of SplitMix64's stream from `start`.
+Scalar split_mix(Scalar start, Scalar position) {
+  BodyBuilder& b = *start.builder;
+  const auto fold = [&](Scalar x, std::uint64_t shift) {
+    return apply(Op::Xor, x, apply(Op::ShiftRight, x, word(b, shift)));
+  };
+  const Scalar x = cast(position, DType::U64) * word(b, 0x9E3779B97F4A7C15) + start;
+  return fold(fold(fold(x, 30) * word(b, 0xBF58476D1CE4E5B9), 27) * word(b, 0x94D049BB133111EB), 31);
+}
+
+// Differs for each iteration of each loop around the node. Nothing if there is none.
+std::optional<ValueId> iteration_key(Context& c, std::uint64_t salt) {
+  Region& own = *c.scope().region;
+  Values iterations;
+  for (Region* region = &own; region != nullptr; region = region->parent) {
+    if (region->iteration) iterations.push_back(own.capture(*region, *region->iteration));
+  }
+  if (iterations.empty()) return std::nullopt;
+  return c.map(DType::U64, {}, [&](BodyBuilder& b, const Index&) {
+    Scalar key = word(b, salt);
+    for (const ValueId iteration : iterations) key = split_mix(key, b.load(iteration, {}));
+    return key;
+  });
+}
 
 class Generator {
  public:
@@ -17,6 +45,7 @@ class Generator {
   explicit Generator(Context& c) {
     if (c.has_attribute("seed")) {
       salt_ = hash_combine(1, std::bit_cast<std::uint64_t>(c.float_attribute("seed")));
+      key_ = iteration_key(c, salt_);
     } else {
       salt_ = hash_combine(2, static_cast<std::uint64_t>(c.scope().region->state.random_node_count++));
       key_ = c.add(ir::HostCall{"random_key"}, {}, {DType::U64});
@@ -25,16 +54,9 @@ class Generator {
 
   // In [0, 1), with as many bits as `type` holds.
   Scalar uniform(BodyBuilder& b, const Expr& position, DType type) const {
-    const auto word = [&](std::uint64_t value) { return b.integer(static_cast<std::int64_t>(value), DType::U64); };
-    const auto fold = [&](Scalar x, std::uint64_t shift) {
-      return apply(Op::Xor, x, apply(Op::ShiftRight, x, word(shift)));
-    };
-    // SplitMix64.
-    Scalar x = cast(b.index(position), DType::U64) * word(0x9E3779B97F4A7C15) + word(salt_);
-    if (key_) x = x + b.load(*key_, {});
-    x = fold(fold(fold(x, 30) * word(0xBF58476D1CE4E5B9), 27) * word(0x94D049BB133111EB), 31);
+    const Scalar x = split_mix(key_ ? word(b, salt_) + b.load(*key_, {}) : word(b, salt_), b.index(position));
     const int bits = type == DType::F64 ? 53 : 24;
-    const Scalar top = cast(apply(Op::ShiftRight, x, word(64 - bits)), DType::I64);
+    const Scalar top = cast(apply(Op::ShiftRight, x, word(b, 64 - bits)), DType::I64);
     return cast(top, type == DType::F64 ? type : DType::F32) * std::ldexp(1, -bits);
   }
 
@@ -96,12 +118,17 @@ ValueId multinomial(Context& c) {
 Values dropout(Context& c) {
   const ValueId x = c.float_input(0);
   const Shape shape = c.shape(x);
-  if (!c.has_input(2) || c.known_number(c.input(2)) == 0.0) {
-    return {x, c.filled(c.opset() < 10 ? c.dtype(x) : DType::Bool, shape, 1)};
+  const DType mask_type = c.opset() < 10 ? c.dtype(x) : DType::Bool;
+  if (c.has_input(2) ? c.known_number(c.input(2)) == 0.0 : c.flag("is_test", true)) {
+    dismiss(c, {"ratio", "seed"});
+    dismiss_inputs(c, {1});
+    return {x, c.filled(mask_type, shape, 1)};
   }
   const DType wide = ir::register_type(c.dtype(x));
   const auto ratio = [&](BodyBuilder& b) {
-    const Scalar given = c.has_input(1) ? cast(c.load_single(b, c.input(1)), wide) : b.constant(wide, 0.5);
+    const Scalar given =
+        c.has_input(1) ? cast(c.load_single(b, c.input(1)), wide) : b.constant(wide, c.float_attribute("ratio", 0.5));
+    if (!c.has_input(2)) return given;
     return select(cast(c.load_single(b, c.input(2)), DType::Bool), given, like(given, 0));
   };
   const Generator generator(c);
@@ -111,7 +138,7 @@ Values dropout(Context& c) {
   const ValueId y = c.map(c.dtype(x), shape, [&](BodyBuilder& b, const Index& at) {
     return select(b.load(mask, at), b.load(x, at) / (1.0 - ratio(b)), b.constant(wide, 0));
   });
-  return {y, mask};
+  return {y, c.cast(mask, mask_type)};
 }
 
 }  // namespace

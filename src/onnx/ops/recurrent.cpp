@@ -7,6 +7,7 @@
 #include "onnx/ops/recurrence.hpp"
 #include "onnx/ops/scalars.hpp"
 #include "onnx/registry.hpp"
+#include "onnx/usage.hpp"
 
 namespace smelt::onnx {
 namespace {
@@ -208,7 +209,10 @@ Layer read_layer(Context& c, const Kind& kind) {
     if (c.has_input(position)) c.expect_same_dtype({c.input(kX), c.input(position)});
   }
   const ValueId x = relaid(c, c.float_input(kX));
-  const std::string_view direction = c.choice("direction", {"forward", "reverse", "bidirectional"});
+  // The first GRU's schema misspells its default.
+  const std::string_view direction = c.string_attribute("direction", "") == "foward"
+                                         ? "forward"
+                                         : c.choice("direction", {"forward", "reverse", "bidirectional"});
   Layer layer{.dtype = c.dtype(x),
               .length = c.shape(x)[0],
               .batch = c.shape(x)[1],
@@ -275,6 +279,7 @@ Values run_direction(Context& c, const Kind& kind, const Layer& layer, int direc
 }
 
 Values lower_layer(Context& c, const Kind& kind) {
+  dismiss(c, {"output_sequence"});  // The list of outputs says the same.
   const Layer layer = read_layer(c, kind);
   Values outputs = run_direction(c, kind, layer, 0);
   if (layer.direction_count == 2) {

@@ -39,7 +39,7 @@ std::function<ValueId(Context&)> reduction(Scalar (*formula)(Scalar x, const Fol
     const ValueId x = c.input(0);
     if (c.dtype(x) == DType::Bool && !takes_bool) c.reject("it does not take bool");
     std::vector<int> axes = given_axes(c, 1, c.rank(x));
-    if (axes.empty() && !c.flag("noop_with_empty_axes")) axes = axis_range(0, c.rank(x));
+    if (!c.flag("noop_with_empty_axes") && axes.empty()) axes = axis_range(0, c.rank(x));
     const Fold fold{AxisSplit(c.shape(x), axes).chosen(), c.dtype(x)};
     return reduce_over(c, x, axes, c.dtype(x), [&](Scalar element, const Index&) { return formula(element, fold); });
   };

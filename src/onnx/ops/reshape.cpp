@@ -1,5 +1,6 @@
 // Operators that rearrange all the elements of a tensor.
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
 #include "onnx/ops/axes.hpp"
@@ -41,6 +42,25 @@ Expr inferred_size(Shape from, Shape others) {
   return product(from) / product(others);
 }
 
+// A computed size that turns out to be 0 is taken to mean itself, which keeps later sizes plain. ONNX would copy the
+// input's size instead. Mostly that is the same or invalid; where it gives another empty shape, the run fails.
+void refuse_ambiguous_zeros(Context& c, const Shape& from, const Shape& to, std::optional<int> inferred) {
+  std::optional<Expr> copies;
+  Expr smallest = 1;
+  for (int i = 0; i < std::ssize(to); ++i) {
+    const Expr& size = nth(to, i);
+    if (i == inferred) continue;
+    const Expr own = i < std::ssize(from) ? nth(from, i) : 0;
+    const auto factor = own == 0 ? std::nullopt : divide_exactly(size, own);
+    const bool is_clear = own == 0 || size.bounds().low > 0 || (factor && factor->bounds().low > 0);
+    if (!is_clear) copies = max(copies.value_or(0), min(1 - size, own));
+    smallest = min(smallest, is_clear ? size : max(size, own));
+  }
+  if (!copies) return;
+  c.require(-min(*copies, inferred ? smallest : 1 - smallest),
+            "a computed size of the new shape is 0, which may mean itself or the input's size: set allowzero");
+}
+
 Shape resolved(Context& c, const Shape& from, Shape to, bool copies_zeros) {
   std::optional<int> inferred;
   for (int i = 0; i < std::ssize(to); ++i) {
@@ -55,6 +75,7 @@ Shape resolved(Context& c, const Shape& from, Shape to, bool copies_zeros) {
       size = c.as_size(size, "a size of the new shape");
     }
   }
+  if (copies_zeros) refuse_ambiguous_zeros(c, from, to, inferred);
   if (inferred) {
     Shape others = to;
     others.erase(others.begin() + *inferred);
@@ -133,7 +154,13 @@ ValueId expand(Context& c) {
 ValueId tile(Context& c) {
   const ValueId x = c.data_input(0);
   const Shape from = c.shape(x);
-  Shape to = c.sizes(c.integer_input(1));
+  Shape to = c.sizes(c.opset() < 6 ? c.cast(c.input(1), DType::I64) : c.integer_input(1));
+  // In the first opsets it repeats along one axis.
+  if (c.opset() < 6 && c.has_input(2)) {
+    const std::optional<double> axis = c.known_number(c.input(2));
+    if (!axis) c.unsupported("its axis must be a constant");
+    to = with(Shape(from.size(), 1), c.axis(std::llround(*axis), c.rank(x)), to.at(0));
+  }
   c.expect_rank(x, static_cast<int>(to.size()), "the input");
   for (std::size_t i = 0; i < to.size(); ++i) to[i] *= from[i];
   return c.move(x, to, [&](Index at) {

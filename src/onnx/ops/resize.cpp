@@ -5,8 +5,8 @@
 #include "onnx/ops/axes.hpp"
 #include "onnx/ops/interpolation.hpp"
 #include "onnx/registry.hpp"
-#include "onnx/scope.hpp"
 #include "onnx/tensors.hpp"
+#include "onnx/usage.hpp"
 
 namespace smelt::onnx {
 namespace {
@@ -32,12 +32,18 @@ class Resizer {
                            : c.choice("coordinate_transformation_mode",
                                       {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners",
                                        "asymmetric", "tf_half_pixel_for_nn", "tf_crop_and_resize"})),
+        rounding_(is_old_ ? "floor"
+                          : c.choice("nearest_mode", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"})),
+        policy_(c.choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"})),
         shape_(c.shape(x_)) {
     for (const int axis :
          c.has_attribute("axes") ? c.axes(c.ints_attribute("axes"), c.rank(x_)) : axis_range(0, c.rank(x_))) {
       axes_.push_back({axis, static_cast<int>(axes_.size()), nth(shape_, axis)});
     }
     entry_count_ = std::ssize(axes_);
+    // Each serves some modes only, and exporters write them all.
+    dismiss(c, {"antialias", "cubic_coeff_a", "exclude_outside", "extrapolation_value"});
+    if (!is_old_) dismiss_inputs(c, {1});
     if (crops()) roi_ = c.conform(c.float_input(1), {2 * entry_count_}, "roi");
     if (has_sizes()) {
       read_sizes();
@@ -61,12 +67,6 @@ class Resizer {
   bool has_sizes() const { return c_.has_input(3) && product(c_.shape(c_.input(3))) != 0; }
   bool crops() const { return transform_ == "tf_crop_and_resize"; }
 
-  // Where a scale gives a fractional length, ONNX's reference aligns the corners to that. Opsets before 19 know no such
-  // length, and PyTorch means the whole one in any opset.
-  bool aligns_fractional_length() const {
-    return !has_sizes() && c_.opset() >= 19 && c_.scope().region->state.model->metadata.producer_name != "pytorch";
-  }
-
   ValueId single(DType dtype, const std::function<Scalar(BodyBuilder&)>& value) {
     return c_.map(dtype, {1}, [&](BodyBuilder& b, const Index&) { return cast(value(b), dtype); });
   }
@@ -84,10 +84,29 @@ class Resizer {
     if (sizes.empty()) return;
     const Shape all = c_.sizes(c_.concat(sizes, 0));
     for (Axis& a : axes_) a.to = nth(all, a.entry);
+    if (!crops()) keep_if_no_size_changes();
+  }
+
+  // ONNX Runtime copies such a tensor, whatever the scales.
+  void keep_if_no_size_changes() {
+    Expr is_same = 1;
+    for (const Axis& a : axes_) {
+      const double scale = c_.known_number(a.scale).value_or(1);
+      is_same = scale < 1 || scale >= 2 ? 0 : min(is_same, is_equal(a.from, a.to));
+    }
+    for (Axis& a : axes_) {
+      if (is_same == 0 || c_.known_number(a.scale) == 1.0) continue;
+      a.scale = single(DType::F32, [&](BodyBuilder& b) {
+        return select(b.non_negative(is_same - 1), b.constant(DType::F32, 1), c_.load_single(b, a.scale));
+      });
+    }
   }
 
   void read_scales() {
-    const std::vector<double> listed = c_.floats_attribute("scales");
+    std::vector<double> listed = c_.floats_attribute("scales");
+    if (c_.has_attribute("height_scale")) {
+      listed = {1, 1, c_.float_attribute("height_scale"), c_.float_attribute("width_scale")};
+    }
     const ValueId given =
         listed.empty() ? c_.float_input(is_old_ ? 1 : 2) : c_.constant(float_tensor({std::ssize(listed)}, listed));
     const ValueId scales = c_.cast(c_.conform(given, {entry_count_}, "the list of scales"), DType::F32);
@@ -96,6 +115,8 @@ class Resizer {
   }
 
   void read_sizes() {
+    // Before opset 13 the scales cannot be left out, so they are empty.
+    if (c_.has_input(2)) c_.require_equal(product(c_.shape(c_.input(2))), 0, "the number of scales beside its sizes");
     const Shape sizes = c_.sizes(c_.conform(c_.integer_input(3), {entry_count_}, "the list of sizes"));
     for (Axis& a : axes_) {
       a.to = nth(sizes, a.entry);
@@ -104,12 +125,11 @@ class Resizer {
         return factor && factor->is_constant() ? as_f32(b, *factor) : as_f32(b, a.to) / as_f32(b, a.from);
       });
     }
-    const std::string_view policy = c_.choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});
-    if (policy == "stretch") return;
+    if (policy_ == "stretch") return;
     const ValueId common = single(DType::F32, [&](BodyBuilder& b) {
       Scalar scale = c_.load_single(b, axes_.front().scale);
       for (const Axis& a : axes_)
-        scale = apply(policy == "not_larger" ? Op::Min : Op::Max, scale, c_.load_single(b, a.scale));
+        scale = apply(policy_ == "not_larger" ? Op::Min : Op::Max, scale, c_.load_single(b, a.scale));
       return scale;
     });
     for (Axis& a : axes_) a.scale = common;
@@ -128,11 +148,9 @@ class Resizer {
     if (transform_ == "pytorch_half_pixel") return select(is_long, centred, like(x, 0));
     if (transform_ == "half_pixel_symmetric") return from * 0.5 * (1.0 - to / (from * scale)) + centred;
     if (transform_ == "asymmetric") return x / scale;
-    if (transform_ == "tf_half_pixel_for_nn") return (x + 0.5) / scale;
-    if (transform_ == "align_corners") {
-      const Scalar length = aligns_fractional_length() ? from * scale : to;
-      return select(is_long, x * (from - 1.0) / (length - 1.0), like(x, 0));
-    }
+    if (transform_ == "tf_half_pixel_for_nn") return select(equal(scale, like(x, 1)), x, (x + 0.5) / scale);
+    // ONNX Runtime and PyTorch align the corners to the whole length, where ONNX's text has a fractional one.
+    if (transform_ == "align_corners") return select(is_long, x * (from - 1.0) / (to - 1.0), like(x, 0));
     const Scalar start = cast(b.load(roi_, {a.entry}), DType::F32);
     const Scalar end = cast(b.load(roi_, {a.entry + entry_count_}), DType::F32);
     return select(is_long, start * (from - 1.0) + x * (end - start) * (from - 1.0) / (to - 1.0),
@@ -156,9 +174,7 @@ class Resizer {
   }
 
   Expr nearest_position(BodyBuilder& b, const Axis& a, const Expr& position) const {
-    const std::string_view rounding =
-        is_old_ ? (c_.known_number(a.scale).value_or(1) < 1 ? "ceil" : "floor")
-                : c_.choice("nearest_mode", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"});
+    const std::string_view rounding = is_old_ && c_.known_number(a.scale).value_or(1) < 1 ? "ceil" : rounding_;
     if (const auto exact = nearest_by_integers(a, position, rounding)) return *exact;
     const Scalar x = origin(b, a, position);
     if (is_old_)
@@ -235,6 +251,8 @@ class Resizer {
   bool is_old_;
   std::string_view mode_;
   std::string_view transform_;
+  std::string_view rounding_;
+  std::string_view policy_;
   Shape shape_;
   std::vector<Axis> axes_;  ///< Those that change.
   std::int64_t entry_count_ = 0;

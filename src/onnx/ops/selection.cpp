@@ -6,6 +6,7 @@
 #include "onnx/ops/scalars.hpp"
 #include "onnx/regions.hpp"
 #include "onnx/registry.hpp"
+#include "onnx/usage.hpp"
 
 namespace smelt::onnx {
 namespace {
@@ -54,6 +55,7 @@ ValueId compress(Context& c) {
 }
 
 Values top_k(Context& c) {
+  dismiss(c, {"sorted"});  // Any order will do without it.
   const int last = c.rank(c.input(0)) - 1;
   const int axis = c.axis(c.int_attribute("axis", -1), last + 1);
   const ValueId x = move_axis(c, c.input(0), axis, last);

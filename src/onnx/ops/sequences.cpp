@@ -96,7 +96,7 @@ ValueId split_to_sequence(Context& c) {
   const ValueId x = c.data_input(0);
   const Shape shape = c.shape(x);
   const int axis = c.axis(c.int_attribute("axis", 0), c.rank(x));
-  const bool drops_axis = !c.has_input(1) && !c.flag("keepdims", true);
+  const bool drops_axis = !c.flag("keepdims", true) && !c.has_input(1);
   const Shape without_axis = joined(part(shape, 0, axis), part(shape, axis + 1));
   if (const auto lengths = known_lengths(c, nth(shape, axis))) {
     Shape starts = {0};

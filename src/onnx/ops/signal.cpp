@@ -129,6 +129,7 @@ ValueId stft(Context& c) {
   const Expr length = c.has_input(2)   ? product(c.shape(c.input(2)))
                       : c.has_input(3) ? size_input(c, 3, "frame_length")
                                        : from[1];
+  if (c.has_input(2) && c.has_input(3)) c.require_equal(size_input(c, 3, "frame_length"), length, "frame_length");
   const auto window = c.has_input(2) ? std::optional(c.conform(c.input(2), {length}, "the window")) : std::nullopt;
   const Expr count = c.as_size((from[1] - length) / step + 1, "the number of frames");
   const ValueId frames =

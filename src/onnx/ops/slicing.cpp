@@ -4,6 +4,7 @@
 #include "onnx/ops/axes.hpp"
 #include "onnx/ops/interpolation.hpp"
 #include "onnx/registry.hpp"
+#include "onnx/usage.hpp"
 
 namespace smelt::onnx {
 namespace {
@@ -73,6 +74,9 @@ Values split(Context& c) {
   const int axis = c.axis(c.int_attribute("axis", 0), c.rank(x));
   const Expr total = nth(c.shape(x), axis);
   Shape sizes = c.has_input(1) ? c.sizes(c.integer_input(1)) : ir::to_shape(c.ints_attribute("split"));
+  if (const std::int64_t count = c.int_attribute("num_outputs", c.output_count()); count != c.output_count()) {
+    c.reject("its num_outputs is {}, but it names {} outputs", count, c.output_count());
+  }
   if (sizes.empty() && c.output_count() > 0) {
     const std::int64_t count = c.output_count();
     const Expr each = c.opset() < 18 ? total / count : ceil_div(total, count);
@@ -99,9 +103,10 @@ ValueId concat(Context& c) {
   c.expect_same_dtype(pieces);
   // PyTorch starts a growing tensor as an empty vector, whatever its later rank.
   std::erase_if(pieces, [&](ValueId piece) { return c.shape(piece) == Shape{0}; });
+  const std::int64_t given_axis = c.int_attribute("axis", 1);
   if (pieces.empty()) return first;
   Shape shape = c.shape(pieces.front());
-  const int axis = c.axis(c.int_attribute("axis", 1), c.rank(pieces.front()));
+  const int axis = c.axis(given_axis, c.rank(pieces.front()));
   for (const ValueId piece : pieces) {
     c.expect_rank(piece, static_cast<int>(shape.size()), "one of its inputs");
     const Shape own = c.shape(piece);
@@ -162,8 +167,9 @@ ValueId pad_with(Context& c, ValueId x, const Shape& before, const Shape& after,
 ValueId pad(Context& c) {
   const ValueId x = c.data_input(0);
   const std::vector<int> axes = c.has_input(3) ? c.axes_input(3, c.rank(x), true) : axis_range(0, c.rank(x));
-  const std::vector<Expr> pads =
-      c.opset() < 11 ? ir::to_shape(c.ints_attribute("pads")) : c.integers(c.integer_input(1));
+  const std::vector<Expr> pads = c.opset() < 11
+                                     ? ir::to_shape(c.ints_attribute(c.has_attribute("paddings") ? "paddings" : "pads"))
+                                     : c.integers(c.integer_input(1));
   if (pads.size() != 2 * axes.size())
     c.reject("it has {} pads, but needs two for each of {} axes", pads.size(), axes.size());
   Shape before(c.shape(x).size());
@@ -172,8 +178,13 @@ ValueId pad(Context& c) {
     nth(before, axes[i]) = pads[i];
     nth(after, axes[i]) = pads[axes.size() + i];
   }
-  if (std::ranges::all_of(pads, [](const Expr& amount) { return amount == 0; })) return x;
-  return pad_with(c, x, before, after, c.choice("mode", {"constant", "reflect", "edge", "wrap"}));
+  const std::string_view mode = c.choice("mode", {"constant", "reflect", "edge", "wrap"});
+  if (std::ranges::any_of(pads, [](const Expr& amount) { return amount != 0; })) {
+    return pad_with(c, x, before, after, mode);
+  }
+  dismiss(c, {"value"});
+  dismiss_inputs(c, {2});
+  return x;
 }
 
 ValueId center_crop_pad(Context& c) {

@@ -1,7 +1,9 @@
 // Strings and text, which the host runs.
 #include <algorithm>
 
+#include "onnx/ops/compose.hpp"
 #include "onnx/registry.hpp"
+#include "onnx/usage.hpp"
 #include "reference/host/text.hpp"
 
 namespace smelt::onnx {
@@ -36,6 +38,11 @@ Values string_normalizer(Context& c) {
   c.expect_rank(x, 1, 2, "the input");
   if (c.rank(x) == 2) c.require_equal(c.shape(x)[0], 1, "the first dimension");
   std::vector<int> defines;
+  // Only these languages change the case of letters in a way of their own.
+  const std::string locale = c.string_attribute("locale", "");
+  if (locale.starts_with("tr") || locale.starts_with("az") || locale.starts_with("lt")) {
+    c.unsupported("its locale '{}' is not supported: change the case before the model", locale);
+  }
   Shape shape(c.shape(x).size(), 1);
   shape.back() = c.new_symbol(defines);
   const ir::HostCall call{
@@ -95,8 +102,8 @@ ValueId tf_idf_vectorizer(Context& c) {
   const Dims columns = c.ints_attribute("ngram_indexes");
   const ValueId counts = count_ngrams(c, columns);
   const std::string_view mode = c.choice("mode", {"TF", "IDF", "TFIDF"});
-  if (mode == "TF") return counts;
   const std::vector<double> given = c.floats_attribute("weights");
+  if (mode == "TF") return counts;
   if (!given.empty() && given.size() != columns.size()) c.reject("its weights must have one entry for each n-gram");
   const Tensor weights(DType::F32, {c.shape(counts).back().constant()});
   std::ranges::fill(weights.elements<float>(), 1.0F);
@@ -118,7 +125,12 @@ bool casts_strings(const Context& c) {
 Values cast_strings(Context& c) {
   const ValueId x = c.data_input(0);
   const DType dtype = cast_target(c);
+  dismiss(c, {"saturate", "round_mode"});  // Only 8-bit floats heed them.
   if (dtype == c.dtype(x)) return {x};
+  if (is_float(dtype) && bits_of(dtype) == 8) {
+    const ValueId numbers = c.add(ir::HostCall{"from_strings"}, {x}, {DType::F64, c.shape(x)});
+    return {lower_as(c, "CastLike", {numbers, c.constant(Tensor(dtype, {0}))}, c.node().attributes)};
+  }
   return {c.add(ir::HostCall{dtype == DType::String ? "to_strings" : "from_strings"}, {x}, {dtype, c.shape(x)})};
 }
 

@@ -8,11 +8,13 @@ namespace smelt::onnx {
 
 /// A window that slides over the spatial axes, as the attributes of a convolution or a pooling describe it.
 struct Window {
-  /// Reads `strides`, `dilations` and `pads`.
-  Window(const Context& c, Shape kernel_sizes);
+  /// Reads `strides`, `dilations` and `pads`, and checks any `kernel_shape`.
+  Window(Context& c, Shape kernel_sizes);
 
   /// Applies `auto_pad` and `ceil_mode`, and returns how many positions the window has on each axis.
-  Shape slide_over(Context& c, const Shape& input);
+  Shape slide_over(Context& c, const Shape& input, bool is_pool = false);
+  /// Whether a pool's only window on this axis can be longer than the padded input, yet yield an element.
+  bool may_exceed(std::size_t axis, const Expr& input) const;
   /// The distance from the first tap to just past the last.
   Expr span(std::size_t axis) const { return (kernel[axis] - 1) * dilations[axis] + 1; }
   /// The input position of a tap.

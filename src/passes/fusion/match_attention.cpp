@@ -52,6 +52,11 @@ std::optional<bool> clears_nan(const ir::Body& body) {
                                                                                         : std::nullopt;
 }
 
+// A softmax selects only to give zeros for a fully masked row.
+bool has_select(const ir::Body& body) {
+  return std::ranges::count(body.instructions, Op::Select, &ir::Instruction::op) > 0;
+}
+
 class Matcher {
  public:
   Matcher(ir::Builder& builder, const std::vector<Node>& nodes, const ir::UseIndex& uses, const Node& last)
@@ -100,7 +105,7 @@ class Matcher {
     const Node* node = private_producer(last_.inputs[0]);
     while (node != nullptr && node->as<ir::Map>() != nullptr && node->inputs.size() == 1) {
       const bool is_softmax = node->as<ir::Map>()->role == ir::Map::Role::SoftmaxOfLastAxis;
-      const std::optional<bool> clears = is_softmax ? std::optional(false) : clears_nan(*node->body());
+      const std::optional<bool> clears = is_softmax ? has_select(*node->body()) : clears_nan(*node->body());
       // The softmax must run over the keys, all of them and nothing else.
       const bool whole_rows = !index.empty() && index.back() == coords_.back() &&
                               builder_.shape(node->outputs.front()).back() == builder_.shape(last_.inputs[0]).back();

@@ -91,6 +91,23 @@ Values match(const HostArguments& a) {
   return {result};
 }
 
+/// (strings, keys, the places of the distinct keys in ascending order) gives each string's place, or the keys' count.
+Values find(const HostArguments& a) {
+  const std::span<const std::string> keys = a.strings(1);
+  ensure(a.tensor(2).dtype() == DType::I64, "the keys' order is a list of places");
+  const auto order = a.tensor(2).elements<const std::int64_t>();
+  const auto key_at = [&](std::int64_t place) -> const std::string& {
+    ensure(place >= 0 && place < std::ssize(keys), "a key's place is in range");
+    return keys[static_cast<std::size_t>(place)];
+  };
+  const Tensor places(DType::I64, a.tensor(0).shape());
+  std::ranges::transform(a.strings(0), places.elements<std::int64_t>().begin(), [&](const std::string& text) {
+    const auto found = std::ranges::lower_bound(order, text, {}, key_at);
+    return found != order.end() && key_at(*found) == text ? *found : std::ssize(keys);
+  });
+  return {places};
+}
+
 // Floats are spelt as ONNX Runtime spells them.
 std::string spell(Register value, DType type) {
   if (type == DType::U64) return std::to_string(value.bits);
@@ -148,6 +165,7 @@ void add_string_functions(HostFunctions& functions) {
   functions["string_split"] = {split, kReason};
   functions["string_normalize"] = {normalize, kReason};
   functions["string_match"] = {match, kReason};
+  functions["string_find"] = {find, kReason};
   functions["to_strings"] = {to_strings, kReason};
   functions["from_strings"] = {from_strings, kReason};
 }

@@ -1,4 +1,4 @@
-#include "onnx/rank_choice.hpp"
+#include "onnx/choices/rank_choice.hpp"
 
 #include <algorithm>
 
@@ -13,8 +13,12 @@ constexpr std::ptrdiff_t kMostOpenSizes = 4;
 NodeProto squeeze_from(Scope& scope, const NodeProto& squeeze, const Shape& shape, int axis, Dims dropped) {
   if (axis == std::ssize(shape)) {
     NodeProto leaf = squeeze;
-    if (dropped.empty()) leaf.op_type = "Identity";
-    leaf.attributes = {{.name = "axes", .ints = std::move(dropped)}};
+    std::erase_if(leaf.attributes, [](const AttributeProto& attribute) { return attribute.name == "axes"; });
+    if (dropped.empty()) {
+      leaf.op_type = "Identity";
+    } else {
+      leaf.attributes.push_back({.name = "axes", .ints = std::move(dropped)});
+    }
     return leaf;
   }
   const Expr is_one = is_equal(nth(shape, axis), 1);

@@ -1,4 +1,4 @@
-#include "onnx/open_sizes.hpp"
+#include "onnx/choices/open_sizes.hpp"
 
 #include <fmt/ranges.h>
 
