@@ -11,6 +11,7 @@
 #include "compiler/cache/engine_cache.hpp"
 #include "compiler/device_choice.hpp"
 #include "compiler/engine_impl.hpp"
+#include "compiler/hints.hpp"
 #include "compiler/other_targets.hpp"
 #include "compiler/plugin_lowering.hpp"
 #include "compiler/precision_choice.hpp"
@@ -38,28 +39,57 @@ void adapt_ports(ir::Model& model, BuildOptions& options) {
   adapt::set_port_types(model, options.port_types);
 }
 
-ir::Model read_model(const compiler::ModelSource& source, BuildOptions& options) {
+struct Imported {
+  ir::Model model;
+  std::optional<ir::Model> untied;
+};
+
+/// Gives the untied model the same ports, or drops it where it cannot follow.
+void adapt_untied(std::optional<ir::Model>& untied, const BuildOptions& options) try {
+  // It would keep the weights in floats.
+  if (options.precision == Precision::Int8 || options.precision == Precision::Fp8) untied.reset();
+  if (!untied) return;
+  if (options.rebatch) adapt::rebatch(*untied);
+  adapt::set_port_types(*untied, options.port_types);
+  passes::optimize(*untied);
+} catch (const Error& error) {
+  if (error.kind() != ErrorKind::Model && error.kind() != ErrorKind::Unsupported) throw;
+  untied.reset();
+}
+
+Imported read_model(const compiler::ModelSource& source, BuildOptions& options) {
   report(options, "reading the model");
   const onnx::Registry operators = compiler::operators_with(runtime::load_plugins(options.plugins));
   std::vector<std::string> node_names;
-  const onnx::ImportOptions settings{&operators, options.shapes, &node_names};
+  std::optional<ir::Model> untied;
+  const onnx::ImportOptions settings{&operators, options.shapes, &node_names, &untied};
   ir::Model model =
       source.path.empty() ? onnx::import_bytes(source.bytes, settings) : onnx::import_file(source.path, settings);
   adapt_ports(model, options);
+  // The shapes that `on_ports` chose may tell dimensions of one name apart.
+  if (untied && options.shapes != settings.shapes && !compiler::allows(model, options.shapes)) {
+    return read_model(source, options);
+  }
   compiler::check_pins(options.fp32_nodes, node_names);
-  return model;
+  return {std::move(model), std::move(untied)};
 }
 
 /// All that a hit in the engine cache skips. What it decides must be in the engine's file, as saved_engine.cpp has it.
-std::shared_ptr<Engine::Impl> compile(ir::Model model, BuildOptions options, Device device) {
+std::shared_ptr<Engine::Impl> compile(Imported imported, BuildOptions options, Device device) {
+  auto& [model, untied] = imported;
   report(options, "optimising");
   passes::optimize(model);
+  adapt_untied(untied, options);
   const quantize::Outcome quantized = compiler::quantize_for(device, model, options);
-  compiler::settle_weights(model, device);
+  compiler::settle_weights(model, untied, device);
   report(options, "compiling");
   auto impl = std::make_shared<Engine::Impl>(std::move(model), backends::Settings{options}, device);
   impl->is_timing_only = quantized.is_timing_only;
   impl->notes = quantized.notes;
+  if (untied) {
+    impl->untied =
+        std::make_shared<compiler::UntiedVariant>(impl->model, std::make_shared<ir::Model>(*std::move(untied)));
+  }
   if (!options.arch.empty() && !device.is_cpu()) compiler::compile_other_targets(*impl);
   return impl;
 }
@@ -67,10 +97,10 @@ std::shared_ptr<Engine::Impl> compile(ir::Model model, BuildOptions options, Dev
 std::shared_ptr<Engine::Impl> find_or_compile(const compiler::ModelSource& source, BuildOptions options,
                                               Device device) {
   compiler::EngineCache cache(source, options, device);
-  std::optional<ir::Model> model;
-  const auto read_once = [&]() -> ir::Model& { return model ? *model : model.emplace(read_model(source, options)); };
+  std::optional<Imported> model;
+  const auto read_once = [&]() -> Imported& { return model ? *model : model.emplace(read_model(source, options)); };
   if (options.on_ports) read_once();
-  if (auto found = cache.find([&]() -> const std::vector<Port>& { return read_once().inputs; })) return found;
+  if (auto found = cache.find([&]() -> const std::vector<Port>& { return read_once().model.inputs; })) return found;
   read_once();
   auto impl = compile(*std::move(model), options, device);
   cache.store(*impl);

@@ -47,6 +47,10 @@ std::shared_ptr<const runtime::Executable> Engine::Impl::executable() const {
   return executable_;
 }
 
+std::shared_ptr<const runtime::ExecutableSource> Engine::Impl::variant_for(const Feeds& feeds) const {
+  return untied && untied->is_needed_for(feeds) ? untied->engine(*this, feeds) : nullptr;
+}
+
 bool Engine::Impl::widen(const runtime::Executable& failed, const backends::Overflow& overflow, int reach) const {
   const std::scoped_lock lock(widening_);
   if (!is_current(failed)) return false;

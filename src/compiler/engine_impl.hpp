@@ -4,6 +4,7 @@
 #include <memory>
 #include <mutex>
 
+#include "compiler/untied_variant.hpp"
 #include "runtime/executable.hpp"
 
 namespace smelt {
@@ -20,6 +21,7 @@ class Engine::Impl final : public runtime::ExecutableSource {
   std::shared_ptr<const runtime::Executable> executable() const override;
   bool is_current(const runtime::Executable& executable) const override { return &executable == current_.load(); }
   bool widen(const runtime::Executable& failed, const backends::Overflow& overflow, int reach) const override;
+  std::shared_ptr<const runtime::ExecutableSource> variant_for(const Feeds& feeds) const override;
 
   ir::Model model;
   Device device;
@@ -30,6 +32,7 @@ class Engine::Impl final : public runtime::ExecutableSource {
   std::vector<std::string> notes;  ///< As `Description::notes`.
   /// What back ends made for other GPUs than this one's, by target. It is only kept to be saved.
   std::map<std::string, backends::Artifacts> other_targets;
+  std::shared_ptr<compiler::UntiedVariant> untied;  ///< Null unless input dimensions share a name.
 
  private:
   void compile(backends::Settings chosen) const;

@@ -111,6 +111,14 @@ void choose_hints(const ir::Model& model, backends::Settings& settings) {
   pass_to_regions(graph, settings.hints);
 }
 
+bool allows(const ir::Model& model, const std::map<std::string, Dims>& shapes) try {
+  ir::Bindings hints(model.symbol_names.size());
+  bind_given(model, shapes, hints);
+  return true;
+} catch (const Error&) {
+  return false;
+}
+
 ir::Bindings hints_at(const ir::Model& model, ir::Bindings hints, const std::map<std::string, Dims>& shapes) {
   bind_given(model, shapes, hints);
   pass_to_regions(model.graph, hints);

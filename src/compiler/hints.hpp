@@ -7,6 +7,9 @@ namespace smelt::compiler {
 /// Fills in the hints of `settings` from its shapes, which the model must allow, and guesses the rest.
 void choose_hints(const ir::Model& model, backends::Settings& settings);
 
+/// Whether the model takes inputs of these shapes.
+bool allows(const ir::Model& model, const std::map<std::string, Dims>& shapes);
+
 /// `hints` with the sizes that these input shapes decide. Throws unless the model allows the shapes.
 ir::Bindings hints_at(const ir::Model& model, ir::Bindings hints, const std::map<std::string, Dims>& shapes);
 

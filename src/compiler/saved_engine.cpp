@@ -18,7 +18,8 @@ io::BuildRecord record_of(const Engine::Impl& engine) {
           .fp32_nodes = engine.settings.options.fp32_nodes,
           .other_targets = engine.other_targets,
           .widened = executable->widened,
-          .emulated_arch = engine.device.is_cpu() ? engine.settings.options.arch : ""};
+          .emulated_arch = engine.device.is_cpu() ? engine.settings.options.arch : "",
+          .untied = engine.untied ? engine.untied->model() : nullptr};
 }
 
 std::shared_ptr<Engine::Impl> restore_engine(io::EngineFile file, BuildOptions options, Device device) {
@@ -37,6 +38,7 @@ std::shared_ptr<Engine::Impl> restore_engine(io::EngineFile file, BuildOptions o
   engine->is_timing_only = built.is_timing_only;
   engine->notes = std::move(built.notes);
   if (!engine->settings.options.graph_only) engine->other_targets = std::move(built.other_targets);
+  if (built.untied) engine->untied = std::make_shared<UntiedVariant>(engine->model, std::move(built.untied));
   return engine;
 }
 

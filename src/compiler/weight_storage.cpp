@@ -1,5 +1,7 @@
 #include "compiler/weight_storage.hpp"
 
+#include <algorithm>
+#include <cstring>
 #include <map>
 #include <utility>
 
@@ -36,12 +38,34 @@ void move_to(const Tensor& copy, const std::vector<Tensor*>& sharers) {
   for (Tensor* tensor : sharers) *tensor = Tensor(tensor->dtype(), tensor->shape(), copy.storage());
 }
 
-}  // namespace
-
-void settle_weights(ir::Model& model, Device device) {
+Weights weights_of(ir::Model& model) {
   Weights weights;
   add_constants(model.graph, weights);
   for (auto& entry : model.defaults) add(entry.second, weights);
+  return weights;
+}
+
+/// Two forms of a model fold the same constants, each into memory of its own.
+void add_sharing(const Weights& others, Weights& weights) {
+  std::multimap<std::size_t, const std::byte*> by_size;
+  for (const auto& entry : weights) by_size.emplace(entry.first.second, entry.first.first);
+  for (const auto& [own, sharers] : others) {
+    Weights::key_type block = own;
+    auto [next, end] = by_size.equal_range(block.second);
+    for (; next != end && !weights.contains(block); ++next) {
+      if (block.second == 0 || std::memcmp(block.first, next->second, block.second) != 0) continue;
+      block.first = next->second;
+      move_to(*weights.at(block).front(), sharers);
+    }
+    std::ranges::copy(sharers, std::back_inserter(weights[block]));
+  }
+}
+
+}  // namespace
+
+void settle_weights(ir::Model& model, std::optional<ir::Model>& untied, Device device) {
+  Weights weights = weights_of(model);
+  if (untied) add_sharing(weights_of(*untied), weights);
   std::size_t mapped_bytes = 0;
   std::size_t owned_bytes = 0;
   for (const auto& [block, sharers] : weights)

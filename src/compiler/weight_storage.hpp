@@ -8,6 +8,7 @@ namespace smelt::compiler {
 ///
 /// People export a model again over the file that an engine was built from, so the weights are copied out of it. Huge
 /// ones stay mapped instead. As the CPU packs a copy of them, those that the build made then go to disk too.
-void settle_weights(ir::Model& model, Device device);
+/// `untied`, if there is one, comes to share all the weights that are equal.
+void settle_weights(ir::Model& model, std::optional<ir::Model>& untied, Device device);
 
 }  // namespace smelt::compiler

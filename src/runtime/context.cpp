@@ -50,7 +50,10 @@ void check_capturable(const Feeds& feeds, const RunOptions& options) {
 
 class Context::Impl {
  public:
-  explicit Impl(std::shared_ptr<const runtime::ExecutableSource> source) : source_(std::move(source)) { worker(); }
+  explicit Impl(std::shared_ptr<const runtime::ExecutableSource> source)
+      : engine_(std::move(source)), source_(engine_) {
+    worker();
+  }
 
   /// The one that has the runs so far.
   const std::shared_ptr<Worker>& worker() {
@@ -66,6 +69,7 @@ class Context::Impl {
   void run(const Feeds& feeds, const RunOptions& options, const char* label, const Work& work) try {
     const StopScope stop(options.should_stop);
     const runtime::NvtxRange range([&] { return label; });
+    choose_source(feeds);
     if (auto session = options.stream ? worker()->session().capture(*options.stream) : nullptr) {
       check_capturable(feeds, options);
       check_capturable(worker_->executable()->plan);
@@ -91,6 +95,7 @@ class Context::Impl {
 
   void release_memory() {
     worker()->release_memory();
+    idle_worker_.reset();
     look_after_captured_runs();
   }
 
@@ -116,6 +121,15 @@ class Context::Impl {
   }
 
  private:
+  /// Turns to the engine or to its variant, whichever takes these feeds.
+  void choose_source(const Feeds& feeds) {
+    const auto variant = engine_->variant_for(feeds);
+    if ((variant ? variant : engine_) == source_) return;
+    if (worker_) worker_->synchronize();  // Each worker has a stream of its own.
+    source_ = variant ? variant : engine_;
+    std::swap(worker_, idle_worker_);
+  }
+
   template <class Work>
   bool try_run(const RunOptions& options, const Work& work, int attempt, std::string& first_widened) {
     const bool is_stale = !source_->is_current(*worker()->executable());
@@ -148,7 +162,9 @@ class Context::Impl {
     }
   }
 
-  std::shared_ptr<const runtime::ExecutableSource> source_;
+  std::shared_ptr<const runtime::ExecutableSource> engine_;
+  std::shared_ptr<const runtime::ExecutableSource> source_;  // the engine, or its variant
+  std::shared_ptr<Worker> idle_worker_;                      // that of the other one
   std::shared_ptr<Worker> worker_;
   std::vector<std::unique_ptr<Worker>> captured_;
 };
@@ -181,7 +197,7 @@ std::vector<double> Context::time(int count, const std::function<void()>& work) 
   if (count < 0) fail(ErrorKind::Usage, "cannot time {} calls: the count must not be negative", count);
   const std::shared_ptr<Worker> timed = impl_->worker();
   const std::vector<double> times = timed->session().time(count, work);
-  // The clock was on the stream of a worker that a widening has replaced.
+  // The clock was on the stream of a worker that a widening or a variant has replaced.
   return timed == impl_->worker() ? times : time(count, work);
 }
 

@@ -28,6 +28,8 @@ class ExecutableSource {
   /// Replaces `failed` by one that keeps the overflowed tensors wide, and `reach` nodes after each. Returns false if it
   /// had been replaced already, and throws if it cannot be.
   virtual bool widen(const Executable& failed, const backends::Overflow& overflow, int reach) const = 0;
+  /// The engine for feeds whose dimensions of one name differ. Null if this one takes them.
+  virtual std::shared_ptr<const ExecutableSource> variant_for(const Feeds& feeds) const = 0;
 };
 
 Context make_context(std::shared_ptr<const ExecutableSource> source);

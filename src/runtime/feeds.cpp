@@ -135,8 +135,8 @@ void Signature::fail_on_size(std::span<const Dims* const> shapes, std::size_t po
     for (std::size_t k = 0; k < shapes[other]->size(); ++k) {
       if (!((*shape_of(other))[k] == wanted) || (*shapes[other])[k] == size) continue;
       fail(ErrorKind::Input,
-           "the model gives the dimension '{}' one size, but it is {} on axis {} of input '{}' and {} on axis {} of "
-           "input '{}'",
+           "this engine gives the dimension '{}' one size, but it is {} on axis {} of input '{}' and {} on axis {} of "
+           "input '{}'. If that is meant, build the engine with such shapes",
            model_->symbol_names[static_cast<std::size_t>(wanted.as_atom()->id)], (*shapes[other])[k], k,
            model_->inputs[other].name, size, axis, name);
     }

@@ -40,7 +40,7 @@ def identity(dtype, device="cpu"):
         ({"image": IMAGE[:, :2], "gain": GAIN}, "'image' must have the shape .* but was given 2x2x4x5$"),
         ({"image": IMAGE.transpose(0, 2, 3, 1), "gain": GAIN}, "looks like NHWC"),
         ({"image": IMAGE[0].transpose(1, 2, 0), "gain": GAIN}, "looks like an HWC image"),
-        ({"image": IMAGE, "gain": GAIN[:1]}, "'N'.* 1 on axis 0 of input 'gain' and 2 on axis 0 of input 'image'"),
+        ({"image": IMAGE, "gain": normal(3, 1, 1, 1)}, "Mul 'y'.* 2 and 3 cannot be broadcast together"),
         ({"image": None, "gain": GAIN}, "'image' is not optional"),
         ({"image": [IMAGE], "gain": GAIN}, "'image' is a tensor, but was given a sequence"),
         ({"image": "cat.jpg", "gain": GAIN}, "'image' cannot be read as float32"),

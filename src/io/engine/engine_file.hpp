@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <map>
+#include <memory>
 #include <string>
 
 #include "backends/backend.hpp"
@@ -22,6 +23,8 @@ struct BuildRecord {
   std::map<std::string, backends::Artifacts> other_targets{};
   std::map<std::string, int> widened{};  ///< As `backends::Settings` has them.
   std::string emulated_arch{};
+  /// The model for feeds whose dimensions belie their names, if it has one.
+  std::shared_ptr<const ir::Model> untied{};
 };
 
 struct EngineFile {

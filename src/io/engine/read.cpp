@@ -146,6 +146,13 @@ class Reader {
       if (input->tuned_shape() != nullptr) file.record.shapes[text(input->name())] = numbers(input->tuned_shape());
     }
     ir::verify(file.model);
+    if (stored.untied_graph() != nullptr) {
+      const ir::Model& tied = file.model;
+      file.record.untied =
+          std::make_shared<ir::Model>(ir::Model{graph(*stored.untied_graph()), each(stored.untied_symbol_names(), text),
+                                                tied.inputs, tied.outputs, tied.defaults, tied.metadata});
+      ir::verify(*file.record.untied);
+    }
     return file;
   }
 

@@ -37,6 +37,8 @@ class Writer {
  public:
   void write(const ir::Model& model, const BuildRecord& record, const WriteParts& write_parts) {
     const auto main_graph = graph(model.graph);
+    const auto untied_graph = record.untied ? graph(record.untied->graph) : 0;
+    const auto untied_names = record.untied ? texts(record.untied->symbol_names) : 0;
     std::vector targets{schema::CreateTarget(out_, static_cast<schema::DeviceKind>(record.device), text(record.target),
                                              entries(record.artifacts))};
     for (const auto& [name, artifacts] : record.other_targets) {
@@ -57,7 +59,7 @@ class Writer {
                                      static_cast<schema::Precision>(record.precision), texts(model.symbol_names),
                                      out_.CreateVector(expressions_), main_graph, out_.CreateVector(targets),
                                      record.is_timing_only, texts(record.notes), texts(record.fp32_nodes), widened,
-                                     text(record.emulated_arch)));
+                                     text(record.emulated_arch), untied_graph, untied_names));
     write_container(std::as_bytes(std::span(out_.GetBufferPointer(), out_.GetSize())), weights_, write_parts);
   }
 

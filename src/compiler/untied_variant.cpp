@@ -1,0 +1,75 @@
+#include "compiler/untied_variant.hpp"
+
+#include <algorithm>
+#include <map>
+#include <utility>
+
+#include "base/fail.hpp"
+#include "compiler/engine_impl.hpp"
+#include "compiler/hints.hpp"
+
+namespace smelt::compiler {
+
+UntiedVariant::UntiedVariant(const ir::Model& tied, std::shared_ptr<const ir::Model> untied)
+    : model_(std::move(untied)) {
+  std::map<int, std::vector<Dimension>> by_symbol;
+  for (std::size_t i = 0; i < tied.inputs.size(); ++i) {
+    const ir::Type& type = tied.graph.type(tied.graph.inputs[i]);
+    for (std::size_t axis = 0; type.kind == ir::Type::Kind::Tensor && axis < type.shape.size(); ++axis) {
+      const ir::Atom* atom = type.shape[axis].as_atom();
+      if (atom != nullptr && atom->is_leaf()) by_symbol[atom->id].push_back({tied.inputs[i].name, axis});
+    }
+  }
+  for (auto& [symbol, dimensions] : by_symbol) {
+    if (dimensions.size() > 1) ties_.push_back(std::move(dimensions));
+  }
+}
+
+std::optional<std::int64_t> UntiedVariant::size_of(const Dimension& dimension, const Feeds& feeds) const {
+  const Tensor* tensor = nullptr;
+  if (const auto feed = feeds.find(dimension.input); feed != feeds.end()) {
+    tensor = std::get_if<Tensor>(&feed->second);
+  } else if (const auto fallback = model_->defaults.find(dimension.input); fallback != model_->defaults.end()) {
+    tensor = &fallback->second;
+  }
+  if (tensor == nullptr || dimension.axis >= tensor->shape().size()) return std::nullopt;
+  return tensor->shape()[dimension.axis];
+}
+
+bool UntiedVariant::is_needed_for(const Feeds& feeds) const {
+  return std::ranges::any_of(ties_, [&](const std::vector<Dimension>& tie) {
+    const auto first = size_of(tie.front(), feeds);
+    return first && std::ranges::any_of(
+                        tie, [&](const Dimension& other) { return size_of(other, feeds).value_or(*first) != *first; });
+  });
+}
+
+std::shared_ptr<const Engine::Impl> UntiedVariant::engine(const Engine::Impl& tied, const Feeds& feeds) {
+  const std::scoped_lock lock(mutex_);
+  if (engine_) return engine_;
+  std::map<std::string, Dims> shapes;
+  for (const auto& [name, value] : feeds) {
+    if (const auto* tensor = std::get_if<Tensor>(&value)) shapes[name] = tensor->shape();
+  }
+  hints_at(*model_, ir::Bindings(model_->symbol_names.size()), shapes);
+  backends::Settings settings{tied.settings.options};
+  settings.options.precision = tied.requested_precision;
+  settings.widened = tied.executable()->widened;
+  // The kernels that stay the same are kept. What the build's callbacks refer to may be gone.
+  settings.artifacts = tied.executable()->backend->artifacts();
+  settings.options.tuning_seconds = 0;
+  settings.options.on_notice = [](std::string_view /*line*/) {};
+  settings.options.on_progress = nullptr;
+  settings.options.should_stop = nullptr;
+  try {
+    if (!tied.device.is_cpu() && !settings.options.recompile) fail(ErrorKind::Unsupported, "compiling is forbidden");
+    return engine_ = std::make_shared<Engine::Impl>(*model_, std::move(settings), tied.device);
+  } catch (const Error& error) {
+    fail(error.kind(),
+         "input dimensions of one name differ in size, which needs other kernels, and they cannot be made: {}. Build "
+         "the engine with such shapes",
+         error.what());
+  }
+}
+
+}  // namespace smelt::compiler
