@@ -129,9 +129,9 @@ class VerbOptions {
     return *this;
   }
 
-  VerbOptions& output(Text help, bool required) {
+  VerbOptions& output(Text help) {
     group_ = "Options";
-    text("-o,--output", "FILE", to_.output, help)->required(required);
+    text("-o,--output", "FILE", to_.output, help);
     return *this;
   }
 
@@ -288,9 +288,9 @@ Arguments parse_arguments(int argc, const char* const* argv) {
   const auto verb = [&](Text name, Verb function, Text help) {
     return VerbOptions(app, arguments, name, function, help);
   };
-  verb("build", build_verb, "Compile a model and save its engine").output("The engine file", true).model();
+  verb("build", build_verb, "Compile a model and save its engine").output("The engine file").model();
   verb("run", run_verb, "Run once and summarise the outputs")
-      .output("Save the outputs under their names, as .npz", false)
+      .output("Save the outputs under their names, as .npz")
       .classes()
       .memory_limit()
       .model()

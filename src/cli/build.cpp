@@ -1,5 +1,6 @@
 #include <fmt/core.h>
 
+#include "base/fail.hpp"
 #include "cli/console.hpp"
 #include "cli/model.hpp"
 #include "cli/verbs.hpp"
@@ -7,6 +8,11 @@
 namespace smelt::cli {
 
 void build_verb(const Arguments& arguments) {
+  if (arguments.output.empty() && !arguments.build.dump_ir.empty()) {
+    open_model(arguments);
+    return print(fmt::format("Wrote the graph after each pass to {}", arguments.build.dump_ir.string()));
+  }
+  if (arguments.output.empty()) fail(ErrorKind::Usage, "--output is required; see 'smelt build --help'");
   check_output_path("-o", arguments.output, arguments.model);
   const OpenModel model = open_model(arguments);
   if (!model.was_built && (!arguments.build.shapes.empty() || arguments.feeds.batch)) {

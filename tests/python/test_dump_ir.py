@@ -10,7 +10,7 @@ GRAPH = "(float[N, 16] x) => (float[] y) { t = Transpose(w)  a = MatMul(x, t)  y
 
 def test_each_pass_leaves_a_file_in_order_though_the_engine_is_cached(in_tmp_path):
     build = "build", save_model(GRAPH, weights={"w": normal(16, 16)}), "--arch", "sm_87", "--precision", "fp16"
-    call(*build)
+    call(*build, "-o", "model.smelt")
     call(*build, "--dump-ir", "some/folder")
     files = sorted(Path("some/folder").iterdir())
     stages = {path.stem.split("-", 1)[1]: path.read_text() for path in files}

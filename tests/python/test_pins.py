@@ -72,9 +72,10 @@ def test_a_pin_cures_an_overflow_that_only_the_data_causes(device):
     )
     model = save_named("model.onnx", graph, {"w": normal(64, 64, scale=0.125), "gain": np.ones(64, np.float32)})
     feeds, options = {"x": normal(8, 64, scale=1e6)}, {"device": device, "precision": "fp16", "emulate": True}
-    assert np.isnan(smelt.build(model, **options).run(feeds)["y"]).all()
-    pinned = smelt.build(model, fp32_nodes=["/h/MatMul"], **options)
-    np.testing.assert_allclose(pinned.run(feeds)["y"], run_onnxruntime(model, feeds)["y"], atol=5e-3)
+    for pins in [], ["/h/MatMul"]:
+        engine = smelt.build(model, fp32_nodes=pins, **options)
+        np.testing.assert_allclose(engine.run(feeds)["y"], run_onnxruntime(model, feeds)["y"], atol=5e-3)
+        assert any("overflowed" in note for note in engine.inspect().notes) == (not pins)
 
 
 def test_names_with_brackets_and_nodes_with_no_name():

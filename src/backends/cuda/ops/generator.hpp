@@ -14,6 +14,7 @@ struct Tactic {
   std::string name;  ///< Engines and timing caches store it.
   std::function<Kernel()> kernel;
   std::function<double(const ir::Bindings&)> cycles{};  ///< Unset where there is no model of them.
+  std::function<std::string()> features{};  ///< The numbers that the model goes by, for timings to fit it to.
 };
 
 /// What makes the kernels of one kind. It has either `tactics` or `launches`.

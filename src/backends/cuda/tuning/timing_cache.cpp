@@ -61,6 +61,7 @@ void TimingCache::read() {
         !std::getline(fields, timing.tactic, '\t') || !(fields >> timing.microseconds)) {
       continue;
     }
+    std::getline(fields >> std::ws, timing.features);
     stored[key].problem = problem;
     stored[key].timings.push_back(std::move(timing));
   }
@@ -73,7 +74,8 @@ void TimingCache::save() try {
   std::string text = fmt::format("{}\n", kHeading);
   for (const auto& [key, entry] : entries_) {
     for (const Timing& timing : entry.timings) {
-      text += fmt::format("{}\t{}\t{}\t{:.2f}\n", key, entry.problem, timing.tactic, timing.microseconds);
+      text += fmt::format("{}\t{}\t{}\t{:.2f}{}{}\n", key, entry.problem, timing.tactic, timing.microseconds,
+                          timing.features.empty() ? "" : "\t", timing.features);
     }
   }
   if (folder_) folder_->prepare_for(path_);

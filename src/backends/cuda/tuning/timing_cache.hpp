@@ -17,6 +17,7 @@ class TimingCache {
   struct Timing {
     std::string tactic;
     double microseconds = 0;
+    std::string features{};  ///< As `Tactic::features` gave them.
   };
   struct Entry {
     std::string problem;          ///< For people.
@@ -29,6 +30,7 @@ class TimingCache {
   TimingCache(CacheFolder folder, std::function<void(std::string_view)> warn);
 
   bool empty() const { return entries_.empty(); }
+  const std::map<std::string, Entry>& entries() const { return entries_; }
   const Entry* find(const std::string& key) const;
   void add(const std::string& key, Entry entry);
   /// Keeps what other builds have written in the meantime.

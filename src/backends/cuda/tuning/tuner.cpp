@@ -225,7 +225,8 @@ void remember(TimingCache& cache, const CudaProgram& program, const Problem& pro
   const KernelInfo& info = program.steps()[problem.steps.front()].alternatives.front().info;
   TimingCache::Entry entry{info.name + " " + info.detail, {}};
   for (const Trial& trial : problem.trials) {
-    entry.timings.push_back({problem.tactics[trial.tactic].name, 1e3 * trial.milliseconds});
+    const Tactic& tactic = problem.tactics[trial.tactic];
+    entry.timings.push_back({tactic.name, 1e3 * trial.milliseconds, tactic.features ? tactic.features() : ""});
   }
   cache.add(problem.key, std::move(entry));
 }

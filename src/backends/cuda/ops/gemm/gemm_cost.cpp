@@ -4,13 +4,8 @@
 #include <cmath>
 #include <initializer_list>
 
-// The numbers here are cycles, or bytes for each cycle. They were fitted to 2,000 of the tuner's timings of the
-// benchmark suite's layers on an H200, so as to lose the least time to wrong choices.
 namespace smelt::backends::cuda {
 namespace {
-
-constexpr double kCacheRate = 11000;
-constexpr double kMultiprocessorRate = 79;
 
 double real(std::int64_t count) { return static_cast<double>(count); }
 
@@ -28,59 +23,61 @@ double traffic_bytes(const GemmWork& work) {
   return real(work.batches) * real(work.rows) * (real(work.steps) * work.row_bytes / work.reuse + result);
 }
 
-double step_cycles(const GemmTactic& tactic, const GemmWork& work, const Target& target, double rounds, double busy) {
+double step_cycles(const GemmTactic& tactic, const GemmWork& work, const Target& target, const GemmCosts& c,
+                   double rounds, double busy) {
   const double slabs = tactic.rows() / 64.0;
   const double columns = tactic.columns;
   const double blocks = std::min<double>(tactic.blocks_per_multiprocessor, rounds);
-  // A narrow product waits for shared memory, and a lone warpgroup leaves gaps between its products.
-  const double product = std::max(columns / 2, 22.5 + columns / 4) * (tactic.groups * blocks == 1 ? 1.03 : 0.98);
+  const double product = std::max(columns / 2, c.narrow_product + columns / 4) *
+                         (tactic.groups * blocks == 1 ? c.lone_product : c.shared_product);
   const double multiply = slabs * work.taps * work.row_bytes / 32 * product;
 
   const bool loads_windows = work.reuse > 1;
-  const double right_rows = tactic.keeps_right ? 0 : (tactic.multicast ? 0.75 : 1) * columns;
-  const double row = std::max(work.row_bytes / std::min(kMultiprocessorRate, kCacheRate / busy), 1.66);
-  const double load = (slabs * work.slab_rows * (loads_windows ? 1.31 : 1) + right_rows) * row;
+  const double right_rows = tactic.keeps_right ? 0 : (tactic.multicast ? c.multicast_share : 1) * columns;
+  const double row = std::max(work.row_bytes / std::min(c.multiprocessor_rate, c.cache_rate / busy), c.least_row);
+  const double load = (slabs * work.slab_rows * (loads_windows ? c.im2col_row : 1) + right_rows) * row;
 
   const bool laps = std::ceil(real(work.steps) / tactic.split_k) * rounds > tactic.stages;
-  const double round_trip = 990 + 138 * std::min(traffic_bytes(work) / target.l2_bytes, 1.0);
+  const double round_trip = c.round_trip + c.memory_trip * std::min(traffic_bytes(work) / target.l2_bytes, 1.0);
   const double latency = laps ? round_trip / ((tactic.stages - 1) * blocks) : 0;
-  const double multicast = !tactic.multicast ? 0 : loads_windows ? 69 : 17;
-  return overlapped({multiply, load, latency}) + 39 + multicast;
+  const double multicast = !tactic.multicast ? 0 : loads_windows ? c.multicast_im2col_step : c.multicast_step;
+  return overlapped({multiply, load, latency}) + c.step + multicast;
 }
 
 // What a kernel pays once.
-double fixed_cycles(const GemmTactic& tactic, const GemmWork& work, const Target& target) {
-  // A block that leaves no room beside it keeps the next kernel from starting early.
-  const double crowding =
-      (tactic.shared_bytes(work) > target.shared_bytes / 2 ? 905 : 0) + (tactic.moves_registers() ? 335 : 0);
-  const double cluster = tactic.split_k > 1 ? 408 + 1.73 * tactic.columns * tactic.split_k
-                         : tactic.multicast ? 1090
+double fixed_cycles(const GemmTactic& tactic, const GemmWork& work, const Target& target, const GemmCosts& c) {
+  const double crowding = (tactic.shared_bytes(work) > target.shared_bytes / 2 ? c.crowding : 0) +
+                          (tactic.moves_registers() ? c.moving_registers : 0);
+  const double cluster = tactic.split_k > 1 ? c.split_k + c.split_k_column * tactic.columns * tactic.split_k
+                         : tactic.multicast ? c.multicast
                                             : 0;
-  const double resident = tactic.keeps_right ? real(work.steps) * work.taps * tactic.columns * work.row_bytes / 690 : 0;
-  return 1870 + crowding + cluster + resident;
+  const double resident =
+      tactic.keeps_right ? real(work.steps) * work.taps * tactic.columns * work.row_bytes / c.resident_rate : 0;
+  return c.launch + crowding + cluster + resident;
 }
 
 }  // namespace
 
-double predicted_cycles(const GemmTactic& tactic, const GemmWork& work, const Target& target) {
+double predicted_cycles(const GemmTactic& tactic, const GemmWork& work, const Target& target, const GemmCosts& c) {
   const double jobs = real(std::max<std::int64_t>(tactic.jobs(work), 1));
   const double slots = real(tactic.most_blocks(work, target)) / tactic.blocks_per_multiprocessor;
   // Large clusters leave some multiprocessors over.
   const double rounds = std::ceil(jobs / (tactic.split_k > 2 ? std::floor(slots * 7 / 8) + 1 : slots));
-  const double loop = 220 + std::ceil(real(work.steps) / tactic.split_k) *
-                                step_cycles(tactic, work, target, rounds, std::min(jobs, slots));
+  const double loop = c.tile + std::ceil(real(work.steps) / tactic.split_k) *
+                                   step_cycles(tactic, work, target, c, rounds, std::min(jobs, slots));
 
-  const double each_result = 10.5 + 0.145 * work.epilogue_cost + (work.staged_bytes > 0 ? 0 : 9.9);
+  const double each_result =
+      c.result + c.epilogue_operation * work.epilogue_cost + (work.staged_bytes > 0 ? 0 : c.unstaged_result);
   const double alone = tactic.rows() * tactic.columns / 128.0 * each_result;
-  const double contended = 1.16 * alone;
-  const double finish = 400 + (tactic.groups == 2 && !tactic.ping_pong ? contended : alone);
-  const double tile = loop + (work.has_residual ? std::max(0.0, 1310 - loop) : 0) + finish;
+  const double contended = c.contention * alone;
+  const double finish = c.finish + (tactic.groups == 2 && !tactic.ping_pong ? contended : alone);
+  const double tile = loop + (work.has_residual ? std::max(0.0, c.residual_trip - loop) : 0) + finish;
   const double streams = std::min<double>((tactic.ping_pong ? 2 : 1) * tactic.blocks_per_multiprocessor, rounds);
   const double each_round = streams > 1 ? overlapped({loop, contended, tile / streams}) : tile;
 
   const double bytes = traffic_bytes(work);
   const double memory = std::min(bytes / target.l2_bytes, 1.0) * bytes / target.memory_bytes_per_cycle;
-  return fixed_cycles(tactic, work, target) + overlapped({(rounds - 1) * each_round + loop + finish, memory});
+  return fixed_cycles(tactic, work, target, c) + overlapped({(rounds - 1) * each_round + loop + finish, memory});
 }
 
 }  // namespace smelt::backends::cuda

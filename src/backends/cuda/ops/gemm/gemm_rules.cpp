@@ -1,3 +1,5 @@
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <map>
 #include <memory>
@@ -81,6 +83,11 @@ std::vector<Tactic> tactics_of(const Lowering& lowering, const ir::Bindings& sym
                         Tactic{gemm->name(tactic), [gemm, tactic] { return gemm->kernel(tactic); },
                                [gemm, tactic, &target](const ir::Bindings& other) {
                                  return predicted_cycles(tactic, gemm->work(other), target);
+                               },
+                               [work, tactic] {
+                                 return with_features(work, tactic, [](auto... numbers) {
+                                   return fmt::format("{}", fmt::join({std::int64_t{numbers}...}, " "));
+                                 });
                                }});
       }
     }
