@@ -18,7 +18,7 @@ io::BuildRecord record_of(const Engine::Impl& engine) {
           .fp32_nodes = engine.settings.options.fp32_nodes,
           .other_targets = engine.other_targets,
           .widened = executable->widened,
-          .emulated_arch = engine.device.is_cpu() ? engine.settings.options.arch : "",
+          .arch = engine.settings.options.arch,
           .untied = engine.untied ? engine.untied->model() : nullptr};
 }
 
@@ -30,7 +30,7 @@ std::shared_ptr<Engine::Impl> restore_engine(io::EngineFile file, BuildOptions o
   settings.options.fp32_nodes = std::move(built.fp32_nodes);
   settings.widened = std::move(built.widened);
   if (device.is_cpu() && settings.options.emulate) {
-    settings.options.arch = built.device == Device::Kind::Cpu ? built.emulated_arch : built.target;
+    settings.options.arch = built.arch.empty() && built.device != Device::Kind::Cpu ? built.target : built.arch;
   }
   check_options(settings.options);
   if (device.kind == built.device && !settings.options.graph_only) settings.artifacts = std::move(built.artifacts);

@@ -173,7 +173,11 @@ class Signature {
 
   static void expect_passing(const Graph& source, std::span<const ValueId> from, const Graph& target,
                              std::span<const ValueId> to) {
-    const auto passes = [&](ValueId a, ValueId b) { return may_pass(source.type(a), target.type(b)); };
+    const auto passes = [&](ValueId a, ValueId b) {
+      // A back end that runs regions itself widens what it has narrowed as they read it.
+      const ValueInfo& value = source.values[static_cast<std::size_t>(a)];
+      return may_pass(value.narrowing ? Type{DType::F32, value.type.shape} : value.type, target.type(b));
+    };
     expect(std::ranges::equal(from, to, passes), "the values that enter or leave a region do not fit");
   }
 

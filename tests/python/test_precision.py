@@ -266,6 +266,10 @@ EXACT = {"x": np.float32(np.arange(64).reshape(4, 16) % 7), "eye": np.eye(16, dt
         "f = Sin(at)  y = MatMul(f, eye)",
         "f = Mod <fmod = 1> (at, four)  y = MatMul(f, eye)",
         "g = Floor(at)  f = Sub(g, far)  y = MatMul(f, eye)",
+        """s = ReduceSum <keepdims = 0> (x)  on = Less(four, s)  f = If(on) <
+            then_branch = a () => (float[4, 16] p) { p = Sin(at) },
+            else_branch = b () => (float[4, 16] q) { q = Cos(at) }>
+        y = MatMul(f, eye)""",
     ],
 )
 def test_indices_and_angles_keep_their_digits(device, precision, use):

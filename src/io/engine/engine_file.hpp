@@ -22,7 +22,7 @@ struct BuildRecord {
   std::vector<std::string> fp32_nodes{};
   std::map<std::string, backends::Artifacts> other_targets{};
   std::map<std::string, int> widened{};  ///< As `backends::Settings` has them.
-  std::string emulated_arch{};
+  std::string arch{};
   /// The model for feeds whose dimensions belie their names, if it has one.
   std::shared_ptr<const ir::Model> untied{};
 };

@@ -135,7 +135,7 @@ class Reader {
                                .is_timing_only = stored.is_timing_only(),
                                .notes = each(stored.notes(), text),
                                .fp32_nodes = each(stored.fp32_nodes(), text),
-                               .emulated_arch = text(stored.emulated_arch())}};
+                               .arch = text(stored.arch())}};
     const auto widened = each(stored.widened(), [](const auto* w) { return std::pair(text(w->tensor()), w->reach()); });
     file.record.widened = {widened.begin(), widened.end()};
     for (const schema::Target* other : *stored.targets()) {

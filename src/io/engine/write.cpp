@@ -59,7 +59,7 @@ class Writer {
                                      static_cast<schema::Precision>(record.precision), texts(model.symbol_names),
                                      out_.CreateVector(expressions_), main_graph, out_.CreateVector(targets),
                                      record.is_timing_only, texts(record.notes), texts(record.fp32_nodes), widened,
-                                     text(record.emulated_arch), untied_graph, untied_names));
+                                     text(record.arch), untied_graph, untied_names));
     write_container(std::as_bytes(std::span(out_.GetBufferPointer(), out_.GetSize())), weights_, write_parts);
   }
 

@@ -8,6 +8,7 @@
 #include "ir/analysis.hpp"
 #include "ir/builder.hpp"
 #include "passes/analysis/captures.hpp"
+#include "passes/analysis/coordinates.hpp"
 #include "passes/analysis/estimate.hpp"
 #include "passes/analysis/value_ranges.hpp"
 #include "passes/fusion/expand_attention.hpp"
@@ -34,28 +35,6 @@ bool is_softmax(const Node& node) {
          std::ranges::count(map->body.instructions, Op::ReduceMax, &ir::Instruction::op) > 0;
 }
 
-// These drop their argument's leading digits or its fraction, so an error that is small beside it still shows.
-bool needs_all_digits(const ir::Instruction& x) {
-  if (x.op == Op::Cast) return is_integer(x.dtype) && bits_of(x.dtype) > 8;
-  return x.op == Op::Floor || x.op == Op::Ceil || x.op == Op::Rem || (x.op >= Op::Sin && x.op <= Op::Tan);
-}
-
-// The operands that a node works indices, coordinates or angles out from.
-std::vector<ValueId> coordinate_operands(const Node& node, bool result_is_coordinate) {
-  const ir::Body& body = *node.body();
-  std::vector<bool> is_coordinate(body.instructions.size());
-  is_coordinate.back() = result_is_coordinate;
-  std::vector<ValueId> operands;
-  for (int id = body.result(); id >= 0; --id) {
-    const ir::Instruction& x = body[id];
-    const bool passes_on = is_coordinate[static_cast<std::size_t>(id)] && is_float(x.type);
-    if (passes_on && x.op == Op::Load) operands.push_back(node.inputs[static_cast<std::size_t>(x.operand)]);
-    if (!passes_on && !needs_all_digits(x)) continue;
-    for (const int argument : x.args) is_coordinate[static_cast<std::size_t>(argument)] = true;
-  }
-  return operands;
-}
-
 // A pinned product keeps an attention from being fused, so each of its products needs a pin.
 std::set<std::string> names_to_pin(const Node& node) {
   std::set<std::string> names;
@@ -76,10 +55,12 @@ class Narrower {
   Narrower(ir::Graph& graph, const NarrowingRules& rules)
       : graph_(graph), rules_(rules), uses_(graph), facts_(graph.values.size()) {
     const std::vector<bool> overflowed = find_overflowed(graph, rules.widened);
+    const std::vector<bool> coordinates = find_coordinates(graph);
     const std::vector<Range> ranges = estimate_ranges(graph);
     for (std::size_t id = 0; id < facts_.size(); ++id) {
       facts_[id].has_overflowed = overflowed[id];
       facts_[id].is_out_of_range = overflowed[id] || !fits(ranges[id], rules.type);
+      facts_[id].is_coordinate = coordinates[id];
       facts_[id].is_guess = ranges[id].is_guess;
       facts_[id].is_steep = ranges[id].is_steep;
     }
@@ -141,7 +122,7 @@ class Narrower {
     const bool moves = node.as<ir::Concat>() != nullptr || ir::movement_of(graph_, node) != nullptr;
     const bool is_narrow = factor_type(node) == rules_.type;
     const bool pinned = is_pinned(node);
-    facts(node.outputs.front()).must_stay |= pinned;
+    facts(node.outputs.front()).must_stay |= pinned || rules_.pins.covers_product(node);
     facts(node.outputs.front()).is_moved = moves;
     for (std::size_t slot = 0; slot < node.inputs.size(); ++slot) {
       Facts& input = facts(node.inputs[slot]);
@@ -155,13 +136,10 @@ class Narrower {
       if (moves) {
         input.products.insert(result.products.begin(), result.products.end());
         input.must_stay |= result.must_stay && uses_.sole_user(node.inputs[slot]) >= 0;
-        input.is_coordinate |= result.is_coordinate;
       } else if (node.body() == nullptr && !is_capture(node, slot)) {
         input.must_stay = true;
       }
     }
-    if (node.body() == nullptr || node.body()->empty() || node.as<ir::Attention>() != nullptr) return;
-    for (const ValueId operand : coordinate_operands(node, result.is_coordinate)) facts(operand).is_coordinate = true;
   }
 
   bool is_wide_data(ValueId value) const {
