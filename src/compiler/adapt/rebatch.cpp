@@ -17,13 +17,13 @@ using ir::ValueId;
 bool has_axes(const ir::Type& type) { return type.kind == ir::Type::Kind::Tensor && type.rank() > 0; }
 bool starts_with(const ir::Type& type, const ir::Expr& size) { return has_axes(type) && type.shape[0] == size; }
 
-/// By value: whether it depends on a batched input.
+/// By value: whether it depends on a batched input, or on random numbers.
 std::vector<bool> find_batched(const ir::Graph& graph, const std::vector<bool>& batched_inputs) {
   std::vector<bool> batched(graph.values.size());
   for (std::size_t i = 0; i < graph.inputs.size(); ++i) batched[graph.inputs[i]] = batched_inputs[i];
   for (const ir::Node& node : graph.nodes) {
     const bool reads_batch = std::ranges::any_of(node.inputs, [&](ValueId input) -> bool { return batched[input]; });
-    for (const ValueId output : node.outputs) batched[output] = reads_batch;
+    for (const ValueId output : node.outputs) batched[output] = reads_batch || draws_key(node);
   }
   return batched;
 }
@@ -55,6 +55,7 @@ const ir::Node& where_batch_is_lost(const ir::Graph& graph, const std::vector<bo
   const ir::UseIndex uses(graph);
   while (true) {
     const ir::Node& node = graph.nodes[static_cast<std::size_t>(uses.producer(output))];
+    if (draws_key(node)) return node;
     for (const ValueId input : node.inputs) {
       if (!batched[input]) continue;
       if (starts_with(graph.type(input), batch)) return node;

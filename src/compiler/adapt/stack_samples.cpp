@@ -93,10 +93,20 @@ class Stacker {
   void add(const Node& node) {
     if (std::ranges::none_of(node.inputs, [&](ValueId input) { return stacks_.contains(input); })) {
       to_.nodes.push_back(node);
+      if (draws_key(node)) add_keys(node);
       return;
     }
     builder_.set_origins(node.origins);
     std::visit([&](const auto& primitive) { add(node, primitive); }, node.primitive);
+  }
+
+  /// Each sample draws numbers of its own, as it would in a run of its own.
+  void add_keys(const Node& node) {
+    builder_.set_origins(node.origins);
+    stacks_[node.outputs[0]] = builder_.map(DType::U64, {batch_}, [&](ir::BodyBuilder& b, const Index& at) {
+      constexpr std::int64_t kOddStep = 0x2545F4914F6CDD1D;
+      return b.load(node.outputs[0], {}) + cast(b.index(at[0]), DType::U64) * b.integer(kOddStep, DType::U64);
+    });
   }
 
   void emit(const Node& node, ir::Primitive primitive, std::vector<ValueId> inputs, Shape shape) {
@@ -267,6 +277,11 @@ class Stacker {
 };
 
 }  // namespace
+
+bool draws_key(const ir::Node& node) {
+  const auto* call = node.as<ir::HostCall>();
+  return call != nullptr && call->function == "random_key";
+}
 
 ir::Graph stack_samples(const ir::Graph& graph, const std::vector<bool>& batched_inputs, const ir::Expr& batch) {
   return Stacker(graph, batched_inputs, batch, false).finish_model();

@@ -11,4 +11,7 @@ namespace smelt::adapt {
 /// sizes or control flow.
 ir::Graph stack_samples(const ir::Graph& graph, const std::vector<bool>& batched_inputs, const ir::Expr& batch);
 
+/// Whether the node draws the key of random numbers that have no seed.
+bool draws_key(const ir::Node& node);
+
 }  // namespace smelt::adapt
