@@ -83,9 +83,19 @@ std::optional<Tensor> borrow(const View& view) {
   const bool on_gpu = type == nb::device::cuda::value || type == nb::device::cuda_managed::value;
   const bool on_host = type == nb::device::cpu::value || type == nb::device::cuda_host::value;
   if (entry == kCodes.end() || !(on_gpu || on_host) || !is_dense(view)) return std::nullopt;
+  // A tensor that wraps others, or stands for zeros, has no memory of its own.
+  if (view.data == nullptr && std::count(view.shape, view.shape + view.ndim, 0) == 0) return std::nullopt;
   return Tensor::borrow(entry->first, Dims(view.shape, view.shape + view.ndim),
                         static_cast<std::byte*>(view.data) + view.byte_offset,
                         on_gpu ? Device{Device::Kind::Cuda, view.device.device_id} : Device{});
+}
+
+/// PyTorch negates some views by a flag, which DLPack does not carry.
+bool is_negated(nb::handle object) {
+  static const nb::handle kMethod = PyUnicode_InternFromString("is_neg");
+  const nb::object answer = nb::steal(PyObject_CallMethodNoArgs(object.ptr(), kMethod.ptr()));
+  if (!answer.is_valid()) PyErr_Clear();
+  return answer.ptr() == Py_True;
 }
 
 /// The result owns `tensor` until its deleter is called.
@@ -144,6 +154,7 @@ std::optional<Exchange> Exchange::of(nb::handle object) {
 }
 
 std::optional<Tensor> Exchange::view(nb::handle object) const {
+  if (is_negated(object)) return std::nullopt;
   View result;
   if (table_->view(object.ptr(), &result) == 0) return borrow(result);
   PyErr_Clear();

@@ -53,7 +53,9 @@ def _prepare_tensor(value: Any, port: Port, stream: int) -> Any:
     framework = _gpu.framework_of(value)
     is_torch = framework is not None and framework.__name__ == "torch"
     if is_torch:
-        value = value.detach().contiguous()
+        value = value.detach().resolve_neg().contiguous()
+        if value._is_zerotensor():
+            value = framework.zeros(value.shape, dtype=value.dtype, device=value.device)
     elif framework is not None:
         value = framework.asarray(value, order="C")
     if _gpu.is_on_gpu(value):
@@ -65,20 +67,21 @@ def _prepare_tensor(value: Any, port: Port, stream: int) -> Any:
     else:
         return _prepare_array(np.asarray(value))
     if not _native.can_read(capsule):
-        raise ValueError("a tensor must be contiguous, and of an element type that ONNX has")
+        raise ValueError("a tensor must be contiguous in memory of its own, and of an element type that ONNX has")
     return value if _native.has_exchange(value) else capsule
 
 
 def from_literal(value: object, port: Port) -> np.ndarray[Any, Any]:
-    """Python's numbers have no width, so they take the input's type, unless that would change an integer's value."""
+    """Python's numbers have no width, so they take the input's type, if they fit it."""
     if port.dtype == object:
         return np.array(value, dtype=object)
     given = np.asarray(value)
     if given.dtype.kind in "OSU":
         raise TypeError("it holds something other than numbers")
-    with np.errstate(invalid="ignore"):
+    with np.errstate(invalid="ignore", over="ignore"):
         array = given.astype(port.dtype)
-    if "float" not in port.dtype.name and not np.array_equal(array, given):
+    is_float = "float" in port.dtype.name
+    if not (np.array_equal(np.isfinite(array), np.isfinite(given)) if is_float else np.array_equal(array, given)):
         raise ValueError("its values do not fit that type")
     return array
 

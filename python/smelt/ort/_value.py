@@ -103,6 +103,8 @@ class OrtValue:
     @classmethod
     def from_dlpack(cls, data: Any) -> OrtValue:
         """Shares the memory of a contiguous tensor, or of a DLPack capsule."""
+        if hasattr(data, "resolve_neg"):  # DLPack does not carry PyTorch's flag for a negated view.
+            data = data.resolve_neg()
         capsule = data.__dlpack__() if hasattr(data, "__dlpack__") else data
         memory = _native.view(capsule)
         if memory is None:
