@@ -4,6 +4,9 @@
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/vector.h>
 
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
 #include "dlpack.hpp"
 #include "numpy.hpp"
 #include "smelt/memory.hpp"
@@ -39,6 +42,14 @@ Memory borrow(std::uintptr_t address, int dtype, Dims shape, std::optional<int> 
   return {Tensor::borrow(numeric_type(dtype), std::move(shape), reinterpret_cast<void*>(address), device_of(gpu))};
 }
 
+/// Of memory on the host.
+std::vector<std::uint64_t> checksums(const std::vector<Memory>& blocks) {
+  std::vector<std::uint64_t> sums;
+  sums.reserve(blocks.size());
+  for (const Memory& block : blocks) sums.push_back(XXH3_64bits(block.tensor.data(), block.tensor.byte_count()));
+  return sums;
+}
+
 }  // namespace
 
 void define_memory(nb::module_& module) {
@@ -57,6 +68,7 @@ void define_memory(nb::module_& module) {
     return Memory{allocate(numeric_type(dtype), std::move(shape), device_of(gpu))};
   });
   module.def("copy", [](const Memory& to, const Memory& from) { copy(to.tensor, from.tensor); }, WithoutGil());
+  module.def("checksums", checksums, WithoutGil());
   module.def("synchronize", [](int gpu) { synchronize(device_of(gpu)); }, WithoutGil());
   module.def("gpu_count", gpu_count);
 }

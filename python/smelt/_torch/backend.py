@@ -13,11 +13,12 @@ from torch._dynamo.backends.common import aot_autograd
 from torch.fx import GraphModule, Node
 from torch.utils._pytree import tree_leaves
 
-from .. import UsageError
+from .._errors import UsageError
 from .part import Part
 from .partition import Partition
 from .registry import decompositions
 from .translate import example_of
+from .watch import ContentWatch, RecordWatch, Watch
 
 _OPTIONS = ("cache", "freeze", "on_notice", "precision", "threads", "timing_cache", "tune")
 
@@ -25,15 +26,15 @@ _OPTIONS = ("cache", "freeze", "on_notice", "precision", "threads", "timing_cach
 def compile_graph(
     module: GraphModule, example_inputs: list[Any], *, mode: str | None = None, options: dict[str, Any] | None = None
 ) -> Callable[..., Any]:
-    """`options` are keywords of `smelt.build`, and `freeze`: whether weights are compiled in as constants."""
+    """`options` are keywords of `smelt.build`, and `freeze`: whether to trust PyTorch's record of writes."""
     options = dict(options or {})
     if unknown := options.keys() - set(_OPTIONS):
         raise UsageError(f"the back end has no option {', '.join(sorted(unknown))}; it has {', '.join(_OPTIONS)}")
     tell = options.pop("on_notice", None) or (lambda line: print(f"smelt: {line}", file=sys.stderr))
-    freezes = options.pop("freeze", True)
+    freeze = options.pop("freeze", None)
 
     def for_inference(graph: GraphModule, inputs: list[Any]) -> Any:
-        return divide(graph, _weights_of(graph) if freezes else set(), options, tell)
+        return divide(graph, _constants_of(graph, freeze), options, tell, RecordWatch if freeze else ContentWatch)
 
     def for_training(graph: GraphModule, inputs: list[Any]) -> Any:
         tell("gradients are on, so weights stay inputs and intermediate results are kept: torch.no_grad() is faster")
@@ -47,6 +48,21 @@ def compile_graph(
     )(module, example_inputs)
 
 
+def _constants_of(module: GraphModule, freeze: bool | None) -> set[Node]:
+    """Unless they are frozen, each call reads the constants to see that they are as they were.
+
+    On the CPU that costs less than packing them again. On a GPU the host would have to wait for the answer, and a table
+    that is only looked up gains nothing from being a constant.
+    """
+    if freeze is not None:
+        return _weights_of(module) if freeze else set()
+    examples = tree_leaves([example_of(node) for node in module.graph.nodes])
+    if any(isinstance(example, torch.Tensor) and not example.is_cpu for example in examples):
+        return set()
+    look_up = torch.ops.aten.embedding.default
+    return {node for node in _weights_of(module) if any(user.target is not look_up for user in node.users)}
+
+
 def _weights_of(module: GraphModule) -> set[Node]:
     """Parameters, buffers and constants, but for those that the graph itself updates."""
     facts = torch._guards.TracingContext.get().fw_metadata
@@ -57,7 +73,13 @@ def _weights_of(module: GraphModule) -> set[Node]:
     }
 
 
-def divide(module: GraphModule, weights: set[Node], options: dict[str, Any], tell: Callable[[str], Any]) -> Any:
+def divide(
+    module: GraphModule,
+    weights: set[Node],
+    options: dict[str, Any],
+    tell: Callable[[str], Any],
+    watch: type[Watch] = ContentWatch,
+) -> Any:
     """The function that runs a functional ATen graph, with engines for what they can do."""
     module.graph.eliminate_dead_code()
     examples = tree_leaves([example_of(node) for node in module.graph.nodes])
@@ -67,4 +89,4 @@ def divide(module: GraphModule, weights: set[Node], options: dict[str, Any], tel
     reasons = {reason for node, reason in partition.left.items() if node.target is not operator.getitem}
     if reasons:
         tell(f"PyTorch runs {'; '.join(sorted(reasons))}")
-    return make_boxed_func(partition.rewrite(lambda group: Part(group, weights, device, options, tell)).forward)
+    return make_boxed_func(partition.rewrite(lambda group: Part(group, weights, device, options, tell, watch)).forward)

@@ -2,25 +2,35 @@
 
 from __future__ import annotations
 
-import importlib.util
+import contextlib
+import functools
 import inspect
-import os
-import sys
-import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
+import onnx
 import sympy
 import torch
 from torch.export import ExportedProgram
-from torch.export.graph_signature import InputKind, OutputKind
+from torch.export.graph_signature import OutputKind
 from torch.fx import Node
 from torch.utils import _pytree as pytree
 
-from .. import Engine, UnsupportedError, UsageError, build
+from .._engine import Engine
+from .._errors import Error, UnsupportedError, UsageError
+from . import training
+from .exporter import build_through_exporter
+from .guards import Conditions, capturing_for_all_sizes, describe, unsqueezed_sizes
 from .registry import decompositions
-from .translate import Translator, ancestry, example_of
-from .writer import Untranslatable, build_graph, require, size_of
+from .translate import Translator, ancestry, example_of, user_inputs
+from .writer import Untranslatable, Writer, build_graph, require, size_of
+
+
+@dataclass(frozen=True)
+class _Capture:
+    program: ExportedProgram
+    core: ExportedProgram  # the same, in PyTorch's core operators
 
 
 def build_module(
@@ -35,44 +45,47 @@ def build_module(
         raise UsageError(f"module must be a torch.nn.Module, not {type(module).__name__}")
     if not isinstance(examples, torch.Tensor | tuple | list | Mapping):
         raise UsageError(f"example_inputs must be a tensor, a tuple or a dict, not {type(examples).__name__}")
-    _check_evaluates(module)
+    training.check_layers(module)
     named = dict(examples) if isinstance(examples, Mapping) else {}
     given = () if named else (examples,) if isinstance(examples, torch.Tensor) else tuple(examples)
     # PyTorch would take one tensor that is given twice for one input.
     given, named = pytree.tree_map_only(torch.Tensor, lambda x: x.detach().clone(), (given, named))
     arguments = _bind(module, given, named)
     free, labels = _free_axes(dynamic_shapes, arguments)
-    # The setting keeps a free size of 1 in the example from being taken for a constant, in each of PyTorch's passes.
-    with torch.fx.experimental._config.patch(backed_size_oblivious=dynamic_shapes is not None):
-        program = _export(module, given, named, free)
-        core_program = program.run_decompositions(decompositions())
+    capture = _capture(module, given, named, free)
+    program = capture.program
+    training.check_program(module, program, lambda: _capture(module, given, named, free).program)
 
-    inputs = _user_inputs(program)
+    inputs = user_inputs(program)
     tensors = [leaf for leaf in pytree.tree_leaves((given, named)) if isinstance(leaf, torch.Tensor)]
     # A node's name is its parameter's in lower case, with a suffix for a tensor in a container.
     parameters = {id(value): name for name, value in arguments.items()}
     usual = [parameters.get(id(x), node.name) for node, x in zip(inputs, tensors, strict=True)]
     ins = _chosen("input", input_names, usual)
     outs = _chosen("output", output_names, _output_names(program, ins))
-    if conditions := _conditions_on_sizes(inputs, ins):
-        tell = options.get("on_notice") or (lambda line: print(f"smelt: {line}", file=sys.stderr))
-        tell(f"the module branches on free sizes, and the engine is right only where {' and '.join(conditions)}")
     options = {"shapes": {name: x.shape for name, x in zip(ins, tensors, strict=True)}, **options}
+    translate = functools.partial(_translate, ins=ins, labels=[labels.get(name) for name in usual])
+    weights: dict[str, torch.Tensor] = {}
     try:
-        graph, weights = _translate(core_program, ins, outs, [labels.get(name) for name in usual])
+        writer = translate(capture, outs, weights)
     except Untranslatable as obstacle:
-        return _build_through_exporter(program, ins, outs, options, obstacle)
-    return build_graph(graph, weights, **options)
+        return build_through_exporter(program, ins, outs, options, obstacle)
 
-
-def _check_evaluates(module: torch.nn.Module) -> None:
-    for name, layer in module.named_modules():
-        if layer.training and isinstance(
-            layer, torch.nn.modules.batchnorm._BatchNorm | torch.nn.modules.dropout._DropoutNd
-        ):
-            raise UsageError(
-                f"the {type(layer).__name__} '{name}' is in training mode: call .eval() on the module first"
-            )
+    # Where a size of 1 takes another way, as at a squeeze, that is captured too and the run chooses.
+    conditions = Conditions(program, dict(zip(ins, inputs, strict=True)))
+    if axes := conditions.singled_out():
+        ones = {(id(tensors[ins.index(name)]), axis) for name, axis in map(conditions.axes.__getitem__, axes)}
+        with contextlib.suppress(Error, Untranslatable):  # The check then refuses that size.
+            single = _capture(module, *_with_ones(given, named, ones, dict(zip(map(id, tensors), inputs, strict=True))))
+            training.check_program(module, single.program, lambda: single.program)
+            require(_output_names(single.program, ins) == _output_names(program, ins), "other results")
+            both = dict(weights)
+            branches = [
+                translate(each, [f"{i}/{name}" for name in outs], both, prefix=f"{i}/", free=conditions.axes)
+                for i, each in enumerate([single, capture])
+            ]
+            writer, weights = _choice(writer, conditions, axes[0], branches, outs), both
+    return build_graph(writer.graph, weights, **options)
 
 
 def _bind(module: Any, given: tuple[Any, ...], named: dict[str, Any]) -> dict[str, Any]:
@@ -109,36 +122,34 @@ def _free_axes(free: Any, arguments: dict[str, Any]) -> tuple[Any, dict[str, dic
     return free, labels
 
 
-def _export(module: Any, given: tuple[Any, ...], named: dict[str, Any], free: Any) -> ExportedProgram:
-    try:
-        with torch.no_grad():
-            return torch.export.export(module, given, named, dynamic_shapes=free, strict=False)
-    except Exception as error:  # whatever the module's own code raises
-        raise UnsupportedError(
-            "torch.export cannot capture the module as one graph; torch.compile(backend='smelt') takes it in pieces: "
-            f"{error}"
-        ) from error
+def _capture(module: Any, given: tuple[Any, ...], named: dict[str, Any], free: Any) -> _Capture:
+    # An operator may need a size to be 1 that the example makes so.
+    for denies_ones in (True, False) if free else (False,):
+        try:
+            with capturing_for_all_sizes(denies_ones), torch.no_grad():
+                program = torch.export.export(module, given, named, dynamic_shapes=free, strict=False)
+                return _Capture(program, program.run_decompositions(decompositions()))
+        except Exception as error:  # whatever the module's own code raises
+            failure = error
+    raise UnsupportedError(
+        "torch.export cannot capture the module as one graph; torch.compile(backend='smelt') takes it in pieces: "
+        f"{failure}"
+    ) from failure
 
 
-def _conditions_on_sizes(inputs: list[Node], names: list[str]) -> list[str]:
-    """What the module's own code found true of the examples' free sizes. Only those branches were captured."""
-    sizes, guards = {}, []
-    for node, name in zip(inputs, names, strict=True):
-        for axis, size in enumerate(example_of(node).shape):
-            if isinstance(size_of(size), sympy.Symbol):
-                sizes[size_of(size)] = sympy.Symbol(f"{name}.shape[{axis}]", integer=True, positive=True)
-                guards = size.node.shape_env.guards
-    # PyTorch's own are about strides and the least sizes of operators.
-    pytorch = os.path.dirname(torch.__file__) + os.sep
-    own = (guard for guard in guards if not getattr(guard.sloc.framework_loc, "filename", pytorch).startswith(pytorch))
-    return sorted({str(guard.expr.xreplace(sizes)) for guard in own} - {"True"})
+def _with_ones(given: Any, named: Any, ones: set[tuple[int, int]], nodes: dict[int, Node]) -> tuple[Any, Any, Any]:
+    """The examples and their free axes, once some are fixed at 1. A tensor goes by its id."""
+    free = torch.export.ShapesCollection()
 
+    def narrowed(x: torch.Tensor) -> torch.Tensor:
+        y = x[tuple(slice(1 if (id(x), axis) in ones else None) for axis in range(x.ndim))].clone()
+        sizes = enumerate(example_of(nodes[id(x)]).shape)
+        free[y] = {
+            i: torch.export.Dim.AUTO for i, size in sizes if isinstance(size, torch.SymInt) and (id(x), i) not in ones
+        }
+        return y
 
-def _user_inputs(program: ExportedProgram) -> list[Node]:
-    pairs = zip(program.graph.find_nodes(op="placeholder"), program.graph_signature.input_specs, strict=True)
-    return [
-        node for node, spec in pairs if spec.kind == InputKind.USER_INPUT and isinstance(example_of(node), torch.Tensor)
-    ]
+    return (*pytree.tree_map_only(torch.Tensor, narrowed, (given, named)), free)
 
 
 def _user_outputs(program: ExportedProgram) -> list[Any]:
@@ -168,11 +179,21 @@ def _chosen(role: str, given: Sequence[str] | None, usual: list[str]) -> list[st
 
 
 def _translate(
-    program: ExportedProgram, ins: list[str], outs: list[str], labels: list[dict[int, str] | None]
-) -> tuple[Any, dict[str, torch.Tensor]]:
-    translator = Translator()
-    for node, name, axes in zip(_user_inputs(program), ins, labels, strict=True):
+    capture: _Capture,
+    outs: list[str],
+    weights: dict[str, torch.Tensor],
+    *,
+    ins: list[str],
+    labels: list[dict[int, str] | None],
+    prefix: str = "",
+    free: Container[Any] = (),
+) -> Writer:
+    """It adds the graph's constants to `weights`."""
+    program, translator = capture.core, Translator(prefix)
+    writer, inputs = translator.writer, dict(zip(ins, user_inputs(program), strict=True))
+    for (name, node), axes in zip(inputs.items(), labels, strict=True):
         translator.add_input(node, name, axes)
+    Conditions(capture.program, inputs, free).write(writer)
     outputs = [output for output in _user_outputs(program) if output is not None]
     require(
         all(isinstance(node, Node) and isinstance(example_of(node), torch.Tensor) for node in outputs),
@@ -181,30 +202,43 @@ def _translate(
     sources, nodes = ancestry(outputs, lambda node: node.op == "placeholder")
     stored = {**program.state_dict, **program.constants}
     targets = {spec.arg.name: spec.target for spec in program.graph_signature.input_specs}
-    weights = {}
     for node in sources:
         if node not in translator.values:
-            translator.add_input(node, node.name)
-            weights[node.name] = stored[targets[node.name]]
+            # Two captures have the same parameters and buffers, but each has constants of its own.
+            name = (prefix if targets[node.name] in program.constants else "") + node.name
+            translator.add_input(node, name)
+            weights[name] = stored[targets[node.name]]
     translator.translate(nodes)
+    _check_inner_sizes(capture, writer)
     for node, name in zip(outputs, outs, strict=True):
-        translator.writer.add_output(translator.values[node].name, name)
-    return translator.writer.graph, weights
+        writer.add_output(translator.values[node].name, name)
+    return writer
 
 
-def _build_through_exporter(
-    program: ExportedProgram, ins: list[str], outs: list[str], options: dict[str, Any], obstacle: Exception
-) -> Engine:
-    """PyTorch's ONNX exporter is slower, but knows more operators, and control flow."""
-    if importlib.util.find_spec("onnxscript") is None:
-        raise UnsupportedError(f"{obstacle} needs PyTorch's ONNX exporter: run `pip install onnxscript`")
-    with tempfile.TemporaryDirectory() as folder:
-        path = os.path.join(folder, "model.onnx")
-        try:
-            torch.onnx.export(program, (), path, input_names=ins, output_names=outs, dynamo=True, verbose=False)
-        except torch.onnx.OnnxExporterError as error:
-            raise UnsupportedError(
-                f"the module has no ONNX form, as with {obstacle}: "
-                "torch.compile(backend='smelt') leaves that to PyTorch"
-            ) from error
-        return build(path, **options)
+def _check_inner_sizes(capture: _Capture, writer: Writer) -> None:
+    """What was taken for granted about sizes that no input shows."""
+    writer.label, graph = "guard", capture.core.graph
+    require(not graph.find_nodes(op="call_function", target=torch.ops.aten._assert_async.msg), "an assertion on data")
+    asserted = graph.find_nodes(op="call_function", target=torch.ops.aten._assert_scalar.default)
+    examples = (example_of(node.args[0]) for node in asserted if isinstance(node.args[0], Node))
+    conditions = [example.node.expr for example in examples if isinstance(example, torch.SymBool)]
+    conditions += [sympy.Ne(size_of(size), 1) for _, _, size in unsqueezed_sizes(capture.program.graph_module)]
+    for condition in conditions:
+        require(writer.knows(condition), "an assertion on data")
+        writer.require(condition, f"the module was captured for {describe(condition)}, which these sizes break")
+
+
+def _choice(
+    general: Writer, conditions: Conditions, axis: sympy.Symbol, branches: list[Writer], outs: list[str]
+) -> Writer:
+    """The first branch if `axis` is 1, and else the second."""
+    writer = Writer()
+    writer.graph.input.extend(general.graph.input)
+    writer.define_sizes(conditions.axes, {})
+    graphs = [onnx.GraphProto(name="branch", node=each.graph.node, output=each.graph.output) for each in branches]
+    is_one = writer.op("Equal", writer.operand(axis, torch.int64), writer.operand(1, torch.int64))
+    for result, name in zip(
+        writer.ops(len(outs), "If", is_one, then_branch=graphs[0], else_branch=graphs[1]), outs, strict=True
+    ):
+        writer.add_output(result, name)
+    return writer

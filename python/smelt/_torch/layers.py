@@ -66,30 +66,12 @@ def _average_pool(w: Writer, out: Value, x: Value, *window: Any) -> str:
     )
 
 
-@translates("_adaptive_avg_pool2d")
-def _adaptive_pool(w: Writer, out: Value, x: Value, sizes: list[Size]) -> str:
-    pairs = list(zip(_each(x.shape[-2:], 2), _each(out.shape[-2:], 2), strict=True))
-    require(all(parts > 0 and whole % parts == 0 for whole, parts in pairs), "windows that overlap")
-    return _pool(w, "AveragePool", x, [whole // parts for whole, parts in pairs], None, [0])
-
-
-def _resize(w: Writer, out: Value, x: Value, scales: Any, **attributes: Any) -> str:
-    # A scale that is not whole places the samples otherwise than the ratio of the sizes does.
-    require(x.dtype.is_floating_point and all(float(scale).is_integer() for scale in scales or ()), "such a scale")
-    return w.op("Resize", x, "", "", w.sizes(out.shape), **attributes)
-
-
-@translates("upsample_nearest2d.vec")
-def _nearest(w: Writer, out: Value, x: Value, sizes: Any, scales: Any) -> str:
-    # At other ratios, PyTorch's rounding decides between neighbours.
-    require(scales or all(new % old == 0 for old, new in zip(x.shape[2:], out.shape[2:], strict=True)), "such a ratio")
-    return _resize(w, out, x, scales, coordinate_transformation_mode="asymmetric", nearest_mode="floor")
-
-
 @translates("upsample_bilinear2d.vec")
 def _bilinear(w: Writer, out: Value, x: Value, sizes: Any, align_corners: bool, scales: Any) -> str:
+    # A scale that is not whole places the samples otherwise than the ratio of the sizes does.
+    require(x.dtype.is_floating_point and all(float(scale).is_integer() for scale in scales or ()), "such a scale")
     placement = "align_corners" if align_corners else "half_pixel"
-    return _resize(w, out, x, scales, mode="linear", coordinate_transformation_mode=placement)
+    return w.op("Resize", x, "", "", w.sizes(out.shape), mode="linear", coordinate_transformation_mode=placement)
 
 
 def _or_filled(w: Writer, vector: Value | None, value: int, shape: Sequence[Size], dtype: torch.dtype) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from .registry import translates
-from .writer import Size, Value, Writer, require
+from .writer import OWN_DOMAIN, Size, Value, Writer, require
 
 _LAST = 2**63 - 1
 
@@ -52,6 +52,10 @@ def _cut(w: Writer, x: Value, dim: int, start: Size, end: Size, step: Size = 1) 
 @translates("slice.Tensor")
 def _slice(w: Writer, out: Value, x: Value, dim: int, start: Size, end: Size, step: Size) -> str:
     cut = _cut(w, x, dim, 0 if start is None else start, _LAST if end is None else end, step)
+    if not w.knows(out.shape[dim]):
+        # PyTorch could not tell whether an end is clamped, and made a new symbol.
+        w.note_sizes(Value(cut, out.dtype, out.shape))
+        return cut
     # PyTorch has proved a simpler size than the clamped ends give.
     return w.reshape(cut, out.shape)
 
@@ -100,21 +104,28 @@ def _reflection_pad(w: Writer, out: Value, x: Value, pads: list[Size]) -> str:
     return _pad(w, x, pads, "reflect")
 
 
+def _look_up(w: Writer, op_type: str, x: Value, indices: Value, axis: int) -> str:
+    """ONNX would count a negative index from the end, where PyTorch raises an error."""
+    # Nothing reads this one, but the engine learns from it which indices are valid, and generates those.
+    w.op(op_type, x, indices, axis=axis)
+    return w.op(op_type, x, w.op("NonNegative", indices, domain=OWN_DOMAIN), axis=axis)
+
+
 @translates("embedding")
 def _embedding(w: Writer, out: Value, table: Value, indices: Value, *_: Any) -> str:
-    return w.op("Gather", table, indices)
+    return _look_up(w, "Gather", table, indices, 0)
 
 
 @translates("index_select")
 def _index_select(w: Writer, out: Value, x: Value, dim: int, indices: Value) -> str:
     require(x.rank > 0, "a scalar")
-    return w.reshape(w.op("Gather", x, indices, axis=dim), out.shape)
+    return w.reshape(_look_up(w, "Gather", x, indices, dim), out.shape)
 
 
 @translates("gather")
 def _gather(w: Writer, out: Value, x: Value, dim: int, indices: Value, *_: Any) -> str:
     require(x.rank == indices.rank > 0, "a scalar")
-    return w.op("GatherElements", x, indices, axis=dim)
+    return _look_up(w, "GatherElements", x, indices, dim)
 
 
 @translates("index.Tensor")

@@ -11,7 +11,8 @@ import numpy as np
 import torch
 from torch.fx import Node
 
-from .. import Engine, ModelError, UnsupportedError
+from .._engine import Engine
+from .._errors import ModelError, UnsupportedError
 from .partition import Group, as_module
 from .translate import Translator, example_of
 from .watch import Watch
@@ -61,9 +62,11 @@ class Part(torch.nn.Module):
         device: torch.device,
         options: dict[str, Any],
         tell: Callable[[str], Any],
+        watch: type[Watch],
     ) -> None:
         super().__init__()
         self._device = device
+        self._watch = watch
         self._options = {"device": str(device), "on_notice": tell, **options}
         self._eager = as_module(group).forward
         self._lock = threading.Lock()
@@ -124,8 +127,7 @@ class Part(torch.nn.Module):
     def _rebuild(self, arguments: Sequence[Any]) -> _Build | None:
         if self._is_refused:
             return None
-        # A tensor that was made in inference mode keeps no count of writes.
-        frozen = [position for position in self._constants if not arguments[position].is_inference()]
+        frozen = [position for position in self._constants if self._watch.can_see(arguments[position])]
         if old := self._build:
             if not (changed := old.watch.changed(arguments)):
                 return old  # Another thread was first.
@@ -135,7 +137,7 @@ class Part(torch.nn.Module):
         weights = _in_memory_order([entry for entry in everything if entry[0] in frozen], arguments)
         fed = [entry for entry in everything if entry[0] not in frozen]
         shapes = {name: feed.shape for name, feed in self._feeds(fed, arguments).items()}
-        watch = Watch(arguments, frozen, self._has_batch_norm)
+        watch = self._watch(arguments, frozen, self._has_batch_norm)
         try:
             engine = build_graph(self._graph, weights, shapes=shapes, **self._options)
         except (ModelError, UnsupportedError) as error:

@@ -7,6 +7,8 @@ from typing import Any
 
 import torch
 
+from .general_forms import GENERAL_FORMS
+
 # It takes the writer, the result's type and shape, and the operator's arguments in the order of its schema. It returns
 # the result's name, or a list with a name for each leading result that it can give.
 Translation = Callable[..., Any]
@@ -27,8 +29,9 @@ def translates(names: str) -> Callable[[Translation], Translation]:
 
 
 def decompositions() -> dict[Any, Any]:
-    """PyTorch's own rules that bring other operators down to its core set."""
-    return {op: rule for op, rule in torch.export.default_decompositions().items() if str(op) not in TRANSLATIONS}
+    """The rules that bring other operators down to PyTorch's core set."""
+    rules = torch.export.default_decompositions()
+    return {op: rule for op, rule in rules.items() if str(op) not in TRANSLATIONS} | GENERAL_FORMS
 
 
 def wide(dtype: torch.dtype) -> torch.dtype:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
-from torch.fx import Node
+from torch.export import ExportedProgram
+from torch.export.graph_signature import InputKind
+from torch.fx import GraphModule, Node
 
 from . import elementwise, layers, movement  # noqa: F401 (they fill the table)
 from .registry import TRANSLATIONS
@@ -20,6 +22,19 @@ def example_of(node: Node) -> Any:
 
 def is_size(node: Node) -> bool:
     return isinstance(example_of(node), torch.SymInt) or type(example_of(node)) is int
+
+
+def nodes_in(module: GraphModule) -> Iterator[Node]:
+    """Those of its branches and loops too."""
+    for each in module.modules():
+        yield from list(each.graph.nodes) if isinstance(each, GraphModule) else ()
+
+
+def user_inputs(program: ExportedProgram) -> list[Node]:
+    pairs = zip(program.graph.find_nodes(op="placeholder"), program.graph_signature.input_specs, strict=True)
+    return [
+        node for node, spec in pairs if spec.kind == InputKind.USER_INPUT and isinstance(example_of(node), torch.Tensor)
+    ]
 
 
 def form_of(example: Any) -> Any:
@@ -49,8 +64,8 @@ def _layout(example: torch.Tensor) -> tuple[Any, ...]:
 
 
 class Translator:
-    def __init__(self) -> None:
-        self.writer = Writer()
+    def __init__(self, prefix: str = "") -> None:
+        self.writer = Writer(prefix)
         self.values: dict[Node, Any] = {}
 
     def add_input(self, node: Node, name: str, labels: dict[int, str] | None = None) -> None:

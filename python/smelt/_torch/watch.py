@@ -6,17 +6,56 @@ import gc
 import threading
 import weakref
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
-_watches: weakref.WeakSet[Watch] = weakref.WeakSet()
+from .. import _native
+from .writer import TYPE_NUMBERS
+
+_watches: weakref.WeakSet[RecordWatch] = weakref.WeakSet()
 _watches_lock = threading.Lock()
 
 
-class Watch:
-    """PyTorch counts the writes to a tensor, but for those of fused optimisers and of batch norms in training."""
+class Watch(Protocol):
+    def __init__(self, arguments: Sequence[Any], positions: list[int], has_batch_norm: bool) -> None: ...
+
+    @staticmethod
+    def can_see(weight: torch.Tensor) -> bool: ...
+
+    def changed(self, arguments: Sequence[Any]) -> set[int]:
+        """The positions of the weights that were written to or replaced."""
+
+
+class ContentWatch:
+    """Sees every write to a weight on the host, through whatever array or address, by reading it."""
+
+    def __init__(self, arguments: Sequence[Any], positions: list[int], has_batch_norm: bool) -> None:
+        self._addresses = {i: arguments[i].data_ptr() for i in positions}
+        self._blocks = {i: _memory_of(arguments[i]) for i in positions}
+        self._sums = dict(zip(positions, _native.checksums(list(self._blocks.values())), strict=True))
+
+    @staticmethod
+    def can_see(weight: torch.Tensor) -> bool:
+        return bool(weight.is_cpu)
+
+    def changed(self, arguments: Sequence[Any]) -> set[int]:
+        # The memory of one that has moved may be gone.
+        in_place = [i for i, address in self._addresses.items() if arguments[i].data_ptr() == address]
+        sums = zip(in_place, _native.checksums([self._blocks[i] for i in in_place]), strict=True)
+        return self._sums.keys() - {i for i, now in sums if now == self._sums[i]}
+
+
+def _memory_of(weight: torch.Tensor) -> _native.Memory:
+    """From its first element to its last."""
+    last = sum((size - 1) * stride for size, stride in zip(weight.shape, weight.stride(), strict=True))
+    count = (last + 1) * weight.element_size() if weight.numel() else 0
+    return _native.borrow(weight.data_ptr(), TYPE_NUMBERS[torch.uint8], [count], None)
+
+
+class RecordWatch:
+    """Goes by PyTorch's count of the writes to a tensor. It adds those of fused optimisers and of batch norms."""
 
     def __init__(self, arguments: Sequence[Any], positions: list[int], has_batch_norm: bool) -> None:
         # Held, so that no other tensor gets their addresses.
@@ -29,8 +68,11 @@ class Watch:
         with _watches_lock:
             _watches.add(self)
 
+    @staticmethod
+    def can_see(weight: torch.Tensor) -> bool:
+        return not weight.is_inference()  # Those keep no count.
+
     def changed(self, arguments: Sequence[Any]) -> set[int]:
-        """The positions of the weights that were written to or replaced."""
         return self._stepped.union(
             [i for i, count, at in self._marks if arguments[i]._version != count or arguments[i].data_ptr() != at],
             [i for i, counter, count in self._counters if counter._version != count],

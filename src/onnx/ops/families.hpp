@@ -10,6 +10,7 @@ void add_activation_ops(Registry& ops);
 void add_arithmetic_ops(Registry& ops);
 void add_attention_ops(Registry& ops);
 void add_cast_ops(Registry& ops);
+void add_check_ops(Registry& ops);
 void add_control_flow_ops(Registry& ops);
 void add_conv_ops(Registry& ops);
 void add_determinant_ops(Registry& ops);
@@ -54,6 +55,7 @@ inline void add_all_families(Registry& ops) {
   add_arithmetic_ops(ops);
   add_attention_ops(ops);
   add_cast_ops(ops);
+  add_check_ops(ops);
   add_control_flow_ops(ops);
   add_conv_ops(ops);
   add_determinant_ops(ops);

@@ -1,0 +1,106 @@
+"""The way through PyTorch's ONNX exporter, which is slower but knows more operators, and control flow."""
+
+from __future__ import annotations
+
+import importlib.util
+import os
+import tempfile
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import onnx
+import torch
+from torch.export import ExportedProgram
+from torch.fx import Node
+
+from .._build import build
+from .._engine import Engine
+from .._errors import UnsupportedError
+from .general_forms import GENERAL_FORMS
+from .guards import Conditions, capturing_for_all_sizes, unsqueezed_sizes
+from .translate import example_of, nodes_in, user_inputs
+from .writer import OWN_DOMAIN, Writer, size_of
+
+aten = torch.ops.aten
+
+# Where each takes indices that may not count from the end.
+_INDEX_POSITIONS = {
+    aten.embedding: 1,
+    **dict.fromkeys([aten.gather, aten.index_select, aten.index_add, aten.index_copy], 2),
+    **dict.fromkeys([aten.scatter, aten.scatter_add, aten.scatter_reduce], 2),
+}
+
+
+def build_through_exporter(
+    program: ExportedProgram, ins: list[str], outs: list[str], options: Mapping[str, Any], obstacle: Exception
+) -> Engine:
+    if importlib.util.find_spec("onnxscript") is None:
+        raise UnsupportedError(f"{obstacle} needs PyTorch's ONNX exporter: run `pip install onnxscript`")
+    inputs = dict(zip(ins, user_inputs(program), strict=True))
+    with tempfile.TemporaryDirectory() as folder:
+        path = os.path.join(folder, "model.onnx")
+        try:
+            with capturing_for_all_sizes():
+                _add_checks(program)
+                general = program.run_decompositions(dict(GENERAL_FORMS))
+                torch.onnx.export(general, (), path, input_names=ins, output_names=outs, dynamo=True, verbose=False)
+        except torch.onnx.OnnxExporterError as error:
+            raise UnsupportedError(
+                f"the module has no ONNX form, as with {obstacle}: "
+                "torch.compile(backend='smelt') leaves that to PyTorch"
+            ) from error
+        model, writer = onnx.load(path, load_external_data=False), Writer()
+        # Only now, as the exporter makes guards of its own.
+        Conditions(program, inputs).write(writer)
+        writer.graph.node.extend(model.graph.node)
+        del model.graph.node[:]
+        model.graph.node.extend(writer.graph.node)
+        if all(opset.domain != OWN_DOMAIN for opset in model.opset_import):
+            model.opset_import.add(domain=OWN_DOMAIN, version=1)
+        onnx.save(model, path)
+        return build(path, **options)
+
+
+def _add_checks(program: ExportedProgram) -> None:
+    """The exporter drops assertions, and lets any index count from the end."""
+    for node, dim, size in list(unsqueezed_sizes(program.graph_module)):
+        if any(str(symbol).startswith("u") for symbol in size_of(size).free_symbols):
+            _pass_through(node, node.args[0], _not_squeezed, dim)
+    for node in nodes_in(program.graph_module):
+        if (position := _INDEX_POSITIONS.get(getattr(node.target, "overloadpacket", None))) is not None:
+            _pass_through(node, node.args[position], _non_negative)
+        elif node.target in (aten._assert_scalar.default, aten._assert_async.msg):
+            # It is tied to a result, so that it is not taken for dead code.
+            output = node.graph.output_node()
+            tensors = (each for each in output.all_input_nodes if isinstance(example_of(each), torch.Tensor))
+            if result := next(tensors, None):
+                _pass_through(output, result, _required, *node.args[:2])
+    for module in program.graph_module.modules():
+        if isinstance(module, torch.fx.GraphModule):
+            module.recompile()
+
+
+def _pass_through(user: Node, source: Node, check: Callable[..., Any], *arguments: Any) -> None:
+    with user.graph.inserting_before(user):
+        checked = user.graph.call_function(check, (source, *arguments))
+    checked.meta = {key: value for key, value in source.meta.items() if key in ("val", "nn_module_stack")}
+    user.replace_input_with(source, checked)
+
+
+def _own_op(name: str, like: torch.Tensor, *inputs: torch.Tensor, **attributes: Any) -> Any:
+    operator = f"{OWN_DOMAIN}::{name}"
+    return torch.onnx.ops.symbolic(operator, inputs, attributes, dtype=like.dtype, shape=like.shape, version=1)
+
+
+def _non_negative(indices: torch.Tensor) -> Any:
+    return _own_op("NonNegative", indices, indices)
+
+
+def _required(x: torch.Tensor, condition: Any, message: str) -> Any:
+    flag = condition if isinstance(condition, torch.Tensor) else torch.scalar_tensor(condition, dtype=torch.bool)
+    return _own_op("Require", x, flag.bool(), x, message=message)
+
+
+def _not_squeezed(x: torch.Tensor, dim: int) -> Any:
+    message = "the module was captured for a squeeze that keeps an axis whose size depends on the data, but it is 1"
+    return _required(x, torch.scalar_tensor(x.shape[dim], dtype=torch.int64) != 1, message)
