@@ -1,1 +1,10 @@
 smelt_layer_links(OpenMP::OpenMP_CXX)
+
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(IMAGE_LIBRARIES REQUIRED libexif libpng libturbojpeg libwebp libwebpdemux)
+find_path(STB_INCLUDE_DIR stb_image.h PATH_SUFFIXES stb REQUIRED)
+find_path(TIFF_INCLUDE_DIR tiffio.h REQUIRED)
+smelt_layer_links(${IMAGE_LIBRARIES_LINK_LIBRARIES} ${CMAKE_DL_LIBS})
+set(folders ${IMAGE_LIBRARIES_INCLUDE_DIRS} ${STB_INCLUDE_DIR} ${TIFF_INCLUDE_DIR})
+list(TRANSFORM folders PREPEND -idirafter)
+set_source_files_properties(image/decode.cpp image/tiff.cpp TARGET_DIRECTORY ${layer} PROPERTIES COMPILE_OPTIONS "${folders}")

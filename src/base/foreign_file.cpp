@@ -41,10 +41,11 @@ constexpr std::array kSignatures{
     Signature{0, "GGUF", {"a GGUF file", kExport}},
     Signature{4, "TFL3", {"a TensorFlow Lite model", kExport}},
     Signature{4, "ORTM", {"in ONNX Runtime's own format (.ort)", "use the ONNX model that it was converted from"}},
-    Signature{8, "{\"", {"a safetensors file of weights", kExport}},
+    Signature{8, "{\"", {"a safetensors file of weights", kExport, false, false}},
     Signature{0, "\x93NUMPY", {"a NumPy array", "give it as an input, after the model"}},
     Signature{0, "\x89PNG", {"a PNG image", "give it as an input, after the model"}},
-    Signature{0, "\xff\xd8\xff", {"a JPEG image", "give it as an input, after the model"}},
+    Signature{0, "\xff\xd8\xff", {"a JPEG image", "give it as an input, after the model", false, false}},
+    Signature{8, "WEBPVP8", {"a WebP image", "give it as an input, after the model"}},
 };
 
 // Ultralytics puts a length and that much JSON before the plan.
@@ -71,13 +72,15 @@ bool starts_as_onnx(std::string_view content) {
 std::optional<ForeignFile> recognise_foreign(std::string_view content) {
   constexpr std::size_t kStartBytes = 1024;
   const std::string_view start = content.substr(0, kStartBytes);
-  if (start.empty()) return ForeignFile{"empty", "export, copy or download it again", true};
+  if (start.empty()) return ForeignFile{"empty", "export, copy or download it again", true, false};
   if (is_wrapped_plan(content)) return kPlan;
   for (const Signature& signature : kSignatures) {
     if (start.substr(std::min(signature.offset, start.size())).starts_with(signature.bytes)) return signature.file;
   }
-  if (is_web_page(start)) return ForeignFile{"a web page (HTML)", "download the file itself, not its page", true};
-  if (trimmed(start).starts_with('{')) return ForeignFile{"JSON text", "look beside it for the .onnx file"};
+  if (is_web_page(start))
+    return ForeignFile{"a web page (HTML)", "download the file itself, not its page", true, false};
+  if (trimmed(start).starts_with('{'))
+    return ForeignFile{"JSON text", "look beside it for the .onnx file", false, false};
   return std::nullopt;
 }
 

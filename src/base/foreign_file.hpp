@@ -12,6 +12,7 @@ struct ForeignFile {
   std::string_view what;            ///< Such as "a TensorRT plan".
   std::string_view remedy;          ///< How to get a model instead.
   bool is_failed_download = false;  ///< The remedy then holds for any kind of file.
+  bool is_certain = true;           ///< Else raw numbers may start the same by chance.
 };
 
 /// Whether it starts with a small version number, as an ONNX model does.

@@ -81,7 +81,7 @@ class VerbOptions {
     group_ = "Inputs";
     verb_
         .add_option("-i,--input", to_.feeds.sources,
-                    "FILE.npz or [name=]FILE (.npy, raw, JSON, JPEG, PNG); repeatable (default: generated)")
+                    "FILE.npz or [name=]FILE (.npy, raw, JSON, image); repeatable (default: generated)")
         ->allow_extra_args(false)
         ->type_name("FILE")
         ->group(group_);
@@ -92,13 +92,12 @@ class VerbOptions {
   VerbOptions& calibration() {
     group_ = "Scales for int8 and fp8";
     CalibrationOptions& to = to_.build.calibration;
-    CLI::Option* const samples =
-        verb_
-            .add_option("--calibrate", to_.calibration_sources,
-                        "[name=]FOLDER of real inputs (.npz, .npy, raw, JPEG, PNG); repeatable")
-            ->allow_extra_args(false)
-            ->type_name("FOLDER")
-            ->group(group_);
+    CLI::Option* const samples = verb_
+                                     .add_option("--calibrate", to_.calibration_sources,
+                                                 "[name=]FOLDER of real inputs (.npz, .npy, raw, image); repeatable")
+                                     ->allow_extra_args(false)
+                                     ->type_name("FOLDER")
+                                     ->group(group_);
     CLI::Option* const file =
         text("--calibration-file", "FILE", to.file, "A saved calibration, or TensorRT's calibration cache");
     text("--save-calibration", "FILE", to.save_as, "Save the scales, and which layers stay in float");

@@ -1,11 +1,10 @@
 find_package(ZLIB REQUIRED)
 find_package(nlohmann_json REQUIRED)
-find_path(STB_INCLUDE_DIR stb_image.h PATH_SUFFIXES stb REQUIRED)
 
-# Apart from the engine, so that a program that only runs models carries no image or archive code.
+# Apart from the engine, so that a program that only runs models carries no code for tensor files or reports.
 add_library(smelt_tools STATIC)
 smelt_add_sources(smelt_tools *.cpp compare/*.cpp profile/*.cpp timing/*.cpp)
 target_include_directories(smelt_tools PUBLIC ${PROJECT_SOURCE_DIR}/src)
 target_include_directories(smelt_tools SYSTEM PRIVATE ${SMELT_cudaTypedefs_DIR})
-target_include_directories(smelt_tools SYSTEM PRIVATE ${STB_INCLUDE_DIR} ${PROTOZERO_INCLUDE_DIR})
+target_include_directories(smelt_tools SYSTEM PRIVATE ${PROTOZERO_INCLUDE_DIR})
 target_link_libraries(smelt_tools PUBLIC smelt fmt::fmt PRIVATE ZLIB::ZLIB nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})

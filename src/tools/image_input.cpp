@@ -10,6 +10,9 @@
 namespace smelt::tools {
 namespace {
 
+using image::Picture;
+using image::Window;
+
 struct Geometry {
   bool has_batch = true;
   bool channels_last = false;
@@ -27,7 +30,7 @@ struct Geometry {
 
 bool is_channel_count(std::int64_t size) { return size == 1 || size == 3; }
 
-Geometry geometry_of(const Image& image, const Port& port, ImageOptions::Layout layout) {
+Geometry geometry_of(const Picture& image, const Port& port, ImageOptions::Layout layout) {
   const std::vector<PortDim> dims = port.shape.value_or(std::vector<PortDim>(4));
   const auto refuse = [&] {
     fail(ErrorKind::Input, "input '{}' takes {} {}, not an image of 1 or 3 channels in NCHW or NHWC order", port.name,
@@ -51,7 +54,7 @@ Geometry geometry_of(const Image& image, const Port& port, ImageOptions::Layout 
   return geometry;
 }
 
-Image fitted(const Image& image, const Geometry& geometry, const ImageOptions& options) {
+Picture fitted(const Picture& image, const Geometry& geometry, const ImageOptions& options) {
   const double zoom = std::max(static_cast<double>(geometry.width) / static_cast<double>(image.width),
                                static_cast<double>(geometry.height) / static_cast<double>(image.height)) /
                       options.crop_fraction;
@@ -73,7 +76,7 @@ std::vector<double> for_each_channel(const std::vector<double>& values, std::int
 
 }  // namespace
 
-Tensor image_to_input(const Image& image, const Port& port, const ImageOptions& options, const Notify& notify) {
+Tensor image_to_input(const Picture& image, const Port& port, const ImageOptions& options, const Notify& notify) {
   const Geometry geometry = geometry_of(image, port, options.layout);
   const std::vector<double> mean = for_each_channel(options.mean, geometry.channels, "--mean");
   const std::vector<double> deviation = for_each_channel(options.deviation, geometry.channels, "--std");
@@ -85,11 +88,11 @@ Tensor image_to_input(const Image& image, const Port& port, const ImageOptions& 
     notify(fmt::format("input '{}' takes {} images: repeating this one", port.name, geometry.batch));
 
   Tensor tensor(port.dtype, geometry.shape());
-  const Image sized = fitted(image, geometry, options);
+  const Picture sized = fitted(image, geometry, options);
   const std::int64_t area = geometry.height * geometry.width;
   for (std::int64_t n = 0; n < geometry.batch; ++n) {
     for (std::int64_t at = 0; at < area; ++at) {
-      const float* const rgb = &sized.values[at * Image::kChannels];
+      const float* const rgb = &sized.values[at * Picture::kChannels];
       for (std::int64_t c = 0; c < geometry.channels; ++c) {
         const double pixel =
             geometry.channels == 1 ? 0.299 * rgb[0] + 0.587 * rgb[1] + 0.114 * rgb[2] : rgb[options.bgr ? 2 - c : c];

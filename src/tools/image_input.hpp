@@ -4,9 +4,9 @@
 #include <optional>
 #include <vector>
 
+#include "base/image/picture.hpp"
 #include "smelt/description.hpp"
 #include "smelt/tensor.hpp"
-#include "tools/image.hpp"
 #include "tools/text.hpp"
 
 namespace smelt::tools {
@@ -31,6 +31,6 @@ struct ImageOptions {
 };
 
 /// A free height or width is the image's own. A fixed batch is filled with copies.
-Tensor image_to_input(const Image& image, const Port& port, const ImageOptions& options, const Notify& notify);
+Tensor image_to_input(const image::Picture& image, const Port& port, const ImageOptions& options, const Notify& notify);
 
 }  // namespace smelt::tools

@@ -1,14 +1,12 @@
 #include "tools/input_file.hpp"
 
-#include <algorithm>
-
 #include "base/fail.hpp"
 #include "base/file.hpp"
 #include "base/foreign_file.hpp"
 #include "runtime/feeds.hpp"
 #include "tools/npy.hpp"
 #include "tools/numbers.hpp"
-#include "tools/shapes.hpp"
+#include "tools/raw_file.hpp"
 #include "tools/zip.hpp"
 
 namespace smelt::tools {
@@ -28,11 +26,11 @@ Format format_of(const std::filesystem::path& path, std::string_view content) {
   if (is_raw && !suffix.empty()) return Format::Raw;
   if (content.empty()) fail(ErrorKind::File, "the file is empty");
   if (content.starts_with("PK\x03\x04") || content.starts_with("PK\x05\x06")) return Format::Npz;
-  if (is_image(content)) return Format::Image;
+  if (image::is_image(content)) return Format::Image;
   if (suffix == ".json") return Format::Json;
   if (suffix.empty()) return Format::Raw;
-  fail(ErrorKind::File,
-       "this is not an .npy, .npz, JPEG or PNG file; name JSON *.json, and raw elements *.raw or *.bin");
+  fail(ErrorKind::File, "this is not an .npy, .npz, {} file; name JSON *.json, and raw elements *.raw or *.bin",
+       image::kFormats);
 }
 
 std::vector<InputArray> parse_npz(std::string_view content, const PortFinder& find_port, const Notify& notify) {
@@ -48,26 +46,15 @@ std::vector<InputArray> parse_npz(std::string_view content, const PortFinder& fi
   return arrays;
 }
 
-Tensor parse_raw(std::string_view content, const Port& port) {
-  if (port.dtype == DType::String) fail(ErrorKind::Input, "input '{}' takes strings; give JSON or .npy", port.name);
-  const std::size_t size = size_of(port.dtype);
-  if (content.size() % size != 0) {
-    fail(ErrorKind::Input, "{} bytes are not a whole number of {} elements, which input '{}' takes", content.size(),
-         name_of(port.dtype), port.name);
-  }
-  Tensor tensor(port.dtype, shape_for_count(port, static_cast<std::int64_t>(content.size() / size)));
-  std::ranges::copy(content, static_cast<char*>(tensor.data()));
-  return with_plain_bools(tensor);
-}
-
 std::vector<InputArray> parse(Format format, std::string_view content, const PortFinder& find_port,
                               const ImageOptions& image, const Notify& notify) {
   if (format == Format::Npz) return parse_npz(content, find_port, notify);
   if (format == Format::Json) return parse_json_arrays(decode_text(content), find_port);
   const Port& port = find_port("", 1);
   if (format == Format::Npy) return {{&port, parse_npy(content, port.dtype, notify)}};
-  if (format == Format::Raw) return {{&port, parse_raw(content, port)}};
-  return {{&port, image_to_input(decode_image(content), port, image, notify)}};
+  if (format == Format::Image) return {{&port, image_to_input(upright(image::decode(content)), port, image, notify)}};
+  if (port.dtype == DType::String) fail(ErrorKind::Input, "input '{}' takes strings; give JSON or .npy", port.name);
+  return {{&port, parse_raw(content, port, std::nullopt, notify)}};
 }
 
 /// Only the width may differ: integers for a float input are more often pixels that were never normalised.

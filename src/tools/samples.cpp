@@ -19,8 +19,9 @@ bool is_sample(const fs::path& file) {
 }  // namespace
 
 bool is_image_file(const fs::path& file) {
-  const std::string suffix = suffix_of(file);
-  return suffix == ".jpg" || suffix == ".jpeg" || suffix == ".png";
+  constexpr std::array<std::string_view, 9> kImages{".jpg", ".jpeg", ".png", ".webp", ".bmp",
+                                                    ".tif", ".tiff", ".ppm", ".pgm"};
+  return std::ranges::count(kImages, suffix_of(file)) > 0;
 }
 
 bool is_hidden(const std::string& name) { return name.starts_with('.') || name == "__MACOSX"; }
@@ -40,9 +41,9 @@ std::vector<std::string> sample_files(const fs::path& folder, const Notify& noti
   } catch (const fs::filesystem_error& error) {
     fail(ErrorKind::File, "cannot list '{}': {}", folder.string(), error.code().message());
   }
-  if (files.empty()) fail(ErrorKind::File, "'{}' holds no .npz, .npy, raw, JPEG or PNG file", folder.string());
+  if (files.empty()) fail(ErrorKind::File, "'{}' holds no .npz, .npy, raw or image file", folder.string());
   if (!others.empty()) {
-    notify(fmt::format("{}: leaving out what is not an .npz, .npy, raw, JPEG or PNG file: '{}'{}", folder.string(),
+    notify(fmt::format("{}: leaving out what is not an .npz, .npy, raw or image file: '{}'{}", folder.string(),
                        std::ranges::min(others),
                        others.size() > 1 ? fmt::format(" and {} more", others.size() - 1) : ""));
   }

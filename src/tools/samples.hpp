@@ -10,7 +10,7 @@
 namespace smelt::tools {
 
 /// The feeds of a data set. Each is read when it is asked for, any number of times, so memory does not grow with the
-/// data. A folder gives its .npz, .npy, raw, JPEG and PNG files, those of its subfolders too, in the order of their
+/// data. A folder gives its .npz, .npy, raw and image files, those of its subfolders too, in the order of their
 /// paths' bytes. Hidden files are left out.
 class Samples {
  public:

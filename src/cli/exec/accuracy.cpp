@@ -87,7 +87,7 @@ void AccuracyCheck::judge(int group, const std::vector<tools::NamedTensor>& outp
       if (port->dtype == DType::String)
         fail(ErrorKind::Usage, "output '{}' holds strings, which have no loss", port->name);
       const Tensor& actual = outputs[static_cast<std::size_t>(port - ports.data())].tensor;
-      const Tensor expected = read_tensor("loadRefOutputs", file, *port, actual.shape());
+      const Tensor expected = read_tensor("loadRefOutputs", file, *port, actual.shape(), log_);
       if (expected.shape() != actual.shape()) {
         fail(ErrorKind::Input, "output '{}' is {}, but '{}' holds {}", port->name, to_string(actual.shape()), file,
              to_string(expected.shape()));

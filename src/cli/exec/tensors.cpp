@@ -9,6 +9,7 @@
 #include "tools/generate.hpp"
 #include "tools/npy.hpp"
 #include "tools/numbers.hpp"
+#include "tools/raw_file.hpp"
 #include "tools/timing/room.hpp"
 
 namespace smelt::cli::exec {
@@ -18,19 +19,18 @@ std::size_t bytes_of(DType dtype, const Dims& shape) {
   return static_cast<std::size_t>(element_count(shape)) * size_of(dtype);
 }
 
-/// Where the shape was only a guess, the file's size may decide one free dimension.
-Dims shape_of_raw(std::size_t bytes, const Port& port, const std::optional<Dims>& likely) {
-  if (likely && bytes == bytes_of(port.dtype, *likely)) return *likely;
+/// Where the shape was only a guess, the file's size may decide one free dimension, and then this is unset.
+std::optional<Dims> shape_of_raw(std::size_t bytes, const Port& port, const std::optional<Dims>& likely) {
+  if (likely && bytes == bytes_of(port.dtype, *likely)) return likely;
   const bool has_one_free = port.shape && std::ranges::count(*port.shape, -1, &PortDim::size) == 1;
-  if (has_one_free && bytes > 0 && bytes % size_of(port.dtype) == 0) {
-    return tools::shape_for_count(port, static_cast<std::int64_t>(bytes / size_of(port.dtype)));
-  }
+  if (has_one_free && bytes > 0 && bytes % size_of(port.dtype) == 0) return std::nullopt;
   if (!likely) fail(ErrorKind::Input, "the file has no shape; add --shapes={}:SIZES", port.name);
   fail(ErrorKind::Input, "it has {} bytes, but '{}' is {} {} and needs {}", bytes, port.name, type_name(port.dtype),
        to_string(*likely), bytes_of(port.dtype, *likely));
 }
 
-Tensor parse_tensor(std::string_view content, const Port& port, const std::optional<Dims>& likely) {
+Tensor parse_tensor(std::string_view content, const Port& port, const std::optional<Dims>& likely,
+                    const tools::Notify& notify) {
   if (content.starts_with(tools::kNpyMagic)) {
     Tensor array = tools::parse_npy(content, port.dtype);
     if (array.dtype() != port.dtype) {
@@ -39,9 +39,7 @@ Tensor parse_tensor(std::string_view content, const Port& port, const std::optio
     return array;
   }
   if (port.dtype == DType::String) fail(ErrorKind::Input, "'{}' holds strings, so it needs an .npy file", port.name);
-  Tensor tensor(port.dtype, shape_of_raw(content.size(), port, likely));
-  std::ranges::copy(content, static_cast<char*>(tensor.data()));
-  return tensor;
+  return tools::parse_raw(content, port, shape_of_raw(content.size(), port, likely), notify);
 }
 
 Tensor filled_with(const Port& port, const Dims& elements) {
@@ -50,14 +48,14 @@ Tensor filled_with(const Port& port, const Dims& elements) {
   return tensor;
 }
 
-Feeds load_inputs(const std::string& list, const std::vector<Port>& inputs) {
+Feeds load_inputs(const std::string& list, const std::vector<Port>& inputs, Log& log) {
   Feeds feeds;
   for (const auto& [name, file] : parse_named_list("loadInputs", list)) {
     for (const Port* port : ports_named("loadInputs", name, inputs)) {
       if (port->name != name && feeds.contains(port->name)) continue;
       const Port plain{.name = port->name, .shape = port->shape};
       const auto likely = port->shape ? std::optional(tools::choose_shapes({plain}).at(port->name)) : std::nullopt;
-      const Tensor tensor = read_tensor("loadInputs", file, *port, likely);
+      const Tensor tensor = read_tensor("loadInputs", file, *port, likely, log);
       runtime::check_shape(*port, tensor.shape());
       feeds[port->name] = port->is_sequence ? Value(Sequence{tensor}) : Value(tensor);
     }
@@ -67,11 +65,12 @@ Feeds load_inputs(const std::string& list, const std::vector<Port>& inputs) {
 
 }  // namespace
 
-Tensor read_tensor(std::string_view flag, const std::string& file, const Port& port,
-                   const std::optional<Dims>& likely) {
+Tensor read_tensor(std::string_view flag, const std::string& file, const Port& port, const std::optional<Dims>& likely,
+                   Log& log) {
   const SharedBytes content = map_file(file);
   try {
-    return parse_tensor(tools::as_text(content.bytes), port, likely);
+    return parse_tensor(tools::as_text(content.bytes), port, likely,
+                        [&](std::string_view text) { log.warn(fmt::format("{}: {}", file, text)); });
   } catch (const Error& error) {
     fail(error.kind(), "--{} cannot use '{}': {}", flag, file, error.what());
   }
@@ -84,7 +83,7 @@ Feeds make_inputs(const CommandLine& flags, int group, const Engine& engine, con
   inputs = tools::with_tuned_shapes(tools::with_shapes(inputs, sizes.shapes), engine.tuned_shapes());
 
   const std::optional<std::string> files = flags.value("loadInputs", group);
-  Feeds feeds = files ? load_inputs(*files, inputs) : Feeds{};
+  Feeds feeds = files ? load_inputs(*files, inputs, log) : Feeds{};
   for (const auto& [name, elements] : sizes.elements) {
     if (!feeds.emplace(name, filled_with(runtime::input_named(inputs, name), elements)).second) continue;
     log.info(

@@ -11,7 +11,8 @@ namespace smelt::cli::exec {
 Feeds make_inputs(const CommandLine& flags, int group, const Engine& engine, const InputSizes& tuned, Log& log);
 
 /// Reads raw elements, or an .npy file, for `port`. `likely` is the shape if the file is of that size.
-Tensor read_tensor(std::string_view flag, const std::string& file, const Port& port, const std::optional<Dims>& likely);
+Tensor read_tensor(std::string_view flag, const std::string& file, const Port& port, const std::optional<Dims>& likely,
+                   Log& log);
 
 /// The tensors among a run's outputs, under their names.
 std::vector<tools::NamedTensor> named_outputs(const Engine& engine, const std::vector<Value>& values);
