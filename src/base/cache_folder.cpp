@@ -10,6 +10,7 @@
 #include <cstdlib>
 
 #include "base/fail.hpp"
+#include "base/storage/draft.hpp"
 #include "base/text.hpp"
 #include "smelt/options.hpp"
 
@@ -43,7 +44,7 @@ fs::path default_root() {
 std::optional<Kind> kind_of(std::string_view folder, std::string_view name) {
   const bool is_engine = folder == kEngines;
   if (!is_engine && name == kTimings) return Kind::Timings;
-  if (!is_engine && name.starts_with(".smelt-") && name.ends_with(".tmp")) return Kind::Leftover;
+  if (is_draft(name)) return Kind::Leftover;
   if (name.find_first_not_of("0123456789abcdef") != kKeyLength) return std::nullopt;
   const std::string_view suffix = name.substr(kKeyLength);
   if (suffix == (is_engine ? ".engine" : ".kernel")) return is_engine ? Kind::Engine : Kind::Kernel;
@@ -97,7 +98,7 @@ std::optional<SharedBytes> CacheFolder::read(const fs::path& file) {
     fail(ErrorKind::File, "another user could have written '{}'", file.string());
   }
   futimens(opened.number(), nullptr);
-  return map_descriptor(opened, file);
+  return map_stably(opened, file);
 }
 
 void CacheFolder::check_fits(std::uint64_t bytes) const {
@@ -113,16 +114,7 @@ void CacheFolder::write(const fs::path& file, std::span<const std::span<const st
   if (exceeds_file_size_limit(bytes)) fail_on("write", file, EFBIG);
   prepare_for(file);
   make_room(bytes);
-  // The name is fixed, so that the draft of a process that was killed goes with the next attempt.
-  const fs::path draft = fs::path(file).replace_extension(".draft");
-  unlink(draft.c_str());
-  const Descriptor opened(open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, S_IRUSR | S_IWUSR));
-  if (!opened.is_open() && errno == EEXIST) return;  // Another process is writing the same.
-  if (!opened.is_open()) fail_on("write", file, errno);
-  if (write_all(opened, parts) && (rename(draft.c_str(), file.c_str()) == 0 || errno == ENOENT)) return;
-  const int code = errno;
-  unlink(draft.c_str());
-  fail_on("write", file, code);
+  write_through_draft(file, parts, Purpose::Cached);
 }
 
 void CacheFolder::make_room(std::uint64_t bytes) const {

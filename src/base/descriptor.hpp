@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <span>
+#include <string>
 #include <utility>
 
 #include "base/file.hpp"
@@ -29,6 +30,8 @@ class Descriptor {
 
   int number() const { return number_; }
   bool is_open() const { return number_ >= 0; }
+  /// A path to the file, even if it has no name.
+  std::string proc_path() const { return "/proc/self/fd/" + std::to_string(number_); }
 
  private:
   int number_;
@@ -41,6 +44,8 @@ bool write_all(const Descriptor& file, std::span<const std::span<const std::byte
 /// Past the process's limit on a file's size, a write would end it with a signal.
 bool exceeds_file_size_limit(std::uint64_t bytes);
 /// As `map_file`, for one that was just opened. `path` is for errors.
+SharedBytes map_stably(const Descriptor& file, const std::filesystem::path& path);
+/// A plain mapping, which follows the file.
 SharedBytes map_descriptor(const Descriptor& file, const std::filesystem::path& path);
 
 }  // namespace smelt

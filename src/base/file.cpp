@@ -7,23 +7,32 @@
 #include <unistd.h>
 
 #include <cerrno>
-#include <random>
 #include <system_error>
 
 #include "base/descriptor.hpp"
 #include "base/fail.hpp"
 #include "base/mapped_pages.hpp"
+#include "base/storage/draft.hpp"
+#include "base/storage/file_lease.hpp"
 
 namespace smelt {
 namespace {
 
+// Copying this much takes a millisecond, and spares the file a lease.
+constexpr std::size_t kMostAlwaysCopied = std::size_t{2} << 20U;
+
 struct Unmap {
   std::size_t size;
   void operator()(void* start) const {
+    end_lease(start);
     forget_mapping(start);
     munmap(start, size);
   }
 };
+
+Descriptor open_to_read(const std::filesystem::path& path) {
+  return Descriptor(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+}
 
 }  // namespace
 
@@ -49,8 +58,22 @@ bool exceeds_file_size_limit(std::uint64_t bytes) {
   return getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY && bytes > limit.rlim_cur;
 }
 
-SharedBytes map_file(const std::filesystem::path& path) {
-  return map_descriptor(Descriptor(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)), path);
+SharedBytes map_file(const std::filesystem::path& path) { return map_stably(open_to_read(path), path); }
+
+SharedBytes peek_at_file(const std::filesystem::path& path) {
+  const Descriptor file = open_to_read(path);
+  SharedBytes mapped = map_descriptor(file, path);
+  if (mapped.bytes.size() <= kMostAlwaysCopied) return map_stably(file, path);
+  lease_mapping(file, mapped.bytes, path);
+  return mapped;
+}
+
+SharedBytes map_stably(const Descriptor& file, const std::filesystem::path& path) {
+  SharedBytes mapped = map_descriptor(file, path);
+  const std::size_t size = mapped.bytes.size();
+  if (size == 0 || (size > kMostAlwaysCopied && lease_mapping(file, mapped.bytes, path))) return mapped;
+  if (!detach_mapping(file, mapped.bytes)) fail_on("read", path, errno);
+  return mapped;
 }
 
 SharedBytes map_descriptor(const Descriptor& file, const std::filesystem::path& path) {
@@ -77,17 +100,7 @@ void write_file_atomically(const std::filesystem::path& path, std::span<const st
     if (!file.is_open() || !write_all(file, parts)) fail_on("write", path, errno);
     return;
   }
-  std::uint64_t bytes = 0;
-  for (const std::span<const std::byte> part : parts) bytes += part.size();
-  if (exceeds_file_size_limit(bytes)) fail_on("write", path, EFBIG);
-  const auto draft = path.parent_path() / fmt::format(".smelt-{}-{:08x}.tmp", getpid(), std::random_device()());
-  const Descriptor file(open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
-  if (!file.is_open()) fail_on("write", path, errno);
-  if (!write_all(file, parts) || fsync(file.number()) != 0 || rename(draft.c_str(), path.c_str()) != 0) {
-    const int code = errno;
-    unlink(draft.c_str());
-    fail_on("write", path, code);
-  }
+  write_through_draft(path, parts, Purpose::Kept);
 }
 
 }  // namespace smelt

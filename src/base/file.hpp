@@ -13,12 +13,15 @@ struct SharedBytes {
   std::span<const std::byte> bytes;
 };
 
-/// Maps a whole file. Throws an error that names the file and the cause.
+/// Maps a whole file. The bytes stay as they are, whatever becomes of the file. Throws an error that names the file and
+/// the cause.
 SharedBytes map_file(const std::filesystem::path& path);
-/// Whether `memory` is kept alive by a mapping, and so changes if the file is overwritten in place.
+/// As `map_file`, for bytes that are let go at once. A large file is never copied, so it may change meanwhile.
+SharedBytes peek_at_file(const std::filesystem::path& path);
+/// Whether `memory` keeps a whole file alive.
 bool is_mapped(const std::shared_ptr<void>& memory);
 
-/// Writes `parts` beside `path` and renames the result, so a reader sees the old file or the whole new one.
+/// Replaces `path` with `parts`. A reader sees the old file or the whole new one, also if this process is killed.
 void write_file_atomically(const std::filesystem::path& path, std::span<const std::span<const std::byte>> parts);
 
 }  // namespace smelt

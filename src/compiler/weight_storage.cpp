@@ -7,8 +7,8 @@
 
 #include "base/file.hpp"
 #include "base/mapped_pages.hpp"
-#include "base/nameless_file.hpp"
 #include "base/stop.hpp"
+#include "base/storage/nameless_file.hpp"
 
 namespace smelt::compiler {
 namespace {

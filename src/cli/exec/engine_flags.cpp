@@ -75,7 +75,7 @@ void log_size(std::size_t bytes, std::string_view verb, const Log& log) {
 
 Engine load_engine(const std::string& file, const LoadOptions& options, const Log& log) {
   if (!is_engine_file(file)) {
-    map_file(file);  // says why, if it cannot be read
+    peek_at_file(file);  // says why, if it cannot be read
     fail(ErrorKind::File,
          "'{0}' is not a Smelt engine. Smelt cannot load a TensorRT plan: build again from the ONNX model, with "
          "--onnx=MODEL --saveEngine=FILE. If it is an ONNX model, give --onnx={0}",

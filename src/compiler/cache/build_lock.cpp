@@ -9,6 +9,7 @@
 #include <thread>
 
 #include "base/stop.hpp"
+#include "base/storage/draft.hpp"
 
 namespace smelt::compiler {
 namespace {
@@ -17,15 +18,16 @@ using namespace std::chrono_literals;
 
 constexpr auto kLongestWait = 15min;
 
-bool is_named(const Descriptor& file, const std::filesystem::path& path) {
-  struct stat held{};
-  struct stat named{};
-  return fstat(file.number(), &held) == 0 && stat(path.c_str(), &named) == 0 && held.st_ino == named.st_ino;
+bool is_lock_or_draft(std::string_view name) {
+  constexpr std::size_t kKeyLength = 32;
+  return is_draft(name) ||
+         (name.find_first_not_of("0123456789abcdef") == kKeyLength && name.substr(kKeyLength) == ".lock");
 }
 
 }  // namespace
 
 BuildLock::BuildLock(std::filesystem::path path, const BuildOptions& options) : path_(std::move(path)) {
+  remove_abandoned(path_.parent_path(), is_lock_or_draft);
   const auto deadline =
       std::chrono::steady_clock::now() + kLongestWait + std::chrono::duration<double>(options.tuning_seconds);
   while (std::chrono::steady_clock::now() < deadline) {

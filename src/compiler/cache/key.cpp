@@ -24,7 +24,7 @@ void add_content(Digest& key, const SharedBytes& content) {
 
 void add_file(Digest& key, const fs::path& path) {
   key.add(!path.empty());
-  if (!path.empty()) add_content(key, map_file(path));
+  if (!path.empty()) add_content(key, peek_at_file(path));
 }
 
 // Each struct of options is taken apart whole, so that a new member stops this file from compiling until it is either
@@ -91,7 +91,7 @@ void add_timings(Digest& key, const BuildOptions& options) {
 }  // namespace
 
 std::string key_of_model(const ModelSource& source) {
-  const SharedBytes model = source.path.empty() ? SharedBytes{nullptr, source.bytes} : map_file(source.path);
+  const SharedBytes model = source.path.empty() ? SharedBytes{nullptr, source.bytes} : peek_at_file(source.path);
   Digest key;
   if (!source.path.empty()) {
     for (const fs::path& file : onnx::external_files(model, source.path)) add_file(key, file);

@@ -18,7 +18,7 @@ CachedEngine describe(const CacheFolder::File& file) {
   CachedEngine engine{.file = file.path, .bytes = file.bytes};
   engine.last_used = std::chrono::file_clock::to_sys(file.last_used);
   try {
-    compiler::EntryLabel label = compiler::read_entry(map_file(file.path), file.path).label;
+    compiler::EntryLabel label = compiler::read_entry(peek_at_file(file.path), file.path).label;
     engine.model = label.model.empty() ? "(no name)" : std::move(label.model);
     engine.target = std::move(label.target);
     engine.precision = std::move(label.precision);

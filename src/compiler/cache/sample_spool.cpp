@@ -3,8 +3,8 @@
 #include <utility>
 
 #include "base/fail.hpp"
-#include "base/nameless_file.hpp"
 #include "base/stop.hpp"
+#include "base/storage/nameless_file.hpp"
 
 namespace smelt::compiler {
 namespace {

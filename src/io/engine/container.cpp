@@ -129,7 +129,7 @@ Container read_container(const SharedBytes& file, const std::filesystem::path& p
 
 bool smelt::is_engine_file(const std::filesystem::path& path) {
   try {
-    return io::starts_as_engine(map_file(path).bytes);
+    return io::starts_as_engine(peek_at_file(path).bytes);
   } catch (const Error&) {
     return false;
   }

@@ -1,4 +1,4 @@
-#include "base/nameless_file.hpp"
+#include "base/storage/nameless_file.hpp"
 
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -6,7 +6,6 @@
 
 #include <cstdlib>
 
-#include "base/descriptor.hpp"
 #include "smelt/error.hpp"
 
 namespace smelt {
@@ -23,15 +22,20 @@ bool has_room(const Descriptor& file, std::uint64_t bytes) {
 
 }  // namespace
 
-std::optional<Tensor> copy_to_nameless_file(const Tensor& tensor) {
+Descriptor open_nameless_file(std::uint64_t bytes) {
   const char* const named = std::getenv("TMPDIR");  // NOLINT(concurrency-mt-unsafe)
   // /tmp is often memory itself.
   const char* const folder = named != nullptr && *named != 0 ? named : "/var/tmp";
-  const Descriptor file(open(folder, O_TMPFILE | O_RDWR | O_CLOEXEC, S_IRUSR | S_IWUSR));
+  Descriptor file(open(folder, O_TMPFILE | O_RDWR | O_CLOEXEC, S_IRUSR | S_IWUSR));
+  return has_room(file, bytes) ? std::move(file) : Descriptor();
+}
+
+std::optional<Tensor> copy_to_nameless_file(const Tensor& tensor) {
   const std::span bytes(static_cast<const std::byte*>(tensor.data()), tensor.byte_count());
-  if (!file.is_open() || !has_room(file, bytes.size()) || !write_all(file, {&bytes, 1})) return std::nullopt;
+  const Descriptor file = open_nameless_file(bytes.size());
+  if (!file.is_open() || !write_all(file, {&bytes, 1})) return std::nullopt;
   try {
-    return Tensor(tensor.dtype(), tensor.shape(), map_descriptor(file, folder).owner);
+    return Tensor(tensor.dtype(), tensor.shape(), map_descriptor(file, {}).owner);
   } catch (const Error&) {
     return std::nullopt;
   }
