@@ -1,162 +1,131 @@
 #include "tools/zip.hpp"
 
-#include <zlib.h>
+#include <minizip/unzip.h>
+#include <minizip/zip.h>
 
 #include <algorithm>
-#include <climits>
-#include <initializer_list>
+#include <memory>
 
-#include "base/file.hpp"
-#include "tools/byte_reader.hpp"
+#include "base/fail.hpp"
+#include "tools/text.hpp"
 
 namespace smelt::tools {
 namespace {
 
-constexpr std::string_view kLocalMark = "PK\x03\x04";
-constexpr std::string_view kDirectoryMark = "PK\x01\x02";
-constexpr std::string_view kEndMark = "PK\x05\x06";
-constexpr std::string_view kEnd64Mark = "PK\x06\x06";
-constexpr std::string_view kLocator64Mark = "PK\x06\x07";
-/// In a 32-bit field: the value is in the entry's Zip64 record.
-constexpr std::uint64_t kSeeZip64 = 0xffffffff;
-constexpr std::uint64_t kZip64Version = 45;
 constexpr std::uint64_t kBestDeflateRatio = 1032;
+constexpr std::size_t kMostAtOnce = std::size_t{1} << 30U;
 
 [[noreturn]] void fail_damaged() {
   fail(ErrorKind::File, "the archive is cut short or damaged; save or copy it again");
 }
 
-std::uint64_t checksum(std::string_view content) {
-  return crc32_z(0, reinterpret_cast<const Bytef*>(content.data()), content.size());
+void check(int status) {
+  if (status != UNZ_OK) fail_damaged();
 }
 
-std::string inflated(std::string_view packed, std::uint64_t size) {
-  if (size / kBestDeflateRatio > packed.size()) fail_damaged();
-  std::string content(size, '\0');
-  z_stream stream{};
-  if (inflateInit2(&stream, -MAX_WBITS) != Z_OK) throw std::bad_alloc();
-  stream.next_in = reinterpret_cast<Bytef*>(const_cast<char*>(packed.data()));
-  stream.next_out = reinterpret_cast<Bytef*>(content.data());
-  int status = Z_OK;
-  while (status == Z_OK) {
-    stream.avail_in = std::min<std::uint64_t>(packed.size() - stream.total_in, UINT_MAX);
-    stream.avail_out = std::min<std::uint64_t>(size - stream.total_out, UINT_MAX);
-    status = inflate(&stream, Z_NO_FLUSH);
-  }
-  inflateEnd(&stream);
-  if (status != Z_STREAM_END) fail_damaged();
-  return content;
-}
-
-/// The data of the Zip64 record among an entry's extra fields; empty if there is none.
-ByteReader zip64_record(const ByteReader& extra) {
-  for (std::uint64_t at = 0; extra.has(at, 4); at += 4 + extra.integer(at + 2, 2)) {
-    if (extra.integer(at, 2) == 1) return {extra.bytes(at + 4, extra.integer(at + 2, 2))};
-  }
-  return {};
-}
-
-/// Reads the entry that the directory describes at `at`, and moves `at` to the next. Entries that claim more
-/// bytes than the file has must overlap, which would let a small file unpack to any size.
-ZipEntry parse_entry(const ByteReader& file, std::uint64_t& at, std::uint64_t& unclaimed_bytes) {
-  const ByteReader record{file.bytes(at, 46)};
-  if (!record.content.starts_with(kDirectoryMark)) fail_damaged();
-  ZipEntry entry{.name = std::string(file.bytes(at + 46, record.integer(28, 2)))};
-  const ByteReader extra{file.bytes(at + 46 + entry.name.size(), record.integer(30, 2))};
-  at += 46 + entry.name.size() + extra.content.size() + record.integer(32, 2);
-
-  std::uint64_t wide_fields = 0;
-  const auto wide = [&](std::uint64_t offset) {
-    const std::uint64_t value = record.integer(offset, 4);
-    return value == kSeeZip64 ? zip64_record(extra).integer(8 * wide_fields++, 8) : value;
-  };
-  const std::uint64_t size = wide(24);
-  const std::uint64_t packed_size = wide(20);
-  const std::uint64_t local = wide(42);
-  const ByteReader header{file.bytes(local, 30)};
-  const std::string_view packed = file.bytes(local + 30 + header.integer(26, 2) + header.integer(28, 2), packed_size);
-  if (packed_size > unclaimed_bytes) fail_damaged();
-  unclaimed_bytes -= packed_size;
-  const std::uint64_t method = record.integer(10, 2);
-  if ((method != 0 && method != Z_DEFLATED) || (record.integer(8, 2) & 1) != 0) {
-    fail(ErrorKind::File, "'{}' is encrypted or packed in an unknown way; save it with numpy.savez", entry.name);
-  }
-  entry.content = method == 0 ? std::string(packed) : inflated(packed, size);
-  if (checksum(entry.content) != record.integer(16, 4)) fail_damaged();
-  return entry;
-}
-
-struct Field {
-  std::uint64_t value;
-  int size;
+/// A file in memory, for minizip to read or to write.
+struct Stream {
+  std::string_view content;
+  std::string written;
+  std::uint64_t at = 0;
 };
 
-std::string fields(std::initializer_list<Field> list) {
-  std::string out;
-  for (const Field& field : list) append_little_endian(out, field.value, field.size);
-  return out;
+Stream& stream_of(void* own) { return *static_cast<Stream*>(own); }
+
+zlib_filefunc64_def functions_for(Stream& stream) {
+  return {.zopen64_file = [](void* own, const void*, int) { return own; },
+          .zread_file = [](void* own, void*, void* to, uLong size) -> uLong {
+            auto& [content, written, at] = stream_of(own);
+            const std::size_t count = at < content.size() ? content.copy(static_cast<char*>(to), size, at) : 0;
+            at += count;
+            return count;
+          },
+          .zwrite_file =
+              [](void* own, void*, const void* from, uLong size) {
+                auto& [content, written, at] = stream_of(own);
+                content = written.replace(at, size, static_cast<const char*>(from), size);
+                at += size;
+                return size;
+              },
+          .ztell64_file = [](void* own, void*) -> ZPOS64_T { return stream_of(own).at; },
+          .zseek64_file =
+              [](void* own, void*, ZPOS64_T offset, int origin) {
+                auto& [content, written, at] = stream_of(own);
+                at = offset + (origin == ZLIB_FILEFUNC_SEEK_SET   ? 0
+                               : origin == ZLIB_FILEFUNC_SEEK_CUR ? at
+                                                                  : content.size());
+                return 0L;
+              },
+          .zclose_file = [](void*, void*) { return 0; },
+          .zerror_file = [](void*, void*) { return 0; },
+          .opaque = &stream};
 }
 
-/// The fields that an entry's two headers share.
-std::string common_fields(const ZipEntry& entry) {
-  if (entry.name.size() > 0xffff) fail(ErrorKind::Unsupported, "a name of {} bytes is too long", entry.name.size());
-  constexpr std::uint64_t kUtf8Names = 0x800;
-  constexpr std::uint64_t kEarliestDate = 0x21;
-  return fields({{kZip64Version, 2}, {kUtf8Names, 2}, {0, 2}, {0, 2}, {kEarliestDate, 2}}) +
-         fields({{checksum(entry.content), 4}, {kSeeZip64, 4}, {kSeeZip64, 4}, {entry.name.size(), 2}});
-}
-
-std::string ending(std::uint64_t count, std::uint64_t directory_size, std::uint64_t directory_offset) {
-  std::string out(kEnd64Mark);
-  out += fields({{44, 8}, {kZip64Version, 2}, {kZip64Version, 2}, {0, 8}, {count, 8}, {count, 8}});
-  out += fields({{directory_size, 8}, {directory_offset, 8}});
-  out.append(kLocator64Mark) += fields({{0, 4}, {directory_offset + directory_size, 8}, {1, 4}});
-  out.append(kEndMark) += fields({{0, 4}, {0xffff, 2}, {0xffff, 2}, {kSeeZip64, 4}, {kSeeZip64, 4}, {0, 2}});
-  return out;
+/// Entries that claim more bytes than the file has must overlap, which would let a small file unpack to any size.
+ZipEntry read_entry(unzFile archive, std::uint64_t& unclaimed_bytes) {
+  unz_file_info64 info{};
+  check(unzGetCurrentFileInfo64(archive, &info, nullptr, 0, nullptr, 0, nullptr, 0));
+  ZipEntry entry{.name = std::string(info.size_filename, '\0')};
+  check(unzGetCurrentFileInfo64(archive, nullptr, entry.name.data(), entry.name.size(), nullptr, 0, nullptr, 0));
+  if ((info.compression_method != 0 && info.compression_method != Z_DEFLATED) || (info.flag & 1) != 0) {
+    fail(ErrorKind::File, "'{}' is encrypted or packed in an unknown way; save it with numpy.savez", entry.name);
+  }
+  if (info.compressed_size > unclaimed_bytes || info.uncompressed_size / kBestDeflateRatio > info.compressed_size) {
+    fail_damaged();
+  }
+  unclaimed_bytes -= info.compressed_size;
+  entry.content.resize(info.uncompressed_size);
+  check(unzOpenCurrentFile(archive));
+  for (std::size_t at = 0; at < entry.content.size();) {
+    const int count = unzReadCurrentFile(archive, &entry.content[at], std::min(entry.content.size() - at, kMostAtOnce));
+    if (count <= 0) fail_damaged();
+    at += count;
+  }
+  check(unzCloseCurrentFile(archive));
+  return entry;
 }
 
 }  // namespace
 
 std::vector<ZipEntry> parse_zip(std::string_view content) {
-  const ByteReader file{content};
-  const std::size_t end = content.size() < 22 ? std::string_view::npos : content.rfind(kEndMark, content.size() - 22);
-  if (end == std::string_view::npos) fail_damaged();
-  std::uint64_t count = file.integer(end + 10, 2);
-  std::uint64_t at = file.integer(end + 16, 4);
-  if (end >= 20 && file.bytes(end - 20, 4) == kLocator64Mark) {
-    const ByteReader end64{file.bytes(file.integer(end - 12, 8), 56)};
-    count = end64.integer(32, 8);
-    at = end64.integer(48, 8);
-  }
+  // minizip takes an archive with no entry for damaged.
+  if (content.size() == 22 && content.starts_with("PK\x05\x06")) return {};
+  Stream stream{content};
+  zlib_filefunc64_def functions = functions_for(stream);
+  const std::unique_ptr<void, int (*)(unzFile)> archive(unzOpen2_64("", &functions), unzClose);
+  unz_global_info64 info{};
+  check(unzGetGlobalInfo64(archive.get(), &info));
   std::vector<ZipEntry> entries;
-  std::uint64_t unclaimed_bytes = content.size();
-  while (entries.size() < count) entries.push_back(parse_entry(file, at, unclaimed_bytes));
+  for (std::uint64_t unclaimed_bytes = content.size(); entries.size() < info.number_entry;) {
+    check(entries.empty() ? unzGoToFirstFile(archive.get()) : unzGoToNextFile(archive.get()));
+    entries.push_back(read_entry(archive.get(), unclaimed_bytes));
+  }
   return entries;
 }
 
-// Always Zip64, so that small and huge files take one path.
 void write_zip(const std::filesystem::path& path, const std::vector<ZipEntry>& entries) {
-  std::vector<std::string> headers(entries.size());
-  std::vector<std::span<const std::byte>> parts;
-  std::string directory;
-  std::uint64_t offset = 0;
-  for (std::size_t i = 0; i < entries.size(); ++i) {
-    const ZipEntry& entry = entries[i];
-    const std::string common = common_fields(entry);
-    const std::string sizes = fields({{entry.content.size(), 8}, {entry.content.size(), 8}});
-    headers[i].append(kLocalMark) += common + fields({{20, 2}}) + entry.name + fields({{1, 2}, {16, 2}}) + sizes;
-    directory.append(kDirectoryMark) += fields({{kZip64Version, 2}}) + common;
-    directory += fields({{28, 2}, {0, 6}, {0, 4}, {kSeeZip64, 4}}) + entry.name;
-    directory += fields({{1, 2}, {24, 2}}) + sizes + fields({{offset, 8}});
-    parts.push_back(std::as_bytes(std::span(headers[i])));
-    parts.push_back(std::as_bytes(std::span(entry.content)));
-    offset += headers[i].size() + entry.content.size();
+  constexpr uLong kUtf8Names = 0x800;
+  const auto expect = [](int status) { ensure(status == ZIP_OK, "minizip writes to memory"); };
+  Stream stream;
+  std::size_t bytes = 0;
+  for (const auto& [name, content] : entries) {
+    if (name.size() > 0xffff) fail(ErrorKind::Unsupported, "a name of {} bytes is too long", name.size());
+    bytes += content.size() + 2 * name.size() + 256;
   }
-  // NumPy knows an archive by its first bytes, so an empty one must start with the plain end record.
-  directory += entries.empty() ? std::string(kEndMark) + std::string(18, '\0')
-                               : ending(entries.size(), directory.size(), offset);
-  parts.push_back(std::as_bytes(std::span(directory)));
-  write_file_atomically(path, parts);
+  stream.written.reserve(bytes);
+  zlib_filefunc64_def functions = functions_for(stream);
+  zipFile archive = zipOpen2_64("", APPEND_STATUS_CREATE, nullptr, &functions);
+  const zip_fileinfo earliest{.tmz_date = {.tm_mday = 1, .tm_year = 1980}};
+  for (const auto& [name, content] : entries) {
+    expect(zipOpenNewFileInZip4_64(archive, name.c_str(), &earliest, nullptr, 0, nullptr, 0, nullptr, /*method=*/0,
+                                   /*level=*/0, /*raw=*/0, 0, 0, 0, nullptr, 0, 0, kUtf8Names, /*zip64=*/1));
+    for (std::size_t at = 0; at < content.size(); at += kMostAtOnce) {
+      expect(zipWriteInFileInZip(archive, &content[at], std::min(content.size() - at, kMostAtOnce)));
+    }
+    expect(zipCloseFileInZip(archive));
+  }
+  expect(zipClose(archive, nullptr));
+  write_text(path, stream.written);
 }
 
 }  // namespace smelt::tools
