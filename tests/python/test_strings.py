@@ -87,14 +87,15 @@ def matcher(pattern):
 
 
 @pytest.mark.parametrize(
-    "pattern", [r"(?i)[a-c]+\d?", r".", r"(?P<word>\w+)\.\w{2,3}", r"\A[]x[:digit:].]*\z", r"(a|b)*c", r"[^é]|é+"]
+    "pattern",
+    [r"(?i)[a-c]+\d?", r".", r"(?P<word>\w+)\.\w{2,3}", r"\A[]x[:digit:].]*\z", r"(a|b)*c", r"[^é]|é+", r"\p{Ll}+"],
 )
 def test_patterns_match_as_re2_does(pattern):
     texts = words("aBc", "abc1", "é", "éé", "\r", "\n", "site.org", "]x1.", "", "ab" * 20000 + "c")
     check_model(matcher(pattern), {"x": texts})
 
 
-@pytest.mark.parametrize(("pattern", "text"), [("(a", "cannot use the pattern"), (r"\p{L}", r"\\p is not supported")])
+@pytest.mark.parametrize(("pattern", "text"), [("(a", "cannot use the pattern"), (r"(a)\1", "invalid escape")])
 def test_a_wrong_pattern_fails_the_build(pattern, text):
     with pytest.raises(smelt.Error, match=f"RegexFullMatch 'y'.*{text}"):
         smelt.build(matcher(pattern), device="cpu")

@@ -1,11 +1,13 @@
 #include "reference/host/text.hpp"
 
+#include <re2/re2.h>
+
 #include <array>
 #include <climits>
 #include <clocale>
 #include <cwchar>
 #include <cwctype>
-#include <regex>
+#include <memory>
 
 #include "base/fail.hpp"
 
@@ -40,51 +42,6 @@ std::string change_case(std::string_view text, std::wint_t (*change)(std::wint_t
   return result;
 }
 
-/// Rewrites the escape that starts `rest`. ECMAScript takes one that it does not know as a plain letter.
-std::wstring translate_escape(std::wstring_view& rest) {
-  const std::wstring escape(rest.substr(0, 2));
-  rest.remove_prefix(escape.size());
-  if (escape == L"\\A") return L"^";
-  if (escape == L"\\z") return L"$";
-  const wchar_t letter = escape.back();
-  const bool is_shared = std::wstring_view(L"bBdDsSwWfnrtv").find(letter) != std::wstring_view::npos ||
-                         (letter == L'x' && !rest.starts_with(L'{'));
-  if (!is_shared && letter < 128 && std::iswalnum(static_cast<std::wint_t>(letter)) != 0) {
-    fail(ErrorKind::Unsupported, "the escape \\{} is not supported in a pattern: spell the characters out in brackets",
-         static_cast<char>(letter));
-  }
-  return escape;
-}
-
-/// The two syntaxes differ in a few escapes, in named groups, and in what a dot and a leading bracket match.
-std::wstring to_ecmascript(std::wstring_view rest) {
-  std::wstring result;
-  bool in_brackets = false;
-  const auto take = [&](std::size_t count) {
-    const std::wstring_view taken = rest.substr(0, count);
-    rest.remove_prefix(taken.size());
-    return taken;
-  };
-  while (!rest.empty()) {
-    if (rest.starts_with(L'\\')) {
-      result += translate_escape(rest);
-    } else if (in_brackets) {
-      in_brackets = !rest.starts_with(L']');
-      result += take(rest.starts_with(L"[:") && rest.find(L":]") != std::wstring_view::npos ? rest.find(L":]") + 2 : 1);
-    } else if (rest.starts_with(L'[')) {
-      in_brackets = true;
-      result += take(rest.starts_with(L"[^") ? 2 : 1);
-      if (rest.starts_with(L']')) result.append(L"\\").append(take(1));
-    } else if (rest.starts_with(L"(?P<") && rest.find(L'>') != std::wstring_view::npos) {
-      result += take(rest.find(L'>') + 1).front();
-    } else {
-      const wchar_t character = take(1).front();
-      result += character == L'.' ? L"[^\\n]" : std::wstring(1, character);
-    }
-  }
-  return result;
-}
-
 }  // namespace
 
 std::wstring decode_utf8(std::string_view text) {
@@ -104,21 +61,9 @@ std::string to_lower(std::string_view text) { return change_case(text, std::towl
 std::string to_upper(std::string_view text) { return change_case(text, std::towupper); }
 
 std::function<bool(std::string_view)> compile_pattern(std::string_view pattern) {
-  constexpr std::size_t kLongestPattern = 4096;  // The library's parser recurses.
-  if (pattern.size() > kLongestPattern)
-    fail(ErrorKind::Unsupported, "a pattern may have {} bytes at most", kLongestPattern);
-  // Without backtracking, as in RE2, a long string costs neither stack nor exponential time.
-  auto flags = std::regex::ECMAScript | std::regex::nosubs | std::regex_constants::__polynomial;
-  const bool ignores_case = pattern.starts_with("(?i)");
-  if (ignores_case) flags |= std::regex::icase;
-  try {
-    std::wregex expression(to_ecmascript(decode_utf8(pattern.substr(ignores_case ? 4 : 0))), flags);
-    return [expression = std::move(expression)](std::string_view text) {
-      return std::regex_match(decode_utf8(text), expression);
-    };
-  } catch (const std::regex_error& error) {
-    fail(ErrorKind::Model, "cannot use the pattern '{}': {}", pattern, error.what());
-  }
+  auto expression = std::make_shared<const RE2>(std::string(pattern), RE2::Quiet);
+  if (!expression->ok()) fail(ErrorKind::Model, "cannot use the pattern '{}': {}", pattern, expression->error());
+  return [expression](std::string_view text) { return RE2::FullMatch({text.data(), text.size()}, *expression); };
 }
 
 }  // namespace smelt::reference

@@ -1,0 +1,3 @@
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(RE2 REQUIRED re2)
+smelt_layer_links(${RE2_LINK_LIBRARIES})
