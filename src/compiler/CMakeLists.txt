@@ -1,5 +1,6 @@
 find_package(nlohmann_json REQUIRED)
 target_link_libraries(${layer} PRIVATE nlohmann_json::nlohmann_json)
+smelt_layer_links(resolv) # glibc keeps base64 there
 # Only this file gets the number, so that a new one does not rebuild the whole layer.
 set_source_files_properties(
   engine.cpp TARGET_DIRECTORY ${layer} PROPERTIES COMPILE_DEFINITIONS SMELT_VERSION="${PROJECT_VERSION}")

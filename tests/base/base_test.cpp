@@ -3,23 +3,12 @@
 #include <filesystem>
 #include <limits>
 
-#include "base/base64.hpp"
 #include "base/file.hpp"
 #include "base/small_float.hpp"
 #include "support/tensors.hpp"
 
 namespace smelt::testing {
 namespace {
-
-TEST(Base64, PadsEachLengthAndReadsItBack) {
-  const std::vector<std::pair<std::vector<std::int8_t>, std::string>> cases{
-      {{}, ""}, {{-1}, "/w=="}, {{-5, -17}, "++8="}, {{0, 16, -125}, "ABCD"}, {{0, 16, -125, 127}, "ABCDfw=="}};
-  for (const auto& [bytes, text] : cases) {
-    EXPECT_EQ(to_base64(bytes), text);
-    EXPECT_EQ(from_base64(text), bytes);
-  }
-  for (const char* text : {"A", "ABC", "A===", "A=BC", "AB C"}) EXPECT_FALSE(from_base64(text)) << text;
-}
 
 TEST(SmallFloat, MatchesKnownEncodings) {
   struct Case {

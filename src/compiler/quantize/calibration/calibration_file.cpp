@@ -1,12 +1,13 @@
 #include "compiler/quantize/calibration/calibration_file.hpp"
 
+#include <resolv.h>
+
 #include <array>
 #include <bit>
 #include <charconv>
 #include <cmath>
 #include <nlohmann/json.hpp>
 
-#include "base/base64.hpp"
 #include "base/fail.hpp"
 #include "base/file.hpp"
 #include "base/foreign_file.hpp"
@@ -16,6 +17,20 @@
 
 namespace smelt::quantize {
 namespace {
+
+std::string to_base64(std::span<const std::int8_t> bytes) {
+  std::string text(bytes.size() / 3 * 4 + 5, '\0');
+  text.resize(b64_ntop(reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size(), text.data(), text.size()));
+  return text;
+}
+
+std::optional<std::vector<std::int8_t>> from_base64(const std::string& text) {
+  std::vector<std::int8_t> bytes(text.size() + 1);
+  const int count = b64_pton(text.c_str(), reinterpret_cast<unsigned char*>(bytes.data()), bytes.size());
+  if (count < 0) return std::nullopt;
+  bytes.resize(count);
+  return bytes;
+}
 
 // Floats are written with the digits that they need and read back exactly.
 using Json = nlohmann::basic_json<std::map, std::vector, std::string, bool, std::int64_t, std::uint64_t, float>;
