@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <boost/tokenizer.hpp>
 #include <set>
 
 #include "base/any_locale.hpp"
@@ -12,17 +13,10 @@ using Row = std::vector<std::string>;
 
 /// Fields end at commas, semicolons and tabs outside quotes; on a line with none of those, at its last space.
 Row fields_of(std::string_view line) {
-  Row fields(1);
-  bool is_quoted = false;
-  for (const char letter : line) {
-    if (letter == '"') {
-      is_quoted = !is_quoted;
-    } else if (!is_quoted && (letter == ',' || letter == ';' || letter == '\t')) {
-      fields.emplace_back();
-    } else {
-      fields.back() += letter;
-    }
-  }
+  // With no escape, as a backslash may be part of a path.
+  const boost::escaped_list_separator<char> rules("", ",;\t", "\"");
+  const boost::tokenizer<boost::escaped_list_separator<char>, std::string_view::const_iterator> tokens(line, rules);
+  Row fields(tokens.begin(), tokens.end());
   for (std::string& field : fields) field = std::string(trimmed(field));
   while (fields.size() > 1 && fields.back().empty()) fields.pop_back();
   const std::string_view only = fields.front();
