@@ -57,7 +57,8 @@ bool is_wrapped_plan(std::string_view content) {
 }
 
 bool is_web_page(std::string_view start) {
-  const std::string text = in_lower_case(std::string(trimmed(decode_text(start))));
+  const std::string text =
+      in_lower_case(std::string(start.substr(std::min(start.find_first_not_of("\xef\xbb\xbf \t\r\n"), start.size()))));
   return std::ranges::any_of(std::array{"<!"sv, "<html"sv, "<head"sv, "<body"sv, "<?xml"sv},
                              [&](std::string_view tag) { return text.starts_with(tag); });
 }
@@ -89,7 +90,11 @@ std::string read_text_file(const std::filesystem::path& path) {
   if (const auto other = recognise_foreign(as_text(file.bytes)); other && other->is_failed_download) {
     fail(ErrorKind::File, "'{}' is {}: {}", path.string(), other->what, other->remedy);
   }
-  return decode_text(as_text(file.bytes));
+  try {
+    return decode_text(as_text(file.bytes));
+  } catch (const Error& error) {
+    fail(error.kind(), "'{}': {}", path.string(), error.what());
+  }
 }
 
 }  // namespace smelt

@@ -1,7 +1,8 @@
 #include "base/text.hpp"
 
+#include <utf8cpp/utf8.h>
+
 #include <algorithm>
-#include <array>
 #include <charconv>
 #include <cmath>
 #include <cstdint>
@@ -12,63 +13,23 @@
 namespace smelt {
 namespace {
 
-struct Character {
-  char32_t code_point = 0;
-  std::size_t length = 1;
-  bool valid = false;
-};
-
-Character first_character(std::string_view text) {
-  const auto lead = static_cast<std::uint8_t>(text.front());
-  if (lead < 0x80) return {lead, 1, true};
-  const Character stray{lead, 1, false};
-  const std::size_t length = lead >= 0xf0 ? 4 : lead >= 0xe0 ? 3 : 2;
-  if (lead < 0xc2 || lead > 0xf4 || length > text.size()) return stray;
-  char32_t code = lead & (0x7fU >> length);
-  for (const char byte : text.substr(1, length - 1)) {
-    if ((byte & 0xc0) != 0x80) return stray;
-    code = code << 6 | (byte & 0x3f);
-  }
-  constexpr std::array<char32_t, 5> kSmallest = {0, 0, 0x80, 0x800, 0x10000};
-  const bool surrogate = code >= 0xd800 && code < 0xe000;
-  return code < kSmallest.at(length) || code > 0x10ffff || surrogate ? stray : Character{code, length, true};
-}
-
+/// Calls `visit` with each code point and true, or with a stray byte and false.
 template <class Visit>
 void for_each_character(std::string_view text, Visit visit) {
-  while (!text.empty()) {
-    const Character character = first_character(text);
-    visit(character);
-    text.remove_prefix(character.length);
+  for (const auto* next = text.begin(); next != text.end();) {
+    const auto* const stray = utf8::find_invalid(next, text.end());
+    while (next != stray) visit(utf8::unchecked::next(next), true);
+    if (next != text.end()) visit(static_cast<std::uint8_t>(*next++), false);
   }
-}
-
-std::string decode_utf16(std::string_view content, bool big_endian) {
-  const auto unit = [&](std::size_t at) -> char32_t {
-    const auto first = static_cast<std::uint8_t>(content[at]);
-    const auto second = static_cast<std::uint8_t>(content[at + 1]);
-    return big_endian ? first << 8 | second : second << 8 | first;
-  };
-  std::string text;
-  for (std::size_t at = 0; at + 1 < content.size(); at += 2) {
-    char32_t code = unit(at);
-    if ((code & 0xfc00) == 0xd800 && at + 3 < content.size()) {
-      at += 2;
-      code = 0x10000 + ((code & 0x3ff) << 10 | (unit(at) & 0x3ff));
-    }
-    append_utf8(text, code);
-  }
-  return text;
 }
 
 }  // namespace
 
 std::string printable(std::string_view text) {
   std::string result;
-  for_each_character(text, [&](const Character& character) {
-    const std::uint32_t code = character.code_point;
+  for_each_character(text, [&](std::uint32_t code, bool is_valid) {
     const bool reorders_text = (code >= 0x2028 && code <= 0x202e) || (code >= 0x2066 && code <= 0x2069);
-    if (!character.valid || code < 0x20 || (code >= 0x7f && code < 0xa0)) {
+    if (!is_valid || code < 0x20 || (code >= 0x7f && code < 0xa0)) {
       result += fmt::format("\\x{:02x}", code);
     } else if (reorders_text) {
       result += fmt::format("\\u{:04x}", code);
@@ -80,28 +41,23 @@ std::string printable(std::string_view text) {
 }
 
 std::string decode_text(std::string_view content) {
-  if (content.starts_with("\xff\xfe")) return decode_utf16(content.substr(2), false);
-  if (content.starts_with("\xfe\xff")) return decode_utf16(content.substr(2), true);
-  if (content.starts_with("\xef\xbb\xbf")) content.remove_prefix(3);
-  std::string text;
-  for_each_character(content, [&](const Character& character) { append_utf8(text, character.code_point); });
-  return text;
+  if (utf8::starts_with_bom(content.begin(), content.end())) content.remove_prefix(3);
+  const std::string_view sound = content.substr(0, std::min(utf8::find_invalid(content), content.find('\0')));
+  if (sound.size() < content.size()) {
+    fail(ErrorKind::File, "line {} is not UTF-8, as in a file that is UTF-16 or Latin-1; save it as UTF-8",
+         std::ranges::count(sound, '\n') + 1);
+  }
+  return std::string(content);
 }
 
 std::u32string code_points(std::string_view text) {
   std::u32string result;
-  for_each_character(text, [&](const Character& character) { result += character.code_point; });
+  for_each_character(text, [&](char32_t code, bool /*is_valid*/) { result += code; });
   return result;
 }
 
 void append_utf8(std::string& text, char32_t code_point) {
-  if (code_point < 0x80) {
-    text += static_cast<char>(code_point);
-    return;
-  }
-  const int trailing = code_point < 0x800 ? 1 : code_point < 0x10000 ? 2 : 3;
-  text += static_cast<char>(0xff80U >> trailing | code_point >> (6 * trailing));
-  for (int i = trailing - 1; i >= 0; --i) text += static_cast<char>(0x80 | (code_point >> (6 * i) & 0x3f));
+  utf8::unchecked::append(code_point, std::back_inserter(text));
 }
 
 std::string_view trimmed(std::string_view text) {

@@ -15,7 +15,7 @@ inline std::string_view as_text(std::span<const std::byte> bytes) {
 /// `text` with escapes in place of whatever a terminal would obey, and of bytes that are not UTF-8.
 std::string printable(std::string_view text);
 
-/// A text file's content as UTF-8 with no byte-order mark. It may be UTF-8, marked UTF-16, or else Latin-1.
+/// A text file's content with no byte-order mark. Throws if it is not UTF-8.
 std::string decode_text(std::string_view content);
 
 /// The code points of UTF-8 text. A stray byte stands for itself.

@@ -187,8 +187,7 @@ def test_top_classes_apply_softmax_only_to_logits():
     [
         ("labels.txt", "cat\ndog, hound\némeu\n".encode()),
         ("labels.txt", "cat\r\n\r\ndog, hound \r\némeu".encode("utf-8-sig")),
-        ("labels.txt", "cat\r\ndog, hound\r\némeu\r\n".encode("utf-16")),
-        ("labels.txt", "cat\rdog, hound\rémeu".encode("latin-1")),
+        ("labels.txt", "cat\rdog, hound\rémeu".encode()),
         ("LABELS.JSON", '["cat", "dog, hound", "émeu"]'.encode("utf-8-sig")),
         ("labels.json", '{"id2label": {"2": "émeu", "0": "cat", "1": "dog, hound"}}'.encode()),
         ("labels.json", '{"0": ["n1", "cat"], "1": ["n2", "dog, hound"], "2": ["n3", "émeu"]}'.encode()),
@@ -197,6 +196,12 @@ def test_top_classes_apply_softmax_only_to_logits():
 def test_labels_as_people_save_them(name, content):
     Path(name).write_bytes(content)
     assert [row[2] for row in ranking([[0.2, 0.1, 0.7]], "--labels", name)] == ["émeu", "cat", "dog, hound"]
+
+
+@pytest.mark.parametrize(("encoding", "line"), [("utf-16", 1), ("utf-16-le", 1), ("latin-1", 3)])
+def test_labels_in_another_encoding_are_refused(encoding, line):
+    Path("labels.txt").write_text("cat\ndog\némeu\n", encoding)
+    assert f"'labels.txt': line {line} is not UTF-8" in refusal(*identity("float[1, 3]"), "--labels", "labels.txt")
 
 
 def test_labels_must_fit_the_scores():

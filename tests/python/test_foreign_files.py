@@ -71,12 +71,11 @@ def test_in_place_of_a_calibration(what, quantize):
     assert f"'scales' is {'' if what == 'empty' else 'a '}{what}" in refusal(*quantize, "--calibration-file", "scales")
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_a_calibration_that_an_editor_saved(encoding, quantize):
+def test_a_calibration_that_an_editor_saved(quantize):
     engines = []
     for text, how in (
         ("TRT-8601-EntropyCalibration2\nx: 3c010204\ny: 3d810204\n", "ascii"),
-        ("\r\nTRT-8601-EntropyCalibration2\r\n\r\nx: 3c010204\r\ny: 3d810204 \r\n\r\n", encoding),
+        ("\r\nTRT-8601-EntropyCalibration2\r\n\r\nx: 3c010204\r\ny: 3d810204 \r\n\r\n", "utf-8-sig"),
     ):
         Path("scales").write_bytes(text.encode(how))
         call(*quantize, "--calibration-file", "scales")

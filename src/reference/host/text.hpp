@@ -7,8 +7,7 @@
 // Unicode text, whatever the process's locale is.
 namespace smelt::reference {
 
-/// Throws if `text` is not UTF-8.
-std::wstring decode_utf8(std::string_view text);
+/// They throw if `text` is not UTF-8.
 std::string to_lower(std::string_view text);
 std::string to_upper(std::string_view text);
 
