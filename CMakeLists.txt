@@ -35,6 +35,7 @@ smelt_layer(runtime backends)
 smelt_layer(io backends)
 smelt_layer(compiler onnx runtime io)
 
+include(cmake/onnxruntime_headers.cmake)
 add_subdirectory(src/tools)
 add_subdirectory(src/cli)
 add_subdirectory(integrations)

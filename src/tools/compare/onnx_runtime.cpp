@@ -10,51 +10,15 @@
 #include "tools/compare/onnx_runtime_search.hpp"
 #include "tools/text.hpp"
 
+#if __has_include(<onnxruntime_c_api.h>)
+#include <onnxruntime_c_api.h>
+
 namespace smelt::tools {
 namespace {
 
-/// Positions in the table `OrtApi`, which only ever grows at its end.
-enum class Slot : std::uint8_t {
-  GetErrorMessage = 2,
-  CreateEnv = 3,
-  DisableTelemetryEvents = 6,
-  CreateSession = 7,
-  CreateSessionFromArray = 8,
-  Run = 9,
-  CreateSessionOptions = 10,
-  SetSessionGraphOptimizationLevel = 23,
-  SetIntraOpNumThreads = 24,
-  CreateTensorAsOrtValue = 48,
-  CreateTensorWithDataAsOrtValue = 49,
-  GetTensorMutableData = 51,
-  FillStringTensor = 52,
-  GetTensorElementType = 60,
-  GetDimensionsCount = 61,
-  GetDimensions = 62,
-  GetTensorTypeAndShape = 65,
-  GetValueType = 67,
-  CreateCpuMemoryInfo = 69,
-  GetAllocatorWithDefaultOptions = 78,
-  GetValue = 80,
-  GetValueCount = 81,
-  CreateValue = 82,
-  ReleaseStatus = 93,
-  ReleaseSession = 95,
-  ReleaseValue = 96,
-  ReleaseTensorTypeAndShapeInfo = 99,
-  ReleaseSessionOptions = 100,
-  GetStringTensorElementLength = 127,
-  GetStringTensorElement = 128,
-  AddSessionConfigEntry = 130,
-  HasValue = 192,
-};
-
 constexpr std::uint32_t kApiVersion = 16;
-constexpr int kLogOnlyFatal = 4;
-constexpr int kTensor = 1;
-constexpr int kSequence = 2;
 
-using Handle = std::shared_ptr<void>;
+using Handle = std::shared_ptr<OrtValue>;
 
 class Runtime {
  public:
@@ -72,57 +36,47 @@ class Runtime {
             : "ONNX Runtime was not found; run `pip install onnxruntime`, or set SMELT_ONNXRUNTIME to its library";
   }
 
-  /// The arguments must have the sizes of the function's parameters.
-  template <class... Arguments>
-  void call(Slot slot, Arguments... arguments) const {
-    void* const status = function<void*, Arguments...>(slot)(arguments...);
-    if (status == nullptr) return;
-    const std::string message = function<const char*, void*>(Slot::GetErrorMessage)(status);
-    function<void, void*>(Slot::ReleaseStatus)(status);
-    fail(ErrorKind::Unsupported, "ONNX Runtime says: {}", trimmed(message));
+  template <class Function, class... Arguments>
+  void call(Function OrtApi::* function, Arguments... arguments) const {
+    const auto status = own((api_->*function)(arguments...), &OrtApi::ReleaseStatus);
+    if (status) fail(ErrorKind::Unsupported, "ONNX Runtime says: {}", trimmed(api_->GetErrorMessage(status.get())));
   }
 
   /// For a function whose last parameter receives its result.
-  template <class Result, class... Arguments>
-  Result get(Slot slot, Arguments... arguments) const {
+  template <class Result, class Function, class... Arguments>
+  Result get(Function OrtApi::* function, Arguments... arguments) const {
     Result result{};
-    call(slot, arguments..., &result);
+    call(function, arguments..., &result);
     return result;
   }
 
-  Handle own(void* object, Slot release) const { return {object, function<void, void*>(release)}; }
+  template <class Object, class Function>
+  std::shared_ptr<Object> own(Object* object, Function OrtApi::* release) const {
+    return object != nullptr ? std::shared_ptr<Object>(object, api_->*release) : nullptr;
+  }
 
   std::optional<std::string> obstacle;
   std::string version;
-  void* environment = nullptr;
-  void* allocator = nullptr;
-  void* host_memory = nullptr;
+  OrtEnv* environment = nullptr;
+  OrtAllocator* allocator = nullptr;
+  OrtMemoryInfo* host_memory = nullptr;
 
  private:
-  template <class Result, class... Arguments>
-  auto function(Slot slot) const -> Result (*)(Arguments...) {
-    return reinterpret_cast<Result (*)(Arguments...)>(table_[static_cast<std::size_t>(slot)]);
-  }
-
   bool bind(const std::filesystem::path& path) {
-    struct ApiBase {
-      void* const* (*table)(std::uint32_t version);
-      const char* (*version)();
-    };
     void* const opened = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
     const auto base =
-        reinterpret_cast<const ApiBase* (*)()>(opened != nullptr ? dlsym(opened, "OrtGetApiBase") : nullptr);
-    table_ = base != nullptr ? base()->table(kApiVersion) : nullptr;
-    if (table_ == nullptr) return false;
-    version = base()->version();
-    environment = get<void*>(Slot::CreateEnv, kLogOnlyFatal, "smelt");
-    call(Slot::DisableTelemetryEvents, environment);
-    allocator = get<void*>(Slot::GetAllocatorWithDefaultOptions);
-    host_memory = get<void*>(Slot::CreateCpuMemoryInfo, /*device allocator*/ 0, /*default memory*/ 0);
+        reinterpret_cast<decltype(&OrtGetApiBase)>(opened != nullptr ? dlsym(opened, "OrtGetApiBase") : nullptr);
+    api_ = base != nullptr ? base()->GetApi(kApiVersion) : nullptr;
+    if (api_ == nullptr) return false;
+    version = base()->GetVersionString();
+    environment = get<OrtEnv*>(&OrtApi::CreateEnv, ORT_LOGGING_LEVEL_FATAL, "smelt");
+    call(&OrtApi::DisableTelemetryEvents, environment);
+    allocator = get<OrtAllocator*>(&OrtApi::GetAllocatorWithDefaultOptions);
+    host_memory = get<OrtMemoryInfo*>(&OrtApi::CreateCpuMemoryInfo, OrtDeviceAllocator, OrtMemTypeDefault);
     return true;
   }
 
-  void* const* table_ = nullptr;
+  const OrtApi* api_ = nullptr;
 };
 
 const Runtime& loaded() {
@@ -142,8 +96,8 @@ std::vector<const char*> c_strings(std::span<const std::string> texts) {
   return pointers;
 }
 
-std::vector<void*> pointers_of(const std::vector<Handle>& handles) {
-  std::vector<void*> pointers;
+std::vector<OrtValue*> pointers_of(const std::vector<Handle>& handles) {
+  std::vector<OrtValue*> pointers;
   pointers.reserve(handles.size());
   for (const Handle& handle : handles) pointers.push_back(handle.get());
   return pointers;
@@ -152,17 +106,17 @@ std::vector<void*> pointers_of(const std::vector<Handle>& handles) {
 /// Numbers stay where they are.
 Handle lend(const Tensor& tensor) {
   const Dims& shape = tensor.shape();
-  const auto dtype = static_cast<int>(tensor.dtype());
+  const auto dtype = static_cast<ONNXTensorElementDataType>(tensor.dtype());
   if (tensor.dtype() != DType::String) {
-    return ort().own(ort().get<void*>(Slot::CreateTensorWithDataAsOrtValue, ort().host_memory, tensor.data(),
-                                      tensor.byte_count(), shape.data(), shape.size(), dtype),
-                     Slot::ReleaseValue);
+    return ort().own(ort().get<OrtValue*>(&OrtApi::CreateTensorWithDataAsOrtValue, ort().host_memory, tensor.data(),
+                                          tensor.byte_count(), shape.data(), shape.size(), dtype),
+                     &OrtApi::ReleaseValue);
   }
-  Handle value =
-      ort().own(ort().get<void*>(Slot::CreateTensorAsOrtValue, ort().allocator, shape.data(), shape.size(), dtype),
-                Slot::ReleaseValue);
+  Handle value = ort().own(
+      ort().get<OrtValue*>(&OrtApi::CreateTensorAsOrtValue, ort().allocator, shape.data(), shape.size(), dtype),
+      &OrtApi::ReleaseValue);
   const std::vector<const char*> texts = c_strings(tensor.elements<const std::string>());
-  ort().call(Slot::FillStringTensor, value.get(), texts.data(), texts.size());
+  ort().call(&OrtApi::FillStringTensor, value.get(), texts.data(), texts.size());
   return value;
 }
 
@@ -170,38 +124,41 @@ Handle lend(const Sequence& sequence) {
   std::vector<Handle> elements;
   elements.reserve(sequence.size());
   for (const Tensor& tensor : sequence) elements.push_back(lend(tensor));
-  return ort().own(ort().get<void*>(Slot::CreateValue, pointers_of(elements).data(), elements.size(), kSequence),
-                   Slot::ReleaseValue);
+  return ort().own(
+      ort().get<OrtValue*>(&OrtApi::CreateValue, pointers_of(elements).data(), elements.size(), ONNX_TYPE_SEQUENCE),
+      &OrtApi::ReleaseValue);
 }
 
 /// Nothing for the types that ONNX Runtime packs into bytes, and for those that Smelt lacks.
 Value adopt_tensor(const Handle& value) {
-  const Handle type =
-      ort().own(ort().get<void*>(Slot::GetTensorTypeAndShape, value.get()), Slot::ReleaseTensorTypeAndShapeInfo);
-  const std::optional<DType> dtype = dtype_numbered(ort().get<int>(Slot::GetTensorElementType, type.get()));
+  const auto type = ort().own(ort().get<OrtTensorTypeAndShapeInfo*>(&OrtApi::GetTensorTypeAndShape, value.get()),
+                              &OrtApi::ReleaseTensorTypeAndShapeInfo);
+  const std::optional<DType> dtype =
+      dtype_numbered(ort().get<ONNXTensorElementDataType>(&OrtApi::GetTensorElementType, type.get()));
   if (!dtype || (is_integer(*dtype) && bits_of(*dtype) < 8) || dtype == DType::F4E2M1) return {};
-  Dims shape(ort().get<std::size_t>(Slot::GetDimensionsCount, type.get()));
-  ort().call(Slot::GetDimensions, type.get(), shape.data(), shape.size());
+  Dims shape(ort().get<std::size_t>(&OrtApi::GetDimensionsCount, type.get()));
+  ort().call(&OrtApi::GetDimensions, type.get(), shape.data(), shape.size());
   if (dtype != DType::String && element_count(shape) > 0) {
-    return Tensor(*dtype, shape, Handle(value, ort().get<void*>(Slot::GetTensorMutableData, value.get())));
+    return Tensor(*dtype, shape,
+                  std::shared_ptr<void>(value, ort().get<void*>(&OrtApi::GetTensorMutableData, value.get())));
   }
   Tensor tensor(*dtype, shape);
   for (std::size_t i = 0; std::string & text : tensor.elements<std::string>()) {
-    text.resize(ort().get<std::size_t>(Slot::GetStringTensorElementLength, value.get(), i));
-    ort().call(Slot::GetStringTensorElement, value.get(), text.size(), i++, text.data());
+    text.resize(ort().get<std::size_t>(&OrtApi::GetStringTensorElementLength, value.get(), i));
+    ort().call(&OrtApi::GetStringTensorElement, value.get(), text.size(), i++, text.data());
   }
   return tensor;
 }
 
 Value adopt(const Handle& value) {
-  if (value == nullptr || ort().get<int>(Slot::HasValue, value.get()) == 0) return {};
-  const int kind = ort().get<int>(Slot::GetValueType, value.get());
-  if (kind == kTensor) return adopt_tensor(value);
-  if (kind != kSequence) return {};
-  Sequence sequence(ort().get<std::size_t>(Slot::GetValueCount, value.get()));
+  if (value == nullptr || ort().get<int>(&OrtApi::HasValue, value.get()) == 0) return {};
+  const auto kind = ort().get<ONNXType>(&OrtApi::GetValueType, value.get());
+  if (kind == ONNX_TYPE_TENSOR) return adopt_tensor(value);
+  if (kind != ONNX_TYPE_SEQUENCE) return {};
+  Sequence sequence(ort().get<std::size_t>(&OrtApi::GetValueCount, value.get()));
   for (int i = 0; Tensor & tensor : sequence) {
-    const Value element =
-        adopt(ort().own(ort().get<void*>(Slot::GetValue, value.get(), i++, ort().allocator), Slot::ReleaseValue));
+    const Value element = adopt(
+        ort().own(ort().get<OrtValue*>(&OrtApi::GetValue, value.get(), i++, ort().allocator), &OrtApi::ReleaseValue));
     if (!std::holds_alternative<Tensor>(element)) return {};
     tensor = std::get<Tensor>(element);
   }
@@ -229,24 +186,26 @@ std::string onnx_runtime_version() { return ort().version; }
 
 OnnxRuntimeSession::OnnxRuntimeSession(const std::filesystem::path& model, int threads,
                                        const std::vector<std::string>& inner_tensors) {
-  const Handle options = ort().own(ort().get<void*>(Slot::CreateSessionOptions), Slot::ReleaseSessionOptions);
+  const auto options =
+      ort().own(ort().get<OrtSessionOptions*>(&OrtApi::CreateSessionOptions), &OrtApi::ReleaseSessionOptions);
   const auto set = [&](const char* key, const char* value) {
-    ort().call(Slot::AddSessionConfigEntry, options.get(), key, value);
+    ort().call(&OrtApi::AddSessionConfigEntry, options.get(), key, value);
   };
-  ort().call(Slot::SetIntraOpNumThreads, options.get(), threads);
+  ort().call(&OrtApi::SetIntraOpNumThreads, options.get(), threads);
   set("session.x64quantprecision", "1");    // else integer sums saturate on processors without VNNI
   set("session.force_spinning_stop", "1");  // else its idle threads slow the engine
   if (inner_tensors.empty()) {
-    session_ = ort().own(ort().get<void*>(Slot::CreateSession, ort().environment, model.c_str(), options.get()),
-                         Slot::ReleaseSession);
+    session_ =
+        ort().own(ort().get<OrtSession*>(&OrtApi::CreateSession, ort().environment, model.c_str(), options.get()),
+                  &OrtApi::ReleaseSession);
     return;
   }
-  ort().call(Slot::SetSessionGraphOptimizationLevel, options.get(), 0);
+  ort().call(&OrtApi::SetSessionGraphOptimizationLevel, options.get(), ORT_DISABLE_ALL);
   set("session.model_external_initializers_file_folder_path", std::filesystem::absolute(model).parent_path().c_str());
   const std::string bytes = with_outputs(model, inner_tensors);
-  session_ = ort().own(
-      ort().get<void*>(Slot::CreateSessionFromArray, ort().environment, bytes.data(), bytes.size(), options.get()),
-      Slot::ReleaseSession);
+  session_ = ort().own(ort().get<OrtSession*>(&OrtApi::CreateSessionFromArray, ort().environment, bytes.data(),
+                                              bytes.size(), options.get()),
+                       &OrtApi::ReleaseSession);
 }
 
 std::vector<Value> OnnxRuntimeSession::run(const Feeds& feeds, const std::vector<std::string>& outputs) const {
@@ -258,12 +217,12 @@ std::vector<Value> OnnxRuntimeSession::run(const Feeds& feeds, const std::vector
     const auto* tensor = std::get_if<Tensor>(&value);
     inputs.push_back(tensor != nullptr ? lend(*tensor) : lend(std::get<Sequence>(value)));
   }
-  std::vector<void*> made(outputs.size());
-  ort().call(Slot::Run, session_.get(), static_cast<void*>(nullptr), names.data(), pointers_of(inputs).data(),
-             inputs.size(), c_strings(outputs).data(), outputs.size(), made.data());
+  std::vector<OrtValue*> made(outputs.size());
+  ort().call(&OrtApi::Run, session_.get(), nullptr, names.data(), pointers_of(inputs).data(), inputs.size(),
+             c_strings(outputs).data(), outputs.size(), made.data());
   std::vector<Handle> owned;
   owned.reserve(made.size());
-  for (void* value : made) owned.push_back(ort().own(value, Slot::ReleaseValue));
+  for (OrtValue* value : made) owned.push_back(ort().own(value, &OrtApi::ReleaseValue));
   std::vector<Value> values;
   values.reserve(owned.size());
   for (const Handle& value : owned) values.push_back(adopt(value));
@@ -271,3 +230,15 @@ std::vector<Value> OnnxRuntimeSession::run(const Feeds& feeds, const std::vector
 }
 
 }  // namespace smelt::tools
+#else
+namespace smelt::tools {
+
+std::optional<std::string> onnx_runtime_obstacle() { return "this Smelt was built without ONNX Runtime's headers"; }
+std::string onnx_runtime_version() { throw Error(ErrorKind::Unsupported, *onnx_runtime_obstacle()); }
+OnnxRuntimeSession::OnnxRuntimeSession(const std::filesystem::path&, int, const std::vector<std::string>&) {
+  onnx_runtime_version();
+}
+std::vector<Value> OnnxRuntimeSession::run(const Feeds&, const std::vector<std::string>&) const { return {}; }
+
+}  // namespace smelt::tools
+#endif

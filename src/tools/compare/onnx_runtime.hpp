@@ -8,6 +8,8 @@
 
 #include "smelt/engine.hpp"
 
+struct OrtSession;
+
 // ONNX Runtime on the CPU, through the C interface of a shared library that is found at run time.
 namespace smelt::tools {
 
@@ -25,7 +27,7 @@ class OnnxRuntimeSession {
   std::vector<Value> run(const Feeds& feeds, const std::vector<std::string>& outputs) const;
 
  private:
-  std::shared_ptr<void> session_;
+  std::shared_ptr<OrtSession> session_;
 };
 
 }  // namespace smelt::tools
