@@ -3,10 +3,10 @@
 #include <dlfcn.h>
 
 #include <cstdlib>
-#include <protozero/pbf_writer.hpp>
 
 #include "base/fail.hpp"
 #include "base/file.hpp"
+#include "onnx/writer.hpp"
 #include "tools/compare/onnx_runtime_search.hpp"
 #include "tools/text.hpp"
 
@@ -165,17 +165,13 @@ Value adopt(const Handle& value) {
   return sequence;
 }
 
-/// Protobuf merges a message that follows another, so the file needs no parsing.
 std::string with_outputs(const std::filesystem::path& model, const std::vector<std::string>& names) {
-  constexpr int kGraph = 7;
-  constexpr int kOutput = 12;
-  constexpr int kName = 1;
-  std::string bytes(as_text(map_file(model).bytes));
-  {
-    protozero::pbf_writer addition(bytes);
-    protozero::pbf_writer graph(addition, kGraph);
-    for (const std::string& name : names) protozero::pbf_writer(graph, kOutput).add_string(kName, name);
-  }
+  namespace w = onnx::writer;
+  std::string bytes(as_text(peek_at_file(model).bytes));
+  w::extend(bytes, [&](w::Message<w::Graph> graph) {
+    for (const std::string& name : names)
+      w::Message<w::ValueInfo>(graph, w::Graph::Output).add_string(w::ValueInfo::Name, name);
+  });
   return bytes;
 }
 

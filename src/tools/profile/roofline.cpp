@@ -1,9 +1,9 @@
 #include "tools/profile/roofline.hpp"
 
 #include <algorithm>
-#include <protozero/pbf_writer.hpp>
 #include <utility>
 
+#include "onnx/writer.hpp"
 #include "tools/batch.hpp"
 #include "tools/generate.hpp"
 #include "tools/timing/timed_runs.hpp"
@@ -18,33 +18,25 @@ constexpr double kLongEnoughMs = 10;
 /// 128 MiB in and 128 MiB out, which is beyond the caches.
 constexpr std::int64_t kCopiedElements = std::int64_t{1} << 25;
 
-/// An ONNX model of one operator, whose inputs and output all have one type and shape. The numbers are ONNX's fields.
+/// An ONNX model of one operator, whose inputs and output all have one type and shape.
 std::string model_of(const char* op_type, const std::vector<std::string>& inputs, DType dtype, const Dims& shape) {
-  using Writer = protozero::pbf_writer;
-  std::string bytes;
-  Writer model(bytes);
-  model.add_int64(1, 8);
-  Writer(model, 8).add_int64(2, 17);
-  Writer graph(model, 7);
-  {
-    Writer node(graph, 1);
-    for (const std::string& input : inputs) node.add_string(1, input);
-    node.add_string(2, "result");
-    node.add_string(4, op_type);
-  }
-  const auto declare = [&](protozero::pbf_tag_type field, const std::string& name) {
-    Writer value(graph, field);
-    value.add_string(1, name);
-    Writer type(value, 2);
-    Writer tensor(type, 1);
-    tensor.add_int32(1, static_cast<int>(dtype));
-    Writer dims(tensor, 2);
-    for (const std::int64_t size : shape) Writer(dims, 1).add_int64(1, size);
-  };
-  for (const std::string& input : inputs) declare(11, input);
-  declare(12, "result");
-  graph.commit();
-  return bytes;
+  namespace w = onnx::writer;
+  std::vector<PortDim> dims;
+  for (const std::int64_t size : shape) dims.push_back({size});
+  return w::model({{"", 17}}, [&](w::Message<w::Graph> graph) {
+    const auto declare = [&](w::Graph role, const std::string& name) {
+      w::Message<w::ValueInfo> value(graph, role);
+      value.add_string(w::ValueInfo::Name, name);
+      w::Message<w::Type> type(value, w::ValueInfo::Type);
+      w::tensor_type(type, static_cast<int>(dtype), dims);
+    };
+    for (const std::string& input : inputs) declare(w::Graph::Input, input);
+    declare(w::Graph::Output, "result");
+    w::Message<w::Node> node(graph, w::Graph::Node);
+    for (const std::string& input : inputs) node.add_string(w::Node::Input, input);
+    node.add_string(w::Node::Output, "result");
+    node.add_string(w::Node::OpType, op_type);
+  });
 }
 
 /// The inputs repeat one row of random numbers, as zeros would let a GPU run cooler and faster than real data does.
