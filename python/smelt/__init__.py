@@ -9,9 +9,9 @@ outputs = engine.run({"x": x})
 from typing import TYPE_CHECKING, Any
 
 from . import _native
-from ._build import build, load, supported_operators
+from ._build import build, supported_operators
 from ._description import Description, Kernel, KernelTime, Metadata, Port, StoredTarget
-from ._engine import Engine
+from ._engine import Engine, load
 from ._errors import (
     CancelledError,
     DeviceError,

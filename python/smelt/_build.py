@@ -1,4 +1,4 @@
-"""Building and loading engines."""
+"""Building engines."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from . import _calibration, _native
-from ._engine import Engine, encode_path
+from ._engine import Engine, encode_path, load_options
 from ._errors import ModelError, UsageError
 from ._progress import Reporter
 
@@ -71,7 +71,7 @@ def build(
         on_notice: Receives one-line notices, of the build and of later runs, in place of standard error.
     """
     with Reporter(on_notice) as reporter:
-        options = _load_options(device, threads, cache, plugins, memory_limit, reporter)
+        options = load_options(device, threads, cache, plugins, memory_limit, reporter)
         options |= {"precision": _text("precision", precision), "arch": _architectures(arch)}
         options |= {"fp32_nodes": _patterns(fp32_nodes), "emulate": bool(emulate)}
         options["shapes"] = _shapes({} if shapes is None else shapes)
@@ -92,59 +92,9 @@ def build(
         return Engine(_native.build_bytes(_model_bytes(model), options), options)
 
 
-def load(
-    path: str | os.PathLike[str] | bytes,
-    *,
-    device: str = "auto",
-    threads: int | None = None,
-    cache: bool | str | os.PathLike[str] = True,
-    plugins: Iterable[str | os.PathLike[str]] = (),
-    memory_limit: int | None = None,
-    graph_only: bool = False,
-    emulate: bool = False,
-    recompile: bool = True,
-    on_notice: Callable[[str], object] | None = None,
-) -> Engine:
-    """Opens a saved engine, from its file or the bytes of one. The options are those of `build`.
-
-    "auto" takes the kind of device that the engine was built for, if that is present. On another target the engine is
-    compiled again from its stored graph, with a notice. With `graph_only` it always is, and none of the file's GPU code
-    is used. Without `recompile`, an engine that would need that is refused.
-    """
-    with Reporter(on_notice) as reporter:
-        options = _load_options(device, threads, cache, plugins, memory_limit, reporter)
-        options |= {"graph_only": bool(graph_only), "recompile": bool(recompile), "emulate": bool(emulate)}
-        if isinstance(path, bytes | bytearray | memoryview):
-            return Engine(_native.load_bytes(bytes(path), options), options)
-        return Engine(_native.load(encode_path(path, "the engine's file"), options), options)
-
-
 def supported_operators() -> list[str]:
     """The operators that need no plugin. One outside the default domain is named as in "com.microsoft.Gelu"."""
     return _native.supported_operators()
-
-
-def _load_options(
-    device: object, threads: Any, cache: object, plugins: object, memory_limit: Any, reporter: Reporter
-) -> dict[str, object]:
-    if threads is not None and not (hasattr(threads, "__index__") and abs(threads) < 2**31):
-        raise UsageError(f"threads must be a count or None, not {threads!r}")
-    if isinstance(plugins, str) or not isinstance(plugins, Iterable):
-        raise UsageError(f"plugins must be a list of paths, not {plugins!r}")
-    if memory_limit is not None and not (hasattr(memory_limit, "__index__") and 0 < memory_limit <= sys.maxsize):
-        raise UsageError(f"memory_limit must be a positive number of bytes or None, not {memory_limit!r}")
-    is_switch = cache is None or isinstance(cache, bool)
-    return {
-        # A torch.device prints as Smelt spells it.
-        "device": str(device),
-        "threads": operator.index(threads or 0),
-        "cache": bool(cache) or not is_switch,
-        "cache_dir": b"" if is_switch else encode_path(cache, "cache, unless it is True or False,"),
-        "plugins": [encode_path(plugin, "a plugin") for plugin in plugins],
-        "memory_limit": operator.index(memory_limit or 0),
-        "on_notice": reporter.notice,
-        "on_progress": reporter.progress,
-    }
 
 
 def _architectures(arch: object) -> str:

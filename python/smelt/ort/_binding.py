@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,8 +13,16 @@ from .. import _native
 from ._errors import InvalidArgument, WrongState, WrongValue, check_type
 from ._value import OrtValue, gpu_named, sizes_of, type_number
 
-if TYPE_CHECKING:
-    from ._session import InferenceSession
+
+class _Session(Protocol):
+    """What a binding needs of an `InferenceSession`."""
+
+    _gpu: int | None
+    _input_names: dict[str, None]
+
+    def _synchronize(self) -> None: ...
+
+    def _check_outputs(self, names: Sequence[str] | None) -> Sequence[str]: ...
 
 
 def _borrowed(gpu: int | None, element_type: Any, shape: Sequence[int], address: int) -> OrtValue:
@@ -34,7 +42,7 @@ class _Plan:
 
 
 class IOBinding:
-    def __init__(self, session: InferenceSession) -> None:
+    def __init__(self, session: _Session) -> None:
         self._session = session
         self._inputs: dict[str, OrtValue] = {}
         # The caller's tensor, or else where to allocate one: a GPU's index, or None for the host.
