@@ -93,7 +93,9 @@ def through_compile(network: Any, inputs: Any, folder: Path, device: str, precis
 
     expected, notices = network(*inputs), list[str]()
     fast = torch.compile(
-        network.to(device), backend="smelt", options={"precision": precision, "on_notice": notices.append}
+        network.to(device),
+        backend="smelt",
+        options={"precision": precision, "freeze": True, "on_notice": notices.append},
     )
     inputs = [x.to(device) for x in inputs]
     for x in inputs:

@@ -48,7 +48,7 @@ install_build_packages() {
   install_debian ca-certificates ccache cmake flatbuffers-compiler g++ git libboost-dev libcli11-dev libdnnl-dev \
     libexif-dev libflatbuffers-dev libfmt-dev libgtest-dev libhwy-dev libminizip-dev libpng-dev libprotozero-dev \
     libre2-dev libstb-dev libtiff-dev libturbojpeg0-dev libutfcpp-dev libwebp-dev libxxhash-dev ninja-build \
-    nlohmann-json3-dev pkg-config python3-dev python3-venv zlib1g-dev
+    nlohmann-json3-dev pkgconf python3-dev python3-venv zlib1g-dev
 }
 
 # use_python SET...: sets $python to an interpreter that has scripts/requirements/SET.txt.

@@ -6,7 +6,7 @@
 #include "base/fail.hpp"
 #include "base/foreign_file.hpp"
 #include "base/image/decode.hpp"
-#include "tools/numbers.hpp"
+#include "tools/npy.hpp"
 #include "tools/shapes.hpp"
 
 namespace smelt::tools {

@@ -57,7 +57,8 @@ zlib_filefunc64_def functions_for(Stream& stream) {
                 return 0L;
               },
           .zclose_file = [](void*, void*) { return 0; },
-          .zerror_file = [](void*, void*) { return 0; },
+          // It is asked when a read comes short, which is always a fault.
+          .zerror_file = [](void*, void*) { return 1; },
           .opaque = &stream};
 }
 

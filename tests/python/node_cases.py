@@ -14,7 +14,7 @@ CACHE = Path(__file__).parents[2] / "build" / f"onnx-{onnx.__version__}-node-cas
 REFUSED = {
     "(adagrad|adam|(nesterov_)?momentum|model_gradient).*": "Refused: it is for training",
     "ai_onnx_ml_tree_.*": "Refused: Smelt has no decision trees",
-    "image_decoder_decode_(tiff|jpeg2k)_rgb": "Refused: Smelt does not decode TIFF or JPEG 2000",
+    "image_decoder_decode_jpeg2k_rgb": "Refused: Smelt does not decode JPEG 2000",
 }
 RANDOM = {
     "bernoulli.*|training_dropout(_default)?(_mask)?": (

@@ -24,16 +24,31 @@ def resized(width, height):
     return np.stack([plane.resize((width, height), Image.Resampling.BILINEAR) for plane in planes])[None]
 
 
-@pytest.mark.parametrize("mode", ["RGB", "RGBA", "L", "LA", "P", "1"])
-def test_png_colour_modes(mode):
-    Image.fromarray(PIXELS).convert(mode).save("photo.png")
-    np.testing.assert_array_equal(received(ANY_SIZE, "-i", "photo.png")[0], Image.open("photo.png").convert("RGB"))
+@pytest.mark.parametrize("name", ["photo.png", "photo.bmp", "photo.webp", "photo.tif"])
+@pytest.mark.parametrize("mode", ["RGB", "RGBA", "L", "P", "1"])
+def test_formats_and_colour_modes(name, mode):
+    Image.fromarray(np.dstack([PIXELS, PIXELS[::-1, :, 0]]) if mode == "RGBA" else PIXELS).convert(mode).save(name)
+    np.testing.assert_array_equal(received(ANY_SIZE, "-i", name)[0], Image.open(name).convert("RGB"))
 
 
-def test_sixteen_bits_keep_their_resolution():
+@pytest.mark.parametrize(
+    ("name", "options"), [("photo.png", {}), ("photo.tif", {"compression": "tiff_lzw", "strip_size": 500})]
+)
+def test_grey_with_alpha(name, options):
+    Image.fromarray(PIXELS[..., :2]).save(name, **options)
+    np.testing.assert_array_equal(received(ANY_SIZE, "-i", name)[0], PIXELS[..., [0, 0, 0]])
+
+
+def test_a_tiff_of_floats_is_refused():
+    Image.fromarray(np.ones((3, 4), np.float32)).save("depth.tif")
+    assert "floating-point" in refusal(*identity(ANY_SIZE), "-i", "depth.tif")
+
+
+@pytest.mark.parametrize("name", ["photo.png", "photo.tif"])
+def test_sixteen_bits_keep_their_resolution(name):
     grey = np.arange(1000, 1012, dtype=np.uint16).reshape(3, 4)
-    Image.fromarray(grey).save("photo.png")
-    np.testing.assert_allclose(received("float[1, 1, 3, 4]", "-i", "photo.png")[0, 0], grey / 65535, rtol=1e-6)
+    Image.fromarray(grey).save(name)
+    np.testing.assert_allclose(received("float[1, 1, 3, 4]", "-i", name)[0, 0], grey / 65535, rtol=1e-6)
 
 
 @pytest.mark.parametrize(("mode", "progressive"), [("RGB", False), ("RGB", True), ("L", False), ("CMYK", False)])
@@ -45,12 +60,15 @@ def test_jpeg(mode, progressive):
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))
-@pytest.mark.parametrize(("name", "byte_order", "rounding"), [("photo.png", "<", 0), ("photo.jpg", ">", 3)])
+@pytest.mark.parametrize(
+    ("name", "byte_order", "rounding"),
+    [("photo.png", "<", 0), ("photo.jpg", ">", 3), ("photo.webp", "<", 0), ("photo.tif", "<", 0)],
+)
 def test_exif_orientation(orientation, name, byte_order, rounding):
     exif = Image.Exif()
     exif.endian = byte_order
     exif[0x10F], exif[0x112] = "maker", orientation
-    Image.fromarray(PIXELS).save(name, exif=exif, subsampling=0)
+    Image.fromarray(PIXELS).save(name, exif=exif, subsampling=0, lossless=True)
     expected = np.asarray(ImageOps.exif_transpose(Image.open(name)), int)
     np.testing.assert_allclose(received(ANY_SIZE, "-i", name)[0], expected, atol=rounding)
 
@@ -86,7 +104,7 @@ def test_options_that_do_not_fit_are_refused(photo):
     assert "--scale 255" in refusal(*identity("float[N, 3, 8, 8]"), *photo, "--mean", 127.5, status=2)
 
 
-@pytest.mark.parametrize("name", ["photo.png", "photo.jpg"])
+@pytest.mark.parametrize("name", ["photo.png", "photo.jpg", "photo.bmp", "photo.webp", "photo.tif", "photo.ppm"])
 def test_an_image_cut_short_is_refused(name):
     Image.fromarray(PIXELS).save(name)
     whole = Path(name).read_bytes()

@@ -7,6 +7,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 from cli_support import call, identity, received, refusal, save_model
+from exec_support import failure
 from support import assert_same, normal
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
@@ -100,6 +101,37 @@ def test_raw_files_take_their_shape_from_the_model_or_the_option():
     assert_same(received("float[A, B]", "--input", "x.bin", "--shape", "x:4x6"), X.reshape(4, 6), 0)
     assert "--shape" in refusal(*identity("float[A, B]"), "--input", "x.bin")
     assert "24 elements" in refusal(*identity("float[N, 5]"), "--input", "x.bin")
+
+
+@pytest.mark.parametrize("name", ["x.dat", "x.bin", "x"])
+@pytest.mark.parametrize(
+    "content",
+    [b"1,2,3,4\n", b"1234", b"0.5 0.5 ", b"nan inf\n", "length (µm)\n1.5\n2.5".encode(), "1 2\r\n".encode("utf-16")],
+)
+def test_text_is_never_taken_for_raw_floats(name, content):
+    Path(name).write_bytes(content)
+    assert "is text" in refusal(*identity("float[N]"), "--input", name)
+    assert "is text" in failure("--onnx=model.onnx", f"--loadInputs=x:{name}")
+
+
+@pytest.mark.parametrize(
+    "x", [np.float32([0.7]), np.float32([0.7, 0.9] * 9), np.float16([0.1] * 8), np.uint8([*b"a cat\n"])]
+)
+def test_raw_elements_may_be_printable(x):
+    x.tofile("x.bin")
+    assert_same(received(f"{x.dtype.name.removesuffix('32')}[N]", "--input", "x.bin"), x, 0)
+
+
+def test_a_raw_file_of_another_type_or_format_is_not_taken_silently():
+    X.tofile("x.bin")
+    assert "going by its size, it is float32 2x3x4" in call(*identity(PORT), "--input", "x.bin").stderr
+    np.linspace(0.1, 0.9, 24).tofile("x.bin")
+    assert "seems to hold float64" in refusal(*identity(PORT), "--input", "x.bin")
+    with open("x.bin", "wb") as file:
+        np.savez(file, x=X)
+    assert "zip archive, not raw float32" in refusal(*identity("float[N]"), "--input", "x.bin")
+    Path("x.bin").write_bytes(b"")
+    assert "empty" in refusal(*identity(PORT), "--input", "x.bin")
 
 
 @pytest.mark.parametrize("document", [X.tolist(), X.ravel().tolist(), {"x": X.tolist()}])

@@ -182,3 +182,10 @@ def test_shapes_beyond_the_store_of_plans_stay_right(device):
     for rows in (*range(1, 300), *range(1, 5)):
         x = normal(rows, 8)
         assert_same(engine.run({"x": x})["y"], x @ weight + x)
+
+
+def test_a_list_that_overflows_its_float_input_is_refused():
+    engine = smelt.build(make_model("(float16[N] x) => (float16[N] y) { y = Identity(x) }"), device="cpu")
+    assert engine.run({"x": [0.5, -np.inf]})["y"].tolist() == [0.5, -np.inf]
+    with pytest.raises(smelt.InputError, match="do not fit"):
+        engine.run({"x": [1e6]})

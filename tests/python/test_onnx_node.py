@@ -14,7 +14,7 @@ from support import run_onnxruntime
 import smelt
 import smelt.backend
 
-CODECS = {"image_decoder_decode_jpeg_.*": "turbojpeg", "image_decoder_decode_webp_.*": "webp"}
+CODECS = {"image_decoder_decode_tiff_.*": "tiff"}
 # Besides the refused: operators that need a fixed number of channels, and expansions, which take long to build.
 NEED_SIZES = [*REFUSED, *CODECS, "causal_conv.*", "linear_attention_gated_delta_beta_scalar", ".*_expanded.*"]
 

@@ -140,3 +140,9 @@ def test_a_rebatched_model_has_the_kernels_of_a_dynamic_export():
     free = save(f"float[N, 3, 6, 6] x: {body}", 1)
     assert fixed["kernels"] == report("inspect", free, "--device", "cpu", "--batch", 8)["kernels"]
     assert "free already" in call("run", free, "--device", "cpu", "--rebatch").stderr
+
+
+def test_each_sample_draws_its_own_random_numbers(device):
+    model = save_model("(float[1,8] x) => (float[1,8] y) { noise = RandomUniformLike(x)  y = Add(x, noise) }")
+    call("build", model, "--rebatch", "--device", device, "-o", "m.smelt")
+    assert len(np.unique(smelt.load("m.smelt").run({"x": np.zeros((3, 8), np.float32)})["y"], axis=0)) == 3

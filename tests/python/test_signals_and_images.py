@@ -42,7 +42,19 @@ def encoded(kind, mode):
     return file
 
 
-@pytest.mark.parametrize(("kind", "mode"), [("png", "P"), ("png", "RGBA"), ("png", "L"), ("bmp", "RGB"), ("ppm", "L")])
+@pytest.mark.parametrize(
+    ("kind", "mode"),
+    [
+        ("png", "P"),
+        ("png", "RGBA"),
+        ("png", "L"),
+        ("bmp", "RGB"),
+        ("ppm", "L"),
+        ("tiff", "RGBA"),
+        ("webp", "RGB"),
+        ("jpeg", "L"),
+    ],
+)
 def test_images_decode_as_in_pillow(decoder, kind, mode):
     file = encoded(kind, mode)
     expected = np.array(PIL.Image.open(file).convert("RGB"))

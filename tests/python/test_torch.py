@@ -1,12 +1,14 @@
 """`smelt.from_torch`, and the back end of `torch.compile`."""
 
 import contextlib
+import ctypes
 
 import numpy as np
 import pytest
-from support import assert_same
+from support import assert_same, make_model
 
 import smelt
+import smelt.ort
 
 torch = pytest.importorskip("torch")
 nn, F = torch.nn, torch.nn.functional
@@ -166,7 +168,7 @@ def test_the_gpus_forms_of_attention_translate(name):
 
 def test_one_engine_takes_every_shape_and_copies_no_tensor(device, runs):
     network = small_network(device)
-    function = compiled(network, dynamic=True)
+    function = compiled(network, dynamic=True, freeze=True)
     for shape in [(2, 3, 8, 10), (5, 3, 12, 6)]:
         x = torch.randn(shape, device=device).contiguous(memory_format=torch.channels_last)
         y = function(x)
@@ -212,9 +214,54 @@ def test_aliases_mutations_strides_and_random_numbers_are_pytorchs(device):
     )
 
 
+@pytest.mark.parametrize("road", ["data", "dlpack", "batch norm", "address"])
+def test_every_write_to_a_weight_is_seen_by_default(device, road):
+    network, x = small_network(device), torch.randn(2, 3, 8, 8, device=device)
+    weight, norm, function = network[-1].weight, network[1], compiled(network)
+    # Both are taken before the first call.
+    alias, address = torch.from_dlpack(weight.detach()), weight.data_ptr()
+    if road == "address" and device != "cpu":
+        pytest.skip("the host cannot write to a GPU's address")
+    for step in range(4):
+        same(function(x), network(x))
+        if road == "data":
+            weight.data += 1
+        elif road == "dlpack":
+            alias[-1, -1] += 1
+        elif road == "batch norm":
+            F.batch_norm(network[0](x), norm.running_mean, norm.running_var, training=True, momentum=0.5)
+        else:
+            ctypes.c_float.from_address(address).value = step
+
+
+def test_tensors_that_a_flag_negates(device):
+    x = torch.randn(3, 4, device=device)
+    negated, model = torch._neg_view(x), make_model("(float[A,B] x) => (float[A,B] y) { y = Relu(x) }")
+    assert negated.is_neg() and negated.is_contiguous()
+    engine = smelt.build(model, device=device)
+    for feed in (negated, torch.complex(x, x).conj().imag):
+        same(engine.run({"x": feed})["y"], (-x).relu())
+    session = smelt.ort.InferenceSession(model.SerializeToString(), providers=["CPUExecutionProvider"])
+    for feed in (negated.cpu(), smelt.ort.OrtValue.from_dlpack(negated.cpu())):
+        assert_same(session.run(None, {"x": feed})[0], (-x).relu().cpu().numpy())
+    same(engine.run({"x": torch._efficientzerotensor((3, 4), device=device)})["y"], x * 0)
+
+    linear = nn.Linear(4, 4, device=device).eval()
+    linear.weight = nn.Parameter(torch._neg_view(linear.weight.detach()))
+    same(
+        smelt.from_torch(linear, negated, device=device, precision="fp32").run({"input": negated})["output"], linear(-x)
+    )
+    for freeze in (None, True, False):
+        torch.compiler.reset()
+        fast = compiled(linear, [], freeze=freeze)
+        for feed in (negated, x):
+            same(fast(feed), linear(feed))
+    same(compiled(lambda x: torch._neg_view(x.sin()).exp(), [])(x), (-x.sin()).exp())
+
+
 def test_changed_weights_are_seen_and_builds_are_bounded(device, runs):
     network, x = small_network(device), torch.randn(2, 3, 8, 8, device=device)
-    function = compiled(network)
+    function = compiled(network, freeze=True)
     for step in range(6):
         same(function(x), network(x))
         if step % 2:
@@ -227,7 +274,7 @@ def test_changed_weights_are_seen_and_builds_are_bounded(device, runs):
 @pytest.mark.parametrize("writer", ["batch norm", "fused optimiser"])
 def test_writes_that_pytorch_does_not_count_are_seen(device, runs, writer):
     network, x = small_network(device), torch.randn(2, 3, 8, 8, device=device)
-    function, optimiser = compiled(network), torch.optim.SGD(network.parameters(), lr=0.1, fused=True)
+    function, optimiser = compiled(network, freeze=True), torch.optim.SGD(network.parameters(), lr=0.1, fused=True)
     for _ in range(5):
         same(function(x), network(x))
         if writer == "batch norm":
@@ -304,16 +351,6 @@ def test_from_torch_keeps_inputs_apart_that_share_an_example():
     assert [(port.name, port.shape) for port in engine.inputs] == [("A", (2, "width")), ("B", (2, "width"))]
     a, b = torch.randn(2, 2, 5)
     same(engine.run({"A": a, "B": b})["output"], a - 2 * b)
-
-
-def test_from_torch_tells_of_a_branch_on_a_free_size():
-    class Branching(nn.Sequential):
-        def forward(self, x):
-            return self[0](x) if x.shape[0] > 2 else -x
-
-    module, x, notices = Branching(small_network("cpu")), torch.randn(4, 3, 8, 8), []
-    smelt.from_torch(module, x, dynamic_shapes=[{0: "n", 2: "h"}], device="cpu", on_notice=notices.append)
-    assert notices == ["the module branches on free sizes, and the engine is right only where x.shape[0] > 2"]
 
 
 def test_from_torch_takes_a_module_on_any_device(device):

@@ -61,22 +61,17 @@ def _adaptive_maximum(x: torch.Tensor, sizes: Sequence[Any]) -> tuple[torch.Tens
     return y, found
 
 
-def _nearest(
-    x: torch.Tensor, sizes: Sequence[Any] | None, scales: Sequence[float] | None, *, offset: float
-) -> torch.Tensor:
+def _nearest(x: torch.Tensor, sizes: Sequence[Any] | None, scales: Sequence[float] | None, *, offset: float) -> Any:
     """The kernels find a neighbour with a ratio in FP32, whose rounding decides between two."""
+    factors = scales or [
+        new // old if _are_fixed(old, new) and new % old == 0 else 0
+        for old, new in zip(x.shape[2:], sizes or (), strict=True)
+    ]
+    if x.ndim == 4 and not offset and all(factor in (1, 2, 4, 8, 16, 32) for factor in factors):
+        return NotImplemented  # Those are exact, so ONNX's Resize will do.
     for i, axis in enumerate(range(2, x.ndim)):
-        size = x.shape[axis]
-        if scales and float(scales[i]).is_integer():
-            factor = int(scales[i])
-        elif sizes and _are_fixed(size, sizes[i]) and sizes[i] in (size, 2 * size):
-            factor = sizes[i] // size
-        else:
-            factor = 0
-        if factor in (1, 2, 4, 8):
-            x = x.unsqueeze(axis + 1).expand(*x.shape[: axis + 1], factor, *x.shape[axis + 1 :]).flatten(axis, axis + 1)
-            continue
-        count = sizes[i] if sizes else size * factor if factor else torch.sym_int(size * scales[i])  # type: ignore[index]
+        size, factor = x.shape[axis], factors[i]
+        count = sizes[i] if sizes else size * int(factor) if factor == int(factor) else torch.sym_int(size * factor)
         # In FP64 a quotient or product of such numbers is exact enough to round as it does in FP32.
         as_double = functools.partial(torch.scalar_tensor, dtype=torch.float64, device=x.device)
         ratio = (as_double(1 / scales[i]) if scales else as_double(size) / as_double(count)).float().double()
@@ -91,7 +86,9 @@ def _in_memory_format_of_input(rule: Any) -> Any:
 
     def decomposition(x: torch.Tensor, *arguments: Any) -> Any:
         form = torch._prims_common.suggest_memory_format(x) if x.ndim > 3 else torch.contiguous_format
-        return torch.utils._pytree.tree_map(lambda y: y.contiguous(memory_format=form), rule(x, *arguments))
+        return torch.utils._pytree.tree_map_only(
+            torch.Tensor, lambda y: y.contiguous(memory_format=form), rule(x, *arguments)
+        )
 
     return decomposition
 

@@ -104,8 +104,7 @@ class Conditions:
     def singled_out(self) -> list[sympy.Symbol]:
         """The axes of the first free size for which 1 takes another way than larger ones, as at a squeeze."""
         for axis in self.axes:
-            own = [condition for condition in self._found if condition.free_symbols == {axis}]
-            if [all(each.subs(axis, size) for each in own) for size in (1, 2)] == [False, True]:
+            if {sympy.Ne(axis, 1), axis > 1, axis >= 2} & set(self._found):
                 return [other for other in self.axes if other == axis or sympy.Eq(other, axis) in self.all]
         return []
 

@@ -66,6 +66,15 @@ def _average_pool(w: Writer, out: Value, x: Value, *window: Any) -> str:
     )
 
 
+@translates("upsample_nearest2d.vec")
+def _nearest(w: Writer, out: Value, x: Value, *_: Any) -> str:
+    """Only whole factors come here: the others have a general form."""
+    require(x.dtype.is_floating_point, "integers")
+    return w.op(
+        "Resize", x, "", "", w.sizes(out.shape), coordinate_transformation_mode="asymmetric", nearest_mode="floor"
+    )
+
+
 @translates("upsample_bilinear2d.vec")
 def _bilinear(w: Writer, out: Value, x: Value, sizes: Any, align_corners: bool, scales: Any) -> str:
     # A scale that is not whole places the samples otherwise than the ratio of the sizes does.

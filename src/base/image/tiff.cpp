@@ -13,10 +13,11 @@
 namespace smelt::image {
 namespace {
 
+// Release 4.5 began version 6.
+constexpr const char* kFile = TIFFLIB_VERSION >= 20221213 ? "libtiff.so.6" : "libtiff.so.5";
+
 template <class Function>
 Function* find(const char* name) {
-  // 4.5 began version 6.
-  constexpr const char* kFile = TIFFLIB_VERSION >= 20221213 ? "libtiff.so.6" : "libtiff.so.5";
   static void* const kLibrary = dlopen(kFile, RTLD_NOW | RTLD_LOCAL);
   void* address = kLibrary != nullptr ? dlsym(kLibrary, name) : nullptr;
   if (address == nullptr) fail(ErrorKind::Unsupported, "decoding TIFF needs {}: install it", kFile);

@@ -20,7 +20,7 @@ class AccuracyCheck {
   double loss_of(const Tensor& actual, const Tensor& expected) const;
 
   const CommandLine& flags_;
-  const Log& log_;
+  Log& log_;
   std::string algorithm_;
   double threshold_;
   double absolute_;
