@@ -130,8 +130,13 @@ def test_declared_ranges_and_multiples_are_checked(route):
     size = torch.export.Dim("size", min=3, max=6)
     net = route(lambda x: x * 2 if x.shape[0] > 2 else x)
     engine = engine_of(net, (4, 8), {0: size, 1: 2 * torch.export.Dim("half")})
-    check(engine, net, (3, 2), (6, 10))
+    check(engine, net, (3, 4), (6, 10))
     refuses(engine, "captured for", (2, 8), (7, 8), (4, 7))
+
+
+def test_a_dim_with_no_range_takes_every_size():
+    net = Net(lambda x: x * 2)
+    check(engine_of(net, (4, 3), {0: torch.export.Dim("batch")}), net, (0, 3), (1, 3))
 
 
 def test_sizes_that_were_found_equal_are_checked(route):

@@ -31,6 +31,7 @@ from .writer import Untranslatable, Writer, build_graph, require, size_of
 class _Capture:
     program: ExportedProgram
     core: ExportedProgram  # the same, in PyTorch's core operators
+    denies_ones: bool
 
 
 def build_module(
@@ -69,7 +70,7 @@ def build_module(
     try:
         writer = translate(capture, outs, weights)
     except Untranslatable as obstacle:
-        return build_through_exporter(program, ins, outs, options, obstacle)
+        return build_through_exporter(program, capture.denies_ones, ins, outs, options, obstacle)
 
     # Where a size of 1 takes another way, as at a squeeze, that is captured too and the run chooses.
     conditions = Conditions(program, dict(zip(ins, inputs, strict=True)))
@@ -128,7 +129,7 @@ def _capture(module: Any, given: tuple[Any, ...], named: dict[str, Any], free: A
         try:
             with capturing_for_all_sizes(denies_ones), torch.no_grad():
                 program = torch.export.export(module, given, named, dynamic_shapes=free, strict=False)
-                return _Capture(program, program.run_decompositions(decompositions()))
+                return _Capture(program, program.run_decompositions(decompositions()), denies_ones)
         except Exception as error:  # whatever the module's own code raises
             failure = error
     raise UnsupportedError(

@@ -32,19 +32,30 @@ _INDEX_POSITIONS = {
 
 
 def build_through_exporter(
-    program: ExportedProgram, ins: list[str], outs: list[str], options: Mapping[str, Any], obstacle: Exception
+    program: ExportedProgram,
+    denies_ones: bool,
+    ins: list[str],
+    outs: list[str],
+    options: Mapping[str, Any],
+    obstacle: Exception,
 ) -> Engine:
     if importlib.util.find_spec("onnxscript") is None:
         raise UnsupportedError(f"{obstacle} needs PyTorch's ONNX exporter: run `pip install onnxscript`")
     inputs = dict(zip(ins, user_inputs(program), strict=True))
+    # The exporter would make sequences of these, which run on the host and which its optimiser fails on.
+    splits = {
+        op: rule
+        for op, rule in torch.export.default_decompositions().items()
+        if op in (aten.split.Tensor, aten.chunk.default)
+    }
     with tempfile.TemporaryDirectory() as folder:
         path = os.path.join(folder, "model.onnx")
         try:
-            with capturing_for_all_sizes():
+            with capturing_for_all_sizes(denies_ones):
                 _add_checks(program)
-                general = program.run_decompositions(dict(GENERAL_FORMS))
+                general = program.run_decompositions(GENERAL_FORMS | splits)
                 torch.onnx.export(general, (), path, input_names=ins, output_names=outs, dynamo=True, verbose=False)
-        except torch.onnx.OnnxExporterError as error:
+        except RuntimeError as error:  # its own errors, and its optimiser's
             raise UnsupportedError(
                 f"the module has no ONNX form, as with {obstacle}: "
                 "torch.compile(backend='smelt') leaves that to PyTorch"

@@ -27,13 +27,14 @@ _TYPE_NAMES = ("float32", "float16", "bfloat16", "float64", "int64", "int32", "i
 TYPE_NUMBERS = {getattr(torch, name): _dtypes.NUMBERS[_dtypes.named(name)] for name in _TYPE_NAMES}
 # For each of sympy's and PyTorch's functions, the operators that compute it in turn. The first takes all its arguments.
 _SIZE_OPERATORS = {
-    **{name: [name] for name in ("Add", "Mul", "Max", "Min", "Mod", "And", "Or", "Not", "Abs")},
-    "PythonMod": ["Mod"], "FloatTrueDiv": ["Div"], "IntTrueDiv": ["Div"], "FloatPow": ["Pow"], "ToFloat": [],
+    **{name: [name] for name in ("Add", "Mul", "Max", "Min", "And", "Or", "Not", "Abs")},
+    "FloatTrueDiv": ["Div"], "IntTrueDiv": ["Div"], "FloatPow": ["Pow"], "ToFloat": [],
     "TruncToInt": [], "FloorToInt": ["Floor"], "CeilToInt": ["Ceil"], "RoundToInt": ["Round"], "floor": ["Floor"],
     "ceiling": ["Ceil"], "OpaqueUnaryFn_sqrt": ["Sqrt"], "Equality": ["Equal"], "Unequality": ["Equal", "Not"],
     "StrictLessThan": ["Less"], "LessThan": ["LessOrEqual"], "StrictGreaterThan": ["Greater"],
     "GreaterThan": ["GreaterOrEqual"], "Identity": [],
 }  # fmt: skip
+_QUOTIENTS, _REMAINDERS = ("FloorDiv", "CleanDiv"), ("Mod", "PythonMod")
 _OF_FLOATS = ("IntTrueDiv", "ToFloat")
 
 
@@ -161,11 +162,14 @@ class Writer:
         kind, arguments = type(size).__name__, list(size.args)
         if kind in ("Pow", "PowByNatural") and size.args[1].is_Integer and size.args[1] > 0:
             kind, arguments = "Mul", [size.args[0]] * int(size.args[1])
-        require(kind in (*_SIZE_OPERATORS, "FloorDiv", "CleanDiv"), f"the size {size}")
+        require(kind in (*_SIZE_OPERATORS, *_QUOTIENTS, *_REMAINDERS), f"the size {size}")
         operands = [self._size(argument) for argument in arguments]
         if kind not in _SIZE_OPERATORS:
-            # ONNX's division truncates, so it is given a multiple of the divisor.
-            return self.op("Div", self.op("Sub", operands[0], self.op("Mod", *operands)), operands[1])
+            require(not any(map(_is_float, arguments)), f"the size {size}")
+            quotient = self.op("FloorDiv", *operands, domain=OWN_DOMAIN)
+            return (
+                quotient if kind in _QUOTIENTS else self.op("Sub", operands[0], self.op("Mul", quotient, operands[1]))
+            )
         on_floats = kind in _OF_FLOATS or any(map(_is_float, arguments))
         if on_floats:
             operands = [self.cast(operand, torch.float64) for operand in operands]

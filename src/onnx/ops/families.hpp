@@ -10,7 +10,6 @@ void add_activation_ops(Registry& ops);
 void add_arithmetic_ops(Registry& ops);
 void add_attention_ops(Registry& ops);
 void add_cast_ops(Registry& ops);
-void add_check_ops(Registry& ops);
 void add_control_flow_ops(Registry& ops);
 void add_conv_ops(Registry& ops);
 void add_determinant_ops(Registry& ops);
@@ -49,13 +48,13 @@ void add_sequence_ops(Registry& ops);
 void add_signal_ops(Registry& ops);
 void add_slicing_ops(Registry& ops);
 void add_string_ops(Registry& ops);
+void add_torch_ops(Registry& ops);
 
 inline void add_all_families(Registry& ops) {
   add_activation_ops(ops);
   add_arithmetic_ops(ops);
   add_attention_ops(ops);
   add_cast_ops(ops);
-  add_check_ops(ops);
   add_control_flow_ops(ops);
   add_conv_ops(ops);
   add_determinant_ops(ops);
@@ -94,6 +93,7 @@ inline void add_all_families(Registry& ops) {
   add_signal_ops(ops);
   add_slicing_ops(ops);
   add_string_ops(ops);
+  add_torch_ops(ops);
 }
 
 }  // namespace smelt::onnx

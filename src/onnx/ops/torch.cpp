@@ -1,4 +1,4 @@
-// What a model takes for granted and ONNX cannot say, such as the guards of torch.export.
+// What a module of PyTorch's needs and ONNX cannot say, such as the guards of torch.export.
 #include "onnx/registry.hpp"
 
 namespace smelt::onnx {
@@ -22,11 +22,19 @@ ValueId non_negative(Context& c) {
   });
 }
 
+/// Python's division of two sizes. Spelled with ONNX's, which truncates, its formula would be several times as long.
+ValueId floor_div(Context& c) {
+  const Expr a = c.integer(c.input(0));
+  const Expr b = c.integer(c.input(1));
+  return c.from_integers({provably_non_negative(b) ? a / b : a / max(b, 0) + -a / max(-b, 0)}, {1});
+}
+
 }  // namespace
 
-void add_check_ops(Registry& ops) {
+void add_torch_ops(Registry& ops) {
   ops.add("ai.smelt.Require", Lowering(require));
   ops.add("ai.smelt.NonNegative", non_negative);
+  ops.add("ai.smelt.FloorDiv", floor_div);
 }
 
 }  // namespace smelt::onnx
