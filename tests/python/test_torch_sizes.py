@@ -64,7 +64,7 @@ def resizes(x):
     return (
         *(F.interpolate(x, (5, 7), mode="area"), F.interpolate(x, scale_factor=0.5, mode="area")),
         *(F.interpolate(x, (26, 9)), F.interpolate(x, scale_factor=1.7), F.interpolate(x, scale_factor=(2, 3))),
-        F.interpolate(x, (6, 22), mode="nearest-exact"),
+        *(F.interpolate(x, (6, 22), mode="nearest-exact"), F.interpolate(x, scale_factor=1.05)),
     )
 
 
@@ -167,6 +167,22 @@ def test_a_negative_index_is_an_error(look_up, route, device):
     torch.testing.assert_close(engine.run({"x": torch.tensor([0.0, 3])})["output"], net(torch.tensor([0.0, 3])))
     with pytest.raises(smelt.InputError, match="an index is negative"):
         engine.run({"x": torch.tensor([0.0, -1])})
+
+
+def test_arguments_that_the_exporter_passes_over_are_honoured_or_refused():
+    pytest.importorskip("onnxscript")
+    with pytest.raises(smelt.UnsupportedError, match="divisor_override"):
+        engine_of(Net(lambda x: F.avg_pool2d(x, 2, divisor_override=3)), (1, 1, 4, 4), [0])
+    with pytest.raises(smelt.UnsupportedError, match="with this reduce"):
+        engine_of(Net(lambda x: x.scatter_reduce(1, (x > 0).long(), x, "mean")), (2, 4), [0])
+    net = Foreign(lambda x: F.scaled_dot_product_attention(x, x, x, x[..., :1] > 0))
+    check(smelt.from_torch(net.eval(), torch.randn(1, 2, 9, 4), device="cpu"), net, (1, 2, 9, 4))
+    net = Foreign(lambda x: F.cross_entropy(x, x.argmin(1), label_smoothing=0.3))
+    check(smelt.from_torch(net.eval(), torch.randn(4, 5), device="cpu"), net, (4, 5))
+    net = Net(lambda x: F.interpolate(x, scale_factor=0.5, mode="bilinear", antialias=True))
+    engine = engine_of(net, (1, 1, 8, 8), (2, 3))
+    check(engine, net, (1, 1, 6, 12))
+    refuses(engine, "captured for", (1, 1, 7, 12))
 
 
 IN_TRAINING = {

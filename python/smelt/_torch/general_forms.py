@@ -77,6 +77,10 @@ def _nearest(x: torch.Tensor, sizes: Sequence[Any] | None, scales: Sequence[floa
         ratio = (as_double(1 / scales[i]) if scales else as_double(size) / as_double(count)).float().double()
         places = torch.arange(count, device=x.device)
         sources = ((places.double() + offset) * ratio).float().long()
+        if x.ndim == 4 and not offset and factor != int(factor):
+            # That kernel passes over a scale which leaves the size as it is, or just doubles it.
+            ratio = as_double(count) / as_double(size)
+            sources = torch.where(ratio == 1, places, torch.where(ratio == 2, places // 2, sources))
         x = aten.index(x, [None] * axis + [sources.clamp(max=size - 1)])
     return x
 

@@ -60,7 +60,7 @@ def capturing_for_all_sizes(denies_ones: bool = False) -> Iterator[None]:
 def _asks_if_trivial(question: Any) -> bool:
     """Whether a size is 0 or 1. Of strides it comes as `a * size == a`."""
     if not isinstance(question, sympy.Eq | sympy.Ne):
-        return False
+        return isinstance(question, sympy.Lt) and question.rhs == 2
     a, b = (set(sympy.Mul.make_args(side)) - {sympy.S.One} for side in question.args)
     return a < b or b < a or (sympy.S.Zero in question.args and not (question.lhs - question.rhs).has(Mod, PythonMod))
 

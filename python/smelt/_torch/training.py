@@ -11,7 +11,7 @@ from torch.export import ExportedProgram
 from torch.fx import Node
 
 from .._errors import UsageError
-from .translate import nodes_in
+from .translate import arguments_of, nodes_in
 
 _FLAGS = ("train", "training")
 _RATES = ("p", "dropout", "dropout_p")
@@ -42,17 +42,11 @@ def check_program(module: torch.nn.Module, program: ExportedProgram, capture: Ca
             raise UsageError(f"the module is in training mode, where it computes something else: {advice}")
 
 
-def _arguments(node: Node) -> dict[str, Any]:
-    slots = node.target._schema.arguments
-    given = zip((slot.name for slot in slots), node.args, strict=False)
-    return {**{slot.name: slot.default_value for slot in slots}, **dict(given), **node.kwargs}
-
-
 def _draws_as_in_training(node: Node) -> bool:
     """Dropouts of every shape, attention, recurrent layers and RReLU."""
     if not isinstance(node.target, torch._ops.OpOverload):
         return False
-    arguments, name = _arguments(node), str(node.target)
+    arguments, name = arguments_of(node), str(node.target)
     # None means training too, and attention has a rate alone.
     if any(arguments.get(flag) is False for flag in _FLAGS) or arguments.get("num_layers") == 1:
         return False
@@ -78,7 +72,7 @@ def _content(program: ExportedProgram) -> list[Any]:
     for node in nodes_in(program.graph_module):
         if isinstance(node.target, torch._ops.OpOverload):
             ignored = _FLAGS if "norm" not in str(node.target) else ()
-            arguments: Any = {name: value for name, value in _arguments(node).items() if name not in ignored}
+            arguments: Any = {name: value for name, value in arguments_of(node).items() if name not in ignored}
         else:
             arguments = node.args, node.kwargs
         content.append(str((node.target, arguments)))

@@ -24,6 +24,13 @@ def is_size(node: Node) -> bool:
     return isinstance(example_of(node), torch.SymInt) or type(example_of(node)) is int
 
 
+def arguments_of(node: Node) -> dict[str, Any]:
+    """Of an ATen operator, by name and with their defaults."""
+    slots = node.target._schema.arguments
+    given = zip((slot.name for slot in slots), node.args, strict=False)
+    return {**{slot.name: slot.default_value for slot in slots}, **dict(given), **node.kwargs}
+
+
 def nodes_in(module: GraphModule) -> Iterator[Node]:
     """Those of its branches and loops too."""
     for each in module.modules():
