@@ -12,6 +12,8 @@ namespace {
 
 constexpr double kLargestNumber = 0x1p62;
 constexpr double kMostElements = 0x1p36;
+// A longer formula takes seconds to simplify for each shape, and a copy is quicker to run.
+constexpr double kMostParts = 1 << 13;
 
 bool is_uniform(const Expr& a) { return a.coord_mask() == 0 && !a.has_refs(); }
 
@@ -47,6 +49,35 @@ struct Measure {
   }
 };
 
+// About how many atoms a walk would visit, were the first coordinates replaced by `at`, which have `sizes`.
+double count_parts(const Expr& a, const Index& at = {}, const std::vector<double>& sizes = {}) {
+  double total = 0;
+  for (const Term& term : a.terms()) {
+    double own = 0;
+    double copies = 1;
+    for (const AtomPtr& atom : term.factors) {
+      const auto id = static_cast<std::size_t>(atom->id);
+      if (atom->kind == AtomKind::Coord && id < at.size()) {
+        total += sizes[id];
+        copies *= static_cast<double>(std::max<std::size_t>(at[id].terms().size(), 1));
+      } else {
+        own += 1 + count_parts(atom->a, at, sizes) + count_parts(atom->b, at, sizes);
+      }
+    }
+    total += own * copies;
+  }
+  return total;
+}
+
+bool stays_short(const Body& body, const Index& at) {
+  std::vector<double> sizes;
+  for (const Expr& position : at) sizes.push_back(count_parts(position));
+  return std::ranges::all_of(body.instructions, [&](const Instruction& instruction) {
+    return std::ranges::all_of(instruction.index,
+                               [&](const Expr& position) { return count_parts(position, at, sizes) <= kMostParts; });
+  });
+}
+
 double largest_tensor(const Graph& graph, const Node& node, const Bindings& symbols) {
   double largest = 1;
   for (const auto* values : {&node.inputs, &node.outputs}) {
@@ -76,6 +107,7 @@ bool is_irregular(const Expr& a) {
 }
 
 bool can_compose(const Graph& graph, const Node& inner, const Index& at, const Node& outer) {
+  if (!stays_short(*inner.body(), at)) return false;
   // The terms of a regular index are no larger than the coordinate that it replaces.
   if (std::ranges::none_of(at, is_irregular)) return true;
   std::set<int> free = symbols_of(graph, inner);

@@ -15,8 +15,8 @@ double magnitude(const Expr& a, std::span<const std::int64_t> symbols);
 /// Whether `a` holds a division, a minimum or a maximum that differs from element to element.
 bool is_irregular(const Expr& a);
 
-/// Whether the indices of `inner` stay within 64 bits, for any tensors that fit in memory, when its first coordinates
-/// are replaced by `at`. Those are in terms of the coordinates of `outer`.
+/// Whether the indices of `inner` stay short, and within 64 bits for any tensors that fit in memory, when its first
+/// coordinates are replaced by `at`. Those are in terms of the coordinates of `outer`.
 bool can_compose(const Graph& graph, const Node& inner, const Index& at, const Node& outer);
 
 }  // namespace smelt::ir

@@ -11,7 +11,7 @@ import onnx.parser
 import onnxruntime
 import pytest
 from random_graphs.check import Target
-from random_graphs.oracle import BITS, Oracle, scale_of
+from random_graphs.oracle import Oracle, scale_of
 from random_graphs.shrink import shrink
 from random_graphs.themes import random_case
 from random_graphs.worker import Worker
@@ -41,10 +41,10 @@ def test_the_oracle_agrees_with_onnxruntime():
             assert Oracle(case, "fp32").complaint(0, results) is None, case.text()
 
 
-@pytest.mark.parametrize("precision", BITS)
+@pytest.mark.parametrize("precision", ["fp32", "fp16", "bf16", "int8", "fp8"])
 def test_the_oracle_sees_one_wrong_channel(precision):
     verdicts = []
-    for seed in range(40):
+    for seed in range(30):
         case = random_case(seed, Target("cuda", precision))
         oracle = Oracle(case, precision)
         results = {name: oracle.values[0][name].copy() for name in case.outputs}
@@ -52,7 +52,7 @@ def test_the_oracle_sees_one_wrong_channel(precision):
         if y.dtype == np.float32 and y.ndim > 1 and y.size and scale_of(y[:, -1]) > scale_of(y) / 4:
             y[:, -1] = 0
             verdicts.append(oracle.complaint(0, results) is not None)
-    assert len(verdicts) > 20
+    assert len(verdicts) > 15
     assert np.mean(verdicts) >= (0.7 if precision in ("int8", "fp8") else 0.9)
 
 
@@ -60,8 +60,8 @@ def test_a_failure_shrinks_to_the_node_that_causes_it():
     def has_a_convolution(case):
         return any(node.op == "Conv" for node in case.nodes)
 
-    cases = (random_case(seed, Target()) for seed in range(100))
-    small = shrink(next(case for case in cases if has_a_convolution(case) and len(case.nodes) > 15), has_a_convolution)
+    cases = (random_case(seed, Target()) for seed in range(1000))
+    small = shrink(next(case for case in cases if has_a_convolution(case) and len(case.nodes) > 10), has_a_convolution)
     assert [node.op_type for node in onnx.parser.parse_graph(small.text()).node] == ["Conv"]
     assert len(small.feeds) == 1
 

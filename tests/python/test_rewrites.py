@@ -35,6 +35,21 @@ def test_transpositions_and_reshapes_in_a_row(device, count, declared):
     check_model(model, *({"x0": normal(*shape)} for shape in shapes[declared]), device=device, tolerance=0)
 
 
+def test_a_long_chain_of_movement_at_involved_sizes(device):
+    """Composed into one index, its formula would have millions of parts."""
+
+    def shuffle(x, y):
+        return f"{y}t = Transpose({x})  {y}s = Shape({x})  {y} = Reshape({y}t, {y}s)"
+
+    graph = f"""(float[A,B] x) => (float[] y) {{
+        rest, a = Split<axis=1, num_outputs=2>(x)  {shuffle("a", "b")}  {shuffle("b", "c")}
+        d = Pad<mode="reflect">(c, pads)  {shuffle("d", "e")}  f = Transpose(e)  g = Neg(f)  h = Concat<axis=1>(f, g)
+        other, i = Split<axis=0, num_outputs=2>(h)  j = Transpose(i)  k = Relu(j)  l = Abs(j)
+        m = Concat<axis=0>(j, k, l, j)  n = Reshape(m, pairs)  {shuffle("n", "o")}  {shuffle("o", "y")} }}"""
+    model = make_model(graph, {"pads": ints(0, 0, 2, 0), "pairs": ints(-1, 2)})
+    check_model(model, {"x": normal(31, 31)}, {"x": normal(5, 100)}, device=device, tolerance=0)
+
+
 @pytest.mark.parametrize("background", [1, 0])
 @pytest.mark.parametrize("mark", [-9999, 1e8, 1e20, np.inf, np.nan])
 def test_one_huge_pixel_stays_in_its_windows(device, mark, background):
