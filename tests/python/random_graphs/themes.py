@@ -15,7 +15,6 @@ from .movement import MOVEMENT, REORDERING, pad, transpose
 ANYTHING = (*MOVEMENT, *ARITHMETIC, *LAYERS, *INDEXING[2:], *CONTROL[::2], QUANTIZED[0], *BORROWED)
 # With these, runtimes may differ in where a NaN goes or in what overflows.
 UNDEFINED_WITH_NAN = {"ArgMax", "ArgMin", "Cast", "If", "Loop", "QuantizeLinear", "ReduceProd", "Resize", "TopK"}
-UNDEFINED_WITH_NAN |= {"Attention"}
 SIDES = (1, 2, 4, 5, 7, 8, 8, 9, 12, 14, 15, 16, 17, 24, 32, 33)
 TOKENS = (1, 2, 7, 16, 33, 63, 64, 65, 127, 128, 129, 200, 257)
 LONG = (4099, 10_000, 30_011, 46_341, 50_000, 65_536, 65_537)
@@ -123,6 +122,10 @@ def marked(g, case):
     floats = [name for name, x in case.feeds[0].items() if x.dtype == np.float32 and x.size]
     if not floats or any(node.op in UNDEFINED_WITH_NAN or node.op.startswith("ort.") for node in case.nodes):
         return case
+    # Unlike ONNX's reference, Smelt hides a future key's NaN, and shows one in the scores of a query with no key.
+    for node in case.nodes:
+        if node.op == "Attention" and (node.attributes["is_causal"] or not g.arrays[node.outputs[0]][0].any(-1).all()):
+            return case
     name = g.pick(floats)
     x = case.feeds[0][name].copy()
     x.flat[g.between(0, x.size - 1)] = g.pick((np.nan, np.nan, -9999, 1e6))
