@@ -39,6 +39,13 @@ def test_grey_with_alpha(name, options):
     np.testing.assert_array_equal(received(ANY_SIZE, "-i", name)[0], PIXELS[..., [0, 0, 0]])
 
 
+@pytest.mark.parametrize("planes", ["contig", "separate"])
+def test_a_tiff_in_tiles(planes):
+    stored = PIXELS if planes == "contig" else PIXELS.transpose(2, 0, 1)
+    pytest.importorskip("tifffile").imwrite("photo.tif", stored, photometric="rgb", planarconfig=planes, tile=(16, 16))
+    np.testing.assert_array_equal(received(ANY_SIZE, "-i", "photo.tif")[0], PIXELS)
+
+
 def test_a_tiff_of_floats_is_refused():
     Image.fromarray(np.ones((3, 4), np.float32)).save("depth.tif")
     assert "floating-point" in refusal(*identity(ANY_SIZE), "-i", "depth.tif")

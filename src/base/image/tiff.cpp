@@ -45,11 +45,17 @@ TIFF* open_tiff(Source& source) {
     auto& [file, at, pixels] = source_of(own);
     return at = offset + (whence == SEEK_SET ? 0 : whence == SEEK_CUR ? at : file.size());
   };
+  // Without this, libtiff 4.5 refuses uncompressed tiles of some sizes.
+  const auto map = [](thandle_t own, void** start, toff_t* size) {
+    *start = const_cast<char*>(source_of(own).file.data());  // NOLINT(*-const-cast): nothing is written
+    *size = source_of(own).file.size();
+    return 1;
+  };
   LIBTIFF(TIFFSetErrorHandler)(nullptr);
   LIBTIFF(TIFFSetWarningHandler)(nullptr);
   return LIBTIFF(TIFFClientOpen)(
-      "image", "rm", &source, read, read, seek, [](thandle_t) { return 0; },
-      [](thandle_t own) -> toff_t { return source_of(own).file.size(); }, nullptr, nullptr);
+      "image", "r", &source, read, read, seek, [](thandle_t) { return 0; },
+      [](thandle_t own) -> toff_t { return source_of(own).file.size(); }, map, [](thandle_t, void*, toff_t) {});
 }
 
 struct Block {
