@@ -49,6 +49,7 @@ void adapt_untied(std::optional<ir::Model>& untied, const BuildOptions& options)
   // It would keep the weights in floats.
   if (options.precision == Precision::Int8 || options.precision == Precision::Fp8) untied.reset();
   if (!untied) return;
+  const passes::IrDump only_of_the_main_graph({});
   if (options.rebatch) adapt::rebatch(*untied);
   adapt::set_port_types(*untied, options.port_types);
   passes::optimize(*untied);
@@ -78,9 +79,8 @@ Imported read_model(const compiler::ModelSource& source, BuildOptions& options) 
 std::shared_ptr<Engine::Impl> compile(Imported imported, BuildOptions options, Device device) {
   auto& [model, untied] = imported;
   report(options, "optimising");
-  passes::optimize(model);
   adapt_untied(untied, options);
-  const quantize::Outcome quantized = compiler::quantize_for(device, model, options);
+  const quantize::Outcome quantized = compiler::optimize_and_quantize(device, model, options);
   compiler::settle_weights(model, untied, device);
   report(options, "compiling");
   auto impl = std::make_shared<Engine::Impl>(std::move(model), backends::Settings{options}, device);

@@ -3,11 +3,20 @@
 #include "compiler/engine_impl.hpp"
 #include "compiler/precision_choice.hpp"
 #include "passes/manager.hpp"
+#include "passes/pipeline.hpp"
 #include "passes/precision/pins.hpp"
 
 namespace smelt::compiler {
 
-quantize::Outcome quantize_for(Device device, ir::Model& model, BuildOptions& options) {
+quantize::Outcome optimize_and_quantize(Device device, ir::Model& model, BuildOptions& options) {
+  // Only a calibration's file needs this copy, which keeps the unfolded weights alive.
+  ir::Model imported = options.calibration.file.empty() ? ir::Model{} : model;
+  const quantize::FullyFolded fully_folded = [&] {
+    const passes::IrDump not_for_copies({});
+    passes::optimize(imported, passes::Folding::All);
+    return imported.graph;
+  };
+  passes::optimize(model);
   const quantize::Compile compile = [&](ir::Model variant, Precision precision) {
     const passes::IrDump not_for_trials({});
     backends::Settings settings{options};
@@ -19,7 +28,8 @@ quantize::Outcome quantize_for(Device device, ir::Model& model, BuildOptions& op
   };
   const passes::Pins pins(options.fp32_nodes, exact_products_of(model.graph, options.precision));
   quantize::Outcome outcome = quantize::quantize(
-      model, options, compile, [&](const ir::Node& node) { return pins.covers(node) || pins.covers_product(node); });
+      model, options, compile, [&](const ir::Node& node) { return pins.covers(node) || pins.covers_product(node); },
+      fully_folded);
   if (outcome.precision == Precision::Int8 || outcome.precision == Precision::Fp8)
     passes::IrDump::write("model", "quantize", model.graph);
   options.precision = outcome.precision;

@@ -2,7 +2,6 @@
 
 #include "ir/verifier.hpp"
 #include "passes/canonical/compact_values.hpp"
-#include "passes/canonical/fold_channel_affine.hpp"
 #include "passes/canonical/fold_constants.hpp"
 #include "passes/canonical/fold_padding.hpp"
 #include "passes/canonical/inline_scalars.hpp"
@@ -16,7 +15,7 @@ namespace smelt::passes {
 namespace {
 
 // These passes may leave dead nodes behind, and may count on finding none.
-auto tidily(void (*pass)(ir::Graph&)) {
+auto tidily(auto pass) {
   return [pass](ir::Graph& graph) {
     pass(graph);
     remove_dead_code(graph);
@@ -25,7 +24,7 @@ auto tidily(void (*pass)(ir::Graph&)) {
 
 }  // namespace
 
-void optimize(ir::Model& model) {
+void optimize(ir::Model& model, Folding folding) {
   ir::verify(model);
   remove_dead_code(model.graph);
   const bool is_quantized = may_have_quantized_products(model.graph);
@@ -41,7 +40,7 @@ void optimize(ir::Model& model) {
                    {"inline-scalars", tidily(inline_scalars)},
                    {"merge-equal-nodes", tidily(merge_equal_nodes)},
                    {"fold-padding", tidily(fold_padding)},
-                   {"fold-channel-affine", tidily(fold_channel_affine)},
+                   {"fold-channel-affine", tidily([&](ir::Graph& graph) { fold_channel_affine(graph, folding); })},
                    {"compact-values", compact_values},
                });
   ir::verify(model);

@@ -3,10 +3,12 @@
 import base64
 import json
 import struct
+from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
+from engines import make_calibration
 from quantize_support import (
     LIMITS,
     eight_bit_share,
@@ -122,3 +124,14 @@ def test_a_bad_cache_of_tensorrt_is_refused(tmp_path):
     (tmp_path / "cache").write_text("TRT-8601-EntropyCalibration2\nx: 0.5\n")
     with pytest.raises(smelt.FileError, match="line 2"):
         int8(one_product(), None, calibration_file=tmp_path / "cache")
+
+
+def test_a_calibration_of_format_1_opens_whichever_scales_are_folded(tmp_path):
+    model, sample = make_calibration.make_model(), make_calibration.make_sample()
+    stored = Path(make_calibration.__file__).with_name("calibration-1.json")
+    engine = int8(model, None, calibration_file=stored, save_calibration=tmp_path / "again.json")
+    assert "kept in float for accuracy: MatMul" in notes_of(engine)
+    assert "want of a scale" not in notes_of(engine)
+    assert worst_error(engine, model, [sample]) < LIMITS["int8"]
+    again = int8(model, None, calibration_file=tmp_path / "again.json")
+    assert_same(again.run(sample), engine.run(sample), 0)

@@ -6,7 +6,6 @@
 #include "base/fail.hpp"
 #include "base/notice.hpp"
 #include "compiler/quantize/calibration/assumed_ranges.hpp"
-#include "compiler/quantize/calibration/calibration_file.hpp"
 #include "compiler/quantize/calibration/calibrator.hpp"
 #include "compiler/quantize/rewrite.hpp"
 #include "compiler/quantize/search.hpp"
@@ -61,8 +60,8 @@ class Job {
         tried_(given_.max_error > 0 ? kSamplesForBudget : kSamplesForSensitivity),
         outcome_{options_.precision} {}
 
-  Outcome run() {
-    if (!given_.file.empty()) load();
+  Outcome run(const FullyFolded& fully_folded) {
+    if (!given_.file.empty()) load(fully_folded);
     if (given_.samples && (given_.file.empty() || given_.max_error > 0)) read_samples();
     if (!given_.samples && given_.file.empty()) {
       calibration_ = made_up_calibration(graph_, products_);
@@ -93,8 +92,8 @@ class Job {
     return text;
   }
 
-  void load() {
-    calibration_ = load_calibration(given_.file, graph_, products_);
+  void load(const FullyFolded& fully_folded) {
+    calibration_ = load_calibration(given_.file, graph_, products_, fully_folded);
     outcome_.notes.push_back(fmt::format("the scales are from '{}' ({})", given_.file.string(), calibration_.method));
   }
 
@@ -224,7 +223,7 @@ void check_calibration_options(const BuildOptions& options) {
 }
 
 Outcome quantize(ir::Model& model, const BuildOptions& options, const Compile& compile,
-                 const std::function<bool(const ir::Node&)>& is_pinned) {
+                 const std::function<bool(const ir::Node&)>& is_pinned, const FullyFolded& fully_folded) {
   BuildOptions chosen = options;
   chosen.precision = starting_precision(options);
   const bool is_narrow = is_eight_bit(chosen.precision);
@@ -240,7 +239,7 @@ Outcome quantize(ir::Model& model, const BuildOptions& options, const Compile& c
   if (lacks_scales || options.calibration.is_given()) {
     Products products = is_narrow ? quantizable_products(model.graph) : Products{};
     std::erase_if(products, [&](int position) { return is_pinned(node_at(model.graph, position)); });
-    outcome = Job(model, std::move(chosen), compile, std::move(products)).run();
+    outcome = Job(model, std::move(chosen), compile, std::move(products)).run(fully_folded);
   }
   const std::string share = share_in_eight_bits(model.graph);
   if (!share.empty() || is_narrow) {

@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "compiler/quantize/calibration/calibration_file.hpp"
 #include "compiler/quantize/trial.hpp"
 
 namespace smelt::quantize {
@@ -19,6 +20,6 @@ struct Outcome {
 /// Rewrites an optimised model for `options.precision` and `options.calibration`, if they ask for anything.
 /// `is_pinned` tells the nodes that must stay in float.
 Outcome quantize(ir::Model& model, const BuildOptions& options, const Compile& compile,
-                 const std::function<bool(const ir::Node&)>& is_pinned);
+                 const std::function<bool(const ir::Node&)>& is_pinned, const FullyFolded& fully_folded);
 
 }  // namespace smelt::quantize

@@ -58,7 +58,6 @@ std::optional<Affine> combine(Op op, DType type, Affine a, const Affine& b) {
   const auto apply = [&](double x, double y) {
     return reference::apply(op, constants ? type : DType::F64, Register::of_float(x), Register::of_float(y)).as_float();
   };
-  if (adds && (has_large_shift(a) || has_large_shift(b))) return std::nullopt;
   if (!constants) a.scale.resize(a.shift.size());
   for (std::size_t c = 0; c < a.shift.size(); ++c) {
     if (!b.is_constant()) a.scale[c] = apply(a.scale[c], b.scale[c]);
@@ -66,7 +65,7 @@ std::optional<Affine> combine(Op op, DType type, Affine a, const Affine& b) {
     a.shift[c] = apply(a.shift[c], b.shift[c]);
   }
   a.has_shift |= adds && b.has_shift;
-  return adds && has_large_shift(a) ? std::nullopt : std::optional(std::move(a));
+  return a;
 }
 
 /// Follows a Map's body in the algebra of `Affine`, given that of the one input that is no constant.
@@ -85,6 +84,17 @@ class BodyReader {
     const auto is_finite = [](double value) { return std::isfinite(value); };
     if (result.is_constant() || !std::ranges::all_of(result.scale, is_finite)) return std::nullopt;
     return std::ranges::all_of(result.shift, is_finite) ? std::optional(result) : std::nullopt;
+  }
+
+  /// Whether a sum that `read` has followed takes or gives a large shift.
+  bool adds_large_shift() const {
+    const auto is_large = [&](int id) { return has_large_shift(results_[static_cast<std::size_t>(id)]); };
+    const ir::Body& body = *node_.body();
+    for (int id = 0; id <= body.result(); ++id) {
+      const bool adds = body[id].op == Op::Add || body[id].op == Op::Sub;
+      if (adds && (is_large(id) || std::ranges::any_of(body[id].args, is_large))) return true;
+    }
+    return false;
   }
 
  private:
@@ -156,7 +166,7 @@ bool fades(const std::vector<double>& peaks, const std::vector<double>& scale, b
 }
 
 std::optional<Tensor> scaled_weights(const ir::Node& node, const Tensor& weights, const std::vector<double>& scale,
-                                     bool is_output) {
+                                     bool is_output, Folding folding) {
   const Dims& shape = weights.shape();
   const auto* conv = node.as<ir::Conv>();
   // The weights are [groups, repeats, channels of a group, run].
@@ -166,7 +176,8 @@ std::optional<Tensor> scaled_weights(const ir::Node& node, const Tensor& weights
   const std::int64_t run = conv == nullptr ? 1 : element_count(Dims(shape.begin() + (transposed ? 2 : 1), shape.end()));
   const std::int64_t count = weights.element_count();
   const Tensor result(weights.dtype(), shape);
-  const bool is_exact = has_exact_weights(weights);
+  const bool is_faithful = folding == Folding::Faithful;
+  const bool is_exact = is_faithful && has_exact_weights(weights);
   std::vector<double> peaks(scale.size());
   for (std::int64_t i = 0; i < count;) {
     const auto first = static_cast<std::size_t>(i / (count / groups) * channels);
@@ -180,7 +191,7 @@ std::optional<Tensor> scaled_weights(const ir::Node& node, const Tensor& weights
       }
     }
   }
-  return fades(peaks, scale, is_output) ? std::nullopt : std::optional(result);
+  return is_faithful && fades(peaks, scale, is_output) ? std::nullopt : std::optional(result);
 }
 
 std::optional<Affine> affine_of_anchor(const ir::Graph& graph, const ir::Node& node, int axis) {
@@ -199,13 +210,13 @@ std::optional<Affine> affine_of_anchor(const ir::Graph& graph, const ir::Node& n
   return affine;
 }
 
-bool rewrite_anchor(ir::Graph& graph, ir::Node& node, const Affine& affine, bool is_output) {
+bool rewrite_anchor(ir::Graph& graph, ir::Node& node, const Affine& affine, bool is_output, Folding folding) {
   const Tensor bias(graph.dtype(node.outputs[0]), {std::ssize(affine.shift)});
   std::int64_t channel = 0;
   if (!std::ranges::all_of(affine.shift, [&](double shift) { return put(bias, channel++, shift); })) return false;
   if (std::ranges::any_of(affine.scale, [](double scale) { return scale != 1; })) {
     const Tensor& unscaled = *graph.constant(node.inputs[1]);
-    const std::optional<Tensor> weights = scaled_weights(node, unscaled, affine.scale, is_output);
+    const std::optional<Tensor> weights = scaled_weights(node, unscaled, affine.scale, is_output, folding);
     if (!weights) return false;
     drop_mapped_pages({static_cast<const std::byte*>(unscaled.data()), unscaled.byte_count()});
     node.inputs[1] = graph.add_constant(*weights);
@@ -217,7 +228,7 @@ bool rewrite_anchor(ir::Graph& graph, ir::Node& node, const Affine& affine, bool
 }
 
 // Returns the positions of the Maps that the anchor took in.
-std::vector<std::size_t> fold_into(ir::Graph& graph, const ir::UseIndex& uses, ir::Node& node) {
+std::vector<std::size_t> fold_into(ir::Graph& graph, const ir::UseIndex& uses, ir::Node& node, Folding folding) {
   ir::ValueId result = node.outputs[0];
   const int axis = node.as<ir::Conv>() != nullptr ? 1 : graph.type(result).rank() - 1;
   std::optional<Affine> affine = affine_of_anchor(graph, node, axis);
@@ -229,27 +240,29 @@ std::vector<std::size_t> fold_into(ir::Graph& graph, const ir::UseIndex& uses, i
     const auto position = static_cast<std::size_t>(uses.sole_user(result));
     const ir::Node& user = graph.nodes[position];
     if (user.as<ir::Map>() == nullptr || graph.type(user.outputs[0]) != graph.type(result)) break;
-    std::optional<Affine> longer = BodyReader(graph, user, result, *affine, axis).read();
+    BodyReader reader(graph, user, result, *affine, axis);
+    std::optional<Affine> longer = reader.read();
     if (!longer || (!may_scale && longer->scale != affine->scale)) break;
-    if (cancels(*affine, *longer)) return {};
+    if (folding == Folding::Faithful && reader.adds_large_shift()) break;
+    if (folding == Folding::Faithful && cancels(*affine, *longer)) return {};
     affine = std::move(longer);
     chain.push_back(position);
     result = user.outputs[0];
   }
-  if (chain.empty() || !rewrite_anchor(graph, node, *affine, uses.is_output(result))) return {};
+  if (chain.empty() || !rewrite_anchor(graph, node, *affine, uses.is_output(result), folding)) return {};
   node.outputs[0] = result;
   return chain;
 }
 
 }  // namespace
 
-void fold_channel_affine(ir::Graph& graph) {
+void fold_channel_affine(ir::Graph& graph, Folding folding) {
   const ir::UseIndex uses(graph);
   std::vector<bool> folded(graph.nodes.size());
   for (ir::Node& node : graph.nodes) {
-    for (ir::Graph* region : node.regions()) fold_channel_affine(*region);
+    for (ir::Graph* region : node.regions()) fold_channel_affine(*region, folding);
     if (node.anchor() == nullptr) continue;
-    for (const std::size_t position : fold_into(graph, uses, node)) {
+    for (const std::size_t position : fold_into(graph, uses, node, folding)) {
       folded[position] = true;
       for (const std::string& origin : graph.nodes[position].origins) {
         if (std::ranges::count(node.origins, origin) == 0) node.origins.push_back(origin);

@@ -41,8 +41,10 @@ bool calibration(std::string_view content) {
   if (const std::size_t at = text.find("MODEL"); at != std::string::npos) text.replace(at, 5, kFingerprint);
   const Descriptor file(memfd_create("calibration", MFD_CLOEXEC));
   ensure(write_all(file, std::array{std::as_bytes(std::span(text))}), "a file in memory can be written");
-  return is_accepted(
-      [&] { quantize::load_calibration(fmt::format("/proc/self/fd/{}", file.number()), kGraph, kProducts); });
+  return is_accepted([&] {
+    quantize::load_calibration(fmt::format("/proc/self/fd/{}", file.number()), kGraph, kProducts,
+                               [] { return kGraph; });
+  });
 }
 
 }  // namespace smelt::fuzz

@@ -126,6 +126,24 @@ void check_ranges(const std::string& file, const Calibration& calibration, const
   }
 }
 
+// Folding gives a product the name of the last result that it took in. Both graphs have their products in one order.
+void rename_products(Calibration& calibration, const ir::Graph& from, const ir::Graph& to) {
+  const auto results_of = [](const ir::Graph& graph) {
+    const std::vector<std::string> labels = tensor_labels(graph);
+    std::vector<std::string> results;
+    for (const ir::Node& node : graph.nodes) {
+      if (node.anchor() != nullptr) results.push_back(labels[static_cast<std::size_t>(node.outputs[0])]);
+    }
+    return results;
+  };
+  const std::vector<std::string> names = results_of(from);
+  const std::vector<std::string> new_names = results_of(to);
+  for (std::size_t i = 0; i < names.size(); ++i) {
+    if (calibration.kept_in_float.contains(names[i])) calibration.kept_in_float.insert(new_names.at(i));
+  }
+  calibration.model = fingerprint(to);
+}
+
 }  // namespace
 
 void save_calibration(const std::filesystem::path& path, const Calibration& calibration) {
@@ -146,7 +164,8 @@ void save_calibration(const std::filesystem::path& path, const Calibration& cali
   write_file_atomically(path, std::array{std::as_bytes(std::span(text))});
 }
 
-Calibration load_calibration(const std::filesystem::path& path, const ir::Graph& graph, const Products& products) {
+Calibration load_calibration(const std::filesystem::path& path, const ir::Graph& graph, const Products& products,
+                             const FullyFolded& fully_folded) {
   const std::string file = path.string();
   const std::string text(trimmed(read_text_file(path)));
   if (text.starts_with("TRT-")) {
@@ -157,8 +176,12 @@ Calibration load_calibration(const std::filesystem::path& path, const ir::Graph&
   }
   Calibration calibration = parse(file, text);
   if (calibration.model != fingerprint(graph)) {
-    fail(ErrorKind::Usage, "the calibration '{}' belongs to another model, whose weights differ: calibrate this one",
-         file);
+    const ir::Graph folded = fully_folded();
+    if (calibration.model != fingerprint(folded)) {
+      fail(ErrorKind::Usage, "the calibration '{}' belongs to another model, whose weights differ: calibrate this one",
+           file);
+    }
+    rename_products(calibration, folded, graph);
   }
   check_ranges(file, calibration, graph, products);
   return calibration;
