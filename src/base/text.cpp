@@ -44,7 +44,7 @@ std::string decode_text(std::string_view content) {
   if (utf8::starts_with_bom(content.begin(), content.end())) content.remove_prefix(3);
   const std::string_view sound = content.substr(0, std::min(utf8::find_invalid(content), content.find('\0')));
   if (sound.size() < content.size()) {
-    fail(ErrorKind::File, "line {} is not UTF-8, as in a file that is UTF-16 or Latin-1; save it as UTF-8",
+    fail(ErrorKind::File, "line {} is not UTF-8: either this is no text file, or it must be saved as UTF-8",
          std::ranges::count(sound, '\n') + 1);
   }
   return std::string(content);

@@ -1,5 +1,6 @@
 """ONNX's own tests of its operators, the small exported models that ship with it, and the exceptions among them."""
 
+import os
 import pickle
 import re
 import warnings
@@ -58,7 +59,7 @@ def cached_cases():
     """ONNX computes its cases on import, which is slow."""
     if not CACHE.exists():
         CACHE.parent.mkdir(exist_ok=True)
-        draft = CACHE.with_suffix(".draft")
+        draft = CACHE.with_suffix(f".{os.getpid()}.draft")  # tests may run in several processes
         draft.write_bytes(pickle.dumps(collect_cases()))
         draft.replace(CACHE)
     return pickle.loads(CACHE.read_bytes())

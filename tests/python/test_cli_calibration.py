@@ -88,7 +88,7 @@ def test_without_scales_smeltexec_times_the_same_kernels(precision):
         (("--calibrate", "samples", "--max-error", 0), 2, "--max-error"),
         (("--calibrate", "samples", "--save-calibration", "model.onnx"), 2, "names the model itself"),
         (("--calibrate", "samples", "--save-calibration", "absent/scales"), 1, "folder does not exist"),
-        (("--calibration-file", "model.onnx"), 1, "neither a whole calibration"),
+        (("--calibration-file", "model.onnx"), 1, "either this is no text file"),
         (("--smoothing", 0), 2, "requires --calibrate"),
         (("--max-error", 0.1), 2, "needs real inputs"),
     ],

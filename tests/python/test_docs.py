@@ -28,6 +28,7 @@ LEFT_OUT = {
     "cmake --build": "test_installed.py installs the build",
     "export PYTHONPATH": "the tests have it already",
     "pip install": "scripts/install-test does",
+    "python -m random_graphs": "it runs for minutes, and test_random_graphs.py runs a share",
     "python bench/": "it measures whole networks",
     "python examples/export_detr.py": "test_detection.py does, where it may download",
     "python tests/": "it is a test",
