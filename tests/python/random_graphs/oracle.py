@@ -10,6 +10,8 @@ import numpy as np
 from .operators import EXACT, FUNCTIONS, evaluate
 
 TRIALS = 64
+# An index has no margin: it is excused only once a rounding has been seen to turn it.
+MORE_FOR_INDICES = 16
 # The bits of mantissa that the noise leaves, which is two fewer than the type has, and more for FP32's long sums.
 BITS = {"fp32": 19, "tf32": 9, "fp16": 9, "bf16": 6, "int8": 9, "fp8": 3}
 FP16_STEP = 2.0**-23
@@ -70,6 +72,10 @@ class Noise:
         else:
             # Winograd's transforms, in a convolution, magnify rounding. A logarithm's error is absolute.
             size = (1e-5 if node.op == "Conv" else 1e-6) * (scale_of(y) + ("Log" in node.op))
+        if self.precision == "fp8" and node.op in ("Conv", "ConvTranspose", "Gemm", "MatMul") and y.ndim:
+            # The bias takes out the mean of the weights' rounding error, and so shifts even a row of zeros.
+            channels = (y.shape[1], *[1] * (y.ndim - 2)) if "Conv" in node.op else y.shape[-1:]
+            y = y + self.peaks.get(node.outputs[0], 0) / 512 * self.rng.standard_normal(channels, np.float32)
         if node.op == "CumSum":  # term by term
             size *= max(y.shape, default=1) ** 0.5
         if node.op.startswith("ort."):  # its own approximations, and those of coordinates
@@ -94,9 +100,11 @@ class Oracle:
         """What is wrong with the results of feed number `run`, or None."""
         with np.errstate(all="ignore"):
             doubts = [Doubt(name, results[name], self.values[run][name], self.precision) for name in self.case.outputs]
-            for _ in range(trials):
+            for trial in range(trials * MORE_FOR_INDICES):
                 if not (doubts := [doubt for doubt in doubts if doubt.remains()]):
                     return None
+                if trial >= trials and any(is_float(doubt.expected) for doubt in doubts):
+                    break
                 try:
                     noisy = evaluate(self.case.nodes, self.case.weights | self.case.feeds[run], self.noise)
                 except (ValueError, IndexError):
