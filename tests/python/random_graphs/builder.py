@@ -134,7 +134,7 @@ class Builder:
         for run in range(self.runs):
             try:
                 values = evaluate([node], {name: self.arrays[name][run] for name in reads})
-            except (ValueError, IndexError) as error:
+            except (ValueError, IndexError, MemoryError) as error:  # two long shapes may broadcast to a vast one
                 raise UnfitError from error
             results.append([values[name] for name in node.outputs])
             for array in results[-1]:
