@@ -345,3 +345,26 @@ def test_branches_and_loops_are_narrowed_too(device):
             d = Identity(c)  m = MatMul(t, w)  u = Tanh(m) }> }"""
     feeds = {"x": normal(8, 32), "n": np.array(3, np.int64)}
     assert check(device, graph, {"w": normal(32, 32, scale=0.2)}, feeds) == ["fp16"]
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "h = MatMul(x, faint)  r = Relu(h)  m = Mul(r, large)  y = MatMul(m, w)",
+        "h = MatMul(x, faint)  r = Relu(h)  m = Div(r, small)  y = MatMul(m, w)",
+        "h = MatMul(x, faint)  r = Relu(h)  y = MatMul(r, steep)",
+        "h = MatMul(x, w)  r = Relu(h)  m = Mul(r, small)  y = MatMul(m, steep)",
+    ],
+)
+def test_faint_channels_that_are_magnified_keep_their_digits(device, body):
+    small = np.where(np.arange(64) % 2, 1e-4 if "steep" in body else 1e-7, 1).astype("f")
+    w, faint = normal(64, 64, scale=0.125), normal(64, 64, scale=0.002) * small
+    weights = {"w": w, "faint": faint, "small": small / 500, "large": 1 / small, "steep": w / small[:, None]}
+    weights = {name: value for name, value in weights.items() if name in body}
+    check(device, f"(float[8, 64] x) => (float[8, 64] y) {{ {body} }}", weights, {"x": normal(8, 64)})
+
+
+def test_dead_channels_cost_no_product_its_speed(device):
+    graph = "(float[8, 64] x) => (float[8, 64] y) { h = MatMul(x, u)  r = Relu(h)  y = MatMul(r, w) }"
+    weights = {"u": normal(64, 64) * np.float32([1e-9, 0.125] * 32), "w": normal(64, 64)}
+    assert check(device, graph, weights, {"x": normal(8, 64)}) == ["fp16", "fp16"]

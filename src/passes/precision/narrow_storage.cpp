@@ -10,6 +10,7 @@
 #include "passes/analysis/captures.hpp"
 #include "passes/analysis/coordinates.hpp"
 #include "passes/analysis/estimate.hpp"
+#include "passes/analysis/faint_channels.hpp"
 #include "passes/analysis/value_ranges.hpp"
 #include "passes/fusion/expand_attention.hpp"
 #include "passes/fusion/inline_maps.hpp"
@@ -57,9 +58,11 @@ class Narrower {
     const std::vector<bool> overflowed = find_overflowed(graph, rules.widened);
     const std::vector<bool> coordinates = find_coordinates(graph);
     const std::vector<Range> ranges = estimate_ranges(graph);
+    const std::vector<bool> faint = find_magnified_faint_channels(graph, ranges);
     for (std::size_t id = 0; id < facts_.size(); ++id) {
       facts_[id].has_overflowed = overflowed[id];
-      facts_[id].is_out_of_range = overflowed[id] || !fits(ranges[id], rules.type);
+      facts_[id].is_out_of_range =
+          overflowed[id] || !fits(ranges[id], rules.type) || (faint[id] && rules.type == DType::F16);
       facts_[id].is_coordinate = coordinates[id];
       facts_[id].is_guess = ranges[id].is_guess;
       facts_[id].is_steep = ranges[id].is_steep;

@@ -56,14 +56,14 @@ Tensor to_halves(const Tensor& weights) {
   return result;
 }
 
-// Whether each input's and each output's largest weight is 0 or a normal FP16 number. A feature of a scale of its own
-// then keeps its precision, also in a product that has been widened for it.
-bool fits_halves(const Tensor& weights) {
+// Whether the bits of each input's and each output's largest weight pass `fits`.
+template <class Test>
+bool channels_fit(const Tensor& weights, const Test& fits) {
   const auto rows = static_cast<std::size_t>(weights.shape()[0]);
   const auto columns = static_cast<std::size_t>(weights.shape()[1]);
   const std::span<const float> elements = weights.elements<const float>();
   const std::size_t width = elements.size() / rows;
-  const auto fits = [](std::int32_t peak) { return peak == 0 || (peak >= kLeastNormal && peak <= kLargest); };
+
   std::vector<std::int32_t> peaks(width);
   for (std::size_t row = 0; row < rows; ++row) {
     std::int32_t row_peak = 0;
@@ -79,6 +79,12 @@ bool fits_halves(const Tensor& weights) {
     if (!fits(std::ranges::max(std::span(peaks).subspan(first, taps)))) return false;
   }
   return true;
+}
+
+// A feature of a scale of its own then keeps its precision, also in a product that has been widened for it.
+bool fits_halves(const Tensor& weights) {
+  return channels_fit(weights,
+                      [](std::int32_t peak) { return peak == 0 || (peak >= kLeastNormal && peak <= kLargest); });
 }
 
 bool rounds_weights(const ir::Graph& graph, const ir::Node& node) {
@@ -181,6 +187,11 @@ void narrow_weights(std::span<ir::Graph* const> graphs, const std::function<bool
   WeightNarrower narrower(is_exact);
   for (const ir::Graph* graph : graphs) narrower.survey(*graph);
   for (ir::Graph* graph : graphs) narrower.rewrite(*graph);
+}
+
+bool has_faint_channel(const Tensor& weights) {
+  return weights.shape().size() > 1 && weights.element_count() > 0 &&
+         !channels_fit(weights, [](std::int32_t peak) { return peak == 0 || peak >= kLeastNormal; });
 }
 
 void absorb_weight_casts(ir::Graph& graph) { absorb(graph); }

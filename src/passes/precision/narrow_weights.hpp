@@ -15,6 +15,9 @@ namespace smelt::passes {
 /// share weights, and still do afterwards. `is_exact` says whether a product's factors must not be rounded.
 void narrow_weights(std::span<ir::Graph* const> graphs, const std::function<bool(const ir::Node&)>& is_exact);
 
+/// Whether an input or output channel's F32 weights are all below FP16's least normal number, and not all 0.
+bool has_faint_channel(const Tensor& weights);
+
 /// Makes each of those casts' results a constant, which still holds the F16 tensor. It leaves regions alone.
 void absorb_weight_casts(ir::Graph& graph);
 /// The same, but the constants hold F32 tensors.
