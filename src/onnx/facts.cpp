@@ -88,7 +88,7 @@ bool Facts::absorb(ir::Node& node) {
   Elements elements = evaluate_symbolically(*graph_, node, [&](ValueId value) { return elements_so_far(value); });
   if (elements.empty() && product(info.type.shape) != 0) return true;
   const auto integers = all_integers(&(elements_[output] = std::move(elements)), info.type.dtype);
-  if (!integers) return true;
+  if (!integers || std::ranges::any_of(elements_[output], [](const auto& x) { return x->may_differ; })) return true;
   if (const auto constants = ir::static_dims(*integers)) {
     info.constant = integer_tensor(info.type.dtype, *static_dims(info.type.shape), *constants);
     return false;

@@ -75,7 +75,8 @@ Known binary(Op op, DType type, const Known& left, const Known& right) {
 
 Known unary(Op op, DType type, const Known& x) {
   if (!suits_arithmetic(x)) return std::nullopt;
-  const auto& [numerator, denominator] = *x;
+  const Expr& numerator = x->numerator;
+  const std::int64_t denominator = x->denominator;
   switch (op) {
     case Op::Neg: return SymbolicNumber{-numerator, denominator};
     case Op::Abs: return SymbolicNumber{max(numerator, -numerator), denominator};
@@ -106,13 +107,25 @@ Known select(const Known& condition, const Known& if_true, const Known& if_false
   return binary(Op::Add, DType::I64, if_false, step);
 }
 
+bool may_differ(const Known& x) { return x && x->may_differ; }
+
+Known marked(Known x, bool differs) {
+  if (x) x->may_differ |= differs;
+  return x;
+}
+
+bool is_narrow_product(Op op, DType type, const Known& result) {
+  return (op == Op::Mul || op == Op::ReduceProd) && bits_of(type) <= 32 && result && !result->numerator.is_constant();
+}
+
 class MapInterpreter {
  public:
   MapInterpreter(const ir::Graph& graph, const ir::Node& node, const ElementSource& source)
       : graph_(graph), node_(node), map_(*node.as<ir::Map>()), source_(source) {}
 
   Known element_at(const ir::Index& at) const {
-    return cast(run(map_.body.result(), at, false), graph_.dtype(node_.outputs.front()));
+    const Known result = run(map_.body.result(), at, false);
+    return marked(cast(result, graph_.dtype(node_.outputs.front())), may_differ(result));
   }
 
  private:
@@ -132,6 +145,10 @@ class MapInterpreter {
       } else {
         frame.results.push_back(is_reducing ? std::nullopt : reduce(instruction, coords));
       }
+      Known& result = frame.results.back();
+      result = marked(
+          result, is_narrow_product(instruction.op, graph_.dtype(node_.outputs.front()), result) ||
+                      std::ranges::any_of(instruction.args, [&](int argument) { return may_differ(frame[argument]); }));
     }
     return frame.results.back();
   }

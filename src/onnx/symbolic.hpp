@@ -13,6 +13,9 @@ namespace smelt::onnx {
 struct SymbolicNumber {
   ir::Expr numerator;
   std::int64_t denominator = 1;
+  /// It comes of a product in 32 bits or fewer, which may wrap or round. It can serve as a size, but data must be
+  /// computed.
+  bool may_differ = false;
 };
 
 /// What is known of each element of a small tensor, in row-major order.

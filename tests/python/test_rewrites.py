@@ -142,3 +142,20 @@ def test_a_small_scale_keeps_the_bits_of_its_channel(device, precision, least, t
     )
     engine = smelt.build(make_model(graph, {"w": w, "c": c}), device=device, precision=precision, emulate=True)
     assert_same(engine.run({"x": x})["y"] / c / c, x @ w, tolerance * 4)
+
+
+@pytest.mark.parametrize(("to", "square"), [(6, 70001**2 - 2**32), (1, int(np.float32(70001**2))), (7, 70001**2)])
+def test_a_product_of_sizes_wraps_or_rounds_in_its_own_type(device, to, square):
+    graph = f"(float[N] x) => (int64 y) {{ n = Size(x)  a = Cast<to={to}>(n)  b = Mul(a, a)  y = Cast<to=7>(b) }}"
+    assert build(make_model(graph), device).run({"x": normal(70001)})["y"] == square
+
+
+def test_a_loop_of_no_iterations_has_the_declared_scan_sizes(device):
+    graph = """(float[2,A,8] x, int64 n) => (float[?,2,1,8] y) <bool yes = {1}> {
+        last, y = Loop(n, yes, x) <body = b (int64 i, bool c, float[2,?,8] v)
+            => (bool d, float[2,?,8] w, float[2,1,8] s) {
+            d = Identity(c)  s = Slice(v, start, end, axis)  w = Concat<axis=1>(v, s) }> }"""
+    engine = build(make_model(graph, {"start": ints(-1), "end": ints(999), "axis": ints(1)}), device)
+    x = normal(2, 3, 8)
+    for n in (0, 2, 0):
+        np.testing.assert_array_equal(engine.run({"x": x, "n": np.array(n)})["y"], np.tile(x[:, -1:], (n, 1, 1, 1)))

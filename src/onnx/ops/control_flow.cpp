@@ -15,14 +15,30 @@ Values branch(Context& c) {
   return add_if(c, c.input(0), graph_named("then_branch"), graph_named("else_branch"));
 }
 
+// With no iterations, only its declaration tells those sizes of a scan output that the body works out.
+ValueId with_declared_sizes(Context& c, ValueId stack, const Port& declared) {
+  Shape shape = c.shape(stack);
+  if (!declared.shape || declared.shape->size() + 1 != shape.size()) return stack;
+  const Expr is_empty = 1 - min(shape[0], 1);
+  for (std::size_t axis = 1; axis < shape.size(); ++axis) {
+    const std::int64_t size = (*declared.shape)[axis - 1].size;
+    if (size > 0 && !shape[axis].is_constant()) shape[axis] = max(shape[axis], is_empty * size);
+  }
+  return shape == c.shape(stack) ? stack : c.move(stack, shape, [](const Index& at) { return at; });
+}
+
 Values loop(Context& c) {
   Values initial;
   for (int position = 2; position < c.input_count(); ++position) initial.push_back(c.any_input(position));
   // ONNX Runtime obeys the body's condition even where the node has none, and exported models rely on that.
   const ValueId condition = c.has_input(1) ? c.input(1) : c.scalar(1, DType::Bool);
-  return add_loop(c, c.optional_input(0), condition, initial, [](Context& inner, const Values& arguments) {
+  Values outputs = add_loop(c, c.optional_input(0), condition, initial, [](Context& inner, const Values& arguments) {
     return lower_subgraph(inner, inner.graph_attribute("body"), arguments);
   });
+  for (std::size_t i = initial.size(); i < outputs.size(); ++i) {
+    outputs[i] = with_declared_sizes(c, outputs[i], c.graph_attribute("body").outputs[i + 1].port);
+  }
+  return outputs;
 }
 
 // The entry of a list attribute for one scan input or output, which is 0 by default.
