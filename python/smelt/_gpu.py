@@ -63,24 +63,31 @@ def dlpack_stream(handle: int) -> int:
 def ordered_on(tensor: Any, handle: int | None) -> Iterator[int]:
     """Makes `handle` the current stream of the tensor's framework, and yields it; None yields the current one.
 
-    The framework's copies and allocations for a run must be on the run's stream.
+    The framework's copies and allocations for a run must be on the run's stream. That stream first waits for the one
+    that was current, where the feeds may still be in the making. A graph's capture can wait for nothing outside it.
     """
     framework = framework_of(tensor)
     if framework is None:
         yield handle or 0
     elif framework.__name__ == "cupy":
-        with tensor.device, contextlib.nullcontext() if handle is None else framework.cuda.ExternalStream(handle):
-            yield framework.cuda.get_current_stream().ptr
+        with tensor.device:
+            current = framework.cuda.get_current_stream()
+            stream = current if handle is None else framework.cuda.ExternalStream(handle)
+            if stream.ptr != current.ptr and not stream.is_capturing() and not current.is_capturing():
+                stream.wait_event(current.record())
+            with stream:
+                yield stream.ptr
     else:
         cuda = framework.cuda
-        if handle is None:
-            stream = cuda.current_stream(tensor.device)
-        elif handle > 1:
-            stream = cuda.ExternalStream(handle, tensor.device)
-        else:
-            stream = cuda.default_stream(tensor.device)
-        with cuda.device(tensor.device), cuda.stream(stream):
-            yield stream.cuda_stream
+        stream = current = cuda.current_stream(tensor.device)
+        if handle is not None:
+            stream = cuda.ExternalStream(handle, tensor.device) if handle > 1 else cuda.default_stream(tensor.device)
+        with cuda.device(tensor.device):
+            must_wait = stream != current and not cuda.is_current_stream_capturing()
+            with cuda.stream(stream):
+                if must_wait and not cuda.is_current_stream_capturing():
+                    stream.wait_stream(current)
+                yield stream.cuda_stream
 
 
 class DeviceArray:

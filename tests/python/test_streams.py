@@ -41,6 +41,20 @@ def test_a_stream_may_be_destroyed_once_its_run_has_ended(gpu):
     assert (outputs.pop() == 59).all()
 
 
+@pytest.mark.parametrize("name", ["torch", "cupy"])
+def test_a_named_stream_waits_for_the_feeds_on_the_current_one(gpu, name):
+    framework, engine = pytest.importorskip(name), smelt.build(make_model(RELU), device=gpu)
+    is_torch = name == "torch"
+    stream = framework.cuda.Stream() if is_torch else framework.cuda.Stream(non_blocking=True)
+    x = framework.zeros(1 << 26, dtype=framework.float32, **({"device": "cuda"} if is_torch else {}))
+    for total in (200, 400, 600):
+        for _ in range(200):
+            x += 1
+        y = engine.run({"x": x[:9]}, stream=stream)["y"]
+        stream.synchronize()
+        assert y.tolist() == [total] * 9
+
+
 def test_a_dropped_output_is_not_reused_while_its_stream_reads_it(gpu):
     cupy = pytest.importorskip("cupy")
     engine, streams = smelt.build(make_model(RELU), device=gpu), [cupy.cuda.Stream(non_blocking=True) for _ in range(2)]
