@@ -28,9 +28,12 @@ Blocks::Blocks(std::int64_t batches, std::int64_t rows, std::int64_t columns, st
   std::int64_t best = std::numeric_limits<std::int64_t>::max();
   for (std::int64_t across = 1; across <= std::min<std::int64_t>(threads_, panels_); ++across) {
     for (std::int64_t down = fewest; down < fewest + threads_ && down <= tiles_; ++down) {
-      const std::int64_t cost = ceil_div(batches * down * across, threads_) *
-                                (ceil_div(rows, down) + kRowsLostToWeights) *
-                                (ceil_div(panels_, across) * panel_columns_ + kColumnsLostToRows);
+      // The last thread has the most rows, as blocks end on whole tiles.
+      const std::int64_t each = ceil_div(batches * down * across, threads_);
+      const std::int64_t last_rows = rows - std::min(rows, tiles_ * (down - each % down) / down * kTileRows);
+      const std::int64_t own_rows = each / down * rows + std::max(last_rows, ceil_div(each % down * rows, down));
+      const std::int64_t cost =
+          (own_rows + each * kRowsLostToWeights) * (ceil_div(panels_, across) * panel_columns_ + kColumnsLostToRows);
       if (cost >= best) continue;
       best = cost;
       row_blocks_ = down;

@@ -26,6 +26,9 @@ constexpr int kTileVectors = kHas32Registers ? 4 : 2;
 constexpr std::int64_t kPanelColumns = kTileVectors * kLanes;
 constexpr std::int64_t kLineFloats = 16;
 
+constexpr std::int64_t kCachedLeft = 36 * 1024;
+constexpr std::int64_t kShortestPart = 512;
+
 // A sum's rounding error grows with its length, so a longer one is taken in parts.
 constexpr std::int64_t kLongestSum = 16384;
 
@@ -188,24 +191,19 @@ std::int64_t stream(const PanelProduct& product, Rows<float> out, std::int64_t c
   return column;
 }
 
-void multiply(const PanelProduct& product, const Finish& f) {
-  std::int64_t streamed = 0;
-  if (product.rows <= 3 && product.step == 0 && product.pieces.data == nullptr && product.depth <= 4 * kLongestSum) {
-    if (product.rows == 1) streamed = stream<1, 4>(product, f.out);
-    if (product.rows == 2) streamed = stream<2, 3>(product, f.out);
-    if (product.rows == 3) streamed = stream<3, 2>(product, f.out);
-    if (!is_plain(f)) finish({f.out.data, f.out.step}, product.rows, streamed, f);
-  }
+// The product takes the panels' rows from `first_row` on, of `panel_depth`.
+void multiply_panels(const PanelProduct& product, const Finish& f, std::int64_t first_column, std::int64_t first_row,
+                     std::int64_t panel_depth) {
   const bool is_simple = f.activation.kind <= Kind::Clamp && f.scale == 1 && f.after.data == nullptr;
   const std::int64_t ahead_step =
       product.step != 0
           ? 0
           : std::min<std::int64_t>(ceil_div(kPanelColumns * sizeof(float), ceil_div(product.rows, kTileRows)),
                                    kLineFloats * sizeof(float));
-  for (std::int64_t column = streamed; column < product.columns; column += kPanelColumns) {
+  for (std::int64_t column = first_column; column < product.columns; column += kPanelColumns) {
     const std::int64_t columns = std::min(kPanelColumns, product.columns - column);
-    const float* panel = product.panels + column * product.depth;
-    const void* next = panel + round_up(columns, kLanes) * product.depth;
+    const float* panel = product.panels + column * panel_depth + first_row * round_up(columns, kLanes);
+    const void* next = panel + round_up(columns, kLanes) * panel_depth;
     Strip strip{product,
                 f.from(0, column),
                 is_simple && columns % kLanes == 0,
@@ -219,6 +217,34 @@ void multiply(const PanelProduct& product, const Finish& f) {
     if (!strip.finishes_in_registers && !is_plain(f)) {
       finish({strip.finish.out.data, f.out.step}, product.rows, columns, strip.finish);
     }
+  }
+}
+
+void multiply(const PanelProduct& product, const Finish& f) {
+  std::int64_t streamed = 0;
+  if (product.rows <= 3 && product.step == 0 && product.pieces.data == nullptr && product.depth <= 4 * kLongestSum) {
+    if (product.rows == 1) streamed = stream<1, 4>(product, f.out);
+    if (product.rows == 2) streamed = stream<2, 3>(product, f.out);
+    if (product.rows == 3) streamed = stream<3, 2>(product, f.out);
+    if (!is_plain(f)) finish({f.out.data, f.out.step}, product.rows, streamed, f);
+  }
+  // A left factor that leaves the second-level cache is taken in parts of its depth, which add up in the result.
+  const std::int64_t parts = std::min(product.rows * product.depth / kCachedLeft, product.depth / kShortestPart);
+  if (parts < 2 || streamed > 0 || product.step != 0 || product.pieces.data != nullptr || f.scale != 1 ||
+      f.after.data != nullptr || f.activation.kind > Kind::Clamp || product.columns % kLanes != 0 ||
+      product.columns < 4 * kPanelColumns || is_long(product)) {
+    return multiply_panels(product, f, streamed, 0, product.depth);
+  }
+  for (std::int64_t part = 0; part < parts; ++part) {
+    const std::int64_t first = product.depth * part / parts;
+    PanelProduct some = product;
+    some.left = product.left.from(0, first);
+    some.depth = product.depth * (part + 1) / parts - first;
+    Finish step{.out = f.out,
+                .bias = part == 0 ? f.bias : Rows<const float>{},
+                .before = part == 0 ? f.before : Rows<const float>{f.out.data, f.out.step}};
+    if (part + 1 == parts) step.activation = f.activation;
+    multiply_panels(some, step, 0, first, product.depth);
   }
 }
 
