@@ -108,8 +108,14 @@ bool is_irregular(const Expr& a) {
 
 bool can_compose(const Graph& graph, const Node& inner, const Index& at, const Node& outer) {
   if (!stays_short(*inner.body(), at)) return false;
-  // The terms of a regular index are no larger than the coordinate that it replaces.
-  if (std::ranges::none_of(at, is_irregular)) return true;
+  // With no remainder, of coordinates or of sizes alone, an index's terms are no larger than the coordinate that it
+  // replaces.
+  const auto divides = [](const Expr& position) {
+    return std::ranges::any_of(position.terms(), [](const Term& term) {
+      return std::ranges::any_of(term.factors, [](const AtomPtr& atom) { return atom->kind == AtomKind::Div; });
+    });
+  };
+  if (std::ranges::none_of(at, is_irregular) && std::ranges::none_of(at, divides)) return true;
   std::set<int> free = symbols_of(graph, inner);
   free.merge(symbols_of(graph, outer));
   Bindings symbols(free.empty() ? 0 : static_cast<std::size_t>(*free.rbegin()) + 1, 2);

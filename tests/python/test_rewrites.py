@@ -159,3 +159,11 @@ def test_a_loop_of_no_iterations_has_the_declared_scan_sizes(device):
     x = normal(2, 3, 8)
     for n in (0, 2, 0):
         np.testing.assert_array_equal(engine.run({"x": x, "n": np.array(n)})["y"], np.tile(x[:, -1:], (n, 1, 1, 1)))
+
+
+def test_one_element_of_a_long_chain_of_movement(device):
+    """Its index holds no coordinate, and a power of the size for each step."""
+    steps = " ".join(f"t{i} = Transpose(x{i})  x{i + 1} = Reshape(t{i}, s)" for i in range(8))
+    graph = f"(float[2,N] x0) => (float[] y) {{ s = Shape(x0)  {steps}  y = Slice(x8, from, to) }}"
+    model = make_model(graph, {"from": ints(1, 1), "to": ints(2, 2)})
+    check_model(model, {"x0": normal(2, 50_000)}, {"x0": normal(2, 46_341)}, device=device, tolerance=0)
