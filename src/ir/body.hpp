@@ -20,7 +20,7 @@ enum class Op : std::uint8_t {
   Index = 1,        ///< `index[0]`, as I64.
   NonNegative = 2,  ///< `index[0] >= 0`, as Bool.
   Load = 3,         ///< Operand `operand` at `index`. With a guard in `args[0]` that is false: 0, and nothing is read.
-  Accumulator = 4,  ///< In an epilogue, the anchor's result at the output's coordinates, bias included.
+  Accumulator = 4,  ///< In an epilogue, what `operand` names of `Accumulated`.
   Check = 5,        ///< `args[0]`; the run fails with `messages[operand]` if the Bool `args[1]` is false.
   /// `args[0]` as an element of `dtype` would hold it, in that type's register. Floats round to nearest even and do not
   /// saturate. Float to integer truncates, saturates to 64 bits (NaN gives 0) and then wraps. To Bool is `!= 0`.
@@ -76,6 +76,14 @@ enum class Op : std::uint8_t {
   Equal = 73,
   Less = 74,
   LessEqual = 75,
+};
+
+/// What an anchor hands to its epilogue. Only a back end's last passes ask for more than the first.
+enum class Accumulated : std::uint8_t {
+  Own,         ///< Its result at the output's coordinates, bias included.
+  Partner,     ///< The other sum of that one's pair, as `MatMul::Pairing` says.
+  RowSum,      ///< Of the row whose moments a MatMul reads.
+  RowSquares,  ///< Likewise.
 };
 
 constexpr bool is_reduction(Op op) { return op >= Op::ReduceSum && op <= Op::ReduceMax; }

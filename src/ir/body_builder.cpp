@@ -102,7 +102,9 @@ Scalar BodyBuilder::load(ValueId tensor, Index index, std::optional<Scalar> guar
   return add(std::move(instruction));
 }
 
-Scalar BodyBuilder::accumulator(DType dtype) { return add({.op = Op::Accumulator, .type = register_type(dtype)}); }
+Scalar BodyBuilder::accumulator(DType dtype, Accumulated which) {
+  return add({.op = Op::Accumulator, .type = register_type(dtype), .operand = static_cast<int>(which)});
+}
 
 Scalar BodyBuilder::check(Scalar value, Scalar holds, const std::string& message) {
   if (known_truth(holds) == true) return value;
@@ -192,7 +194,7 @@ Scalar BodyBuilder::splice(const Body& body, std::span<const ValueId> operands, 
       if (!copy) copy = load(operands[operand], instruction.index, both);
     } else if (instruction.op == Op::Check) {
       copy = check(arg(0), guard ? arg(1) | !*guard : arg(1), body.messages[operand]);
-    } else if (instruction.op == Op::Accumulator && hook) {
+    } else if (instruction.op == Op::Accumulator && operand == 0 && hook) {
       copy = hook(kAccumulator, coords, guard);
     }
     copies.push_back(copy ? *copy : add_simplified(std::move(instruction)));

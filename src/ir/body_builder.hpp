@@ -41,7 +41,7 @@ class BodyBuilder {
   Expr as_index(Scalar value);
 
   Scalar load(ValueId tensor, Index index, std::optional<Scalar> guard = std::nullopt);
-  Scalar accumulator(DType dtype);
+  Scalar accumulator(DType dtype, Accumulated which = Accumulated::Own);
   /// `value`, failing the run where `holds` is false. The run goes on, so a load must still be clamped or guarded.
   Scalar check(Scalar value, Scalar holds, const std::string& message);
   Scalar cast(Scalar value, DType dtype);
@@ -51,7 +51,7 @@ class BodyBuilder {
   Scalar apply(Op op, Scalar a);
   Scalar apply(Op op, Scalar a, Scalar b);
 
-  /// Returns a replacement for a load, or for the Accumulator, which arrives as `kAccumulator` at the coordinates.
+  /// Returns a replacement for a load, or for its own Accumulator, which arrives as `kAccumulator` at the coordinates.
   using LoadHook = std::function<std::optional<Scalar>(ValueId, const Index&, std::optional<Scalar> guard)>;
   static constexpr ValueId kAccumulator = -1;
   /// Copies `body` in, with coordinate i replaced by `coords[i]`. Where `guard` is false it reads and checks nothing.

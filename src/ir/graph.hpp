@@ -44,6 +44,7 @@ struct Narrowing {
   std::vector<std::string> pins;  ///< The names of the ONNX nodes to pin, for it to stay F32.
 };
 
+struct Blend;          // in ir/blend.hpp
 struct JoinedTensors;  // in ir/joined_tensors.hpp
 
 struct ValueInfo {
@@ -53,6 +54,7 @@ struct ValueInfo {
   std::shared_ptr<const Quantization> quantization{};  ///< Of the named tensor, if the value holds it in 8 bits.
   std::shared_ptr<const JoinedTensors> joined{};       ///< In place of a name, if it holds several side by side.
   std::shared_ptr<const Narrowing> narrowing{};
+  std::shared_ptr<const Blend> blend{};  ///< What the constant really is. Only a back end's last passes make one.
 };
 
 struct Node;
@@ -109,7 +111,19 @@ struct Anchor {
 };
 
 /// [batch..., M, K] times [K, N] or [batch..., K, N]. The factors share the register type of the sum.
-struct MatMul : Anchor {};
+struct MatMul : Anchor {
+  /// Lets the epilogue see the sums of two neighbouring columns at once.
+  enum class Pairing : std::uint8_t {
+    None,
+    Gated,    ///< Each pair makes one result, so the output has N / 2 columns. The even column's sum is its own.
+    Crossed,  ///< Each column of a pair makes a result.
+  };
+
+  // Only a back end's last passes set these. Moments are F32 [rows, parts, 2]: the sum and the sum of squares of parts
+  // of each row. A second output holds those of the result.
+  Pairing pairing = Pairing::None;
+  bool reads_moments = false;  ///< Its last input holds them.
+};
 
 /// x is [N, C, spatial...] and the weights are as in ONNX. The output's shape implies the padding at the far ends.
 /// Input position = output position * stride + tap * dilation - pad; if transposed, input and output swap.

@@ -110,6 +110,8 @@ std::string to_string(const Graph& graph, const Node& node, int indent) {
   std::string head = node.outputs.empty() ? "" : declarations(graph, node.outputs) + " = ";
   head += fmt::format("{}({}){}", name_of(node.primitive), names(node.inputs), attributes_of(node));
   if (node.anchor() != nullptr && node.anchor()->has_bias) head += " bias";
+  if (const auto* matmul = node.as<MatMul>(); matmul != nullptr && matmul->pairing != MatMul::Pairing::None)
+    head += matmul->pairing == MatMul::Pairing::Gated ? " gated" : " crossed";
   head += defined(node.defines);
   if (!node.origins.empty()) head += "  # " + joined(node.origins, [](const std::string& origin) { return origin; });
   std::string text = line(indent, head);

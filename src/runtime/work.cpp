@@ -34,7 +34,7 @@ double product_flops(const ir::Node& node, const Work& work) {
   if (const auto* conv = node.as<ir::Conv>()) {
     return 2 * points(conv->transposed ? left : result) * points(right, ~std::uint64_t{1});
   }
-  if (node.as<ir::MatMul>() != nullptr) return 2 * points(result) * static_cast<double>(left.back());
+  if (node.as<ir::MatMul>() != nullptr) return 2 * points(left) * static_cast<double>(right.back());
   return 2 * (points(left) + points(result)) * static_cast<double>(right[2]);
 }
 

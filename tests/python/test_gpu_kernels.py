@@ -240,7 +240,8 @@ CASES = {
     "attention, sliding window": lambda: sliding_window(701, 150),
     "attention, long": lambda: attention(1, 2, 390, 1100, 80),
     "attention, odd head": lambda: attention(1, 3, 50, 33, 21),
-    "attention, widest": lambda: attention(1, 2, 70, 130, 256),
+    "attention, wide": lambda: attention(1, 2, 70, 130, 256),
+    "attention, widest": lambda: attention(2, 1, 70, 130, 512),
 }
 
 

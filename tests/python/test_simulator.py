@@ -10,9 +10,11 @@ from cli_support import COMMAND
 
 SIMULATOR = Path(COMMAND).parent / "tests" / "simulator"
 KERNELS = "test_gpu_kernels.py::test_matches_onnxruntime"
+FUSIONS = ("SwiGLU", "rotary", "activation first", "three axes, strided")
 SHARE = [
     *(f"{KERNELS}[{case}-fp16]" for case in ("3x3, odd channels", "linear, deep", "fed weights", "depthwise")),
     *(f"{KERNELS}[attention, {case}-fp16]" for case in ("causal", "transposed", "ragged decomposed bias")),
+    *(f"test_gpu_fusions.py::test_matches_onnxruntime[{case}-native-fp16]" for case in FUSIONS),
     "test_gpu_recurrence.py::test_matches_onnxruntime[LSTM-256-bidirectional-fp16]",
     "test_long_norms.py::test_matches_onnxruntime[cuda-as exported-N, 16, H, W-fp16-0.01]",
     "test_transforms_and_top_k.py::test_top_k_keeps_ties_in_order[cuda-float-300-1]",

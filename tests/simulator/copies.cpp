@@ -33,14 +33,14 @@ void for_each_unit(const TensorMap& map, const Coordinates& start, Visit visit) 
   const std::int64_t element = map.strides[0];
   const auto row_bytes = static_cast<std::uint32_t>(map.box[0] * element);
   if (start.at[0] * element % 16 != 0) fault("a box does not start on 16 bytes");
-  std::array<std::int64_t, 4> at{start.at[0], start.at[1], start.at[2], start.at[3]};
+  std::array<std::int64_t, 5> at{start.at[0], start.at[1], start.at[2], start.at[3], start.at[4]};
   for (std::uint32_t row = 0; row < row_count(map); ++row) {
-    const std::array<std::int64_t, 4> pixel{0, at[1] + start.tap_w, at[2] + start.tap_h, at[3]};
     std::uint8_t* line = map.base;
     bool inside = true;
-    for (std::size_t axis = 1; axis < 4; ++axis) {
-      inside &= pixel[axis] >= 0 && pixel[axis] < map.sizes[axis];
-      line += pixel[axis] * map.strides[axis];
+    for (std::size_t axis = 1; axis < map.rank; ++axis) {
+      const std::int64_t place = at[axis] + start.taps[axis - 1];
+      inside &= place >= 0 && place < map.sizes[axis];
+      line += place * map.strides[axis];
     }
     for (std::uint32_t byte = 0; byte < row_bytes; byte += 16) {
       const std::int64_t first = at[0] * element + byte;
@@ -48,11 +48,12 @@ void for_each_unit(const TensorMap& map, const Coordinates& start, Visit visit) 
           inside && first >= 0 ? std::clamp<std::int64_t>(map.sizes[0] * element - first, 0, 16) : 0;
       visit(row * row_bytes + byte, line + first, static_cast<std::size_t>(count));
     }
-    for (std::size_t axis = 1; axis < 4; ++axis) {
-      const bool walks_windows = map.is_im2col && axis < 3;
+    for (std::size_t axis = 1; axis < map.rank; ++axis) {
+      const bool walks_windows = map.is_im2col && axis + 1 < map.rank;
       at[axis] += walks_windows ? map.steps[axis - 1] : 1;
-      const std::int64_t end = walks_windows ? map.sizes[axis] + map.upper[axis - 1] : start.at[axis] + map.box[axis];
-      if (at[axis] < end || axis == 3) break;
+      const std::int64_t end =
+          walks_windows ? std::int64_t{map.sizes[axis]} + map.upper[axis - 1] : start.at[axis] + map.box[axis];
+      if (at[axis] < end || axis + 1 == map.rank) break;
       at[axis] = walks_windows ? map.lower[axis - 1] : start.at[axis];
     }
   }

@@ -74,17 +74,18 @@ int fill(void* to, unsigned char value, std::size_t bytes) {
   return 0;
 }
 
-int encode(TensorMap* map, CUtensorMapDataType type, std::uint8_t* base, const cuuint64_t* sizes,
-           const cuuint64_t* strides, const std::array<cuuint32_t, 4>& box, CUtensorMapSwizzle swizzle) {
+int encode(TensorMap* map, CUtensorMapDataType type, cuuint32_t rank, std::uint8_t* base, const cuuint64_t* sizes,
+           const cuuint64_t* strides, const std::array<cuuint32_t, 5>& box, CUtensorMapSwizzle swizzle) {
   static_assert(sizeof(TensorMap) <= sizeof(CUtensorMap));
   const bool is_half = type == CU_TENSOR_MAP_DATA_TYPE_FLOAT16 || type == CU_TENSOR_MAP_DATA_TYPE_BFLOAT16;
   const std::int64_t element = type == CU_TENSOR_MAP_DATA_TYPE_UINT8 ? 1 : is_half ? 2 : 4;
   *map = {.base = base,
+          .rank = rank,
           .swizzle_bytes = 16U << static_cast<unsigned>(swizzle),
           .rounds_to_tf32 = type == CU_TENSOR_MAP_DATA_TYPE_TFLOAT32};
   bool is_valid = reinterpret_cast<std::uintptr_t>(base) % 16 == 0 && box[0] * element == map->swizzle_bytes;
-  for (std::size_t axis = 0; axis < box.size(); ++axis) {
-    map->sizes[axis] = static_cast<std::int64_t>(sizes[axis]);
+  for (std::size_t axis = 0; axis < rank; ++axis) {
+    map->sizes[axis] = static_cast<std::uint32_t>(sizes[axis]);
     map->strides[axis] = axis == 0 ? element : static_cast<std::int64_t>(strides[axis - 1]);
     map->box[axis] = static_cast<std::int16_t>(box[axis]);
     is_valid &= sizes[axis] > 0 && box[axis] > 0 && (axis == 0 || map->strides[axis] % 16 == 0);
@@ -92,21 +93,22 @@ int encode(TensorMap* map, CUtensorMapDataType type, std::uint8_t* base, const c
   return is_valid ? 0 : CUDA_ERROR_INVALID_VALUE;
 }
 
-int encode_tiled(TensorMap* map, CUtensorMapDataType type, cuuint32_t /*rank*/, std::uint8_t* base,
-                 const cuuint64_t* sizes, const cuuint64_t* strides, const cuuint32_t* box, const cuuint32_t* /*steps*/,
-                 int /*interleave*/, CUtensorMapSwizzle swizzle) {
+int encode_tiled(TensorMap* map, CUtensorMapDataType type, cuuint32_t rank, std::uint8_t* base, const cuuint64_t* sizes,
+                 const cuuint64_t* strides, const cuuint32_t* box, const cuuint32_t* /*steps*/, int /*interleave*/,
+                 CUtensorMapSwizzle swizzle) {
   if (*std::max_element(box, box + 4) > 256) return CUDA_ERROR_INVALID_VALUE;
-  return encode(map, type, base, sizes, strides, {box[0], box[1], box[2], box[3]}, swizzle);
+  return encode(map, type, rank, base, sizes, strides, {box[0], box[1], box[2], box[3]}, swizzle);
 }
 
-int encode_im2col(TensorMap* map, CUtensorMapDataType type, cuuint32_t /*rank*/, std::uint8_t* base,
+int encode_im2col(TensorMap* map, CUtensorMapDataType type, cuuint32_t rank, std::uint8_t* base,
                   const cuuint64_t* sizes, const cuuint64_t* strides, const int* lower, const int* upper,
                   cuuint32_t channels, cuuint32_t pixels, const cuuint32_t* steps, int /*interleave*/,
                   CUtensorMapSwizzle swizzle) {
-  const int result = encode(map, type, base, sizes, strides, {channels, pixels, 1, 1}, swizzle);
+  const int result = encode(map, type, rank, base, sizes, strides, {channels, pixels, 1, 1, 1}, swizzle);
   map->is_im2col = true;
-  for (std::size_t axis = 0; axis < 2; ++axis) {
-    if (std::min(lower[axis], upper[axis]) < INT8_MIN || std::max(lower[axis], upper[axis]) > INT8_MAX ||
+  const int reach = rank == 5 ? 16 : 128;
+  for (std::size_t axis = 0; axis + 2 < rank; ++axis) {
+    if (std::min(lower[axis], upper[axis]) < -reach || std::max(lower[axis], upper[axis]) >= reach ||
         steps[axis + 1] > 8) {
       return CUDA_ERROR_INVALID_VALUE;
     }

@@ -50,7 +50,7 @@ schedule::Schedule schedule_of(ir::Graph graph, const Settings& settings, LowBit
     storage_of(narrow.dtype(), DType::F32).read(wide.data(), narrow.data(), 1, wide.element_count());
   };
   const auto any_epilogue = [](const ir::Graph&, const ir::Node&) { return true; };
-  const auto is_fusable = [](DType dtype, const ir::Expr& key_size, const ir::Expr&) {
+  const auto is_fusable = [](DType dtype, const ir::Expr& key_size, const ir::Expr&, const ir::Expr& /*scores*/) {
     return dtype == DType::F32 && key_size.bounds().low > 0;
   };
   const auto is_conv = [](const ir::Node& node) { return node.as<ir::Conv>() != nullptr; };

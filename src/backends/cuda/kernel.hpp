@@ -22,9 +22,9 @@ struct Address {
   bool operator==(const Address&) const = default;
 };
 
-/// What the TMA is told about a tensor of four axes, innermost first.
+/// What the TMA is told about a tensor of four axes, or of five for windows in three, innermost first.
 struct TensorMapSpec {
-  /// Walks a convolution's windows, along axes 1 and 2, instead of a box.
+  /// Walks a convolution's windows, along all but the first and last axis, instead of a box.
   struct Windows {
     ir::Shape first_corner;
     ir::Shape counts;
@@ -34,7 +34,7 @@ struct TensorMapSpec {
   Address base;
   DType dtype = DType::F16;  ///< F32 is rounded to TF32 on its way.
   ir::Shape sizes{};
-  ir::Shape strides{};  ///< Of axes 1 to 3, in elements.
+  ir::Shape strides{};  ///< From axis 1 on, in elements.
   int box_columns = 0;  ///< Also sets the swizzle: 32, 64 or 128 bytes.
   int box_rows = 0;
   int box_layers = 1;

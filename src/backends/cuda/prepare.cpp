@@ -1,5 +1,8 @@
 #include "backends/cuda/prepare.hpp"
 
+#include "backends/cuda/fusion/fold_norms.hpp"
+#include "backends/cuda/fusion/fuse_gates.hpp"
+#include "backends/cuda/fusion/fuse_rotations.hpp"
 #include "backends/cuda/ops/attention/masks.hpp"
 #include "backends/cuda/ops/depthwise/depthwise.hpp"
 #include "backends/cuda/ops/gemm/gemm_view.hpp"
@@ -13,6 +16,12 @@ namespace smelt::backends::cuda {
 namespace {
 
 constexpr std::int64_t kLargestHeadBytes = 512;
+// On Hopper a wider head has its scores worked out twice. That is slower than storing them only while the launches
+// do not count, and the L2 cache holds most of them.
+constexpr std::int64_t kWidestValues = 256;
+constexpr std::int64_t kFewScores = 1 << 20;
+constexpr std::int64_t kScoresInCache = 1 << 24;
+constexpr std::int64_t kLargestHeadOfHopper = 512;
 // A smaller sum stays in the L2 cache, and its terms are better computed side by side.
 constexpr std::int64_t kLeastElementsWorthMerging = std::int64_t{6} << 20U;
 
@@ -60,7 +69,9 @@ bool takes_attention(const Compilation& compilation, DType factor, const ir::Exp
                      const ir::Expr& value_size) {
   const auto element = static_cast<std::int64_t>(size_of(factor));
   const auto fits = [&](const ir::Expr& size) {
-    return size.is_constant() && size.constant() > 0 && size.constant() * element <= kLargestHeadBytes;
+    const bool is_hoppers = compilation.target.has(kWgmma) && element == 2 && ir::is_multiple(value_size, 8);
+    return size.is_constant() && size.constant() > 0 &&
+           size.constant() <= (is_hoppers ? kLargestHeadOfHopper : kLargestHeadBytes / element);
   };
   return element > 1 && compilation.target.has(kMmaSync) && compilation.has_tensor_cores(factor) && fits(key_size) &&
          fits(value_size);
@@ -98,8 +109,11 @@ void plan_arithmetic(Compilation& compilation, ir::Graph& graph) {
     return has_tile_types(graph, conv) && compilation.has_tensor_cores(as_factor(graph.dtype(conv.inputs[0]))) &&
            !compilation.pins.covers_product(conv);
   };
-  const auto fuses_attention = [&](DType dtype, const ir::Expr& key_size, const ir::Expr& value_size) {
-    return takes_attention(compilation, as_factor(dtype), key_size, value_size);
+  const auto fuses_attention = [&](DType dtype, const ir::Expr& key_size, const ir::Expr& value_size,
+                                   const ir::Expr& scores) {
+    const bool is_faster_apart = value_size.bounds().high > kWidestValues && scores.bounds().low > kFewScores &&
+                                 scores.bounds().high <= kScoresInCache;
+    return !is_faster_apart && takes_attention(compilation, as_factor(dtype), key_size, value_size);
   };
   const auto stays_fused = [&](const ir::Node& attention, DType factor) {
     return takes_attention(compilation, factor, graph.shape(attention.inputs[0])[3],
@@ -114,6 +128,7 @@ void plan_arithmetic(Compilation& compilation, ir::Graph& graph) {
            compilation.precision == Precision::Fp32},
           {"expand-fourier", expand_fourier},
           {"recognise-caches", recognise_caches},
+          {"fold-upsampling", [&](Graph& g) { fold_upsampling(g, is_for_tensor_cores); }},
           {"reshape-convs", [&](Graph& g) { reshape_convs(g, is_for_tensor_cores); }},
           {"expand-anchors", [](Graph& g) { expand_anchors(g, is_better_as_map); }},
           {"adapt-computed-weights", [&](Graph& g) { adapt_computed_weights(g, is_for_tensor_cores); }},
@@ -125,6 +140,7 @@ void plan_arithmetic(Compilation& compilation, ir::Graph& graph) {
           {"shrink-broadcasts", shrink_broadcasts},
           {"inline-movement", [](Graph& g) { inline_maps(g, Inlining::Movement); }},
           {"match-attention", [&](Graph& g) { match_attention(g, fuses_attention, compilation.pins); }},
+          {"order-rows", order_rows},
           {"narrow-widened-factors", narrow_widened_factors, is_half_model && compilation.has_tensor_cores(DType::F16)},
           {"merge-projections", merge_projections},
           {"fuse", [](Graph& g) { fuse(g, takes_epilogue); }},
@@ -133,6 +149,7 @@ void plan_arithmetic(Compilation& compilation, ir::Graph& graph) {
 
           {"split-reductions", [&](Graph& g) { split_reductions(g, compilation.target.multiprocessors); }},
           {"inline-all", [](Graph& g) { inline_maps(g, Inlining::All); }},
+          {"sum-by-pieces", sum_by_pieces},
           {"narrow-storage", [&](Graph& g) { narrow_storage(g, rules); }, narrow.has_value()},
           // After narrowing, which knows a norm's range only while it is whole, and must leave its statistics alone.
           {"split-norms", [&](Graph& g) { split_norms(g, compilation.target.multiprocessors); }},
@@ -143,7 +160,11 @@ schedule::Schedule prepare(Compilation& compilation, ir::Graph graph) {
   plan_arithmetic(compilation, graph);
   compilation.decodes |= passes::has_cache(graph);
   // These give nodes further inputs and outputs, which only this back end knows and the verifier does not.
+  passes::split_values(graph, kWidestValues);
   passes::fuse_quantizers(graph);
+  fold_norms(compilation, graph);
+  fuse_gates(compilation, graph);
+  fuse_rotations(compilation, graph);
   classify_mask_tiles(compilation, graph);
   add_workspaces(compilation, graph);
   schedule::Schedule schedule =

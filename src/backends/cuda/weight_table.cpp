@@ -10,7 +10,7 @@ bool is_factor_type(DType dtype) {
 }
 
 bool Weight::is_verbatim() const {
-  if (interleaved_axis) return false;
+  if (interleaved_axis || blend) return false;
   std::int64_t dense = 1;
   for (std::size_t axis = strides.size(); axis-- > 0; dense *= source.shape()[axis]) {
     if (source.shape()[axis] > 1 && strides[axis] != dense) return source.element_count() == 0;
@@ -22,11 +22,12 @@ bool WeightTable::can_repack(const Tensor& source) {
   return is_factor_type(source.dtype()) && std::ssize(source.shape()) <= kMostAxes;
 }
 
-const Weight* WeightTable::with_contiguous_depth(const Tensor& matrix, DType dtype) const {
+const Weight* WeightTable::with_contiguous_depth(const Tensor& matrix, const ir::Blend* blend, DType dtype) const {
   for (auto [it, end] = by_source_.equal_range(matrix.data()); it != end; ++it) {
     const Weight& form = entries_[static_cast<std::size_t>(it->second)];
-    if (form.source.shape() == matrix.shape() && form.source.dtype() == matrix.dtype() && form.dtype == dtype &&
-        form.strides[0] == 1 && form.strides[1] >= matrix.shape()[0] && form.strides[1] * size_of(dtype) % 16 == 0) {
+    if (form.blend.get() == blend && form.source.shape() == matrix.shape() && form.source.dtype() == matrix.dtype() &&
+        form.dtype == dtype && form.strides[0] == 1 && form.strides[1] >= matrix.shape()[0] &&
+        form.strides[1] * size_of(dtype) % 16 == 0) {
       return &form;
     }
   }
@@ -39,7 +40,7 @@ int WeightTable::add(Weight weight) {
     const Weight& other = entries_[static_cast<std::size_t>(it->second)];
     if (other.source.shape() == weight.source.shape() && other.source.dtype() == weight.source.dtype() &&
         other.dtype == weight.dtype && other.strides == weight.strides && other.element_count == weight.element_count &&
-        other.interleaved_axis == weight.interleaved_axis) {
+        other.interleaved_axis == weight.interleaved_axis && other.blend == weight.blend) {
       return it->second;
     }
   }

@@ -2,9 +2,11 @@
 
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <optional>
 #include <vector>
 
+#include "ir/blend.hpp"
 #include "smelt/tensor.hpp"
 
 namespace smelt::backends::cuda {
@@ -21,6 +23,7 @@ struct Weight {
   /// Along it, each run of 16 is stored so that a thread of a tensor core gets four neighbouring columns: place
   /// 4 q + 2 g + e goes to 8 g + 2 q + e.
   std::optional<int> interleaved_axis{};
+  std::shared_ptr<const ir::Blend> blend{};  ///< If set, it stands for `source`.
 
   std::size_t byte_count() const { return static_cast<std::size_t>(element_count) * size_of(dtype); }
   /// Whether the source's bytes will do as they are.
@@ -36,7 +39,7 @@ class WeightTable {
 
   int add(Weight weight);
   /// A form of this matrix, in `dtype`, in which each column's elements lie together. Null if it has none yet.
-  const Weight* with_contiguous_depth(const Tensor& matrix, DType dtype) const;
+  const Weight* with_contiguous_depth(const Tensor& matrix, const ir::Blend* blend, DType dtype) const;
   const std::vector<Weight>& entries() const { return entries_; }
 
  private:

@@ -97,6 +97,10 @@ std::optional<ValueId> untranspose(ir::Builder& builder, const Node& node, const
 std::optional<ValueId> flatten_depth(ir::Builder& builder, const Node& node, const ir::Conv& conv,
                                      const Tensor& filter) {
   if (conv.transposed || conv.strides.size() != 3 || (conv.groups > 1 && filter.shape()[1] < 2)) return std::nullopt;
+  // Windows are read in three dimensions too, which only few channels or short groups make slow.
+  constexpr std::int64_t kFewestChannels = 16;
+  const bool is_view = filter.shape()[2] == 1 && conv.strides[0] == 1 && conv.pads[0] == 0;
+  if (!is_view && conv.groups == 1 && filter.shape()[1] >= kFewestChannels) return std::nullopt;
   const ir::Type type = builder.graph().type(node.outputs.front());
   const ir::Shape source = builder.shape(node.inputs[0]);
   const Dims& size = filter.shape();

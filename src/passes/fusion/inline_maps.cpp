@@ -6,6 +6,7 @@
 #include "ir/analysis.hpp"
 #include "ir/magnitude.hpp"
 #include "passes/analysis/estimate.hpp"
+#include "passes/analysis/invert.hpp"
 #include "passes/analysis/saturation.hpp"
 #include "passes/canonical/remove_dead_code.hpp"
 #include "passes/origins.hpp"
@@ -141,9 +142,24 @@ class Inliner {
     });
   }
 
+  // A norm of long rows is split along its tensor's own axes, which the cropped phases of a transposed convolution
+  // hide.
+  bool hides_rows_of_norm(const Node& movement, const Node& consumer) const {
+    const ValueId value = movement.outputs.front();
+    if (likely_count(graph_, consumer.as<Map>()->reduced) < kLongestRow / 4 || loads_of(consumer, value).size() < 2)
+      return false;
+    const ir::Index& index = (*movement.body())[0].index;
+    const ir::Shape& source = graph_.shape(movement.inputs.front());
+    const ir::Expr position = ir::flatten(index, source);
+    for (int axis = 0; axis < graph_.type(value).rank(); ++axis) {
+      if (!ir::stride_of(position, axis)) return !invert(index, graph_.shape(value), source);
+    }
+    return false;
+  }
+
   bool pays(const Node& producer, const Node& consumer, bool sole) const {
     if (consumer.inputs.size() > kMostOperandsOfConsumer) return false;
-    if (ir::movement_of(graph_, producer) != nullptr) return true;
+    if (ir::movement_of(graph_, producer) != nullptr) return !hides_rows_of_norm(producer, consumer);
     if (level_ == Inlining::Movement) return false;
     const ValueId value = producer.outputs.front();
     const ir::Body& body = *consumer.body();

@@ -97,7 +97,7 @@ class Matcher {
     const DType dtype = factor_type();
     if (builder_.dtype(find_factor(values(), is_transposed_, nullptr).source) != dtype ||
         !takes(dtype, builder_.shape(product_->inputs[0]).back(),
-               transposed_if(is_transposed_, builder_.shape(values())).back())) {
+               transposed_if(is_transposed_, builder_.shape(values())).back(), ir::product(shape_))) {
       return std::nullopt;
     }
     return build();

@@ -17,6 +17,9 @@ using ir::ValueId;
 
 // Less than this is over before another kernel could start.
 constexpr std::int64_t kShortestRow = 1 << 13;
+// A block of a pool takes a run of channels, so there are far fewer blocks than rows.
+constexpr std::int64_t kShortestPool = 1 << 11;
+constexpr std::int64_t kChannelsOfBlock = 4;
 constexpr std::int64_t kFewestTerms = 1 << 17;
 constexpr std::int64_t kShortestPart = 1 << 8;
 
@@ -103,11 +106,14 @@ void split_reductions(ir::Graph& graph, std::int64_t workers) {
   rewrite(graph, [&](ir::Builder& builder, const auto&, const ir::Node& node) -> std::optional<ValueId> {
     const auto* map = node.as<ir::Map>();
     const std::int64_t length = map != nullptr ? likely(ir::product(map->reduced)) : 0;
-    if (length < kShortestRow || norms.contains(node.outputs.front())) return std::nullopt;
+    if (length < kShortestPool || norms.contains(node.outputs.front())) return std::nullopt;
     Splitter splitter(builder, node);
     const std::optional<ir::Shape> rows = splitter.rows();
     const std::int64_t row_count = rows ? likely(ir::product(*rows)) : 0;
-    if (row_count * length < kFewestTerms || row_count > workers) return std::nullopt;
+    const bool is_pool = map->reduced.size() > 1 && rows == graph.shape(node.outputs.front());
+    if (row_count * length < kFewestTerms || (!is_pool && length < kShortestRow) ||
+        row_count > workers * (is_pool ? kChannelsOfBlock : 1))
+      return std::nullopt;
     const auto longest = std::ranges::max_element(map->reduced, {}, likely);
     const std::int64_t parts = std::min(length / kShortestPart, workers * (row_count > 1 ? 1 : 4));
     // Whole vectors, unless there are few elements to share out.

@@ -44,7 +44,11 @@ inline void tma_load_multicast(u32 to, u32 barrier, const TensorMap& map, int c0
 }
 inline void tma_load_im2col(u32 to, u32 barrier, const TensorMap& map, int c, int w, int h, int n, u16 tap_w,
                             u16 tap_h) {
-  simulator::tma_load(to, barrier, &map, {{c, w, h, n}, tap_w, tap_h}, false);
+  simulator::tma_load(to, barrier, &map, {{c, w, h, n}, {tap_w, tap_h}}, false);
+}
+inline void tma_load_im2col(u32 to, u32 barrier, const TensorMap& map, int c, int w, int h, int d, int n, u16 tap_w,
+                            u16 tap_h, u16 tap_d) {
+  simulator::tma_load(to, barrier, &map, {{c, w, h, d, n}, {tap_w, tap_h, tap_d}}, false);
 }
 inline void tma_store(u32 from, const TensorMap& map, int c0, int c1, int c2, int c3) {
   simulator::tma_store(from, &map, {{c0, c1, c2, c3}});

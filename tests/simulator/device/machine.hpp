@@ -41,9 +41,8 @@ void barrier_receive(uint32_t barrier, uint32_t bytes);
 void barrier_wait(uint32_t barrier, uint32_t parity);
 
 struct Coordinates {
-  int at[4];  // NOLINT(modernize-avoid-c-arrays)
-  int tap_w = 0;
-  int tap_h = 0;
+  int at[5];         // NOLINT(modernize-avoid-c-arrays)
+  int taps[4] = {};  // NOLINT(modernize-avoid-c-arrays): from the second axis on
 };
 
 void tma_load(uint32_t to, uint32_t barrier, const void* map, Coordinates coordinates, bool multicast);

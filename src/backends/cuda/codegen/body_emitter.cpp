@@ -1,5 +1,6 @@
 #include "backends/cuda/codegen/body_emitter.hpp"
 
+#include <fmt/ranges.h>
 #include <algorithm>
 
 #include "backends/cuda/codegen/operations.hpp"
@@ -102,22 +103,31 @@ std::vector<std::string> BodyEmitter::load(const ir::Instruction& instruction, s
   return values;
 }
 
-// x, if the instruction is x * sigmoid(x), which has a quick form of its own; else -1.
-int BodyEmitter::silu_argument(int id) const {
+std::optional<BodyEmitter::QuickForm> BodyEmitter::quick_form(int id) const {
   using namespace ir::pattern;
+  if (body_[id].type != DType::F32 || !quick()) return std::nullopt;
   int x = -1;
-  const bool matches =
-      body_[id].type == DType::F32 && commutative(Op::Mul, any(x), op(Op::Sigmoid, same(x)))(body_, id);
-  return matches && quick() ? x : -1;
+  int y = -1;
+  double scale = 0;
+  if (commutative(Op::Mul, any(x), op(Op::Sigmoid, same(x)))(body_, id)) return QuickForm{"quick_silu", {x}};
+  // The two halves of a GELU, in any spelling.
+  if (commutative(Op::Mul, any(x), commutative(Op::Add, any(y), constant(1)))(body_, id) &&
+      (body_[y].op == Op::Erf || body_[y].op == Op::Tanh))
+    return QuickForm{"fmaf", {x, y, x}};
+  const bool divides = op(Op::Erf, op(Op::Div, any(x), any_constant(scale)))(body_, id);
+  if ((divides || op(Op::Erf, commutative(Op::Mul, any(x), any_constant(scale)))(body_, id)) && scale > 0.25 &&
+      scale < 4)
+    return QuickForm{"quick_erf", {x}, fmt::format(", {:a}f", static_cast<float>(divides ? 1 / scale : scale))};
+  return std::nullopt;
 }
 
 std::string BodyEmitter::compute(int id, const Point& point) {
   const ir::Instruction& instruction = body_[id];
   const std::string_view type = register_name(instruction.type);
-  if (const int x = silu_argument(id); x >= 0) return code_.let(type, "quick_silu(" + point.values.at(x) + ")");
+  const std::optional<QuickForm> form = quick_form(id);
   std::vector<std::string> args;
-  args.reserve(instruction.args.size());
-  for (const int arg : instruction.args) args.push_back(point.values.at(arg));
+  for (const int arg : form ? form->args : instruction.args) args.push_back(point.values.at(arg));
+  if (form) return code_.let(type, fmt::format("{}({}{})", form->function, fmt::join(args, ", "), form->constant));
   switch (instruction.op) {
     case Op::Constant: return spell(instruction, instruction.type, {}, false);
     case Op::NonNegative: return code_.non_negative(at(instruction.index.front(), point));
@@ -156,8 +166,8 @@ std::vector<std::string> BodyEmitter::evaluate(int id, std::span<Point> points) 
       values.push_back(code_.let(register_name(instruction.type), spell(instruction, DType::F32, {&x, 1}, false)));
     }
   } else {
-    const int silu = silu_argument(id);
-    for (const int source : silu >= 0 ? std::vector{silu} : ir::dependencies_of(instruction)) evaluate(source, points);
+    const std::optional<QuickForm> form = quick_form(id);
+    for (const int source : form ? form->args : ir::dependencies_of(instruction)) evaluate(source, points);
     if (instruction.op == Op::Load) {
       values = load(instruction, points);
     } else {
@@ -205,13 +215,16 @@ void emit_stores(Code& code, ir::ValueId output, std::span<const ir::Index> indi
   }
 }
 
+void give_accumulators(const ir::Body& body, Point& point, std::span<const std::string> accumulated) {
+  for (int id = 0; id <= body.result(); ++id) {
+    if (body[id].op == Op::Accumulator) point.values[id] = accumulated[static_cast<std::size_t>(body[id].operand)];
+  }
+}
+
 std::vector<std::string> emit_epilogue(Code& code, std::span<Point> points, std::span<const std::string> accumulators) {
   const ir::Body& body = *code.writer().lowering().node.body();
   if (body.empty()) return {accumulators.begin(), accumulators.end()};
-  for (int id = 0; id <= body.result(); ++id) {
-    if (body[id].op != Op::Accumulator) continue;
-    for (std::size_t i = 0; i < points.size(); ++i) points[i].values[id] = accumulators[i];
-  }
+  for (std::size_t i = 0; i < points.size(); ++i) give_accumulators(body, points[i], accumulators.subspan(i, 1));
   return BodyEmitter(code).result(points);
 }
 

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <map>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -36,7 +37,13 @@ class BodyEmitter {
   ir::Expr at(const ir::Expr& expr, const Point& point);
   std::vector<std::string> load(const ir::Instruction& instruction, std::span<Point> points);
   std::string compute(int id, const Point& point);
-  int silu_argument(int id) const;
+  /// A device function that does the work of several instructions in fewer, with any constant that ends its arguments.
+  struct QuickForm {
+    const char* function;
+    std::vector<int> args;
+    std::string constant{};
+  };
+  std::optional<QuickForm> quick_form(int id) const;
   bool quick() const;
 
   Code& code_;
@@ -47,6 +54,9 @@ class BodyEmitter {
 /// Writes each value at its index, with vectors where it can. The code must have the kernel's `watch` at hand.
 void emit_stores(Code& code, ir::ValueId output, std::span<const ir::Index> indices,
                  std::span<const std::string> values);
+
+/// Gives each Accumulator its text at `point`. `accumulated` is in the order of `ir::Accumulated`.
+void give_accumulators(const ir::Body& body, Point& point, std::span<const std::string> accumulated);
 
 /// The results of the node's epilogue or score at `points`, given the text of the Accumulator at each.
 std::vector<std::string> emit_epilogue(Code& code, std::span<Point> points, std::span<const std::string> accumulators);

@@ -84,9 +84,9 @@ Operand KernelWriter::operand(const schedule::Layout& layout) const {
 
 Operand KernelWriter::repacked(ir::ValueId value, DType dtype, const ir::Shape& strides, const ir::Expr& element_count,
                                std::optional<int> interleaved_axis) const {
-  const int id =
-      lowering_.compilation.weights.add({*lowering_.graph().constant(value), dtype, ir::evaluate(strides, {}),
-                                         element_count.constant(), interleaved_axis});
+  const int id = lowering_.compilation.weights.add(
+      {*lowering_.graph().constant(value), dtype, ir::evaluate(strides, {}), element_count.constant(), interleaved_axis,
+       lowering_.graph().values[static_cast<std::size_t>(value)].blend});
   return {{Address::Space::Weight, id}, dtype, strides, element_count};
 }
 
@@ -149,8 +149,7 @@ std::string KernelWriter::watch_arguments(ir::ValueId narrowed) {
 std::string KernelWriter::watch_of_hook(const ir::Node& map) {
   const ir::ValueId value = map.outputs.front();
   if (!passes::may_overflow(lowering_.graph(), map, value)) return "";
-  return fmt::format("OverflowWatch<{}> watch{};\n", element_name(lowering_.graph().dtype(value)),
-                     watch_arguments(value));
+  return fmt::format("OverflowWatch<{}>{}", element_name(lowering_.graph().dtype(value)), watch_arguments(value));
 }
 
 void KernelWriter::note_range(const ir::Expr& value) {

@@ -48,7 +48,7 @@ class KernelWriter {
   std::string fault(const std::string& message);
   /// Whether the values that are stored in this output must be shown to the `Watch`.
   bool watches(ir::ValueId output) const { return output == watched_; }
-  /// Declares `watch` for the result of a Map that the kernel computes as it loads. Empty if that needs none.
+  /// Makes a watch for the result of a Map that the kernel computes as it loads. Empty if that needs none.
   std::string watch_of_hook(const ir::Node& map);
   /// States bytes that the kernel may touch, beyond the elements of its node's inputs and outputs.
   void note_access(schedule::Access access) { kernel_.further_accesses.push_back(std::move(access)); }

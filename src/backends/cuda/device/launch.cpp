@@ -10,7 +10,7 @@
 namespace smelt::backends::cuda {
 namespace {
 
-constexpr int kAxes = 4;
+constexpr int kMostAxes = 5;
 
 CUtensorMapDataType map_type(DType dtype) {
   if (dtype == DType::F32) return CU_TENSOR_MAP_DATA_TYPE_TFLOAT32;
@@ -30,10 +30,11 @@ void encode(CUtensorMap& map, const TensorMapSpec& spec, void* base, void* zeros
   const bool is_empty =
       std::ranges::any_of(spec.sizes, [&](const ir::Expr& size) { return ir::evaluate(size, symbols) <= 0; });
   if (is_empty) base = zeros;
-  std::array<cuuint64_t, kAxes> sizes{};
-  std::array<cuuint64_t, kAxes - 1> strides{};
+  const auto axes = static_cast<cuuint32_t>(spec.sizes.size());
+  std::array<cuuint64_t, kMostAxes> sizes{};
+  std::array<cuuint64_t, kMostAxes - 1> strides{};
   std::uint64_t span = 0;
-  for (std::size_t axis = 0; axis < kAxes; ++axis) {
+  for (std::size_t axis = 0; axis < axes; ++axis) {
     sizes[axis] = static_cast<cuuint64_t>(std::max<std::int64_t>(ir::evaluate(spec.sizes[axis], symbols), 1));
     if (axis == 0 && is_empty) sizes[0] = 16 / element;
     if (axis > 0) {
@@ -47,17 +48,17 @@ void encode(CUtensorMap& map, const TensorMapSpec& spec, void* base, void* zeros
   const CUtensorMapSwizzle swizzle = columns * element == 128  ? CU_TENSOR_MAP_SWIZZLE_128B
                                      : columns * element == 64 ? CU_TENSOR_MAP_SWIZZLE_64B
                                                                : CU_TENSOR_MAP_SWIZZLE_32B;
-  std::array<cuuint32_t, kAxes> steps{1, 1, 1, 1};
+  std::array<cuuint32_t, kMostAxes> steps{1, 1, 1, 1, 1};
   if (!spec.windows) {
-    const std::array<cuuint32_t, kAxes> box{columns, rows, static_cast<cuuint32_t>(spec.box_layers), 1};
-    check(driver().encode_tiled(&map, map_type(spec.dtype), kAxes, base, sizes.data(), strides.data(), box.data(),
+    const std::array<cuuint32_t, 4> box{columns, rows, static_cast<cuuint32_t>(spec.box_layers), 1};
+    check(driver().encode_tiled(&map, map_type(spec.dtype), axes, base, sizes.data(), strides.data(), box.data(),
                                 steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle,
                                 CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
           "describe a tensor");
   } else {
-    std::array<int, 2> lower{};
-    std::array<int, 2> upper{};
-    for (std::size_t axis = 0; axis < 2; ++axis) {
+    std::array<int, 3> lower{};
+    std::array<int, 3> upper{};
+    for (std::size_t axis = 0; axis + 2 < axes; ++axis) {
       const std::int64_t first = ir::evaluate(spec.windows->first_corner[axis], symbols);
       const std::int64_t last =
           first + (ir::evaluate(spec.windows->counts[axis], symbols) - 1) * spec.windows->strides[axis];
@@ -65,7 +66,7 @@ void encode(CUtensorMap& map, const TensorMapSpec& spec, void* base, void* zeros
       upper[axis] = static_cast<int>(last - static_cast<std::int64_t>(sizes[axis + 1] - 1));
       steps[axis + 1] = static_cast<cuuint32_t>(spec.windows->strides[axis]);
     }
-    check(driver().encode_im2col(&map, map_type(spec.dtype), kAxes, base, sizes.data(), strides.data(), lower.data(),
+    check(driver().encode_im2col(&map, map_type(spec.dtype), axes, base, sizes.data(), strides.data(), lower.data(),
                                  upper.data(), columns, rows, steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle,
                                  CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
           "describe a convolution's input");

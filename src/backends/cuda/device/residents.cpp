@@ -17,6 +17,8 @@ constexpr std::size_t kWeightAlignment = 256;
 struct PackArguments {
   const void* from = nullptr;
   void* to = nullptr;
+  const void* places = nullptr;
+  const void* scales = nullptr;
   std::int64_t count = 0;
   std::array<std::int64_t, WeightTable::kMostAxes> sizes{};
   std::array<std::int64_t, WeightTable::kMostAxes> strides{};
@@ -35,16 +37,44 @@ std::shared_ptr<void> make_zeros() {
   return zeros;
 }
 
-void pack(CUfunction packer, const Weight& weight, const void* from, void* to, CUstream stream) {
+std::size_t aligned(std::size_t bytes) { return (bytes / kWeightAlignment + 1) * kWeightAlignment; }
+
+ir::Blend blend_of(const Weight& weight) { return weight.blend ? *weight.blend : ir::Blend{{{weight.source}}}; }
+
+std::size_t staging_bytes_of(const Weight& weight) {
+  const ir::Blend blend = blend_of(weight);
+  std::size_t most = 0;
+  for (const auto& [matrix, places] : blend.pieces)
+    most = std::max(most, aligned(matrix.byte_count()) + aligned(std::span(places).size_bytes()));
+  return most + std::span(blend.row_scales).size_bytes();
+}
+
+void upload_tensor(void* to, const Tensor& tensor, CUstream stream) {
+  check(driver().upload(device_address(to), tensor.data(), tensor.byte_count(), stream), "upload the weights");
+  // The driver has staged them by now. Where the GPU shares the host's memory, they would be there twice.
+  drop_mapped_pages({static_cast<const std::byte*>(tensor.data()), tensor.byte_count()});
+}
+
+void pack(CUfunction packer, const Weight& weight, const ir::Blend::Piece& piece, void* staging, void* to,
+          CUstream stream) {
+  upload_tensor(staging, piece.matrix, stream);
+  std::byte* next = static_cast<std::byte*>(staging) + aligned(piece.matrix.byte_count());
+  const auto stage = [&](std::span<const std::byte> bytes) -> const void* {
+    if (bytes.empty()) return nullptr;
+    check(driver().upload(device_address(next), bytes.data(), bytes.size(), stream), "upload the weights");
+    return std::exchange(next, next + aligned(bytes.size()));
+  };
   const int rank = static_cast<int>(weight.strides.size());
-  PackArguments arguments{.from = from,
+  PackArguments arguments{.from = staging,
                           .to = to,
-                          .count = weight.source.element_count(),
+                          .places = stage(std::as_bytes(std::span(piece.places))),
+                          .scales = weight.blend ? stage(std::as_bytes(std::span(weight.blend->row_scales))) : nullptr,
+                          .count = piece.matrix.element_count(),
                           .rank = rank,
                           .interleaved_axis = weight.interleaved_axis ? rank - 1 - *weight.interleaved_axis : -1,
-                          .from_dtype = static_cast<int>(weight.source.dtype()),
+                          .from_dtype = static_cast<int>(piece.matrix.dtype()),
                           .to_dtype = static_cast<int>(weight.dtype)};
-  std::ranges::reverse_copy(weight.source.shape(), arguments.sizes.begin());
+  std::ranges::reverse_copy(piece.matrix.shape(), arguments.sizes.begin());
   std::ranges::reverse_copy(weight.strides, arguments.strides.begin());
   constexpr unsigned kThreads = 256;
   const auto blocks = static_cast<unsigned>(std::min<std::int64_t>(arguments.count / kThreads + 1, 1 << 16));
@@ -145,12 +175,12 @@ CUfunction Residents::function(const Kernel& kernel, bool wide) const {
 
 void Residents::upload(const std::set<int>& ids, const WeightTable& table, const CubinStore& cubins) {
   const auto entry = [&](int id) -> const Weight& { return table.entries()[static_cast<std::size_t>(id)]; };
-  const auto space = [&](int id) { return (entry(id).byte_count() / kWeightAlignment + 1) * kWeightAlignment; };
+  const auto space = [&](int id) { return aligned(entry(id).byte_count()); };
   std::size_t bytes = 0;
   std::size_t staging_bytes = 0;
   for (const int id : ids) {
     bytes += space(id);
-    if (!entry(id).is_verbatim()) staging_bytes = std::max(staging_bytes, entry(id).source.byte_count());
+    if (!entry(id).is_verbatim()) staging_bytes = std::max(staging_bytes, staging_bytes_of(entry(id)));
   }
   auto* next = static_cast<std::byte*>(weight_memory_.emplace_back(allocate_device(bytes, "the weights")).get());
   const std::shared_ptr<void> staging =
@@ -162,12 +192,13 @@ void Residents::upload(const std::set<int>& ids, const WeightTable& table, const
     const Weight& weight = entry(id);
     void* place = weights_[static_cast<std::size_t>(id)] = std::exchange(next, next + space(id));
     if (weight.source.byte_count() == 0) continue;
-    void* landing = weight.is_verbatim() ? place : staging.get();
-    check(driver().upload(device_address(landing), weight.source.data(), weight.source.byte_count(), stream.get()),
-          "upload the weights");
-    // The driver has staged them by now. Where the GPU shares the host's memory, they would be there twice.
-    drop_mapped_pages({static_cast<const std::byte*>(weight.source.data()), weight.source.byte_count()});
-    if (landing != place) pack(find_function(module, kEntryName), weight, landing, place, stream.get());
+    if (weight.is_verbatim()) {
+      upload_tensor(place, weight.source, stream.get());
+      continue;
+    }
+    const ir::Blend blend = blend_of(weight);
+    for (const ir::Blend::Piece& piece : blend.pieces)
+      pack(find_function(module, kEntryName), weight, piece, staging.get(), place, stream.get());
   }
   check(driver().stream_synchronize(stream.get()), "upload the weights");
 }

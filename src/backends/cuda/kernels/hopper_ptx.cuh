@@ -117,6 +117,15 @@ SMELT_DEVICE void tma_load_im2col(u32 to, u32 barrier, const TensorMap& map, int
       : "memory");
 }
 
+SMELT_DEVICE void tma_load_im2col(u32 to, u32 barrier, const TensorMap& map, int c, int w, int h, int d, int n,
+                                  u16 tap_w, u16 tap_h, u16 tap_d) {
+  asm volatile(
+      "cp.async.bulk.tensor.5d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
+      " [%0], [%2, {%3, %4, %5, %6, %7}], [%1], {%8, %9, %10};" ::"r"(to),
+      "r"(barrier), "l"(&map), "r"(c), "r"(w), "r"(h), "r"(d), "r"(n), "h"(tap_w), "h"(tap_h), "h"(tap_d)
+      : "memory");
+}
+
 SMELT_DEVICE void tma_store(u32 from, const TensorMap& map, int c0, int c1, int c2, int c3) {
   asm volatile("cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [%1, {%2, %3, %4, %5}], [%0];" ::"r"(from),
                "l"(&map), "r"(c0), "r"(c1), "r"(c2), "r"(c3)

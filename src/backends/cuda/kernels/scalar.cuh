@@ -65,10 +65,13 @@ SMELT_DEVICE float quick_silu(float x) {
   return half * quick_tanh(half) + half;
 }
 
-SMELT_DEVICE float quick_erf(float x) {
+/// Of `scale` * `x`. A constant scale joins the coefficients.
+SMELT_DEVICE float quick_erf(float x, float scale = 1) {
   // A minimax fit of atanh(erf(x)), within 4e-5. Past 4 the polynomial would turn back.
-  const float square = fminf(x * x, 16.0f);
-  return quick_tanh(x * (1.12814338f + square * (0.104081186f - square * 0.00178647453f)));
+  const float second = scale * scale, square = fminf(x * x, 16.0f / second);
+  const float c1 = 1.12814338f * scale, c3 = 0.104081186f * scale * second,
+              c5 = 0.00178647453f * scale * second * second;
+  return quick_tanh(x * (c1 + square * (c3 - square * c5)));
 }
 
 /// A kernel that walks against its producer starts with what the L2 cache still holds.

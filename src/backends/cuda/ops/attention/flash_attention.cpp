@@ -324,7 +324,8 @@ int key_tile_of(const Compilation& compilation, const ir::Graph& graph, const ir
   const Heads heads(graph, attention);
   // The scores share the registers with the results.
   const bool is_wide = heads.value_size.constant() > 128;
-  if (suits_hopper(compilation, heads)) return choose_key_tile(heads.keys, is_wide ? 64 : 128);
+  if (suits_hopper(compilation, heads))
+    return choose_key_tile(heads.keys, heads.key_size.constant() > 256 ? 48 : is_wide ? 64 : 128);
   const int room = compilation.target.shared_bytes - 1024 - kQueryTile * heads.ampere_key_pitch();
   const int fitting_keys = room / (heads.ampere_key_pitch() + heads.ampere_value_pitch());
   return choose_key_tile(heads.keys, std::min(fitting_keys / 16 * 16, is_wide ? 32 : 64));

@@ -17,6 +17,7 @@ constexpr int kWarps = 8;  // as in split_attention.cuh
 // Each query has blocks of its own, which read the keys again.
 constexpr int kMostQueries = 4;
 // A lane holds its share of each head's query and result in registers.
+constexpr std::int64_t kWidestKeys = 256;
 constexpr std::int64_t kMostHeads = 8;
 constexpr std::int64_t kMostResults = 512;
 constexpr std::int64_t kLargestCluster = 8;
@@ -98,7 +99,7 @@ std::vector<Shortcut> split_attention_shortcuts(const Lowering& lowering, const 
   const Expr applies = ir::is_non_negative(kMostQueries - queries[2]);
   if (applies == 0 || !(lowering.compilation.decodes || lowering.likely(applies) != 0) ||
       lowering.result_dtype() != dtype || !queries[1].is_constant() || !keys[1].is_constant() || keys[1] != values[1] ||
-      !ir::is_multiple(keys[3], width) || !ir::is_multiple(values[3], width)) {
+      !ir::is_multiple(keys[3], width) || !ir::is_multiple(values[3], width) || keys[3].constant() > kWidestKeys) {
     return {};
   }
 
@@ -140,8 +141,9 @@ std::vector<Shortcut> split_attention_shortcuts(const Lowering& lowering, const 
                         : row_locator(writer, "value_row", lowering.input(2));
   // A result can overflow only if the values would have.
   const std::string watch = reads_wide ? writer.watch_of_hook(*value_map) : "";
-  problem += fmt::format("static SMELT_DEVICE void check(const Args& a, const float (&results)[4]) {{\n{}}}\n",
-                         watch.empty() ? "" : watch + "for (const float x : results) watch.see(x);\n");
+  problem +=
+      fmt::format("static SMELT_DEVICE void check(const Args& a, const float (&results)[4]) {{\n{}}}\n",
+                  watch.empty() ? "" : "auto watch = " + watch + ";\nfor (const float x : results) watch.see(x);\n");
   problem += row_locator(writer, "result_row", lowering.result());
   problem += score_hook(writer, queries, keys[2], heads);
   writer.define(problem + "};\n");

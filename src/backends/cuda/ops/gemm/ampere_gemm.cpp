@@ -7,6 +7,7 @@
 #include <cmath>
 #include <memory>
 
+#include "backends/cuda/codegen/load_hook.hpp"
 #include "backends/cuda/codegen/tensor_core_text.hpp"
 #include "backends/cuda/ops/gemm/tensor_core_gemm.hpp"
 #include "base/fail.hpp"
@@ -48,6 +49,18 @@ class AmpereGemm : private TensorCoreGemm {
   explicit AmpereGemm(const Lowering& lowering) : TensorCoreGemm(lowering) { merge_taps(); }
   AmpereGemm(const Lowering& lowering, PackedFactor packed) : TensorCoreGemm(lowering), packed_(std::move(packed)) {}
 
+  AmpereGemm(const Lowering& lowering, const ir::Node& left_map) : TensorCoreGemm(lowering), left_map_(&left_map) {}
+
+  using TensorCoreGemm::has_parts_for;
+
+  // How often a hook computes each element.
+  double repeats(const Tile& tile) const {
+    const double inputs = passes::likely_count(lowering_.graph(), lowering_.graph().shape(lowering_.input(0)));
+    const Expr tiles_across = ir::ceil_div(view_.weight_columns(), tile.columns());
+    return passes::likely_count(lowering_.graph(), {view_.batches() * view_.rows() * depth_}) *
+           static_cast<double>(taps() * lowering_.likely(tiles_across)) / inputs;
+  }
+
   // Short rows leave room for more stages of a large tile, so they are always offered.
   std::vector<AmpereGemm> forms() const {
     std::vector<int> widths = row_widths();
@@ -59,9 +72,10 @@ class AmpereGemm : private TensorCoreGemm {
 
   // As many as fit beside the blocks that the registers allow, or beside fewer if that leaves too few. 0 if none do.
   int stages(const Tile& tile) const {
-    // Longer rows would not leave Turing the registers in which they wait.
+    // Longer rows would not leave Turing or a hook the registers in which they wait.
     if (is_turing() && stage_bytes(tile) > 2048 * 2 * tile.warps()) return 0;
-    const int least = is_turing() || steps().bounds().high <= 2 ? 2 : 3;
+    if (left_map_ != nullptr && tile.rows() * row_bytes_ > 2048 * tile.warps()) return 0;
+    const int least = is_turing() || left_map_ != nullptr || steps().bounds().high <= 2 ? 2 : 3;
     for (int blocks = tile.resident(); blocks > 0; --blocks) {
       const int fit = (target().shared_bytes / blocks - 1024) / stage_bytes(tile);
       if (fit >= least) return least == 2 ? 2 : std::min(fit, tile.rows() * tile.columns() > 4096 ? 4 : 6);
@@ -89,8 +103,7 @@ class AmpereGemm : private TensorCoreGemm {
     const double busy = std::max({products, (reads + stage_bytes(tile)) / kSharedRate, stage_bytes(tile) / kLoadRate});
     // What one block waits for, the others beside it fill.
     const double step = std::max(busy + 60 / together, kLatency / ((stages(tile) - 1) * together));
-    const double epilogue =
-        tile.rows() * tile.columns() / 128.0 * (6 + passes::arithmetic_cost(*lowering_.node.body()));
+    const double epilogue = tile.rows() * tile.columns() / 128.0 * (6 + epilogue_cost());
     return each * (real(steps()) * step + (epilogue + 2 * kLatency) / together);
   }
 
@@ -107,24 +120,29 @@ class AmpereGemm : private TensorCoreGemm {
                           {"kStages", stages(tile)},
                           {"kRowBytes", row_bytes_},
                           {"kStageBytes", stage_bytes(tile)},
-                          {"kTapsDown", filter_.taps[0]},
-                          {"kTapsAcross", filter_.taps[1]},
-                          {"kDilationDown", filter_.dilations[0]},
-                          {"kDilationAcross", filter_.dilations[1]}});
+                          {"kTapsDeep", filter_.taps[kDeep]},
+                          {"kTapsDown", filter_.taps[kDown]},
+                          {"kTapsAcross", filter_.taps[kAcross]},
+                          {"kDilationDeep", filter_.dilations[kDeep]},
+                          {"kDilationDown", filter_.dilations[kDown]},
+                          {"kDilationAcross", filter_.dilations[kAcross]}});
     problem += flags({{"kTuring", is_turing()},
                       {"kVolta", !target().has(kMmaSync)},
                       {"kHasBias", lowering_.node.anchor()->has_bias},
+                      {"kHasLeftHook", left_map_ != nullptr},
                       {"kRightIsConstant", right_is_constant_},
                       {"kWholeRows", ir::is_multiple(view_.rows(), tile.rows())},
-                      {"kWholeColumns", ir::is_multiple(view_.columns(), tile.columns())},
+                      {"kWholeColumns", ir::is_multiple(view_.weight_columns(), tile.columns())},
                       {"kWholeSteps", ir::is_multiple(depth_, step_elements())}});
     for (const auto& [member, size] : {std::pair{"batches", view_.batches()},
                                        {"rows", view_.rows()},
-                                       {"columns", view_.columns()},
+                                       {"columns", view_.weight_columns()},
                                        {"steps", steps()}}) {
       problem += size_hook(writer, member, size);
     }
     problem += left_hooks(writer);
+    problem += computing_hooks(writer);
+    problem += moment_hooks(writer);
     problem += packed_ ? packed_->hooks(writer) : right_hooks(writer);
     problem += bias_hook(writer, false);
     problem += finish_hooks(writer, tile);
@@ -132,7 +150,10 @@ class AmpereGemm : private TensorCoreGemm {
     return writer.finish("ampere_gemm.cuh", "ampere_gemm<Problem<I>, I>(a);\n",
                          {blocks(tile, view_.rows()), 32 * tile.warps(), stages(tile) * stage_bytes(tile),
                           is_turing() ? std::min(resident(tile), 8 / tile.warps()) : resident(tile)},
-                         detail((packed_ ? fmt::format(" from {} bits, ", packed_->bits()) : ", ") + name(tile)));
+                         detail((packed_                ? fmt::format(" from {} bits, ", packed_->bits())
+                                 : left_map_ != nullptr ? " with a load hook, "
+                                                        : ", ") +
+                                name(tile)));
   }
 
  private:
@@ -151,7 +172,7 @@ class AmpereGemm : private TensorCoreGemm {
                     target().shared_bytes / (stages(tile) * stage_bytes(tile) + 1024));
   }
   Expr blocks(const Tile& tile, const Expr& rows) const {
-    return view_.batches() * ir::ceil_div(rows, tile.rows()) * ir::ceil_div(view_.columns(), tile.columns());
+    return view_.batches() * ir::ceil_div(rows, tile.rows()) * ir::ceil_div(view_.weight_columns(), tile.columns());
   }
   ir::Index batch_index(Code& code) const {
     return ir::unflatten(code.coordinate("batch", view_.batches()), view_.batch_shape());
@@ -160,8 +181,8 @@ class AmpereGemm : private TensorCoreGemm {
   static std::string place_hook(Code& code, const char* signature, const ir::Index& place) {
     std::vector<std::string> texts;
     for (const Expr& part : place) texts.push_back(code.index(part));
-    return fmt::format("static SMELT_DEVICE Place<I> {} {{\n{}return {{I({}), int({}), int({})}};\n}}\n", signature,
-                       code.text(), texts[0], texts[1], texts[2]);
+    return fmt::format("static SMELT_DEVICE Place<I> {} {{\n{}return {{I({}), int({}), int({}), int({})}};\n}}\n",
+                       signature, code.text(), texts[0], texts[1], texts[2], texts[3]);
   }
 
   std::string left_hooks(KernelWriter& writer) const {
@@ -169,41 +190,68 @@ class AmpereGemm : private TensorCoreGemm {
     Code of_row(writer);
     Code of_step(writer);
     const Expr row = of_row.coordinate("row", view_.rows());
-    const ir::Index tap =
-        ir::unflatten(of_step.coordinate("step", steps()), {filter_.taps[0], filter_.taps[1], steps_per_tap()});
-    ir::Index start{0, 0, 0};
-    ir::Index shift{tap[2] * step_elements(), tap[0] * filter_.dilations[0], tap[1] * filter_.dilations[1]};
+    const Tap tap = tap_of(of_step.coordinate("step", steps()));
+    ir::Index start{0, 0, 0, 0};
+    ir::Index shift{tap.channel, tap.shift[kDeep], tap.shift[kDown], tap.shift[kAcross]};
     std::string inside = "true";
     if (left_) {
       start[0] = ir::dot(batch_index(of_row), left_->batch_strides) + row * left_->row_stride;
     } else {
-      const ir::Shape shape = in_two_dimensions(lowering_.graph().shape(lowering_.input(0)), 1);
-      const ir::Shape strides = in_two_dimensions(input.strides, 0);
-      const ir::Shape result = in_two_dimensions(lowering_.graph().shape(lowering_.result()), 1);
-      const ir::Index pixel = ir::unflatten(row, {result[0], result[2], result[3]});
-      start[1] = pixel[1] * filter_.strides[0] - filter_.pads[0];
-      start[2] = pixel[2] * filter_.strides[1] - filter_.pads[1];
-      start[0] =
-          batch_index(of_row).front() * depth_ + pixel[0] * strides[0] + start[1] * strides[2] + start[2] * strides[3];
-      shift[0] += shift[1] * strides[2] + shift[2] * strides[3];
-      const std::string height = writer.scalar(shape[2]);
-      inside = fmt::format("u32(y) < u32({}) && u32(x) < u32({})", height, writer.scalar(shape[3]));
+      const ir::Shape shape = in_three_dimensions(lowering_.graph().shape(lowering_.input(0)), 1);
+      const ir::Shape strides = in_three_dimensions(input.strides, 0);
+      const Window window = window_of(row);
+      start[0] = batch_index(of_row).front() * depth_ + window.image * strides[0];
+      for (std::size_t axis = 0; axis < kAxes; ++axis) {
+        start[1 + axis] = window.corner[axis];
+        start[0] += window.corner[axis] * strides[2 + axis];
+        shift[0] += tap.shift[axis] * strides[2 + axis];
+        inside += fmt::format(" && u32({}) < u32({})", "zyx"[axis], writer.scalar(shape[2 + axis]));
+      }
     }
     std::string hooks = place_hook(of_row, "locate_row(const Args& a, int batch, int row)", start);
     hooks += place_hook(of_step, "locate_step(const Args& a, int step)", shift);
-    const std::string rest = of_step.index(depth_ - tap[2] * step_elements());
+    const std::string rest = of_step.index(depth_ - tap.channel);
     return hooks + fmt::format(
                        "static SMELT_DEVICE int depth_from(const Args& a, int step) {{\n{}return {};\n}}\n"
-                       "static SMELT_DEVICE bool inside(const Args& a, int y, int x) {{ return {}; }}\n"
+                       "static SMELT_DEVICE bool inside(const Args& a, int z, int y, int x) {{ return {}; }}\n"
                        "static SMELT_DEVICE const Left* left(const Args& a) {{ return {}; }}\n",
-                       of_step.text(), rest, inside, writer.pointer(input));
+                       of_step.text(), rest, inside, left_map_ != nullptr ? "nullptr" : writer.pointer(input));
+  }
+
+  // The left factor's index of a row and a place in a step, which may lie in the padding.
+  ir::Index left_index(const ir::Index& batch, const Expr& row, const Tap& tap, const Expr& place) const {
+    if (lowering_.node.as<ir::Conv>() == nullptr) return view_.output(batch, row, tap.channel + place);
+    const Window window = window_of(row);
+    ir::Index index{window.image, batch.front() * depth_ + tap.channel + place};
+    for (std::size_t axis = 2 + kAxes - lowering_.graph().shape(lowering_.input(0)).size(); axis < kAxes; ++axis)
+      index.push_back(window.corner[axis] + tap.shift[axis]);
+    return index;
+  }
+
+  std::string computing_hooks(KernelWriter& writer) const {
+    const std::string watch = left_map_ != nullptr ? writer.watch_of_hook(*left_map_) : "";
+    std::string hooks = fmt::format("static SMELT_DEVICE auto left_watch(const Args& a) {{ return {}; }}\n",
+                                    watch.empty() ? "NoWatch{}" : watch);
+    if (left_map_ == nullptr) return hooks;
+    Code code(writer);
+    const ir::Index first =
+        left_index(batch_index(code), code.coordinate("row", view_.rows()), tap_of(code.coordinate("step", steps())),
+                   code.coordinate("chunk", row_bytes_ / 16) * kRun);
+    const std::size_t axis = lowering_.node.as<ir::Conv>() != nullptr ? 1 : first.size() - 1;
+    const std::string chunk = compute_chunk(code, *left_map_, first, axis, !watch.empty());
+    return hooks + fmt::format(
+                       "template <class Watch>\nstatic SMELT_DEVICE Word<16> compute_left(const Args& a, Watch& watch, "
+                       "int batch, "
+                       "int row, int step, int chunk) {{\n{}return {};\n}}\n",
+                       code.text(), chunk);
   }
 
   std::string right_hooks(KernelWriter& writer) const {
     const RightFactor right = right_factor(writer, false);
     Code code(writer);
     const Expr start = ir::dot(batch_index(code), right.layout.batch_strides);
-    const std::string offset = code.index(start + code.coordinate("column", view_.columns()) * right.layout.row_stride);
+    const std::string offset =
+        code.index(start + code.coordinate("column", view_.weight_columns()) * right.layout.row_stride);
     return flags({{"kIsPacked", false}}) +
            fmt::format(
                "static SMELT_DEVICE I locate_column(const Args& a, int batch, int column) {{\n{}return {};\n}}\n"
@@ -212,32 +260,33 @@ class AmpereGemm : private TensorCoreGemm {
   }
 
   std::string finish_hooks(KernelWriter& writer, const Tile& tile) const {
+    const int width = kRun / view_.sums_of_result();
     std::vector<std::string> given;
-    std::vector<std::string> sums;
-    for (int i = 0; i < kRun; ++i) {
-      sums.push_back(fmt::format("{}({})", register_name(dtype_), given.emplace_back(fmt::format("x.at[{}]", i))));
-    }
+    given.reserve(kRun);
+    for (int i = 0; i < width; ++i) given.push_back(fmt::format("x.at[{}]", i));
     const auto index_at = [&](Code& code) {
       return [&, batch = batch_index(code), row = code.coordinate("row", view_.rows())](const Expr& column) {
         return view_.output(batch, row, column);
       };
     };
     Code finish(writer);
+    if (gives_moments()) finish.line("const bool is_inside = kWholeColumns || 8 * run < columns(a);");
     const auto computed_at = index_at(finish);
     std::vector<Point> points;
-    for (const Expr& column : run_columns(finish, view_.columns(), kRun, tile.columns()))
+    for (const Expr& column : run_columns(finish, view_.columns(), width, tile.columns() / view_.sums_of_result()))
       points.push_back({computed_at(column)});
-    const std::vector<std::string> values = emit_epilogue(finish, points, sums);
+    const std::vector<std::string> values = finish_run(finish, points);
 
     Code put(writer);
     const auto stored_at = index_at(put);
-    const Expr first = put.coordinate("run", ir::ceil_div(view_.columns(), kRun)) * kRun;
+    const Expr first = put.coordinate("run", ir::ceil_div(view_.columns(), width)) * width;
     std::vector<ir::Index> indices;
     indices.reserve(kRun);
-    for (int i = 0; i < kRun; ++i) indices.push_back(stored_at(first + i));
+    for (int i = 0; i < width; ++i) indices.push_back(stored_at(first + i));
     store_run(put, view_.columns(), first, indices, given);
     return fmt::format(
-        "static SMELT_DEVICE auto finish(const Args& a, int batch, int row, int run, const Array<Sum, 8>& x) "
+        "static SMELT_DEVICE auto finish(const Args& a, int batch, int row, int run, const Array<Sum, 8>& x, "
+        "RowMoments& moments) "
         "{{\n{}return array_of({});\n}}\n"
         "template <class Run>\nstatic SMELT_DEVICE void put(const Args& a, Watch& watch, int batch, int row, int run, "
         "const Run& x) "
@@ -246,6 +295,7 @@ class AmpereGemm : private TensorCoreGemm {
   }
 
   std::optional<PackedFactor> packed_;
+  const ir::Node* left_map_ = nullptr;
 };
 
 }  // namespace
@@ -255,12 +305,45 @@ std::vector<Tactic> ampere_gemm_tactics(const Lowering& lowering) {
   for (AmpereGemm& form : AmpereGemm(lowering).forms()) {
     const auto gemm = std::make_shared<const AmpereGemm>(std::move(form));
     for (const Tile& tile : kTiles) {
-      if (gemm->stages(tile) == 0) continue;
+      if (gemm->stages(tile) == 0 || !gemm->has_parts_for(tile.columns())) continue;
       tactics.push_back({gemm->name(tile), [=] { return gemm->kernel(tile); },
                          [=](const ir::Bindings& symbols) { return gemm->cycles(tile, symbols); }});
     }
   }
   return tactics;
+}
+
+std::optional<Shortcut> hooked_gemm_shortcut(const Lowering& lowering, const ir::Node* left_map) {
+  // A product that computes its factor much more often, or has a longer row, is no longer bound by memory.
+  constexpr double kMostRepeats = 1.5;
+  constexpr std::int64_t kMostColumns = 128;
+  // A hook's loads are not pipelined. That costs a deeper product more than a trip through the L2 cache.
+  constexpr std::int64_t kShallow = 64;
+  const Target& target = lowering.compilation.target;
+  const GemmView view(lowering.graph(), lowering.node);
+  const ir::Shape& left = lowering.graph().shape(lowering.input(0));
+  const std::size_t depth_axis = lowering.node.as<ir::Conv>() != nullptr ? 1 : left.size() - 1;
+  const bool fills_gpu = lowering.likely(view.batches() * view.rows()) >= std::int64_t{64} * target.multiprocessors;
+  const bool leaves_cache = 4 * passes::likely_count(lowering.graph(), left) >= target.l2_bytes;
+  const auto* matmul = lowering.node.as<ir::MatMul>();
+  if (left_map == nullptr || (matmul != nullptr && matmul->reads_moments) || !fills_gpu ||
+      (!leaves_cache && lowering.likely(left[depth_axis]) > kShallow) ||
+      lowering.likely(view.weight_columns()) > kMostColumns ||
+      !suits_chunk_hook(lowering, *left_map, static_cast<int>(depth_axis))) {
+    return std::nullopt;
+  }
+  std::optional<std::pair<AmpereGemm, Tile>> best;
+  double least = HUGE_VAL;
+  for (const AmpereGemm& form : AmpereGemm(lowering, *left_map).forms()) {
+    for (const Tile& tile : kTiles) {
+      if (form.stages(tile) == 0 || !form.has_parts_for(tile.columns()) || form.repeats(tile) > kMostRepeats) continue;
+      const double cycles = form.cycles(tile, lowering.graph().hints);
+      if (cycles >= least) continue;
+      least = cycles;
+      best.emplace(form, tile);
+    }
+  }
+  return best ? std::optional(Shortcut{best->first.kernel(best->second), 1, {{0, 1}}}) : std::nullopt;
 }
 
 std::optional<Shortcut> packed_gemm_shortcut(const Lowering& lowering, const PackedFactor& packed, const Expr& taken) {

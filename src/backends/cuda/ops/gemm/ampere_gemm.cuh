@@ -6,13 +6,13 @@
 
 namespace smelt {
 
-/// Each step is fetched whole, and multiplied whole. It serves rows of one slice, and Volta and Turing, whose loads
-/// wait in registers.
+/// Each step is fetched whole, and multiplied whole. It serves rows of one slice, and loads that wait in
+/// registers: Volta's, Turing's and a hook's.
 template <class P, class Loader, class Multiplier, class Sums>
 SMELT_DEVICE void multiply_by_steps(Loader& loader, Multiplier& multiplier, Sums& sums, int steps) {
   using Copy = Transfer<P::kTuring>;
   constexpr int kAhead = P::kStages - 1;
-  static_assert(!P::kTuring || kAhead == 1, "registers hold one step");
+  static_assert(!(P::kTuring || P::kHasLeftHook) || kAhead == 1, "registers hold one step");
 #pragma unroll
   for (int step = 0; step < kAhead; ++step) {
     if (step < steps) loader.fetch(step, step), loader.deposit(step);
@@ -71,6 +71,7 @@ SMELT_DEVICE void multiply_by_slices(Loader& loader, Multiplier& multiplier, Sum
 /// `P` gives the tactic, the sizes, and hooks that locate the factors and finish the results.
 template <class P, class I, class Args>
 SMELT_DEVICE void ampere_gemm(const Args& a) {
+  static_assert(P::kGivenParts == 0 || !P::kHasBias, "a norm's bias needs sums that start from the moments");
   const AmpereTile<P, Args> tile{a};
   AmpereGemmLoader<P, I, Args> loader{a, tile};
   auto multiplier = [&] {
@@ -85,12 +86,14 @@ SMELT_DEVICE void ampere_gemm(const Args& a) {
   multiplier.start_from_bias(sums);
   release_next_kernel();
   wait_for_earlier_kernels();
-  if constexpr (P::kTuring || P::kRowBytes == 32) {
+  if constexpr (P::kTuring || P::kHasLeftHook || P::kRowBytes == 32) {
     multiply_by_steps<P>(loader, multiplier, sums, P::steps(a));
   } else {
     multiply_by_slices<P>(loader, multiplier, sums, P::steps(a));
   }
-  finish_tile(a, tile, sums);
+  RowMoments moments[2 * P::kBlocksDown];
+  if constexpr (P::kGivenParts > 0) take_moments(a, tile, moments);
+  finish_tile(a, tile, sums, moments);
 }
 
 }  // namespace smelt

@@ -10,5 +10,7 @@ std::vector<Tactic> ampere_gemm_tactics(const Lowering& lowering);
 /// The same kernel for packed weights, which it unpacks in registers. It leaves out the shapes at which `taken` is 1.
 std::optional<Shortcut> packed_gemm_shortcut(const Lowering& lowering, const PackedFactor& packed,
                                              const ir::Expr& taken);
+/// A product that is bound by memory, and computes its left factor as it loads it.
+std::optional<Shortcut> hooked_gemm_shortcut(const Lowering& lowering, const ir::Node* left_map);
 
 }  // namespace smelt::backends::cuda

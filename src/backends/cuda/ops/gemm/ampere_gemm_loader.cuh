@@ -8,7 +8,7 @@ namespace smelt {
 template <class I>
 struct Place {
   I offset;
-  int y, x;
+  int z, y, x;
 };
 
 /// A thread's share in filling the stages. Each run of 32 columns is interleaved on its way to shared memory, so that a
@@ -22,22 +22,28 @@ struct AmpereGemmLoader {
   static constexpr int kLeftCopies = (T::kRows + kRowsAtOnce - 1) / kRowsAtOnce;
   static constexpr int kRightCopies = P::kIsPacked ? 1 : (T::kColumns + kRowsAtOnce - 1) / kRowsAtOnce;
 
-  static constexpr bool kHasMasks = P::kTapsDown * P::kTapsAcross > 1 && P::kTapsDown + P::kTapsAcross <= 32;
+  static constexpr int kTapLines = P::kTapsDeep + P::kTapsDown + P::kTapsAcross;
+  static constexpr bool kHasMasks = kTapLines > 3 && kTapLines <= 32;
 
-  // A bit for each row of the filter, and then one for each column, that lies inside the image.
+  // A bit for each row of the filter, then one for each column and each plane, that lies inside the image.
   SMELT_DEVICE u32 mask_of(const Place<I>& start) const {
     u32 mask = 0;
 #pragma unroll
-    for (int y = 0; y < P::kTapsDown; ++y) mask |= u32(P::inside(a, start.y + y * P::kDilationDown, 0)) << y;
+    for (int y = 0; y < P::kTapsDown; ++y) mask |= u32(P::inside(a, 0, start.y + y * P::kDilationDown, 0)) << y;
 #pragma unroll
     for (int x = 0; x < P::kTapsAcross; ++x)
-      mask |= u32(P::inside(a, 0, start.x + x * P::kDilationAcross)) << (P::kTapsDown + x);
+      mask |= u32(P::inside(a, 0, 0, start.x + x * P::kDilationAcross)) << (P::kTapsDown + x);
+#pragma unroll
+    for (int z = 0; z < P::kTapsDeep; ++z)
+      mask |= u32(P::inside(a, start.z + z * P::kDilationDeep, 0, 0)) << (P::kTapsDown + P::kTapsAcross + z);
     return mask;
   }
 
   SMELT_DEVICE bool is_inside(int i, const Place<I>& tap) const {
-    if constexpr (!kHasMasks) return P::inside(a, left_rows[i].y + tap.y, left_rows[i].x + tap.x);
-    const u32 needed = 1u << u32(tap.y) / P::kDilationDown | 1u << (P::kTapsDown + u32(tap.x) / P::kDilationAcross);
+    const Place<I>& start = left_rows[i];
+    if constexpr (!kHasMasks) return P::inside(a, start.z + tap.z, start.y + tap.y, start.x + tap.x);
+    const u32 needed = 1u << u32(tap.y) / P::kDilationDown | 1u << (P::kTapsDown + u32(tap.x) / P::kDilationAcross) |
+                       1u << (P::kTapsDown + P::kTapsAcross + u32(tap.z) / P::kDilationDeep);
     return (needed & ~taps_inside[i]) == 0;
   }
 
@@ -78,9 +84,13 @@ struct AmpereGemmLoader {
         P::kWholeSteps ? 16 : min(max(P::depth_from(a, step) - first, 0), kChunkElements) * int(sizeof(Left));
     const auto is_due = [&](int copy) { return copy * parts / (kLeftCopies + kRightCopies) == part; };
     for_each_chunk<T::kRows>(tile.stage_address(stage), [&](int i, u32 to) {
-      if (is_due(i))
+      if constexpr (P::kHasLeftHook) {
+        const int row = min(tile.first_row + own_line + i * kRowsAtOnce, P::rows(a) - 1);
+        left_copies[i].word = P::compute_left(a, watch, tile.batch, row, step, threadIdx.x % kChunks);
+      } else if (is_due(i)) {
         left_copies[i].fetch(to, P::left(a) + (tap.offset + first) + left_rows[i].offset, is_inside(i, tap) ? bytes : 0,
                              wanted);
+      }
     });
     if constexpr (P::kIsPacked) {
       if (is_due(kLeftCopies)) PackedStage<P, Args>::fetch(a, tile, step, stage, wanted);
@@ -106,7 +116,9 @@ struct AmpereGemmLoader {
   Place<I> left_rows[kLeftCopies];
   u32 taps_inside[kLeftCopies];
   I right_rows[kRightCopies];
-  Transfer<P::kTuring> left_copies[kLeftCopies], right_copies[kRightCopies];
+  Transfer<P::kTuring || P::kHasLeftHook> left_copies[kLeftCopies];
+  Transfer<P::kTuring> right_copies[kRightCopies];
+  decltype(P::left_watch(a)) watch = P::left_watch(a);
 };
 
 }  // namespace smelt

@@ -22,6 +22,11 @@ struct AmpereTile {
     return (line & ~(kPairBits | kGroupBits)) | (line & kPairBits) << 2 | (line & kGroupBits) >> 2;
   }
 
+  /// A lane's rows are numbered through its blocks, two in each.
+  SMELT_DEVICE int row_of(int half) const {
+    return first_row + (warp / P::kWarpsAcross * P::kBlocksDown + half / 2) * 16 + upper_row + half % 2 * kLowerRow;
+  }
+
   const Args& a;
   const u32 shared = shared_base();
   const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
@@ -35,7 +40,8 @@ struct AmpereTile {
   /// In each block of 16 rows and each run of 32 columns, a lane's sums are 8 neighbours in two rows.
   static constexpr int kLowerRow = P::kVolta ? 2 : 8;
   const int upper_row = P::kVolta ? lane / 16 * 8 + lane / 4 % 2 * 4 + lane % 2 : lane / 4;
-  const int own_run = P::kVolta ? lane / 8 % 2 * 2 + lane / 2 % 2 : lane % 4;
+  static constexpr int kLowRunBit = P::kVolta ? 2 : 1, kHighRunBit = P::kVolta ? 8 : 2;
+  const int own_run = lane / kHighRunBit % 2 * 2 + lane / kLowRunBit % 2;
   const int own_column = first_column + warp % P::kWarpsAcross * P::kRunsAcross * 32 + own_run * 8;
 };
 

@@ -28,7 +28,7 @@ bool suits_tensor_cores(const ir::Graph& graph, const ir::Node& anchor) {
   const auto* conv = anchor.as<ir::Conv>();
   if (conv == nullptr) return view.batch_shape().size() <= 2;
   const ir::ValueId weights = anchor.inputs[1];
-  if (!ir::static_dims(graph.shape(weights)) || conv->transposed || conv->strides.size() > 2) return false;
+  if (!ir::static_dims(graph.shape(weights)) || conv->transposed || conv->strides.size() > 3) return false;
   // Only constant weights of a single group are padded to whole steps.
   const bool has_whole_steps = ir::is_multiple(graph.shape(weights)[1], size_of(graph.dtype(weights)) == 1 ? 32 : 16);
   if (conv->groups == 1) return has_whole_steps || graph.constant(weights) != nullptr;
@@ -38,19 +38,21 @@ bool suits_tensor_cores(const ir::Graph& graph, const ir::Node& anchor) {
 // The limits of the TMA's im2col mode. Beyond them Hopper runs the Ampere family's kernel, which has none.
 bool suits_im2col(const ir::Graph& graph, const ir::Node& anchor) {
   constexpr std::int64_t kLargestStride = 8;
-  constexpr std::int64_t kFurthestTap = 255;
-  // A corner may lie 127 outside the image. One that depends on a free size varies by less than a stride.
-  constexpr std::int64_t kFurthestCorner = 112;
   const auto* conv = anchor.as<ir::Conv>();
+  const bool has_depth = conv != nullptr && conv->strides.size() == 3;
+  const std::int64_t furthest_tap = has_depth ? 31 : 255;
+  // A corner may lie 127 outside an image, or 15 outside a volume. One that depends on a free size varies by less than
+  // a stride.
+  const std::int64_t furthest_corner = has_depth ? 8 : 112;
   for (std::size_t axis = 0; conv != nullptr && axis < conv->strides.size(); ++axis) {
     const std::int64_t reach = (graph.shape(anchor.inputs[1])[axis + 2].constant() - 1) * conv->dilations[axis];
     const Expr& pad = conv->pads[axis];
     const Expr last_corner = (graph.shape(anchor.outputs.front())[axis + 2] - 1) * conv->strides[axis] - pad;
     const Expr overhang = last_corner - graph.shape(anchor.inputs[0])[axis + 2];
-    if (conv->strides[axis] > kLargestStride || reach > (pad.is_constant() ? kFurthestTap : kFurthestCorner))
+    if (conv->strides[axis] > kLargestStride || reach > (pad.is_constant() ? furthest_tap : furthest_corner))
       return false;
-    if (pad.is_constant() && (pad.constant() < 0 || pad.constant() > kFurthestCorner)) return false;
-    if (std::abs(passes::value_when_long(overhang)) > kFurthestCorner) return false;
+    if (pad.is_constant() && (pad.constant() < 0 || pad.constant() > furthest_corner)) return false;
+    if (std::abs(passes::value_when_long(overhang)) > furthest_corner) return false;
   }
   return true;
 }
@@ -90,6 +92,7 @@ std::vector<Tactic> tactics_of(const Lowering& lowering, const ir::Bindings& sym
       const auto gemm = std::make_shared<const HopperGemm>(std::move(form));
       const GemmWork work = gemm->work(symbols);
       for (const GemmTactic& tactic : possible_tactics(work, target)) {
+        if (!gemm->has_parts_for(tactic.columns)) continue;
         by_time.emplace(predicted_cycles(tactic, work, target),
                         Tactic{gemm->name(tactic), [gemm, tactic] { return gemm->kernel(tactic); },
                                [gemm, tactic, &target](const ir::Bindings& other) {
@@ -115,6 +118,9 @@ std::vector<Shortcut> shortcuts_of(const Lowering& lowering, const HookableMaps&
   std::vector<Shortcut> shortcuts;
   if (std::optional<Shortcut> gemv = gemv_shortcut(lowering, hookable(0), packed))
     shortcuts.push_back(*std::move(gemv));
+  if (std::optional<Shortcut> hooked =
+          shortcuts.empty() && !packed ? hooked_gemm_shortcut(lowering, hookable(0)) : std::nullopt)
+    shortcuts.push_back(*std::move(hooked));
   if (!packed) return shortcuts;
   const Expr taken = shortcuts.empty() ? Expr(0) : shortcuts.front().applies;
   if (std::optional<Shortcut> gemm = packed_gemm_shortcut(lowering, *packed, taken))

@@ -18,6 +18,7 @@ GemmView::GemmView(const ir::Graph& graph, const ir::Node& anchor) : is_conv_(an
     batch_shape_.assign(shape.begin(), first_row_axis);
     row_shape_.assign(first_row_axis, shape.end() - 1);
     columns_ = shape.back();
+    if (anchor.as<ir::MatMul>()->pairing == ir::MatMul::Pairing::Gated) sums_of_result_ = 2;
   }
 }
 

@@ -22,6 +22,9 @@ class GemmView {
   ir::Expr batches() const { return ir::product(batch_shape_); }
   ir::Expr rows() const { return ir::product(row_shape_); }
   const ir::Expr& columns() const { return columns_; }
+  /// A gated product has two columns of weights for each of the result's.
+  int sums_of_result() const { return sums_of_result_; }
+  ir::Expr weight_columns() const { return columns_ * sums_of_result_; }
 
   /// The index of an element of the output.
   ir::Index output(const ir::Index& batch, const ir::Expr& row, const ir::Expr& column) const;
@@ -35,6 +38,7 @@ class GemmView {
   ir::Shape batch_shape_;
   ir::Shape row_shape_;
   ir::Expr columns_;
+  int sums_of_result_ = 1;
 };
 
 }  // namespace smelt::backends::cuda

@@ -8,7 +8,6 @@
 #include "backends/cuda/codegen/tensor_core_text.hpp"
 #include "backends/cuda/codegen/tma.hpp"
 #include "base/fail.hpp"
-#include "passes/analysis/estimate.hpp"
 
 namespace smelt::backends::cuda {
 namespace {
@@ -47,13 +46,14 @@ HopperGemm::HopperGemm(const Lowering& lowering) : TensorCoreGemm(lowering) {
       tma_may_store(lowering, column_axis(), view_.columns())) {
     staged_ = view_.as_matrices(lowering.schedule.layout(lowering.result()), view_.columns(), result);
   }
-  if (staged_) find_residual();
+  if (staged_ && view_.sums_of_result() == 1) find_residual();
 }
 
 std::optional<Halo> HopperGemm::find_halo() const {
   const auto* conv = lowering_.node.as<ir::Conv>();
   if (conv == nullptr || conv->groups != 1 || conv->strides != Dims{1, 1} || taps() == 1 || !staged_) return {};
-  const Halo halo(lowering_.graph().shape(lowering_.result()), filter_.taps, filter_.dilations);
+  const Halo halo(lowering_.graph().shape(lowering_.result()), {filter_.taps[kDown], filter_.taps[kAcross]},
+                  {filter_.dilations[kDown], filter_.dilations[kAcross]});
   return halo.pitch() * halo.lines() <= Halo::kMostPixels ? std::optional(halo) : std::nullopt;
 }
 
@@ -98,13 +98,13 @@ GemmWork HopperGemm::work(const ir::Bindings& symbols) const {
   };
   return {size(view_.batches()),
           size(rows()),
-          size(view_.columns()),
+          size(view_.weight_columns()),
           size(steps()),
           row_bytes_,
           static_cast<int>(halo_ ? taps() : 1),
           halo_ ? halo_->pitch() * halo_->lines() : 64,
           static_cast<int>(halo_ ? 1 : taps() * filter_.merged_taps),
-          passes::arithmetic_cost(*lowering_.node.body()),
+          epilogue_cost(),
           staged_bytes(),
           residual_ >= 0,
           right_is_constant_ && view_.batches() == 1 && steps().is_constant()};
@@ -117,7 +117,8 @@ std::string HopperGemm::left_hook(KernelWriter& writer, const GemmTactic& tactic
                                      view_.rows(), depth_, tactic.rows(), static_cast<int>(step_elements()));
     body = fmt::format("tma_load(to, full, {}, step * {}, row, {});\n", map.name, step_elements(), map.outer_coords);
   } else if (halo_) {
-    body = halo_->load_input(writer, lowering_.input(0), filter_.pads, static_cast<int>(step_elements()));
+    body = halo_->load_input(writer, lowering_.input(0), {filter_.pads[kDown], filter_.pads[kAcross]},
+                             static_cast<int>(step_elements()));
   } else {
     body = window_hook(writer, tactic);
   }
@@ -127,34 +128,37 @@ std::string HopperGemm::left_hook(KernelWriter& writer, const GemmTactic& tactic
 
 std::string HopperGemm::window_hook(KernelWriter& writer, const GemmTactic& tactic) const {
   const Operand input = writer.operand(lowering_.input(0));
-  const ir::Shape shape = in_two_dimensions(lowering_.graph().shape(lowering_.input(0)), 1);
-  const ir::Shape strides = in_two_dimensions(input.strides, 0);
-  const ir::Shape result = in_two_dimensions(lowering_.graph().shape(lowering_.result()), 1);
-  const std::string map = writer.tensor_map(
-      {input.base,
-       dtype_,
-       {shape[1] * filter_.merged_taps, shape[3] - (filter_.merged_taps - 1), shape[2], shape[0]},
-       {strides[3], strides[2], strides[0]},
-       static_cast<int>(step_elements()),
-       tactic.rows(),
-       1,
-       TensorMapSpec::Windows{
-           {-filter_.pads[1], -filter_.pads[0]}, {result[3], result[2]}, {filter_.strides[1], filter_.strides[0]}}});
+  const ir::Shape shape = in_three_dimensions(lowering_.graph().shape(lowering_.input(0)), 1);
+  const ir::Shape strides = in_three_dimensions(input.strides, 0);
+  const ir::Shape result = in_three_dimensions(lowering_.graph().shape(lowering_.result()), 1);
   Code code(writer);
   code.line("using I = int;");
   // With multicast, a block's last tile may lie past the end, where no window may start.
   if (tactic.multicast) code.line("row = min(row, rows(a) - 1);");
-  const ir::Index pixel = ir::unflatten(code.coordinate("row", view_.rows()), {result[0], result[2], result[3]});
-  const ir::Index tap =
-      ir::unflatten(code.coordinate("step", steps()), {filter_.taps[0], filter_.taps[1], steps_per_tap()});
-  std::string coords;
-  for (const Expr& coord :
-       {code.coordinate("batch", view_.batches()) * depth_ + tap[2] * step_elements(),
-        pixel[2] * filter_.strides[1] - filter_.pads[1], pixel[1] * filter_.strides[0] - filter_.pads[0], pixel[0],
-        tap[1] * filter_.dilations[1], tap[0] * filter_.dilations[0]}) {
-    coords += ", " + code.index(coord);
+  const Window window = window_of(code.coordinate("row", view_.rows()));
+  const Tap tap = tap_of(code.coordinate("step", steps()));
+
+  TensorMapSpec spec{input.base,   dtype_, {shape[1] * filter_.merged_taps}, {}, static_cast<int>(step_elements()),
+                     tactic.rows()};
+  TensorMapSpec::Windows& windows = spec.windows.emplace();
+  ir::Index coords{code.coordinate("batch", view_.batches()) * depth_ + tap.channel};
+  ir::Index shifts;
+  for (std::size_t axis = kAxes; axis-- > (input.strides.size() == 2 + kAxes ? kDeep : kDown);) {
+    spec.sizes.push_back(shape[2 + axis] - (axis == kAcross ? filter_.merged_taps - 1 : 0));
+    spec.strides.push_back(strides[2 + axis]);
+    windows.first_corner.push_back(-filter_.pads[axis]);
+    windows.counts.push_back(result[2 + axis]);
+    windows.strides.push_back(filter_.strides[axis]);
+    coords.push_back(window.corner[axis]);
+    shifts.push_back(tap.shift[axis]);
   }
-  return code.text() + fmt::format("tma_load_im2col(to, full, {}{});\n", map, coords);
+  spec.sizes.push_back(shape[0]);
+  spec.strides.push_back(strides[0]);
+  coords.push_back(window.image);
+  coords.insert(coords.end(), shifts.begin(), shifts.end());
+  std::string arguments = writer.tensor_map(std::move(spec));
+  for (const Expr& coord : coords) arguments += ", " + code.index(coord);
+  return code.text() + fmt::format("tma_load_im2col(to, full, {});\n", arguments);
 }
 
 std::string HopperGemm::right_hooks(KernelWriter& writer, const GemmTactic& tactic) const {
@@ -178,8 +182,8 @@ std::string HopperGemm::staging_hooks(KernelWriter& writer, int chunk_columns) c
     const auto matrices = view_.as_matrices(layout, view_.columns(), type.dtype);
     ensure(matrices.has_value(), "a staged tensor is a stack of matrices");
     const MatrixMap map = matrix_map(writer, tensor, matrices.value(), view_.batch_shape(), view_.rows(),
-                                     view_.columns(), 16, chunk_columns);
-    return fmt::format("{}, {}, column, row, {});", function, map.name, map.outer_coords);
+                                     view_.columns(), 16, chunk_columns / view_.sums_of_result());
+    return fmt::format("{}, {}, column / {}, row, {});", function, map.name, view_.sums_of_result(), map.outer_coords);
   };
   if (staged_) note_tma_store(writer, column_axis(), view_.columns());
   const std::string store = staged_ ? call("tma_store(from", lowering_.schedule.layout(lowering_.result())) : "";
@@ -194,7 +198,7 @@ std::string HopperGemm::staging_hooks(KernelWriter& writer, int chunk_columns) c
 // What lanes past the edge make of their zeros is dropped, and must not count as an overflow.
 void HopperGemm::find_lanes_inside(Code& code, const GemmTactic& tactic) const {
   const std::string columns = code.writer().scalar(view_.columns());
-  std::string inside = ir::is_multiple(view_.columns(), tactic.columns) ? "true" : "2 * run < " + columns;
+  std::string inside = ir::is_multiple(view_.weight_columns(), tactic.columns) ? "true" : "2 * run < " + columns;
   if (!ir::is_multiple(rows(), tactic.rows() * (tactic.multicast ? 2 : 1))) inside += " && row < rows(a)";
   if (halo_) {
     code.line("const int own_row = min(row, rows(a) - 1);");
@@ -211,33 +215,37 @@ std::string HopperGemm::finish_hook(KernelWriter& writer, const GemmTactic& tact
   const ir::Index batch = ir::unflatten(code.coordinate("batch", view_.batches()), view_.batch_shape());
   const bool watches = staged_ && writer.watches(lowering_.result());
   if (watches) find_lanes_inside(code, tactic);
+  if (gives_moments())
+    code.line(fmt::format("const bool is_inside = {} || 2 * run < columns(a);",
+                          ir::is_multiple(view_.columns(), tactic.columns)));
   if (staged_) code.line("row = min(row, rows(a) - 1);");
   const Expr row = code.coordinate("row", rows());
-  const std::vector<Expr> columns = run_columns(code, view_.columns(), run_width(), tactic.columns);
+  const std::vector<Expr> columns =
+      run_columns(code, view_.columns(), run_width() / view_.sums_of_result(), tactic.columns / view_.sums_of_result());
   if (residual_ >= 0) {
     const ir::ValueId source = lowering_.input((*lowering_.node.body())[residual_].operand);
     code.line(fmt::format("const auto r = unpack<{}>(residual);", element_name(graph.dtype(source))));
   }
   std::vector<Point> points;
-  std::vector<std::string> sums;
   for (const Expr& column : columns) {
     points.push_back({halo_ ? halo_->output(row, column) : view_.output(batch, row, column)});
-    if (residual_ >= 0) points.back().values[residual_] = fmt::format("r.at[{}]", sums.size());
-    sums.push_back(fmt::format("{}(x.at[{}])", register_name(dtype_), sums.size()));
+    if (residual_ >= 0) points.back().values[residual_] = fmt::format("r.at[{}]", points.size() - 1);
   }
-  const std::vector<std::string> values = emit_epilogue(code, points, sums);
+  const std::vector<std::string> values = finish_run(code, points);
   if (watches)
     code.line(fmt::format("if (inside) watch.see({}), watch.see(is_whole ? {} : 0.0f);", values[0], values[1]));
   if (staged_) {
     code.line(
         fmt::format("return pack<{}>({});", element_name(graph.dtype(lowering_.result())), fmt::join(values, ", ")));
   } else {
-    store_run(code, view_.columns(), columns[0], std::array{points[0].coords, points[1].coords}, values);
+    std::vector<ir::Index> indices;
+    std::ranges::transform(points, std::back_inserter(indices), &Point::coords);
+    store_run(code, view_.columns(), columns[0], indices, values);
   }
   return fmt::format(
       "static SMELT_DEVICE {} finish(const Args& a, Watch& watch, int batch, int row, int run, const Array<Sum, kRun>& "
       "x, "
-      "Word<kRun * kResultBytes> residual) {{\n{}}}\n",
+      "Word<kRun * kResultBytes> residual, RowMoments& moments) {{\n{}}}\n",
       staged_ ? "auto" : "void", code.text());
 }
 
@@ -269,19 +277,22 @@ Kernel HopperGemm::kernel(const GemmTactic& tactic) const {
                     {"kMulticast", tactic.multicast}});
   problem += "static SMELT_DEVICE void multiply(Sum (&sum)[kColumns / 2], u64 x, u64 y) { mma(sum, x, y); }\n";
   problem += halo_ ? halo_->geometry() : Halo::geometry_of_plain_rows();
-  for (const auto& [name, size] :
-       {std::pair{"batches", view_.batches()}, {"rows", rows()}, {"columns", view_.columns()}, {"steps", steps()}}) {
+  for (const auto& [name, size] : {std::pair{"batches", view_.batches()},
+                                   {"rows", rows()},
+                                   {"columns", view_.weight_columns()},
+                                   {"steps", steps()}}) {
     problem += size_hook(writer, name, size);
   }
   problem += left_hook(writer, tactic);
   problem += right_hooks(writer, tactic);
   problem += staging_hooks(writer, tactic.chunk_columns(likely));
   problem += bias_hook(writer, staged_bytes() == 1);
+  problem += moment_hooks(writer);
   problem += finish_hook(writer, tactic);
   writer.define(problem + writer.prefetch_maps_hook() + "};\n");
 
   const Expr jobs = view_.batches() * ir::ceil_div(rows(), tactic.multicast ? 2 * tactic.rows() : tactic.rows()) *
-                    ir::ceil_div(view_.columns(), tactic.columns) * tactic.cluster();
+                    ir::ceil_div(view_.weight_columns(), tactic.columns) * tactic.cluster();
   const Expr blocks = tactic.split_k > 1 ? jobs : min(jobs, tactic.most_blocks(likely, target));
   const int resident = tactic.moves_registers() || tactic.slabs * tactic.columns > 128 ? 1
                        : tactic.groups == 1                                            ? 2

@@ -67,9 +67,20 @@ class HopperGemm {
       Tile tile = work.tile_at(index);
       tile.row += warp % L::kTileWarps / 4 * 64 * P::kSlabs + warp % 4 * 16;
       Sum sums[P::kSlabs][L::kSums];
-      multiplier.start_from_bias(sums, tile, owns_rows);
+      constexpr bool kStartsFromNorm = P::kGivenParts > 0 && P::kHasBias;
+      const auto bias = multiplier.load_bias(tile, 0, owns_rows);
+      const auto weight_sums = multiplier.load_bias(tile, 1, owns_rows && kStartsFromNorm);
+      if constexpr (!kStartsFromNorm) multiplier.start(sums, [&](int, int pair, int i) { return bias.at[pair].at[i]; });
       if (round == 0) wait_for_earlier_kernels();
       if (P::kHasResidual && owns_rows) epilogue.request_residual(tile);
+      if constexpr (P::kGivenParts > 0) {
+        if (owns_rows) epilogue.take_moments(tile);
+      }
+      if constexpr (kStartsFromNorm) {
+        multiplier.start(sums, [&](int row, int pair, int i) {
+          return epilogue.moments[row].start(bias.at[pair].at[i], weight_sums.at[pair].at[i]);
+        });
+      }
       if constexpr (P::kPingPong) barrier_wait(shared + L::kTurn + 8 * turn, (round & 1) ^ turn ^ 1);
       multiplier.multiply(sums, ring, turn);
       if constexpr (P::kPingPong) ring.advance(work.steps);
@@ -81,6 +92,7 @@ class HopperGemm {
       } else {
         epilogue.finish_directly(sums, tile, watch);
       }
+      if constexpr (P::kMadeParts > 0) epilogue.give_moments(tile, work.tiles_across);
     }
     if (P::kSlots > 0 && elect_one()) await_store_reads<0>();
   }

@@ -15,6 +15,7 @@ class HopperGemm : private TensorCoreGemm {
   /// The ways to bring its left factor into shared memory.
   static std::vector<HopperGemm> forms(const Lowering& lowering);
 
+  using TensorCoreGemm::has_parts_for;
   GemmWork work(const ir::Bindings& symbols) const;
   std::string name(const GemmTactic& tactic) const;
   Kernel kernel(const GemmTactic& tactic) const;
@@ -24,7 +25,10 @@ class HopperGemm : private TensorCoreGemm {
   void find_residual();
   std::optional<Halo> find_halo() const;
   ir::Expr steps() const { return steps_per_tap() * (halo_ ? 1 : taps()); }
-  int staged_bytes() const { return staged_ ? static_cast<int>(size_of(lowering_.result_dtype())) : 0; }
+  // For each sum.
+  int staged_bytes() const {
+    return staged_ ? static_cast<int>(size_of(lowering_.result_dtype())) / view_.sums_of_result() : 0;
+  }
   int column_axis() const {
     return lowering_.node.as<ir::Conv>() ? 1 : lowering_.graph().type(lowering_.result()).rank() - 1;
   }

@@ -1,13 +1,14 @@
 #pragma once
 
 #include "hopper_gemm_scheduler.cuh"
+#include "row_moments.cuh"
 
 namespace smelt {
 
 /// A warp's way from its 16 rows of sums to memory: through staging slots and the TMA, or straight from registers.
 ///
-/// A thread finishes its results in runs of `kRun` columns: pairs, or for 8-bit results fours, which it holds because
-/// the weights' columns are interleaved.
+/// A thread finishes its results in runs of `kRun` columns: pairs, or fours, which it holds because the weights'
+/// columns are interleaved. Fours serve results of one byte for each sum: those of 8 bits, and gated ones of 16.
 template <class P, class Args>
 struct HopperGemmEpilogue {
   using L = HopperGemmLayout<P>;
@@ -31,6 +32,30 @@ struct HopperGemmEpilogue {
       }
     }
     __syncwarp();
+  }
+
+  // The thread's rows are numbered through its slabs, two in each.
+  SMELT_DEVICE int row_of(const Tile& tile, int half) const {
+    return tile.row + half / 2 * 64 + SumFragment::row(lane, 2 * half);
+  }
+
+  SMELT_DEVICE void take_moments(const Tile& tile) {
+    Moments given[2 * P::kSlabs];
+#pragma unroll
+    for (int half = 0; half < 2 * P::kSlabs; ++half) given[half] = read_moments<P>(a, row_of(tile, half), lane % 4);
+#pragma unroll
+    for (int half = 0; half < 2 * P::kSlabs; ++half) given[half].join_lanes();
+#pragma unroll
+    for (int half = 0; half < 2 * P::kSlabs; ++half) moments[half].template take<P>(given[half]);
+  }
+
+  SMELT_DEVICE void give_moments(const Tile& tile, int tiles_across) {
+#pragma unroll
+    for (int half = 0; half < 2 * P::kSlabs; ++half) {
+      moments[half].made.join_lanes();
+      write_moments<P>(a, row_of(tile, half), moments[half].made, tile.column / P::kColumns, tiles_across, lane % 4, 4);
+      moments[half].made = {};
+    }
   }
 
   // A piece is 32 bytes of the warp's 16 rows. A thread's runs in it alternate between two rows.
@@ -81,7 +106,8 @@ struct HopperGemmEpilogue {
           for (int j = 0; j < P::kRun; ++j) run.at[j] = sum[SumFragment::in_row(0, j)];
           // Lanes past the edge repeat the last row or column; the TMA drops what they make.
           runs[piece][i] = P::finish(a, watch, tile.batch, row + SumFragment::row(lane, 2 * i),
-                                     tile.column / P::kRun + 4 * block + lane % 4, run, runs[piece][i]);
+                                     tile.column / P::kRun + 4 * block + lane % 4, run, runs[piece][i],
+                                     moments[chunk / L::kChunks * 2 + i % 2]);
         }
       }
       if constexpr (!P::kHasResidual) {
@@ -96,16 +122,16 @@ struct HopperGemmEpilogue {
     }
   }
 
-  SMELT_DEVICE void finish_directly(Sum (&sums)[P::kSlabs][L::kSums], const Tile& tile, Watch& watch) const {
+  SMELT_DEVICE void finish_directly(Sum (&sums)[P::kSlabs][L::kSums], const Tile& tile, Watch& watch) {
 #pragma unroll
     for (int half = 0; half < 2 * P::kSlabs; ++half) {
-      const int row = tile.row + half / 2 * 64 + SumFragment::row(lane, 2 * half);
+      const int row = row_of(tile, half);
       if (row >= P::rows(a)) continue;
 #pragma unroll
       for (int i = 0; i < L::kSums; i += 4) {
         const int pair = tile.column / 2 + i + lane % 4;
         const Sum* sum = &sums[half / 2][i + half % 2 * 2];
-        if (2 * pair < P::columns(a)) P::finish(a, watch, tile.batch, row, pair, {sum[0], sum[1]}, {});
+        if (2 * pair < P::columns(a)) P::finish(a, watch, tile.batch, row, pair, {sum[0], sum[1]}, {}, moments[half]);
       }
     }
   }
@@ -114,6 +140,7 @@ struct HopperGemmEpilogue {
   const u32 shared;
   const int warp, lane;
   u32 next_slot = 0;
+  RowMoments moments[2 * P::kSlabs];
 };
 
 }  // namespace smelt

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "hopper_gemm_scheduler.cuh"
+#include "row_moments.cuh"
 
 namespace smelt {
 
@@ -10,14 +11,26 @@ struct HopperGemmMultiplier {
   using L = HopperGemmLayout<P>;
   using Sum = typename P::Sum;
 
-  SMELT_DEVICE void start_from_bias(Sum (&sums)[P::kSlabs][L::kSums], const Tile& tile, bool wanted) const {
+  using Vector = Array<Array<float, 2>, L::kSums / 4>;
+
+  /// This lane's share of a row of the bias.
+  SMELT_DEVICE Vector load_bias(const Tile& tile, int row, bool wanted) const {
+    Vector bias{};
+    if constexpr (P::kHasBias) {
+#pragma unroll
+      for (int i = 0; i < L::kSums; i += 4)
+        bias.at[i / 4] = load<2>(P::bias(a, tile.batch, row) + tile.column + SumFragment::column(lane, i), wanted);
+    }
+    return bias;
+  }
+
+  /// Each sum from `first(row, pair of columns, column of the pair)`.
+  template <class First>
+  static SMELT_DEVICE void start(Sum (&sums)[P::kSlabs][L::kSums], First first) {
 #pragma unroll
     for (int i = 0; i < L::kSums; i += 4) {
-      Array<float, 2> bias{};
-      if constexpr (P::kHasBias)
-        bias = load<2>(P::bias(a, tile.batch) + tile.column + SumFragment::column(lane, i), wanted);
 #pragma unroll
-      for (int j = 0; j < 4 * P::kSlabs; ++j) sums[j / 4][i + j % 4] = Sum(bias.at[j % 2]);
+      for (int j = 0; j < 4 * P::kSlabs; ++j) sums[j / 4][i + j % 4] = Sum(first(j / 2, i / 4, j % 2));
     }
   }
 

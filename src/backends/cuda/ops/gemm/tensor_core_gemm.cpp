@@ -1,8 +1,13 @@
 #include "backends/cuda/ops/gemm/tensor_core_gemm.hpp"
 
+#include <fmt/ranges.h>
+#include <algorithm>
+#include <array>
+
 #include <utility>
 
 #include "base/fail.hpp"
+#include "passes/analysis/estimate.hpp"
 
 namespace smelt::backends::cuda {
 namespace {
@@ -18,6 +23,25 @@ bool reads_pixels_in_place(const ir::Graph& graph, const ir::Node& node) {
     }
   }
   return true;
+}
+
+// For each instruction, whether it follows from a row's moments, and from nothing else but constants.
+std::vector<bool> find_of_row(const ir::Body& body) {
+  std::vector<bool> of_row;
+  const auto is_of_row = [&](int id) -> bool { return of_row[static_cast<std::size_t>(id)]; };
+  const auto is_known = [&](int id) { return is_of_row(id) || body[id].op == ir::Op::Constant; };
+  for (const ir::Instruction& x : body.instructions) {
+    of_row.push_back(x.op == ir::Op::Accumulator
+                         ? x.operand >= static_cast<int>(ir::Accumulated::RowSum)
+                         : std::ranges::any_of(x.args, is_of_row) && std::ranges::all_of(x.args, is_known));
+  }
+  return of_row;
+}
+
+// All the others of a row lead to it. It is worked out once, where the compiler would take a root for each column.
+int norm_factor_in(const ir::Body& body) {
+  const std::vector<bool> of_row = find_of_row(body);
+  return static_cast<int>(of_row.rend() - std::find(of_row.rbegin(), of_row.rend(), true)) - 1;
 }
 
 std::optional<int> interleaving(bool wanted, int axis) { return wanted ? std::optional(axis) : std::nullopt; }
@@ -40,7 +64,7 @@ TensorCoreGemm::TensorCoreGemm(const Lowering& lowering)
 
 void TensorCoreGemm::describe_filter(const ir::Conv& conv) {
   const ir::Graph& graph = lowering_.graph();
-  const std::size_t first = 2 - conv.strides.size();
+  const std::size_t first = kAxes - conv.strides.size();
   for (std::size_t axis = 0; axis < conv.strides.size(); ++axis) {
     filter_.taps[first + axis] = graph.shape(lowering_.input(1))[axis + 2].constant();
     filter_.strides[first + axis] = conv.strides[axis];
@@ -54,11 +78,11 @@ void TensorCoreGemm::merge_taps() {
   const ir::Graph& graph = lowering_.graph();
   const auto* conv = lowering_.node.as<ir::Conv>();
   if (conv == nullptr || !right_is_constant_) return;
-  const Expr reach = (graph.shape(lowering_.result()).back() - 1) * filter_.strides[1] + filter_.taps[1];
-  if (conv->groups == 1 && filter_.dilations[1] == 1 && filter_.pads[1] == 0 && depth_.constant() < step_elements() &&
-      lowering_.schedule.layout(lowering_.input(0)).strides.back() == depth_ &&
+  const Expr reach = (graph.shape(lowering_.result()).back() - 1) * filter_.strides[kAcross] + filter_.taps[kAcross];
+  if (conv->groups == 1 && filter_.dilations[kAcross] == 1 && filter_.pads[kAcross] == 0 &&
+      depth_.constant() < step_elements() && lowering_.schedule.layout(lowering_.input(0)).strides.back() == depth_ &&
       ir::provably_non_negative(graph.shape(lowering_.input(0)).back() - reach)) {
-    filter_.merged_taps = std::exchange(filter_.taps[1], 1);
+    filter_.merged_taps = std::exchange(filter_.taps[kAcross], 1);
     depth_ *= filter_.merged_taps;
   }
 }
@@ -79,16 +103,35 @@ std::vector<int> TensorCoreGemm::row_widths() const {
   return widths;
 }
 
-ir::Shape TensorCoreGemm::in_two_dimensions(ir::Shape shape, const Expr& filler) {
-  shape.insert(shape.begin() + 2, 4 - shape.size(), filler);
+ir::Shape TensorCoreGemm::in_three_dimensions(ir::Shape shape, const Expr& filler) {
+  shape.insert(shape.begin() + 2, 2 + kAxes - shape.size(), filler);
   return shape;
+}
+
+TensorCoreGemm::Window TensorCoreGemm::window_of(const Expr& row) const {
+  ir::Shape pixels = in_three_dimensions(lowering_.graph().shape(lowering_.result()), 1);
+  pixels.erase(pixels.begin() + 1);
+  const ir::Index pixel = ir::unflatten(row, pixels);
+  Window window{pixel[0]};
+  for (std::size_t axis = 0; axis < kAxes; ++axis)
+    window.corner.push_back(pixel[axis + 1] * filter_.strides[axis] - filter_.pads[axis]);
+  return window;
+}
+
+TensorCoreGemm::Tap TensorCoreGemm::tap_of(const Expr& step) const {
+  ir::Shape counts = ir::to_shape(filter_.taps);
+  counts.push_back(steps_per_tap());
+  const ir::Index digits = ir::unflatten(step, counts);
+  Tap tap{digits.back() * step_elements()};
+  for (std::size_t axis = 0; axis < kAxes; ++axis) tap.shift.push_back(digits[axis] * filter_.dilations[axis]);
+  return tap;
 }
 
 TensorCoreGemm::RightFactor TensorCoreGemm::right_factor(KernelWriter& writer, bool interleaved) const {
   const ir::ValueId value = lowering_.input(1);
   const ir::Shape& shape = lowering_.graph().shape(value);
   const DType dtype = lowering_.graph().dtype(value);
-  const Expr columns = ir::round_up(view_.columns(), interleaved ? 16 : 1);
+  const Expr columns = ir::round_up(view_.weight_columns(), interleaved ? 16 : 1);
   Expr depth = depth_;
   Operand right;
   MatrixLayout layout;
@@ -96,8 +139,9 @@ TensorCoreGemm::RightFactor TensorCoreGemm::right_factor(KernelWriter& writer, b
     // Each output channel's weights form one row, with each tap's padded to whole steps.
     const Expr tap = steps_per_tap() * step_elements();
     depth = tap * taps();
-    ir::Shape strides{depth, 1, tap * filter_.taps[1], filter_.merged_taps > 1 ? shape[1] : tap};
-    if (shape.size() == 3) strides.erase(strides.begin() + 2);
+    const Expr line = tap * filter_.taps[kAcross];
+    ir::Shape strides{depth, 1, line * filter_.taps[kDown], line, filter_.merged_taps > 1 ? shape[1] : tap};
+    strides.erase(strides.begin() + 2, strides.end() - (std::ssize(shape) - 2));
     right = !right_is_constant_ ? writer.operand(value)
                                 : writer.repacked(value, dtype, strides, view_.batches() * columns * depth,
                                                   interleaving(interleaved, 0));
@@ -121,16 +165,88 @@ std::string TensorCoreGemm::bias_hook(KernelWriter& writer, bool interleaved) co
   if (!lowering_.node.anchor()->has_bias) return "";
   constexpr int kWidestTile = 256;
   const ir::ValueId bias = lowering_.input(2);
-  const Operand padded = writer.repacked(bias, DType::F32, {1}, lowering_.graph().shape(bias).front() + kWidestTile,
-                                         interleaving(interleaved, 0));
+  // A folded norm's has a second row, with each column's sum of weights.
+  const int rank = lowering_.graph().type(bias).rank();
+  const Expr pitch = lowering_.graph().shape(bias).back() + kWidestTile;
+  const Operand padded = writer.repacked(bias, DType::F32, rank == 1 ? ir::Shape{1} : ir::Shape{pitch, 1}, pitch * rank,
+                                         interleaving(interleaved, rank - 1));
   const std::string pointer = writer.pointer(padded);
-  return fmt::format("static SMELT_DEVICE const float* bias(const Args& a, int batch) {{ return {} + batch * {}; }}\n",
-                     pointer, writer.scalar(lowering_.node.as<ir::Conv>() != nullptr ? view_.columns() : 0));
+  return fmt::format(
+      "static SMELT_DEVICE const float* bias(const Args& a, int batch, int row) {{ return {} + batch * {} + row * {}; "
+      "}}\n",
+      pointer, writer.scalar(lowering_.node.as<ir::Conv>() != nullptr ? view_.columns() : 0), pitch.constant());
+}
+
+bool TensorCoreGemm::reads_moments() const {
+  const auto* matmul = lowering_.node.as<ir::MatMul>();
+  return matmul != nullptr && matmul->reads_moments;
+}
+
+int TensorCoreGemm::epilogue_cost() const {
+  ir::Body body = *lowering_.node.body();
+  const std::vector<bool> of_row = find_of_row(body);
+  for (std::size_t id = 0; id < of_row.size(); ++id) {
+    if (of_row[id]) body.instructions[id] = {};
+  }
+  return passes::arithmetic_cost(body) / view_.sums_of_result();
+}
+
+std::string TensorCoreGemm::factor_hook(KernelWriter& writer) const {
+  const ir::Body& body = *lowering_.node.body();
+  Code code(writer);
+  std::array<Point, 1> row{};
+  give_accumulators(body, row.front(), std::array<std::string, 4>{"", "", "given.sum", "given.squares"});
+  const std::string factor = BodyEmitter(code).evaluate(norm_factor_in(body), row).front();
+  return constants({{"kNormLength", depth_.constant()}}) +
+         fmt::format("static SMELT_DEVICE float norm_factor(const Moments& given) {{\n{}return {};\n}}\n", code.text(),
+                     factor);
+}
+
+bool TensorCoreGemm::has_parts_for(int tile_columns) const {
+  return !gives_moments() || ir::ceil_div(view_.columns(), tile_columns).constant() <=
+                                 lowering_.graph().shape(lowering_.node.outputs[1])[1].constant();
+}
+
+std::string TensorCoreGemm::moment_hooks(KernelWriter& writer) const {
+  const auto hook = [&](const char* constant, const char* name, bool exists, ir::ValueId value) {
+    if (!exists) return constants({{constant, 0}});
+    return constants({{constant, lowering_.graph().shape(value)[1].constant()}}) +
+           fmt::format("static SMELT_DEVICE float* {}(const Args& a) {{ return {}; }}\n", name,
+                       writer.pointer(writer.operand(value)));
+  };
+  std::string hooks = hook("kGivenParts", "given_moments", reads_moments(), lowering_.node.inputs.back());
+  hooks += hook("kMadeParts", "made_moments", gives_moments(), lowering_.node.outputs.back());
+  return reads_moments() ? hooks + factor_hook(writer) : hooks;
+}
+
+std::vector<std::string> TensorCoreGemm::finish_run(Code& code, std::vector<Point>& points) const {
+  const ir::Body& body = *lowering_.node.body();
+
+  const auto sum = [&](std::size_t place) { return fmt::format("{}(x.at[{}])", register_name(dtype_), place); };
+  std::vector<std::string> values;
+  for (std::size_t i = 0; i < points.size(); ++i) {
+    const std::size_t own = i * static_cast<std::size_t>(view_.sums_of_result());
+    values.push_back(sum(own));
+    give_accumulators(body, points[i], std::array<std::string, 4>{sum(own), sum(own ^ 1U)});
+    if (reads_moments()) points[i].values[norm_factor_in(body)] = "moments.factor";
+  }
+  if (!body.empty()) values = BodyEmitter(code).result(points);
+  if (gives_moments()) {
+    code.line(fmt::format("moments.made.add(unpack<{0}>(pack<{0}>({1})), is_inside);",
+                          element_name(lowering_.result_dtype()), fmt::join(values, ", ")));
+  }
+  return values;
 }
 
 std::string TensorCoreGemm::detail(const std::string& tactic) const {
-  return fmt::format("{} depth {}x{} in {}{}", describe(lowering_.graph(), lowering_.result()), taps(),
-                     ir::to_string(depth_), dtype_ == DType::F32 ? "tf32" : name_of(dtype_), tactic);
+  const auto* matmul = lowering_.node.as<ir::MatMul>();
+  const bool is_crossed = matmul != nullptr && matmul->pairing == ir::MatMul::Pairing::Crossed;
+  return fmt::format("{} depth {}x{} in {}{}{}{}{}", describe(lowering_.graph(), lowering_.result()), taps(),
+                     ir::to_string(depth_), dtype_ == DType::F32 ? "tf32" : name_of(dtype_),
+                     view_.sums_of_result() > 1 ? " with a gate"
+                     : is_crossed               ? " with a rotation"
+                                                : "",
+                     reads_moments() ? " with a norm" : "", gives_moments() ? " with moments" : "", tactic);
 }
 
 }  // namespace smelt::backends::cuda

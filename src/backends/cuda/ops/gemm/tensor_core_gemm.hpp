@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "backends/cuda/codegen/kernel_writer.hpp"
+#include "backends/cuda/codegen/body_emitter.hpp"
 #include "backends/cuda/ops/gemm/gemm_view.hpp"
 
 namespace smelt::backends::cuda {
@@ -12,12 +12,13 @@ namespace smelt::backends::cuda {
 /// An anchor as the tensor cores of every family see it: factors whose depth is contiguous, and is taken in steps.
 class TensorCoreGemm {
  protected:
-  /// A convolution's filter, in two dimensions, the height first.
+  /// A convolution's filter, in three dimensions, of which the first may not be its own.
+  enum Axis : std::uint8_t { kDeep, kDown, kAcross, kAxes };
   struct Filter {
-    Dims taps{1, 1};
-    Dims strides{1, 1};
-    Dims dilations{1, 1};
-    ir::Shape pads{0, 0};
+    Dims taps{1, 1, 1};
+    Dims strides{1, 1, 1};
+    Dims dilations{1, 1, 1};
+    ir::Shape pads{0, 0, 0};
     std::int64_t merged_taps = 1;  ///< Taps along the width that are read as one run of channels.
   };
 
@@ -33,14 +34,36 @@ class TensorCoreGemm {
   void merge_taps();
   std::vector<int> row_widths() const;
   std::int64_t step_elements() const { return row_bytes_ / static_cast<std::int64_t>(size_of(dtype_)); }
-  std::int64_t taps() const { return filter_.taps[0] * filter_.taps[1]; }
+  std::int64_t taps() const { return element_count(filter_.taps); }
   ir::Expr steps_per_tap() const { return ir::ceil_div(depth_, step_elements()); }
-  /// A convolution's shape or strides with a height, which is `filler` if it has none.
-  static ir::Shape in_two_dimensions(ir::Shape shape, const ir::Expr& filler);
+  /// A convolution's shape or strides with three spatial axes. Those that it lacks are `filler`.
+  static ir::Shape in_three_dimensions(ir::Shape shape, const ir::Expr& filler);
+
+  /// Where each of a convolution's rows and steps starts in its input.
+  struct Window {
+    ir::Expr image;
+    ir::Index corner{};
+  };
+  Window window_of(const ir::Expr& row) const;
+  struct Tap {
+    ir::Expr channel;
+    ir::Index shift{};
+  };
+  Tap tap_of(const ir::Expr& step) const;
 
   /// Constant weights are padded with zeros to whole steps, and `interleaved` as `Weight` describes.
   RightFactor right_factor(KernelWriter& writer, bool interleaved) const;
   std::string bias_hook(KernelWriter& writer, bool interleaved) const;
+  /// Whether the result's moments, if it gives any, have a part for each tile of this width.
+  bool has_parts_for(int tile_columns) const;
+  /// The members that row_moments.cuh asks for.
+  std::string moment_hooks(KernelWriter& writer) const;
+  /// The epilogue at a run's `points`, of the sums `x` and the `RowMoments` `moments`, to which it adds the results if
+  /// `is_inside`.
+  std::vector<std::string> finish_run(Code& code, std::vector<Point>& points) const;
+  /// The epilogue's arithmetic for each sum.
+  int epilogue_cost() const;
+  bool gives_moments() const { return lowering_.node.outputs.size() > 1; }
   std::string detail(const std::string& tactic) const;
 
   Lowering lowering_;
@@ -54,6 +77,8 @@ class TensorCoreGemm {
 
  private:
   void describe_filter(const ir::Conv& conv);
+  bool reads_moments() const;
+  std::string factor_hook(KernelWriter& writer) const;
 };
 
 }  // namespace smelt::backends::cuda

@@ -51,7 +51,7 @@ class Gemv {
     }
     if (!packed_ && graph.constant(lowering_.input(1)) == nullptr) return false;
     if (depth() * bits() % 128 != 0) return false;
-    return applies() != 0 && (packed_ || lowering_.compilation.decodes || lowering_.likely(applies()) != 0);
+    return applies() != 0 && (packed_ || expects_few_rows(lowering_.compilation, graph, lowering_.node));
   }
 
   Shortcut shortcut() const {
@@ -61,6 +61,7 @@ class Gemv {
     std::string problem =
         fmt::format("template <class I>\nstruct Problem {{\nusing Element = {};\n", element_name(dtype_));
     problem += constants({{"kColumns", columns()},
+                          {"kSumsOfResult", view_.sums_of_result()},
                           {"kRowBytes", row_bytes()},
                           {"kLeftBytes", depth() * element_},
 
@@ -78,14 +79,15 @@ class Gemv {
     const auto shared =
         static_cast<int>(plan.stages * kWarps * stage_bytes() + kPartialBytes + staged_rows() * staged_pitch());
     const bool hooks_left = left_map_ != nullptr && staged_rows() > 0;
-    Shortcut shortcut{writer.finish("gemv.cuh", "Gemv<Problem<I>, Args>(a).run();\n",
-                                    {plan.blocks * ir::ceil_div(view_.rows(), kPassRows), 32 * kWarps, shared, 2},
-                                    fmt::format("{} depth {} in {}{}{}, gemv split-K {}",
-                                                describe(lowering_.graph(), lowering_.result()), depth(),
-                                                dtype_ == DType::F32 ? "tf32" : name_of(dtype_),
-                                                packed_ ? fmt::format(" from {} bits", bits()) : "",
-                                                hooks_left ? " with a load hook" : "", plan.split)),
-                      applies()};
+    Shortcut shortcut{
+        writer.finish(
+            "gemv.cuh", "Gemv<Problem<I>, Args>(a).run();\n",
+            {plan.blocks * ir::ceil_div(view_.rows(), kPassRows), 32 * kWarps, shared, 2},
+            fmt::format(
+                "{} depth {} in {}{}{}{}, gemv split-K {}", describe(lowering_.graph(), lowering_.result()), depth(),
+                dtype_ == DType::F32 ? "tf32" : name_of(dtype_), packed_ ? fmt::format(" from {} bits", bits()) : "",
+                view_.sums_of_result() > 1 ? " with a gate" : "", hooks_left ? " with a load hook" : "", plan.split)),
+        applies()};
     if (hooks_left) shortcut.hooks.push_back({0, ir::is_non_negative(staged_rows() - view_.rows())});
     if (packed_) shortcut.hooks.push_back({1, applies()});
     return shortcut;
@@ -99,7 +101,7 @@ class Gemv {
   };
 
   std::int64_t depth() const { return lowering_.graph().shape(lowering_.input(1))[0].constant(); }
-  std::int64_t columns() const { return view_.columns().constant(); }
+  std::int64_t columns() const { return view_.weight_columns().constant(); }
   std::int64_t bits() const { return packed_ ? packed_->bits() : 8 * element_; }
   std::int64_t row_bytes() const { return depth() * bits() / 8; }
   Expr applies() const { return ir::is_non_negative((packed_ ? kMostRowsIfPacked : kMostRows) - view_.rows()); }
@@ -140,11 +142,16 @@ class Gemv {
   std::string float_hooks(KernelWriter& writer) const {
     // The product's other kernels may have chosen a form already, and the weights are then held once.
     const ir::ValueId value = lowering_.input(1);
-    const Weight* known =
-        lowering_.compilation.weights.with_contiguous_depth(*lowering_.graph().constant(value), dtype_);
+    const Weight* known = lowering_.compilation.weights.with_contiguous_depth(
+        *lowering_.graph().constant(value), lowering_.graph().values[static_cast<std::size_t>(value)].blend.get(),
+        dtype_);
     const std::int64_t pitch = known != nullptr ? known->strides[1] : depth();
     const std::int64_t count = known != nullptr ? known->element_count : pitch * columns();
-    const std::optional<int> interleaved = known != nullptr ? known->interleaved_axis : std::nullopt;
+    // Hopper's tiles will want a gate's columns interleaved.
+    const bool interleaves = view_.sums_of_result() > 1 && lowering_.compilation.target.has(kWgmma);
+    const std::optional<int> interleaved = known != nullptr ? known->interleaved_axis
+                                           : interleaves    ? std::optional(1)
+                                                            : std::nullopt;
     return constants({{"kBits", bits()}, {"kPitch", pitch * element_}, {"kStoredColumns", count / pitch}}) +
            flags({{"kIsPacked", false}, {"kIsInterleaved", interleaved.has_value()}}) +
            bytes_hook(writer, "weights", writer.repacked(value, dtype_, {1, pitch}, count, interleaved));
@@ -179,13 +186,20 @@ class Gemv {
   std::string finish_hook(KernelWriter& writer) const {
     Code code(writer);
     const std::vector<ir::Index> at{
-        view_.output({}, code.coordinate("row", view_.rows()), code.coordinate("column", columns()))};
-    if (lowering_.node.anchor()->has_bias) {
-      code.line(fmt::format("sum += float(widen({}[column]));", writer.pointer(writer.operand(lowering_.input(2)))));
+        view_.output({}, code.coordinate("row", view_.rows()), code.coordinate("column", view_.columns()))};
+    std::vector<std::string> sums;
+    for (int i = 0; i < view_.sums_of_result(); ++i) {
+      sums.push_back(fmt::format("sums[{}]", i));
+      if (!lowering_.node.anchor()->has_bias) continue;
+      code.line(fmt::format("sums[{0}] += float(widen({1}[kSumsOfResult * column + {0}]));", i,
+                            writer.pointer(writer.operand(lowering_.input(2)))));
     }
     std::vector<Point> points{{at.front()}};
-    emit_stores(code, lowering_.result(), at, emit_epilogue(code, points, std::vector<std::string>{"sum"}));
-    return "static SMELT_DEVICE void finish(const Args& a, Watch& watch, int row, int column, float sum) {\n" +
+    const ir::Body& body = *lowering_.node.body();
+    give_accumulators(body, points.front(), sums);
+    emit_stores(code, lowering_.result(), at, body.empty() ? sums : BodyEmitter(code).result(points));
+    return "static SMELT_DEVICE void finish(const Args& a, Watch& watch, int row, int column, float "
+           "(&sums)[kSumsOfResult]) {\n" +
            code.text() + "}\n";
   }
 
@@ -198,6 +212,11 @@ class Gemv {
 };
 
 }  // namespace
+
+bool expects_few_rows(const Compilation& compilation, const ir::Graph& graph, const ir::Node& product) {
+  const Expr rows = GemmView(graph, product).rows();
+  return rows.bounds().low <= kMostRows && (compilation.decodes || graph.likely(rows) <= kMostRows);
+}
 
 std::optional<Shortcut> gemv_shortcut(const Lowering& lowering, const ir::Node* left_map,
                                       const std::optional<PackedFactor>& packed) {

@@ -214,14 +214,15 @@ class Gemv {
     for (int i = 0; i < 4; ++i) partials[warp][SumFragment::column(lane, i)][SumFragment::row(lane, i)] = sums[i];
     __syncthreads();
 #pragma unroll 1
-    for (int i = threadIdx.x; i < rows * kTiles * 16; i += kThreads) {
+    for (int i = P::kSumsOfResult * threadIdx.x; i < rows * kTiles * 16; i += P::kSumsOfResult * kThreads) {
       const int place = i % 16, tile = i / 16 % kTiles, row = i / (16 * kTiles);
-      float sum = 0;
+      float whole[P::kSumsOfResult] = {};
 #pragma unroll
-      for (int part = 0; part < P::kSplit; ++part) sum += partials[tile * P::kSplit + part][row][place];
+      for (int j = 0; j < P::kSplit * P::kSumsOfResult; ++j)
+        whole[j / P::kSplit] += partials[tile * P::kSplit + j % P::kSplit][row][place + j / P::kSplit];
       const int column =
           (group * kTiles + tile) * 16 + (P::kIsInterleaved ? place % 8 / 2 * 4 + place / 8 * 2 + place % 2 : place);
-      if (column < P::kColumns) P::finish(a, watch, first_row + row, column, sum);
+      if (column < P::kColumns) P::finish(a, watch, first_row + row, column / P::kSumsOfResult, whole);
     }
   }
 

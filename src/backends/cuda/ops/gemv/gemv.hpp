@@ -9,5 +9,7 @@ namespace smelt::backends::cuda {
 /// become its load hook.
 std::optional<Shortcut> gemv_shortcut(const Lowering& lowering, const ir::Node* left_map,
                                       const std::optional<PackedFactor>& packed);
+/// Whether a product of float weights may get that shortcut.
+bool expects_few_rows(const Compilation& compilation, const ir::Graph& graph, const ir::Node& product);
 
 }  // namespace smelt::backends::cuda

@@ -14,8 +14,6 @@ namespace {
 
 using ir::Expr;
 
-// With so few tiles for each thread, a row stays in registers from one reduction to the next.
-constexpr std::int64_t kMostUnrolledTiles = 6;
 constexpr std::int64_t kMostEarlyWeights = 96;
 
 class MapEmitter {
@@ -53,7 +51,8 @@ class MapEmitter {
     coords.resize(shape.size() + std::get<ir::Map>(lowering_.node.primitive).reduced.size());
     rows_.push_back({std::move(coords)});
     const std::string watch = writer_.watch_of_hook(lowering_.node);
-    code_.line(watch + "const int member = threadIdx.x;");
+    if (!watch.empty()) code_.line(fmt::format("auto watch = {};", watch));
+    code_.line("const int member = threadIdx.x;");
     for (const std::vector<int>& loop : reductions_by_loop()) reduce(loop);
     for_each_tile(strategy_.rest, [&](std::vector<Point>& points) {
       const std::vector<std::string> values = emitter_.evaluate(body_.result(), points);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <numeric>
 
 #include "base/fail.hpp"
 #include "passes/analysis/estimate.hpp"
@@ -16,8 +17,9 @@ constexpr int kLargestBlock = 1024;
 // Instructions that one thread may unroll, which bounds registers and compile time.
 constexpr std::int64_t kUnrollBudget = 4096;
 constexpr std::int64_t kMostUnrolledPoints = 320;
-// Shorter reductions stay with one thread.
+// Shorter reductions stay with one thread, unless each term takes many instructions.
 constexpr std::int64_t kShortReduction = 32;
+constexpr std::int64_t kLongTerm = 96;
 
 std::int64_t largest_dividing(const Expr& extent, std::initializer_list<std::int64_t> sizes, std::int64_t most) {
   for (const std::int64_t size : sizes) {
@@ -164,6 +166,17 @@ class Chooser {
     while (s_.team < (rows * s_.team < busy_threads_ ? kLargestBlock : kBlock) && tiles > std::int64_t{4} * s_.team) {
       s_.team *= 2;
     }
+    // A row that its team divides stays in registers from one reduction to the next.
+    const Expr count = s_.reduced.tile_count();
+    if (!count.is_constant() || count != s_.rest.tile_count()) return;
+    const int dividing = static_cast<int>(std::gcd<std::int64_t>(count.constant(), s_.team));
+    if (dividing < 4 || count.constant() > kMostUnrolledTiles * dividing) return;
+    s_.team = dividing;
+    // Two rows share the loads of a norm's scale and offset, which are more bytes than a row.
+    if (rows * s_.team >= busy_threads_ && !s_.rows.axes.empty() &&
+        2 * count.constant() <= kMostUnrolledTiles * dividing && dividing >= 16 &&
+        2 * s_.rest.tile_size() * kMostUnrolledTiles <= point_budget())
+      s_.rows.axes.back().tile = largest_dividing(s_.rows.axes.back().extent, {2}, 2);
   }
 
   // Whether several vectors, such as a norm's for each channel, are the same all along the second axis.
@@ -211,11 +224,13 @@ class Chooser {
   void share_across_rows() {
     const std::int64_t length = std::max(likely(s_.reduced.tile_count()), likely(s_.rest.tile_count()));
     const std::int64_t rows = likely(s_.rows.tile_count());
-    if (length >= kShortReduction && rows < busy_threads_) {
+    const bool has_long_terms = std::ssize(map_.body.instructions) > kLongTerm && length > 1;
+    if ((length >= kShortReduction || has_long_terms) && rows < busy_threads_) {
       // Eight vectors fill a cache line, but few rows are better spread over many blocks.
       s_.team_stride = power_of_two_within(rows / lowering_.compilation.target.multiprocessors, 8);
       s_.team_stride = std::max(s_.team_stride, power_of_two_within(rows, rows < 256 ? 2 : 4));
-      s_.team = power_of_two_within(std::min(length / 4, busy_threads_ / rows), kLargestBlock / s_.team_stride);
+      s_.team = power_of_two_within(std::min(has_long_terms ? length : length / 4, busy_threads_ / rows),
+                                    kLargestBlock / s_.team_stride);
       return;
     }
     for (Tiling* tiling : {&s_.reduced, &s_.rest}) {

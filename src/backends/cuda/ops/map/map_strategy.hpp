@@ -7,6 +7,9 @@
 
 namespace smelt::backends::cuda {
 
+/// With so few tiles for each thread, a row stays in registers from one reduction to the next.
+inline constexpr std::int64_t kMostUnrolledTiles = 6;
+
 /// Some of a Map's coordinates, cut into tiles that one thread unrolls.
 struct Tiling {
   struct Axis {
