@@ -88,6 +88,11 @@ def reducer(function):
     return reduce
 
 
+def squares(x):
+    """They underflow in FP32, as ONNX Runtime's do."""
+    return np.square(x).astype(np.float32).astype(x.dtype) if x.dtype.kind == "f" else np.square(x)
+
+
 def log_sum_exp(x, axis, keepdims):
     peak = x.max(axis, keepdims=True)
     result = np.log(np.exp(x - peak).sum(axis, keepdims=True)) + peak
@@ -354,7 +359,7 @@ SUMS = {
     "MatMul": np.matmul,
     "RMSNormalization": lambda x, scale, axis, epsilon: standardize(x, axis, epsilon, centres=False) * scale,
     "ReduceL1": reducer(lambda x, **where: np.abs(x).sum(**where)),
-    "ReduceL2": reducer(lambda x, **where: np.sqrt(np.square(x).sum(**where))),
+    "ReduceL2": reducer(lambda x, **where: np.sqrt(squares(x).sum(**where))),
     "ReduceLogSumExp": reducer(log_sum_exp),
     "ReduceMean": reducer(np.mean),
     "ReduceProd": reducer(np.prod),

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from .arithmetic import ARITHMETIC, POINTWISE, REDUCING, group_norm, layer_norm
+from .blocks import activated_convolution, feed_forward, rotary_attention, upsampled_convolution, weighted_pieces
 from .borrowed import BORROWED, WINDOWED, recur
 from .builder import EDGES, SMALL, Builder, UnfitError
 from .control import CONTROL
@@ -65,7 +66,11 @@ def reducing(g):
     """One axis is long. A tile then holds all or part of the others, which decides how it is walked."""
     others = [g.pick((SMALL[1:], SMALL[1:], SMALL, EDGES[:14])) for _ in range(g.pick((0, 1, 2, 2, 2, 2, 3, 3)))]
     axes = [g.sizes(sizes, 0.6) for sizes in (LONG[:3] if g.chance(0.05) else EDGES[8:], *others)]
-    return g.new_input(*g.random.sample(axes, len(axes))), (*REDUCING * 3, *POINTWISE, transpose, convolve), 4
+    return (
+        g.new_input(*g.random.sample(axes, len(axes))),
+        (*REDUCING * 3, *POINTWISE, transpose, convolve, weighted_pieces),
+        4,
+    )
 
 
 def sweeping(g):
@@ -113,6 +118,19 @@ def normalising(g):
     return g.new_input(g.sizes((1, 2, 3), 0.5), g.pick((20, 32, 40, 64)), *sides), (group_norm, group_norm, convolve), 3
 
 
+def transforming(g):
+    x = g.new_input(g.sizes((1, 2, 3), 0.3), g.sizes(TOKENS[3:], 0.3), g.pick((8, 20, 64)))
+    g.most_elements = 200_000
+    return x, (feed_forward, feed_forward, rotary_attention), 1
+
+
+def streaming(g):
+    """Enough pixels for a product to be bound by memory."""
+    g.most_elements = 500_000
+    sides = [g.sizes((93, 96, 101), 0.2) for _ in range(2)]
+    return g.new_input(g.sizes((1, 2), 0.2), g.pick((3, 8)), *sides), (activated_convolution, upsampled_convolution), 1
+
+
 def recurrent(g):
     g.most_elements = 100_000
     return g.new_input(g.sizes(range(1, 10), 0.8), g.sizes((1, 2, 3, 9, 17), 0.7), g.pick(SMALL[1:])), (recur,), 2
@@ -139,7 +157,7 @@ THEMES = (
     *[convolutional] * 6,
     *[dense] * 3,
     *[attentive, decoding] * 3,
-    *[attentive_far, normalising, recurrent],
+    *[attentive_far, normalising, recurrent, transforming],
     *[indexing, controlling, quantized] * 2,
 )
 # Calibration changes nothing but products.
@@ -166,6 +184,8 @@ def random_case(seed, target):
     is_for_gpu = target.device != "cpu"
     g = Builder(seed, 0.4 if is_for_gpu else 0.6, 2 if is_for_gpu else 5)
     themes = CALIBRATED_THEMES if target.precision in ("int8", "fp8") else THEMES
+    if target.precision in ("fp16", "bf16") and is_for_gpu:
+        themes += (*[transforming] * 6, *[streaming] * 3)
     theme = g.pick(themes + (convolutional, convolutional, dense, attentive) * is_for_gpu)
     while True:
         try:

@@ -1,0 +1,84 @@
+"""Blocks of several products, whose other work a GPU moves into their kernels."""
+
+from .arithmetic import activate, layer_norm
+from .builder import need
+from .layers import attend, convolution, epilogue, linear, same_window
+
+WIDTHS = (8, 16, 24, 40, 64, 72, 96, 136, 200, 264)
+
+
+def spelt_norm(g, x):
+    """As exporters write a LayerNorm or an RMSNorm with no operator for it."""
+    size = g.size(x, -1)
+    if g.chance(0.5):
+        x = g.add("Sub", x, g.add("ReduceMean", x, g.integers(-1)))
+    spread = g.add("Sqrt", g.add("Add", g.add("ReduceMean", g.add("Mul", x, x), g.integers(-1)), g.number(0.01)))
+    y = g.add("Mul", g.add("Div", x, spread), g.weight(size))
+    return g.add("Add", y, g.weight(size)) if g.chance(0.5) else y
+
+
+def gate(g, x):
+    hidden = g.pick(WIDTHS)
+    if g.chance(0.5):
+        sides = g.add_all("Split", [linear(g, x, 2 * hidden)], 2, axis=-1, num_outputs=2)
+    else:
+        sides = [linear(g, x, hidden), linear(g, x, hidden)]
+    first, second = g.random.sample(sides, 2)
+    return g.add(g.pick(("Mul", "Mul", "Sub")), activate(g, first), second)
+
+
+def feed_forward(g, x):
+    g.products_left += 3
+    raw = epilogue(g, linear(g, x, width := g.pick(WIDTHS)))
+    normed = g.pick((layer_norm, spelt_norm))(g, raw)
+    hidden = gate(g, normed) if g.chance(0.5) else epilogue(g, linear(g, normed, g.pick(WIDTHS)))
+    return g.add("Add", linear(g, hidden, width), g.pick((raw, normed))) if g.chance(0.7) else hidden
+
+
+def rotary_attention(g, x):
+    need(g.rank(x) == 3)
+    g.products_left += 3
+    size, heads, rows = g.pick((8, 16, 40, 64)), g.pick((1, 2, 4)), g.add("Shape", x, end=2)
+    x = layer_norm(g, linear(g, x, g.pick(WIDTHS))) if g.chance(0.4) else x
+    tables = [g.new_input(1, 1, g.extents(x, 1), size) for _ in range(2)]
+
+    def in_heads():
+        y = g.add("Reshape", linear(g, x, heads * size), g.add("Concat", rows, g.integers(heads, size), axis=0))
+        return g.add("Transpose", y, perm=[0, 2, 1, 3])
+
+    def rotated(y):
+        low, high = g.add_all("Split", [y], 2, axis=-1, num_outputs=2)
+        turned = g.add("Concat", g.add("Neg", high), low, axis=-1)
+        return g.add("Mul", g.add("Add", g.add("Mul", y, tables[0]), g.add("Mul", turned, tables[1])), g.number(0.5))
+
+    q, k, v = in_heads(), in_heads(), in_heads()
+    q, k = rotated(q), rotated(k)
+    g.outputs += [k] * g.chance(0.3)
+    return attend(g, q, k, v)
+
+
+def activated_convolution(g, x):
+    """Elementwise work between two products, of which the first has another reader."""
+    g.products_left += 1
+    first = convolution(g, x, same_window(g, x), g.pick((8, 16, 24)))
+    g.outputs.append(g.add("GlobalMaxPool", first))
+    y = activate(g, g.add(g.pick(("Mul", "Add")), first, g.partner(first)))
+    side, rank = g.pick((1, 1, 2)), g.rank(x) - 2
+    window = {"kernel_shape": [side] * rank, "strides": [side] * rank, "pads": [g.between(0, side - 1)] * 2 * rank}
+    return epilogue(g, convolution(g, y, window, g.pick((3, 8, 20))))
+
+
+def upsampled_convolution(g, x):
+    scales = g.number([1, 1, 2, g.pick((1, 2))])
+    y = g.add("Resize", x, "", scales, mode="nearest")
+    kernel = [g.between(3, 5) for _ in range(2)]
+    window = {"kernel_shape": kernel, "pads": [g.between(0, size - 1) for size in kernel * 2], "strides": [1, 1]}
+    return epilogue(g, convolution(g, y, window, g.pick((3, 8, 10))))
+
+
+def weighted_pieces(g, x):
+    need(g.rank(x) > 1)
+    axis = g.axis(x)
+    pieces = [g.add("Tanh", g.add("Mul", g.input_like(g.shapes(x)), x)) for _ in range(g.between(2, 4))]
+    joined = g.add("Concat", *pieces, axis=axis)
+    return g.add("ReduceSum", g.add("Mul", joined, g.partner(joined)), g.integers(axis), keepdims=g.between(0, 1))
