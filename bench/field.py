@@ -131,6 +131,7 @@ NETWORKS: dict[str, Callable[[int], Network]] = {
     "gru": lambda b: (Recogniser(nn.GRU, 384), (torch.randn(b, 120, 384),)),
     "vae": image_decoder,
     "yolo12s": lambda b: (yolo("yolo12s"), images(b, 640)),
+    "groupnorm": lambda b: (tv.resnet50(norm_layer=lambda channels: nn.GroupNorm(32, channels)), images(b, 224)),
     "resnext": lambda b: (tv.resnext50_32x4d(), images(b, 224)),
 }
 

@@ -45,7 +45,6 @@ def measure(case: str, paths: list[str], precision: str, gpu: Any) -> Iterator[N
     import workloads
     from torch._inductor import config
     from torch._inductor.runtime.benchmarking import benchmarker
-    from torch.utils.flop_counter import FlopCounterMode
 
     time_kernel = benchmarker.benchmark_gpu
 
@@ -64,8 +63,7 @@ def measure(case: str, paths: list[str], precision: str, gpu: Any) -> Iterator[N
     with gpu:
         inputs = workloads.move(case, model, inputs, "cuda", half=precision == "fp16")
         model(*inputs)
-        with FlopCounterMode(display=False) as counter:
-            model(*inputs)
+
     for path in paths:
         began = time.time()
         torch.compiler.reset()
@@ -83,7 +81,7 @@ def measure(case: str, paths: list[str], precision: str, gpu: Any) -> Iterator[N
             clock = event_ms if path == "graph" and case.startswith(("rtdetr", "sam")) else replay_ms
             ms = min(clock(call) for _ in range(2))
         row = {"case": case, "path": path, "ms": round(ms, 4), "ready_s": round(ready_s, 1)}
-        print(json.dumps(row | {"gflop": round(counter.get_total_flops() / 1e9, 2)}), flush=True)
+        print(json.dumps(row), flush=True)
         yield
 
 
