@@ -6,6 +6,7 @@
 #include "ir/analysis.hpp"
 #include "ir/magnitude.hpp"
 #include "passes/analysis/estimate.hpp"
+#include "passes/analysis/indices.hpp"
 #include "passes/analysis/invert.hpp"
 #include "passes/analysis/saturation.hpp"
 #include "passes/canonical/remove_dead_code.hpp"
@@ -150,11 +151,7 @@ class Inliner {
       return false;
     const ir::Index& index = (*movement.body())[0].index;
     const ir::Shape& source = graph_.shape(movement.inputs.front());
-    const ir::Expr position = ir::flatten(index, source);
-    for (int axis = 0; axis < graph_.type(value).rank(); ++axis) {
-      if (!ir::stride_of(position, axis)) return !invert(index, graph_.shape(value), source);
-    }
-    return false;
+    return !has_strides(index, source, graph_.shape(value)) && !invert(index, graph_.shape(value), source);
   }
 
   bool pays(const Node& producer, const Node& consumer, bool sole) const {

@@ -5,6 +5,7 @@
 
 #include "ir/analysis.hpp"
 #include "passes/analysis/estimate.hpp"
+#include "passes/analysis/indices.hpp"
 #include "passes/fusion/inline_maps.hpp"
 #include "passes/origins.hpp"
 #include "passes/precision/narrow_widened_factors.hpp"
@@ -40,12 +41,6 @@ Index from_four_axes(const Index& at, const ir::Shape& shape) {
 Index transposed_if(bool is_transposed, Index index) {
   if (is_transposed) std::swap(index.back(), index.rbegin()[1]);
   return index;
-}
-
-Index composed(const Index& index, const Index& coords) {
-  Index result;
-  for (const ir::Expr& position : index) result.push_back(ir::substitute_coords(position, coords));
-  return result;
 }
 
 // Whether the body is p, or `p != p ? 0 : p`, which exporters use to clear fully masked rows; casts aside.
@@ -127,7 +122,7 @@ class Matcher {
       const bool outside = std::ranges::all_of(body[id].index, [&](const ir::Expr& position) {
         return position.coord_mask() >> coords.size() == 0 && !position.has_refs();
       });
-      if (outside) return composed(body[id].index, coords);
+      if (outside) return at_coords(body[id].index, coords);
     }
     return std::nullopt;
   }
@@ -217,7 +212,7 @@ class Matcher {
     }
     const bool narrows = widens_half(graph_, *map) && graph_.dtype(map->inputs.front()) == factor_type();
     if (!peels && !narrows && ir::movement_of(graph_, *map) == nullptr) return factor;
-    return {map->inputs.front(), factor.shape, composed(body[0].index, factor.index)};
+    return {map->inputs.front(), factor.shape, at_coords(body[0].index, factor.index)};
   }
 
   // Where runs of heads read the same elements, as grouped queries' keys and values do, each run keeps one.
@@ -230,7 +225,7 @@ class Matcher {
       fewer[1] = heads / run;
       Index at = ir::coords_of(fewer);
       at[1] = at[1] * run + ir::Expr::coord(kPlaceInRun, run);
-      const Index index = composed(factor.index, at);
+      const Index index = at_coords(factor.index, at);
       if (std::ranges::any_of(index, [](const ir::Expr& e) { return e.coord_mask() >> kPlaceInRun != 0; })) continue;
       factor = {factor.source, fewer, index};
       break;
@@ -239,7 +234,7 @@ class Matcher {
   }
 
   ValueId view(const Factor& factor) {
-    return builder_.move(factor.source, factor.shape, [&](const Index& at) { return composed(factor.index, at); });
+    return builder_.move(factor.source, factor.shape, [&](const Index& at) { return at_coords(factor.index, at); });
   }
 
   // A Map that spreads far smaller tensors over the scores, as SAM's position bias does, is cheaper to repeat than to

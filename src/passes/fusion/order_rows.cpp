@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/analysis.hpp"
+#include "passes/analysis/indices.hpp"
 #include "passes/analysis/invert.hpp"
 #include "passes/fusion/inline_maps.hpp"
 #include "passes/rewrite.hpp"
@@ -14,19 +15,6 @@ using ir::Index;
 using ir::Node;
 using ir::Shape;
 using ir::ValueId;
-
-Index composed(Index outer, const Index& inner) {
-  for (ir::Expr& position : outer) position = ir::substitute_coords(position, inner);
-  return outer;
-}
-
-bool has_strides(const Index& index, const Shape& source, const Shape& reader) {
-  const ir::Expr position = ir::flatten(index, source);
-  for (int axis = 0; axis < std::ssize(reader); ++axis) {
-    if (!ir::stride_of(position, axis)) return false;
-  }
-  return true;
-}
 
 // The inverse of an index that moves whole rows, unless it only reshapes.
 std::optional<Index> undo_row_order(const Index& index, const Shape& reader, const Shape& source) {
@@ -58,7 +46,7 @@ class RowOrderer {
     for (const int position : uses_.users(result)) {
       const Node& user = nodes_[static_cast<std::size_t>(position)];
       const ir::Instruction* load = ir::movement_of(graph_, user);
-      if (load == nullptr || !has_strides(composed(index, load->index), shape, graph_.shape(user.outputs.front())))
+      if (load == nullptr || !has_strides(at_coords(index, load->index), shape, graph_.shape(user.outputs.front())))
         return std::nullopt;
     }
     return builder_.move(multiply(product, movement->inputs.front(), shape), old_shape,
@@ -81,7 +69,7 @@ class RowOrderer {
       shape.back() = graph_.shape(product->inputs[0]).back();
       Index rows = load.index;
       rows.back() = ir::coords_of(shape).back();
-      const Index index = composed((*movement->body())[0].index, rows);
+      const Index index = at_coords((*movement->body())[0].index, rows);
       const Shape heads = graph_.shape(movement->inputs.front());
       const std::optional<Index> inverse = invert(index, shape, heads);
       if (!inverse || !has_strides(*inverse, shape, heads)) continue;

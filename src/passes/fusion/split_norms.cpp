@@ -4,6 +4,7 @@
 
 #include "ir/pattern.hpp"
 #include "passes/analysis/estimate.hpp"
+#include "passes/analysis/indices.hpp"
 #include "passes/analysis/invert.hpp"
 #include "passes/fusion/inline_maps.hpp"
 #include "passes/rewrite.hpp"
@@ -90,11 +91,6 @@ class NormSplitter {
  private:
   std::uint64_t mask_of(int id) const { return masks_[static_cast<std::size_t>(id)]; }
   bool is_in_loop(int id) const { return mask_of(id) >> type_.rank() != 0; }
-
-  static Index at_coords(Index index, const Index& coords) {
-    for (Expr& position : index) position = ir::substitute_coords(position, coords);
-    return index;
-  }
 
   // The body's only reductions must be the spread of one term, and that term's sum.
   bool find_spread() {

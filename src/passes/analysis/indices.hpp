@@ -1,0 +1,22 @@
+#pragma once
+
+#include "ir/shape.hpp"
+
+namespace smelt::passes {
+
+/// `index`, with coordinate i replaced by `coords[i]`.
+inline ir::Index at_coords(ir::Index index, const ir::Index& coords) {
+  for (ir::Expr& position : index) position = ir::substitute_coords(position, coords);
+  return index;
+}
+
+/// Whether `index` walks a row-major `source` with one stride for each of the reader's axes.
+inline bool has_strides(const ir::Index& index, const ir::Shape& source, const ir::Shape& reader) {
+  const ir::Expr position = ir::flatten(index, source);
+  for (int axis = 0; axis < std::ssize(reader); ++axis) {
+    if (!ir::stride_of(position, axis)) return false;
+  }
+  return true;
+}
+
+}  // namespace smelt::passes
