@@ -125,6 +125,13 @@ struct MatMul : Anchor {
   bool reads_moments = false;  ///< Its last input holds them.
 };
 
+/// What a weight of a rewritten filter stands for. That matters only beside an infinity or a NaN.
+enum class WeightKind : std::uint8_t {
+  Filler,  ///< A zero that the model does not have. It takes no part in the sum.
+  Plain,
+  Mixed,  ///< A sum of weights that are not all of one sign, so that an infinite input gives a NaN.
+};
+
 /// x is [N, C, spatial...] and the weights are as in ONNX. The output's shape implies the padding at the far ends.
 /// Input position = output position * stride + tap * dilation - pad; if transposed, input and output swap.
 struct Conv : Anchor {
@@ -133,6 +140,8 @@ struct Conv : Anchor {
   Shape pads{};  ///< At the near end of each spatial axis.
   std::int64_t groups = 1;
   bool transposed = false;
+  /// U8, in the weights' shape, unless all are plain. Only a back end's own passes set it.
+  std::optional<Tensor> weight_kinds{};
 };
 
 /// softmax(scale * q k^T + mask) v, with q [B, H, S, D], k [B, H, T, D], v [B, H, T, E] and the output [B, H, S, E].

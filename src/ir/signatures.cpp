@@ -74,6 +74,7 @@ class Signature {
                may_equal((conv.transposed ? in(0) : out()).shape[1], w[0]) &&
                may_equal((conv.transposed ? out() : in(0)).shape[1], w[1] * conv.groups),
            "the batch or the channels do not fit");
+    expect(!conv.weight_kinds || static_dims(w) == conv.weight_kinds->shape(), "the kinds do not fit the weights");
   }
 
   void operator()(const Attention& /*attention*/) const {

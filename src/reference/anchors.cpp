@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/fail.hpp"
+#include "ir/weight_kinds.hpp"
 #include "reference/primitives.hpp"
 
 namespace smelt::reference {
@@ -120,15 +121,16 @@ Tensor convolve(const Call& call, const ir::Conv& conv) {
   for (std::int64_t t = 0; t < taps; ++t, next_index(tap, kernel)) {
     const std::vector<Link> links = links_of(call, conv, tap);
     for (std::int64_t slab = 0; slab < call.shape[0] * conv.groups; ++slab) {
-      const T* weights = static_cast<const T*>(w.data()) + slab % conv.groups * ins * outs * taps + t;
+      const std::int64_t first = slab % conv.groups * ins * outs * taps + t;
       for (std::int64_t out = 0; out < outs; ++out) {
         T* target = static_cast<T*>(sums.data()) + (slab * outs + out) * out_area;
         for (std::int64_t in = 0; in < ins; ++in) {
           const T* source = static_cast<const T*>(x.data()) + (slab * ins + in) * in_area;
-          const T weight = weights[(conv.transposed ? in * outs + out : out * ins + in) * taps];
-          for (const Link& link : links) {
-            target[link.output] += weight * (link.input == kPadding ? T{0} : source[link.input]);
-          }
+          const std::int64_t place = first + (conv.transposed ? in * outs + out : out * ins + in) * taps;
+          const T weight = static_cast<const T*>(w.data())[place];
+          const ir::WeightKind kind = ir::weight_kind(conv, place);
+          for (const Link& link : links)
+            target[link.output] += ir::term_of(link.input == kPadding ? T{0} : source[link.input], weight, kind);
         }
       }
     }

@@ -42,6 +42,15 @@ def test_an_engine_takes_shapes_that_it_was_not_calibrated_at(device):
     assert worst_error(int8(residual_net(), images(24), device), residual_net(), [batch]) < LIMITS["int8"]
 
 
+def test_fp8_weights_neither_shift_the_mean_nor_fill_the_padding(device):
+    graph = "(float[1,256,W] x) => (float[] y) { y = Conv<pads=[9,9]>(x, w) }"
+    model, feeds = make_model(graph, {"w": normal(64, 256, 3) / 28}), {"x": 4 + normal(1, 256, 400) / 2}
+    y = smelt.build(model, device=device, precision="fp8", emulate=True, calibration=[feeds]).run(feeds)["y"]
+    assert not y[..., :7].any()
+    # Rounding to the nearest would leave about 0.1.
+    assert (y - run_onnxruntime(model, feeds)["y"]).mean(-1).std() < 0.03
+
+
 def test_smoothing_saves_a_transformer_from_its_outliers():
     model = encoder_layer(outlier=60)
     smooth, plain = (

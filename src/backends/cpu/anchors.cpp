@@ -54,6 +54,7 @@ std::unique_ptr<Kernel> make_expanded_kernel(const Site& site, const ir::Node& n
   for (int slot = 0; slot < node.anchor()->own_input_count(); ++slot) builder.input(outer.type(node.inputs[slot]));
   graph.outputs = {builder.add(node.primitive, graph.inputs, {sums.dtype, outer.shape(node.outputs[0])})};
   graph.nodes[0].anchor()->epilogue = {};
+  if (auto* conv = graph.nodes[0].as<ir::Conv>()) conv->weight_kinds.reset();
   passes::expand_anchors(graph, [](const ir::Graph&, const ir::Node&) { return true; });
   ensure(graph.nodes.size() == 1, "an anchor expands to one Map");
   std::vector<ir::ValueId> operands;
@@ -160,8 +161,9 @@ std::unique_ptr<Kernel> make_float_kernel(const Site& site, const ir::Node& node
   if (problem.output.dtype != DType::F32 || (problem.conv != nullptr && !MatrixView::of(problem.output, true)))
     problem.output = scratch_sums(site, problem, DType::F32);
   std::unique_ptr<Kernel> kernel;
+  const bool is_mended = problem.conv != nullptr && problem.conv->weight_kinds;
   if (!is_empty(problem)) {
-    if (const std::optional<PostOps> ops = recognise_post_ops(site, node)) {
+    if (const std::optional<PostOps> ops = is_mended ? std::nullopt : recognise_post_ops(site, node)) {
       if (auto fused = make_product_kernel(site, problem, *ops)) {
         return with_epilogue(site, node, {}, std::move(fused), problem.output);
       }
@@ -170,6 +172,7 @@ std::unique_ptr<Kernel> make_float_kernel(const Site& site, const ir::Node& node
   }
   ensure(kernel != nullptr || problem.low_bit == nullptr, "a product with packed weights has dense rows");
   if (!kernel) kernel = make_expanded_kernel(site, node, problem.output);
+  if (is_mended) kernel = with_mended_sums(problem, std::move(kernel));
   return with_epilogue(site, node, node.anchor()->epilogue, std::move(kernel), problem.output);
 }
 

@@ -62,6 +62,31 @@ void round_to_int8(std::span<float> weights, const WeightWalk& walk, std::span<c
   for (std::size_t at = 0; at < weights.size(); at += grid.taps) round_filter(weights.subspan(at, grid.taps));
 }
 
+// Rounds to the nearest, but turns a few near ties, so that each tap's errors cancel on the mean input. Taking so
+// large an error out of the bias would shift the results where the input is 0, as in padding.
+void round_to_fp8(std::span<float> weights, const WeightWalk& walk, std::span<const double> means) {
+  const std::vector<float> exact(weights.begin(), weights.end());
+  std::vector<double> errors(walk.outputs() * walk.taps());
+  const auto for_each_weight = [&](auto visit) {
+    walk.for_each([&](std::size_t in, std::size_t out, std::size_t position, std::span<const float> taps) {
+      for (std::size_t tap = 0; tap < taps.size(); ++tap)
+        visit(exact[position + tap], weights[position + tap], means[in], errors[out * taps.size() + tap]);
+    });
+  };
+  for_each_weight([](float wanted, float& chosen, double mean, double& error) {
+    chosen = to_fp8(wanted).value;
+    error += (wanted - chosen) * mean;
+  });
+  // Of a weight's size, of which a step is a 16th to an 8th.
+  for (const float nudge : {1.0F / 256, 1.0F / 64}) {
+    for_each_weight([&](float wanted, float& chosen, double mean, double& error) {
+      const float other = to_fp8(wanted + std::copysign(wanted * nudge, static_cast<float>(error * mean))).value;
+      const double left = error + (chosen - other) * mean;
+      if (std::abs(left) < std::abs(error)) chosen = other, error = left;
+    });
+  }
+}
+
 // For each tap, the share of the results in which it meets the input and not the padding. A free size counts as long.
 std::vector<double> shares_inside(const ir::Graph& graph, const ir::Node& product) {
   std::vector<double> shares{1};
@@ -124,14 +149,14 @@ QuantizedWeights quantize_weights(const ir::Graph& graph, const ir::Node& produc
     for (const float weight : taps) exact[position++] = static_cast<float>(weight * inputs.steps[in] * inverse[out]);
   });
   std::vector<float> chosen = exact;
-  if (!is_float(dtype)) round_to_int8(chosen, walk, sources, inputs.steps);
+  is_float(dtype) ? round_to_fp8(chosen, walk, inputs.means) : round_to_int8(chosen, walk, sources, inputs.steps);
   const std::vector<double> shares = shares_inside(graph, product);
   walk.for_each([&](std::size_t in, std::size_t out, std::size_t position, std::span<const float> taps) {
     for (std::size_t at = position; at < position + taps.size(); ++at) {
       const auto [bits, value] = is_float(dtype) ? to_fp8(chosen[at]) : to_int8(chosen[at]);
       to[at] = bits;
-      bias[out] +=
-          scale[out] * ((exact[at] - value) * inputs.means[in] * shares[at - position] - value * inputs.zeros[in]);
+      const double error = is_float(dtype) ? 0 : (exact[at] - value) * inputs.means[in] * shares[at - position];
+      bias[out] += scale[out] * (error - value * inputs.zeros[in]);
     }
   });
   return {std::move(elements), {std::move(scale)}, {std::move(bias)}};

@@ -10,6 +10,12 @@ ir::Shape summed_extents(const ir::Graph& graph, const ir::Node& anchor);
 /// Factor `slot` (0 or 1) of the product that the output at `at` adds at `summed`. Padding reads as 0.
 ir::Scalar load_factor(ir::BodyBuilder& builder, const ir::Graph& graph, const ir::Node& anchor, int slot,
                        const ir::Index& at, const ir::Index& summed);
+/// Whether the sum has that product at all. A transposed convolution has none for a tap that meets no input, which
+/// shows if the weight is not finite.
+ir::Scalar takes_part(ir::BodyBuilder& builder, const ir::Graph& graph, const ir::Node& anchor, const ir::Index& at,
+                      const ir::Index& summed);
+/// Where a Conv's second factor lies in its weights.
+ir::Index weight_index(const ir::Graph& graph, const ir::Node& conv, const ir::Index& at, const ir::Index& summed);
 /// The output's axis that the bias runs along.
 std::size_t bias_axis(const ir::Graph& graph, const ir::Node& anchor);
 

@@ -33,19 +33,30 @@ std::optional<Dims> repeats_of(const ir::Graph& graph, const Node& map) {
   return element_count(repeats) > 1 ? std::optional(repeats) : std::nullopt;
 }
 
+struct Spread {
+  Tensor weights;
+  Tensor kinds;
+};
+
 // [outputs, inputs, height, width] as [inputs, outputs, ...], flipped, with each tap added at each of its repeats.
-Tensor spread_filter(const Tensor& filter, const Dims& repeats) {
+Spread spread_filter(const Tensor& filter, const Dims& repeats) {
   const Dims& size = filter.shape();
-  const std::int64_t height = size[2] + repeats[0] - 1;
-  const std::int64_t width = size[3] + repeats[1] - 1;
-  const Tensor spread(DType::F32, {size[1], size[0], height, width});
-  std::ranges::fill(spread.elements<float>(), 0);
+  const Dims shape{size[1], size[0], size[2] + repeats[0] - 1, size[3] + repeats[1] - 1};
+  Spread spread{Tensor(DType::F32, shape), Tensor(DType::U8, shape)};
+  float* const weights = spread.weights.elements<float>().data();
+  auto* const kinds = static_cast<ir::WeightKind*>(spread.kinds.data());
+  std::fill_n(weights, element_count(shape), 0);
+  std::fill_n(kinds, element_count(shape), ir::WeightKind::Plain);
   const float* tap = filter.elements<const float>().data();
   for (std::int64_t pair = 0; pair < size[0] * size[1]; ++pair) {
-    float* const to = spread.elements<float>().data() + (pair % size[1] * size[0] + pair / size[1]) * height * width;
+    const std::int64_t first = (pair % size[1] * size[0] + pair / size[1]) * shape[2] * shape[3];
     for (std::int64_t place = size[2] * size[3] - 1; place >= 0; --place, ++tap) {
       for (std::int64_t y = place / size[3]; y < place / size[3] + repeats[0]; ++y) {
-        for (std::int64_t x = place % size[3]; x < place % size[3] + repeats[1]; ++x) to[y * width + x] += *tap;
+        for (std::int64_t x = place % size[3]; x < place % size[3] + repeats[1]; ++x) {
+          const std::int64_t to = first + y * shape[3] + x;
+          if (*tap == 0 || (*tap > 0 ? weights[to] < 0 : weights[to] > 0)) kinds[to] = ir::WeightKind::Mixed;
+          weights[to] += *tap;
+        }
       }
     }
   }
@@ -78,9 +89,11 @@ void fold_upsampling(ir::Graph& graph, const std::function<bool(const Node&)>& w
       const ir::Expr& pad = transposed.pads[axis] = filter.shape[2 + axis] - 1 - conv->pads[axis];
       if (!pad.is_constant() || pad.constant() < 0 || filter.shape[2 + axis].constant() < 3) return std::nullopt;
     }
-    const Tensor spread = spread_filter(reference::converted(*graph.constant(node.inputs[1]), DType::F32), *repeats);
+    const auto [spread, kinds] =
+        spread_filter(reference::converted(*graph.constant(node.inputs[1]), DType::F32), *repeats);
     const auto fits_16_bits = [](float weight) { return std::abs(weight) < 0x1p14F; };
     if (!std::ranges::all_of(spread.elements<const float>(), fits_16_bits)) return std::nullopt;
+    transposed.weight_kinds = kinds;
     std::vector<ValueId> inputs = node.inputs;
     inputs[0] = upsampling.inputs.front();
     inputs[1] = builder.constant(reference::converted(spread, filter.dtype));

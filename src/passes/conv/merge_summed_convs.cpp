@@ -26,7 +26,8 @@ bool is_plain_sum(const ir::Graph& graph, const Node& node) {
 
 bool is_pointwise(const ir::Graph& graph, const Node& node) {
   const auto* conv = node.as<ir::Conv>();
-  if (conv == nullptr || conv->transposed || conv->groups != 1 || !conv->epilogue.empty()) return false;
+  if (conv == nullptr || conv->transposed || conv->groups != 1 || !conv->epilogue.empty() || conv->weight_kinds)
+    return false;
   const auto is_fixed = [&](ValueId value) { return graph.constant(value) && graph.dtype(value) == DType::F32; };
   if (!std::all_of(node.inputs.begin() + 1, node.inputs.end(), is_fixed)) return false;
   const Dims& filter = graph.constant(node.inputs[1])->shape();

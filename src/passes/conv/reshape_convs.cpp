@@ -1,10 +1,10 @@
 #include "passes/conv/reshape_convs.hpp"
 
 #include <algorithm>
-#include <cstring>
+
 #include <utility>
 
-#include "passes/precision/narrow_weights.hpp"
+#include "passes/conv/gather_filter.hpp"
 #include "passes/rewrite.hpp"
 
 namespace smelt::passes {
@@ -14,30 +14,6 @@ using ir::Expr;
 using ir::Index;
 using ir::Node;
 using ir::ValueId;
-
-// out[at] = source[from(at)], or zero where that lies outside the source.
-Tensor gathered(const Tensor& source, const Dims& shape,
-                const std::function<void(const Dims& at, Dims& from)>& locate) {
-  Tensor result(source.dtype(), shape);
-  const std::size_t size = size_of(source.dtype());
-  auto* to = static_cast<std::byte*>(result.data());
-  std::fill_n(to, result.byte_count(), std::byte{});
-  Dims at(shape.size());
-  Dims from(source.shape().size());
-  for (std::int64_t i = 0; i < result.element_count(); ++i, to += size) {
-    locate(at, from);
-    std::int64_t position = 0;
-    for (std::size_t axis = 0; axis < from.size() && position >= 0; ++axis) {
-      const bool inside = from[axis] >= 0 && from[axis] < source.shape()[axis];
-      position = inside ? position * source.shape()[axis] + from[axis] : -1;
-    }
-    if (position >= 0) {
-      std::memcpy(to, static_cast<const std::byte*>(source.data()) + static_cast<std::size_t>(position) * size, size);
-    }
-    for (std::size_t axis = shape.size(); axis-- > 0 && ++at[axis] == shape[axis];) at[axis] = 0;
-  }
-  return result;
-}
 
 // Each phase of the stride is a plain convolution of its own taps. They are computed as channels, then interleaved.
 std::optional<ValueId> untranspose(ir::Builder& builder, const Node& node, const ir::Conv& conv, const Tensor& filter) {
@@ -65,16 +41,15 @@ std::optional<ValueId> untranspose(ir::Builder& builder, const Node& node, const
     shape.push_back(ir::ceil_div(type.shape[axis + 2] + conv.pads[axis], stride) - skipped.back());
   }
   std::vector<ValueId> inputs = node.inputs;
-  inputs[1] = constant_like(builder, node.inputs[1], gathered(filter, size, [&](const Dims& at, Dims& from) {
-                              from[0] = at[0] / (phases * channels) * sources + at[1];
-                              from[1] = at[0] % channels;
-                              std::int64_t phase = at[0] / channels;
-                              for (std::size_t axis = at.size(); axis-- > 2; phase /= conv.strides[axis - 2]) {
-                                const std::int64_t tap = phase % conv.strides[axis - 2] +
-                                                         (size[axis] - 1 - at[axis]) * conv.strides[axis - 2];
-                                from[axis] = tap % gaps[axis - 2] == 0 ? tap / gaps[axis - 2] : -1;
-                              }
-                            }));
+  inputs[1] = gather_filter(builder, plain, node.inputs[1], size, [&](const Dims& at, Dims& from) {
+    from[0] = at[0] / (phases * channels) * sources + at[1];
+    from[1] = at[0] % channels;
+    std::int64_t phase = at[0] / channels;
+    for (std::size_t axis = at.size(); axis-- > 2; phase /= conv.strides[axis - 2]) {
+      const std::int64_t tap = phase % conv.strides[axis - 2] + (size[axis] - 1 - at[axis]) * conv.strides[axis - 2];
+      from[axis] = tap % gaps[axis - 2] == 0 ? tap / gaps[axis - 2] : -1;
+    }
+  });
   if (conv.has_bias) {
     inputs[2] =
         builder.constant(gathered(*builder.graph().constant(inputs[2]), {size[0]}, [&](const Dims& at, Dims& from) {
@@ -115,11 +90,10 @@ std::optional<ValueId> flatten_depth(ir::Builder& builder, const Node& node, con
                             return b.load(node.inputs[0], {image[0], part[0] * channels + part[2], plane, at[2], at[3]},
                                           b.in_range(plane, source[2]));
                           });
-  inputs[1] = constant_like(
-      builder, node.inputs[1],
-      gathered(filter, {size[0], size[2] * channels, size[3], size[4]},
-               [&](const Dims& at, Dims& from) { from = {at[0], at[1] % channels, at[1] / channels, at[2], at[3]}; }));
   ir::Conv flat = conv;
+  inputs[1] = gather_filter(
+      builder, flat, node.inputs[1], {size[0], size[2] * channels, size[3], size[4]},
+      [&](const Dims& at, Dims& from) { from = {at[0], at[1] % channels, at[1] / channels, at[2], at[3]}; });
   flat.strides.erase(flat.strides.begin());
   flat.dilations.erase(flat.dilations.begin());
   flat.pads.erase(flat.pads.begin());
@@ -150,11 +124,11 @@ std::optional<ValueId> join_groups(ir::Builder& builder, const Node& node, const
   if (count < 2) return std::nullopt;
   size[1] *= count;
   std::vector<ValueId> operands = node.inputs;
-  operands[1] = constant_like(builder, node.inputs[1], gathered(filter, size, [&](const Dims& at, Dims& from) {
-                                from = at;
-                                from[1] -= at[0] / outputs % count * inputs;
-                              }));
   ir::Conv joined = conv;
+  operands[1] = gather_filter(builder, joined, node.inputs[1], size, [&](const Dims& at, Dims& from) {
+    from = at;
+    from[1] -= at[0] / outputs % count * inputs;
+  });
   joined.groups /= count;
   return builder.add(joined, operands, ir::Type(builder.graph().type(node.outputs.front())));
 }

@@ -1,8 +1,7 @@
 #include "passes/conv/space_to_depth.hpp"
 
-#include "passes/precision/narrow_weights.hpp"
+#include "passes/conv/gather_filter.hpp"
 #include "passes/rewrite.hpp"
-#include "reference/evaluate.hpp"
 
 namespace smelt::passes {
 namespace {
@@ -41,20 +40,18 @@ void space_to_depth(ir::Graph& graph, const std::function<bool(const ir::Node&)>
     const Expr channels = ir::round_up(size[1] * block[0] * block[1], grain);
     const ir::Shape taps{ir::ceil_div(size[2], block[0]), ir::ceil_div(size[3], block[1])};
 
-    blocks_to_channels(builder, node.inputs[1], {size[0], channels, taps[0], taps[1]}, block, {0, 0});
-    ir::Bindings no_symbols;
-    const Value folded =
-        reference::evaluate_node(graph, graph.nodes.back(), std::vector<Value>{widened_constant(graph, node.inputs[1])},
-                                 no_symbols)
-            .front();
-
     const ir::Type type = graph.type(node.outputs.front());
     std::vector<ValueId> inputs = node.inputs;
     inputs[0] = blocks_to_channels(builder, inputs[0],
                                    {type.shape[0], channels, type.shape[2] + taps[0] - 1, type.shape[3] + taps[1] - 1},
                                    block, conv->pads);
-    inputs[1] = builder.constant(std::get<Tensor>(folded));
     ir::Conv widened = *conv;
+    inputs[1] =
+        gather_filter(builder, widened, inputs[1], ir::evaluate({size[0], channels, taps[0], taps[1]}, {}),
+                      [&](const Dims& at, Dims& from) {
+                        from = {at[0], at[1] / (block[0] * block[1]), at[2] * block[0] + at[1] / block[1] % block[0],
+                                at[3] * block[1] + at[1] % block[1]};
+                      });
     widened.strides = {1, 1};
     widened.pads = {0, 0};
     return builder.add(widened, inputs, type);

@@ -77,10 +77,10 @@ class Noise:
         else:
             # Winograd's transforms, in a convolution, magnify rounding. A logarithm's error is absolute.
             size = (1e-5 if node.op == "Conv" else 1e-6) * (scale_of(y) + ("Log" in node.op))
-        if self.peaks and node.op in ("Conv", "ConvTranspose", "Gemm", "MatMul") and y.ndim:
-            # In 8 bits the bias takes out the mean of the weights' rounding error, and so shifts even a row of zeros.
+        if self.precision == "int8" and node.op in ("Conv", "ConvTranspose", "Gemm", "MatMul") and y.ndim:
+            # In INT8 the bias takes out the mean of the weights' rounding error, and so shifts even a row of zeros.
             channels = (y.shape[1], *[1] * (y.ndim - 2)) if "Conv" in node.op else y.shape[-1:]
-            shift = self.peaks.get(node.outputs[0], 0) / (512 if self.precision == "fp8" else 4096)
+            shift = self.peaks.get(node.outputs[0], 0) / 4096
             y = y + shift * self.rng.standard_normal(channels, np.float32)
         if node.op == "CumSum":  # term by term
             size *= max(y.shape, default=1) ** 0.5

@@ -164,7 +164,7 @@ THEMES = (
 CALIBRATED_THEMES = (convolutional, convolutional, convolutional, dense, dense, attentive)
 
 
-def marked(g, case):
+def marked(g, case, marks):
     """With one more feed, in which an element is NaN or huge. Only what depends on it may change."""
     floats = [name for name, x in case.feeds[0].items() if x.dtype == np.float32 and x.size]
     if not floats or any(node.op in UNDEFINED_WITH_NAN or node.op.startswith("ort.") for node in case.nodes):
@@ -175,7 +175,7 @@ def marked(g, case):
             return case
     name = g.pick(floats)
     x = case.feeds[0][name].copy()
-    x.flat[g.between(0, x.size - 1)] = g.pick((np.nan, np.nan, -9999, 1e6))
+    x.flat[g.between(0, x.size - 1)] = g.pick(marks)
     return replace(case, feeds=[*case.feeds, case.feeds[0] | {name: x}])
 
 
@@ -194,6 +194,7 @@ def random_case(seed, target):
                 g.pool.append(x)
                 g.grow(steps, g.between(1 + most // 4, most - most // 3 * is_for_gpu))
             case = g.finish()
-            return marked(g, case) if not is_for_gpu and target.precision == "fp32" and g.chance(0.3) else case
+            marks = (np.nan, np.nan, -9999, 1e6) if target.precision == "fp32" else (np.nan,)
+            return marked(g, case, marks) if themes is not CALIBRATED_THEMES and g.chance(0.3) else case
         except UnfitError:
             g = Builder(g.random.getrandbits(64), float(g.is_dynamic), g.products_left or 2)

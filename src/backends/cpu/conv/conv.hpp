@@ -19,6 +19,10 @@ std::unique_ptr<Kernel> make_overlap_kernel(const Site& site, const AnchorProble
 /// A transposed convolution of one group.
 std::unique_ptr<Kernel> make_transposed_kernel(const Site& site, const AnchorProblem& problem, const PostOps& ops);
 
+/// Follows the `product` of an emulated GPU's rewritten filter, and works out again, by the kinds of its weights, the
+/// sums that are not finite.
+std::unique_ptr<Kernel> with_mended_sums(const AnchorProblem& problem, std::unique_ptr<Kernel> product);
+
 using KernelMaker = std::function<std::unique_ptr<Kernel>(const Site&, const AnchorProblem&, const PostOps&)>;
 /// A convolution as one kernel of `make` for each of its groups, or for each of its images.
 std::unique_ptr<Kernel> make_kernel_by_groups(const Site& site, const AnchorProblem& problem, const PostOps& ops,

@@ -44,7 +44,7 @@ class AmpereAttention {
     Softmax softmax[] = {{a, batch, head, own_query}, {a, batch, head, own_query + 64}};
     release_next_kernel();
     wait_for_earlier_kernels();
-    const VisibleTiles<P, kSlabs> visible(a, batch, first_query);
+    const VisibleTiles<P, kSlabs> visible(a, batch, head, first_query);
     if (visible.first < visible.end) {
       request<P::kQueries, P::kKeySize, kKeyPitch>(shared, P::query_rows(a, batch, head), first_query, P::queries(a));
       request_keys(visible.first * P::kKeys);
@@ -57,15 +57,14 @@ class AmpereAttention {
                                                     keys);
       float scores[kSlabs][kScores] = {};
       multiply_keys(scores);
-      bool matters = false;
+
 #pragma unroll
       for (int slab = 0; slab < kSlabs; ++slab) {
-        if (softmax[slab].weigh(scores[slab], tile, is_plain[slab]))
-          softmax[slab].rescale(results[slab]), matters = true;
+        if (softmax[slab].weigh(scores[slab], tile, is_plain[slab])) softmax[slab].rescale(results[slab]);
       }
       Copy::template await<0>();
       if (tile + 1 < visible.end) request_keys((tile + 1) * P::kKeys);
-      if (matters) multiply_values(scores);
+      multiply_values(scores);
     }
 
 #pragma unroll

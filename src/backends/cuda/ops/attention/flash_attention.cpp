@@ -91,16 +91,27 @@ std::string score_hook(KernelWriter& writer, const ir::Shape& queries, const Exp
          code.text() + "}\n";
 }
 
-std::string tile_kind_hook(KernelWriter& writer, ir::ValueId kinds) {
-  const Operand tensor = writer.operand(kinds);
-  const ir::Shape& shape = writer.lowering().graph().shape(kinds);
+// `middle` is the text of the second coordinate.
+std::string tile_hook(KernelWriter& writer, const char* signature, ir::ValueId table, const std::string& middle) {
+  const Operand tensor = writer.operand(table);
+  const ir::Shape& shape = writer.lowering().graph().shape(table);
   Code code(writer);
-  const ir::Index at{code.coordinate("batch", shape[0]), code.coordinate("row", shape[1]),
+  const ir::Index at{code.coordinate("batch", shape[0]), code.coordinate(code.let("int", middle), shape[1]),
                      code.coordinate("tile", shape[2])};
   const std::string offset = code.index(ir::dot(at, tensor.strides));
-  return fmt::format(
-      "static SMELT_DEVICE u8 tile_kind(const Args& a, int batch, int row, int tile) {{\n{}return {}[{}];\n}}\n",
-      code.text(), writer.pointer(tensor), offset);
+  return fmt::format("static SMELT_DEVICE u8 {} {{\n{}return {}[{}];\n}}\n", signature, code.text(),
+                     writer.pointer(tensor), offset);
+}
+
+std::string tile_hooks(KernelWriter& writer, int kinds_slot) {
+  const Lowering& lowering = writer.lowering();
+  const std::string kind =
+      tile_hook(writer, "tile_kind(const Args& a, int batch, int row, int tile)", lowering.input(kinds_slot), "row");
+  if (lowering.compilation.decodes) return kind + flags({{"kHasUnusualTiles", false}});
+  const ir::ValueId unusual = lowering.input(kinds_slot + 1);
+  return kind + flags({{"kHasUnusualTiles", true}}) +
+         tile_hook(writer, "is_unusual(const Args& a, int batch, int head, int tile)", unusual,
+                   own_head(writer, unusual));
 }
 
 // What one family of kernels adds to the common members of `Problem`.
@@ -251,7 +262,7 @@ Kernel kernel_of(const Lowering& lowering, bool is_hoppers, int slabs, const std
     problem += size_hook(writer, member, size);
   }
   problem += score_hook(writer, queries, heads.keys, key_tile, !is_always_plain);
-  if (kinds) problem += tile_kind_hook(writer, lowering.input(*kinds));
+  if (kinds) problem += tile_hooks(writer, *kinds);
   writer.define(problem + form.members + "};\n");
   return writer.finish(form.header, form.call,
                        {queries[0] * queries[1] * ir::ceil_div(queries[2], query_tile), form.threads, form.shared_bytes,

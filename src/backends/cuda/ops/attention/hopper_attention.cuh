@@ -42,7 +42,7 @@ class HopperAttention {
     wait_for_earlier_kernels();
     if (warp == 0 && elect_one()) request_queries();
     __syncwarp();
-    const VisibleTiles<P, kGroups> visible(a, own.batch, own.first_query);
+    const VisibleTiles<P, kGroups> visible(a, own.batch, own.head, own.first_query);
     first_tile = visible.first, steps = visible.end - visible.first;
     if (warp == 0 && elect_one()) {
       for (int step = 0; step < min(steps, P::kStages); ++step) request<kKeysReady>(step), request<kValuesReady>(step);

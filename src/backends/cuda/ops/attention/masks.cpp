@@ -111,6 +111,25 @@ ValueId classify(ir::Builder& builder, const Mask& mask) {
       });
 }
 
+// For each head and tile of keys, or of values, whether it holds an infinity or a NaN.
+ValueId find_unusual_tiles(ir::Builder& builder, const ir::Node& attention, int key_tile) {
+  const ir::Shape keys = builder.shape(attention.inputs[1]);
+  const ir::Shape values = builder.shape(attention.inputs[2]);
+  const Expr heads = max(keys[kHead], values[kHead]);
+  return builder.reduce(
+      DType::U8, {keys[kBatch], heads, ir::ceil_div(keys[2], key_tile)}, {key_tile, max(keys[3], values[3])},
+      [&](ir::BodyBuilder& b, const Index& at, const Index& within) {
+        const auto is_finite = [&](ValueId tensor, const ir::Shape& shape) {
+          const Expr key = at[2] * key_tile + within[0];
+          const Scalar x = b.load(tensor, {at[0], at[1] / (heads / shape[kHead]), key, within[1]},
+                                  b.in_range(key, shape[2]) & b.in_range(within[1], shape[3]));
+          return apply(Op::Abs, x) < like(x, HUGE_VAL);
+        };
+        const Scalar are_finite = is_finite(attention.inputs[1], keys) & is_finite(attention.inputs[2], values);
+        return apply(Op::ReduceMax, cast(!are_finite, DType::F32));
+      });
+}
+
 }  // namespace
 
 std::optional<LinearScore> as_linear(const ir::Body& score) {
@@ -139,6 +158,7 @@ void classify_mask_tiles(const Compilation& compilation, ir::Graph& graph) {
       builder.set_origins(node.origins);
       if (found == known.end()) found = known.emplace(found, *mask, classify(builder, *mask));
       node.inputs.push_back(found->second);
+      if (!compilation.decodes) node.inputs.push_back(find_unusual_tiles(builder, node, mask->key_tile));
     }
     graph.nodes.push_back(std::move(node));
   }

@@ -21,6 +21,9 @@ int key_tile_of(const Compilation& compilation, const ir::Graph& graph, const ir
 
 /// Gives each attention whose mask may hide whole tiles one more input: U8 [B or 1, query tiles, key tiles], with the
 /// numbers of `TileKind` in online_softmax.cuh. Layers that share a mask share that too.
+///
+/// An infinity or a NaN passes through a mask, so a further input, U8 [B, heads, key tiles], marks the tiles that hold
+/// one. A decoder has none: what its mask hides is no part of the sequence, and may never have been written.
 void classify_mask_tiles(const Compilation& compilation, ir::Graph& graph);
 /// That input's slot, if the attention has it.
 std::optional<int> tile_kinds_slot(const ir::Graph& graph, const ir::Node& attention);

@@ -7,16 +7,19 @@ namespace smelt {
 /// What a mask does to a tile of 64 queries by `kKeys` keys. The host's `TileKind` has the same numbers.
 enum TileKind : u8 { kHidden, kPlain, kMixed };
 
-/// The tiles of keys that some of `kQueryTiles` tiles of queries see, with those between them.
+/// The tiles of keys that some of `kQueryTiles` tiles of queries see, or that hold an infinity or a NaN, with those
+/// between them.
 template <class P, int kQueryTiles>
 struct VisibleTiles {
   template <class Args>
-  SMELT_DEVICE VisibleTiles(const Args& a, int batch, int first_query) : end((P::keys(a) + P::kKeys - 1) / P::kKeys) {
+  SMELT_DEVICE VisibleTiles(const Args& a, int batch, int head, int first_query)
+      : end((P::keys(a) + P::kKeys - 1) / P::kKeys) {
     if constexpr (P::kHasTileKinds) {
       const int count = end, last_query = P::queries(a) - 1;
       first = count, end = 0;
       for (int tile = threadIdx.x % 32; tile < count; tile += 32) {
         bool is_seen = false;
+        if constexpr (P::kHasUnusualTiles) is_seen = P::is_unusual(a, batch, head, tile) != 0;
 #pragma unroll
         for (int i = 0; i < kQueryTiles; ++i)
           is_seen |= P::tile_kind(a, batch, min(first_query + 64 * i, last_query) / 64, tile) != kHidden;

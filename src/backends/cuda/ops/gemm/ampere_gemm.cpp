@@ -9,6 +9,7 @@
 
 #include "backends/cuda/codegen/load_hook.hpp"
 #include "backends/cuda/codegen/tensor_core_text.hpp"
+#include "backends/cuda/ops/gemm/exact_sums.hpp"
 #include "backends/cuda/ops/gemm/tensor_core_gemm.hpp"
 #include "base/fail.hpp"
 #include "passes/analysis/estimate.hpp"
@@ -145,6 +146,8 @@ class AmpereGemm : private TensorCoreGemm {
     problem += moment_hooks(writer);
     problem += packed_ ? packed_->hooks(writer) : right_hooks(writer);
     problem += bias_hook(writer, false);
+    problem += exact_sum_hooks(writer, {view_.rows(), std::bind_front(&GemmView::output, &view_),
+                                        [&] { return right_factor(writer, false).tensor; }});
     problem += finish_hooks(writer, tile);
     writer.define(problem + "};\n");
     return writer.finish("ampere_gemm.cuh", "ampere_gemm<Problem<I>, I>(a);\n",
@@ -326,7 +329,8 @@ std::optional<Shortcut> hooked_gemm_shortcut(const Lowering& lowering, const ir:
   const bool fills_gpu = lowering.likely(view.batches() * view.rows()) >= std::int64_t{64} * target.multiprocessors;
   const bool leaves_cache = 4 * passes::likely_count(lowering.graph(), left) >= target.l2_bytes;
   const auto* matmul = lowering.node.as<ir::MatMul>();
-  if (left_map == nullptr || (matmul != nullptr && matmul->reads_moments) || !fills_gpu ||
+  if (left_map == nullptr || (matmul != nullptr && matmul->reads_moments) ||
+      needs_exact_sums(lowering.graph(), lowering.node) || !fills_gpu ||
       (!leaves_cache && lowering.likely(left[depth_axis]) > kShallow) ||
       lowering.likely(view.weight_columns()) > kMostColumns ||
       !suits_chunk_hook(lowering, *left_map, static_cast<int>(depth_axis))) {

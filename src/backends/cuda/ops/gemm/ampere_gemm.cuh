@@ -2,6 +2,7 @@
 
 #include "ampere_gemm_epilogue.cuh"
 #include "ampere_gemm_loader.cuh"
+#include "exact_sums.cuh"
 #include "volta_gemm_multiplier.cuh"
 
 namespace smelt {
@@ -90,6 +91,12 @@ SMELT_DEVICE void ampere_gemm(const Args& a) {
     multiply_by_steps<P>(loader, multiplier, sums, P::steps(a));
   } else {
     multiply_by_slices<P>(loader, multiplier, sums, P::steps(a));
+  }
+  if constexpr (P::kMendsSums) {
+    mend_sums<P, 2 * P::kBlocksDown, 8 * P::kRunsAcross>(
+        a, tile.batch,
+        [&](int half, int j) -> float& { return sums[half / 2][j / 8 * 16 + SumFragment::in_row(half % 2, j % 8)]; },
+        [&](int half) { return tile.row_of(half); }, [&](int, int j) { return tile.own_column + j / 8 * 32 + j % 8; });
   }
   RowMoments moments[2 * P::kBlocksDown];
   if constexpr (P::kGivenParts > 0) take_moments(a, tile, moments);

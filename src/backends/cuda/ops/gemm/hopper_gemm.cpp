@@ -7,6 +7,7 @@
 
 #include "backends/cuda/codegen/tensor_core_text.hpp"
 #include "backends/cuda/codegen/tma.hpp"
+#include "backends/cuda/ops/gemm/exact_sums.hpp"
 #include "base/fail.hpp"
 
 namespace smelt::backends::cuda {
@@ -288,6 +289,11 @@ Kernel HopperGemm::kernel(const GemmTactic& tactic) const {
   problem += staging_hooks(writer, tactic.chunk_columns(likely));
   problem += bias_hook(writer, staged_bytes() == 1);
   problem += moment_hooks(writer);
+  const auto output = [&](const ir::Index& batch, const Expr& row, const Expr& column) {
+    return halo_ ? halo_->output(row, column) : view_.output(batch, row, column);
+  };
+  problem += exact_sum_hooks(writer, {rows(), output, [&] { return right_factor(writer, staged_bytes() == 1).tensor; },
+                                      /*start_from_bias=*/true, staged_bytes() == 1});
   problem += finish_hook(writer, tactic);
   writer.define(problem + writer.prefetch_maps_hook() + "};\n");
 

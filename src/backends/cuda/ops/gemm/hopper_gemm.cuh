@@ -86,6 +86,7 @@ class HopperGemm {
       if constexpr (P::kPingPong) ring.advance(work.steps);
       if constexpr (P::kSplitK > 1) multiplier.join_partial_sums(sums[0], owns_rows);
       if (!owns_rows) return;
+      if constexpr (P::kMendsSums) epilogue.mend(sums, tile);
       if constexpr (P::kHasResidual) barrier_wait(shared + L::kResidual + 8 * warp, round & 1);
       if constexpr (P::kSlots > 0) {
         epilogue.finish_through_staging(sums, tile, watch);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "exact_sums.cuh"
 #include "hopper_gemm_scheduler.cuh"
 #include "row_moments.cuh"
 
@@ -56,6 +57,14 @@ struct HopperGemmEpilogue {
       write_moments<P>(a, row_of(tile, half), moments[half].made, tile.column / P::kColumns, tiles_across, lane % 4, 4);
       moments[half].made = {};
     }
+  }
+
+  SMELT_DEVICE void mend(Sum (&sums)[P::kSlabs][L::kSums], const Tile& tile) const {
+    mend_sums<P, 2 * P::kSlabs, L::kSums / 2>(
+        a, tile.batch, [&](int half, int j) -> Sum& { return sums[half / 2][SumFragment::in_row(half % 2, j)]; },
+        [&](int half) { return row_of(tile, half); },
+        [&](int, int j) { return tile.column + SumFragment::column(lane, SumFragment::in_row(0, j)); });
+    __syncwarp();
   }
 
   // A piece is 32 bytes of the warp's 16 rows. A thread's runs in it alternate between two rows.

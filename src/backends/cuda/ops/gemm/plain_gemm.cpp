@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "backends/cuda/codegen/body_emitter.hpp"
+#include "backends/cuda/ops/gemm/exact_sums.hpp"
 #include "backends/cuda/ops/gemm/gemm_view.hpp"
 #include "backends/cuda/ops/generator.hpp"
 #include "base/fail.hpp"
@@ -95,6 +96,8 @@ std::vector<Kernel> launches_of(const Lowering& lowering) {
   }
   problem += factor_hook(writer, view, 0);
   problem += factor_hook(writer, view, 1);
+  problem += exact_sum_hooks(writer, {view.rows(), std::bind_front(&GemmView::output, &view),
+                                      [&] { return factor_operand(writer, 1); }, /*start_from_bias=*/false});
   problem += finish_hook(writer, view);
   writer.define(problem + "};\n");
   const Expr blocks = view.batches() * ir::ceil_div(view.rows(), kTile) * ir::ceil_div(view.columns(), kTile);

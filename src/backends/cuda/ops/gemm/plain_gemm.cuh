@@ -1,5 +1,6 @@
 #pragma once
 
+#include "exact_sums.cuh"
 #include "scalar.cuh"
 
 namespace smelt {
@@ -58,6 +59,13 @@ SMELT_DEVICE void plain_gemm(const Args& a) {
     __syncthreads();
   }
 
+  if constexpr (P::kMendsSums) {
+    // A weight that is fed may spoil a column, so each sum counts as a row.
+    mend_sums<P, kSide * kSide, 1>(
+        a, batch, [&](int i, int) -> Sum& { return sums[i / kSide][i % kSide]; },
+        [&](int i) { return first_row + down * kSide + i / kSide; },
+        [&](int i, int) { return first_column + across * kSide + i % kSide; });
+  }
   auto watch = a.watch();
 #pragma unroll
   for (int i = 0; i < kSide * kSide; ++i) {
