@@ -69,7 +69,9 @@ schedule::Schedule schedule_of(ir::Graph graph, const Settings& settings, LowBit
           {"shrink-broadcasts", passes::shrink_broadcasts, !is_fused},
           {"inline-movement", [](ir::Graph& g) { passes::inline_maps(g, Inlining::Movement); }, !is_fused},
           {"match-attention", [&](ir::Graph& g) { passes::match_attention(g, is_fusable, {}); }, !is_fused},
+          {"scale-weights", passes::scale_weights, !is_fused},
           {"fuse", [&](ir::Graph& g) { passes::fuse(g, any_epilogue); }, !is_fused},
+          {"split-pools", passes::split_pools_into_bands, !is_fused},
           // Convolutions leave the channels innermost, where a norm's rows are scattered.
           {"split-norms", [](ir::Graph& g) { passes::split_norms(g, kWorkersOfNorm, /*by_channel=*/true); },
            !is_fused && std::ranges::any_of(graph.nodes, is_conv)},

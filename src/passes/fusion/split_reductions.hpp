@@ -10,4 +10,8 @@ namespace smelt::passes {
 /// first over parts of each row.
 void split_reductions(ir::Graph& graph, std::int64_t workers);
 
+/// Sums a convolution's images in bands of rows first. A thread then reads what it has written, where a share of the
+/// channels would fetch most of that from the caches of other cores.
+void split_pools_into_bands(ir::Graph& graph);
+
 }  // namespace smelt::passes

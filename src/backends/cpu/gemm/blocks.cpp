@@ -11,6 +11,8 @@ namespace {
 // Fetching a block's weights costs as much as this many more rows; fetching its rows, as this many more columns.
 constexpr std::int64_t kRowsLostToWeights = 12;
 constexpr std::int64_t kColumnsLostToRows = 12;
+// The next kernel shares out rows, and so fetches a share of the columns from other cores.
+constexpr std::int64_t kDepthLostToReaders = 12;
 
 }  // namespace
 
@@ -32,8 +34,9 @@ Blocks::Blocks(std::int64_t batches, std::int64_t rows, std::int64_t columns, st
       const std::int64_t each = ceil_div(batches * down * across, threads_);
       const std::int64_t last_rows = rows - std::min(rows, tiles_ * (down - each % down) / down * kTileRows);
       const std::int64_t own_rows = each / down * rows + std::max(last_rows, ceil_div(each % down * rows, down));
-      const std::int64_t cost =
-          (own_rows + each * kRowsLostToWeights) * (ceil_div(panels_, across) * panel_columns_ + kColumnsLostToRows);
+      const std::int64_t cost = (own_rows + each * kRowsLostToWeights) *
+                                (ceil_div(panels_, across) * panel_columns_ + kColumnsLostToRows) *
+                                (depth + (across > 1 ? kDepthLostToReaders : 0));
       if (cost >= best) continue;
       best = cost;
       row_blocks_ = down;
