@@ -113,6 +113,19 @@ def upsampled(shape, scales, taps, pads):
     return model_of({"x": shape}, body, weights | {"s": np.array([1, 1, *scales], "f")})
 
 
+def grouped_norm(shape, channels, groups, taps=3):
+    norm = f"GroupNormalization<num_groups = {groups}>" if groups else "InstanceNormalization"
+    body = f"c = Conv<pads = {[taps // 2] * 4}>(x, w, b)  n = {norm}(c, g, o)  y = Relu(n)"
+    weights = {"w": normal(channels, 16, taps, taps) / 4 / taps, "b": normal(channels)}
+    return model_of({"x": shape}, body, weights | norm_weights(channels))
+
+
+def wide_head(queries, keys):
+    body = "t = Transpose<perm = [0, 2, 1]>(k)  s = MatMul(q, t)  c = Mul(s, g)  p = Softmax(c)  y = MatMul(p, v)"
+    inputs = {"q": f"2, {queries}, 512", "k": f"2, {keys}, 512", "v": f"2, {keys}, 512"}
+    return model_of(inputs, body, {"g": np.float32(0.04)})
+
+
 SQUEEZE = "p = GlobalMaxPool(c)  q = Conv(p, w4)  s = Sigmoid(q)  h = Mul(c, s)"
 ACTIVATE = "s = Mul(c, g)  h = Sigmoid(s)"
 # Each has what its kernels must say, and how many there are beside the first, which narrows the input.
@@ -139,6 +152,11 @@ CASES = {
         "with a load hook",
         7,
     ),
+    "GroupNorm": (lambda: grouped_norm("2, 16, 24, 20", 80, 8), "with statistics", 3),
+    "GroupNorm, images in a strip": (lambda: grouped_norm("7, 16, 7, 7", 136, 34, taps=1), "with statistics", 3),
+    "GroupNorm, odd channels": (lambda: grouped_norm("3, 16, 19, 21", 35, 5), "with statistics", 3),
+    "InstanceNorm": (lambda: grouped_norm("1, 16, 45, 47", 24, None), "with statistics", 3),
+    "head of 512": (lambda: wide_head(70, 83), "over 83 keys", 5),
     "upsampled": (lambda: upsampled("2, 8, 19, 21", (2, 2), (3, 3), [1, 1, 1, 1]), "depth 4x24", 3),
     "upsampled, uneven": (lambda: upsampled("2, 8, H, 21", (2, 1), (5, 4), [0, 3, 2, 1]), "depth 12x24", 3),
     "deformable": (lambda: deformable(4), "tile", 4),
@@ -166,12 +184,8 @@ def assert_close(engine, model, feeds, limit):
         assert np.abs(actual - expected).max() < 4 * limit * np.abs(expected).max()
 
 
-# Only Hopper folds a norm that leaves a bias.
-@pytest.mark.parametrize(
-    ("case", "arch"),
-    [(case, "sm_90") for case in CASES]
-    + [(case, "sm_87") for case in CASES if "norm" not in CASES[case][1] or "SwiGLU" in case],
-)
+@pytest.mark.parametrize("arch", ["sm_90", "sm_87"])
+@pytest.mark.parametrize("case", CASES)
 def test_the_work_is_fused(case, arch):
     make, words, count = CASES[case]
     kernels = smelt.build(make(), device="cuda", arch=arch, precision="fp16").inspect().kernels

@@ -3,6 +3,7 @@
 #include "backends/cuda/fusion/fold_norms.hpp"
 #include "backends/cuda/fusion/fuse_gates.hpp"
 #include "backends/cuda/fusion/fuse_rotations.hpp"
+#include "backends/cuda/fusion/fuse_statistics.hpp"
 #include "backends/cuda/ops/attention/masks.hpp"
 #include "backends/cuda/ops/depthwise/depthwise.hpp"
 #include "backends/cuda/ops/gemm/gemm_view.hpp"
@@ -16,12 +17,13 @@ namespace smelt::backends::cuda {
 namespace {
 
 constexpr std::int64_t kLargestHeadBytes = 512;
-// On Hopper a wider head has its scores worked out twice. That is slower than storing them only while the launches
+// A wider head has its scores worked out twice. That is slower than storing them only while the launches
 // do not count, and the L2 cache holds most of them.
 constexpr std::int64_t kWidestValues = 256;
 constexpr std::int64_t kFewScores = 1 << 20;
 constexpr std::int64_t kScoresInCache = 1 << 24;
-constexpr std::int64_t kLargestHeadOfHopper = 512;
+constexpr std::int64_t kLargestWideHead = 512;
+constexpr int kSharedBytesOfWideHead = 96 << 10;
 // A smaller sum stays in the L2 cache, and its terms are better computed side by side.
 constexpr std::int64_t kLeastElementsWorthMerging = std::int64_t{6} << 20U;
 
@@ -69,9 +71,10 @@ bool takes_attention(const Compilation& compilation, DType factor, const ir::Exp
                      const ir::Expr& value_size) {
   const auto element = static_cast<std::int64_t>(size_of(factor));
   const auto fits = [&](const ir::Expr& size) {
-    const bool is_hoppers = compilation.target.has(kWgmma) && element == 2 && ir::is_multiple(value_size, 8);
+    const bool has_room =
+        element == 2 && compilation.target.shared_bytes >= kSharedBytesOfWideHead && ir::is_multiple(value_size, 8);
     return size.is_constant() && size.constant() > 0 &&
-           size.constant() <= (is_hoppers ? kLargestHeadOfHopper : kLargestHeadBytes / element);
+           size.constant() <= (has_room ? kLargestWideHead : kLargestHeadBytes / element);
   };
   return element > 1 && compilation.target.has(kMmaSync) && compilation.has_tensor_cores(factor) && fits(key_size) &&
          fits(value_size);
@@ -152,7 +155,10 @@ void plan_arithmetic(Compilation& compilation, ir::Graph& graph) {
           {"sum-by-pieces", sum_by_pieces},
           {"narrow-storage", [&](Graph& g) { narrow_storage(g, rules); }, narrow.has_value()},
           // After narrowing, which knows a norm's range only while it is whole, and must leave its statistics alone.
-          {"split-norms", [&](Graph& g) { split_norms(g, compilation.target.multiprocessors); }},
+          {"split-norms",
+           [&](Graph& g) {
+             split_norms(g, compilation.target.multiprocessors, /*by_channel=*/false, find_measurable(compilation, g));
+           }},
       });
 }
 
@@ -165,6 +171,7 @@ schedule::Schedule prepare(Compilation& compilation, ir::Graph graph) {
   fold_norms(compilation, graph);
   fuse_gates(compilation, graph);
   fuse_rotations(compilation, graph);
+  fuse_statistics(compilation, graph);
   classify_mask_tiles(compilation, graph);
   add_workspaces(compilation, graph);
   schedule::Schedule schedule =

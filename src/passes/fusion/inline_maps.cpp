@@ -139,7 +139,7 @@ class Inliner {
           break;
       }
       const double length = statistic != nullptr ? likely_count(graph_, statistic->as<Map>()->reduced) : 0;
-      return length > 1 && length * likely_count(graph_, graph_.shape(input)) == count;
+      return length > 1 && length * row_count(*statistic) == count;
     });
   }
 

@@ -7,6 +7,7 @@
 #include "passes/analysis/indices.hpp"
 #include "passes/analysis/invert.hpp"
 #include "passes/fusion/inline_maps.hpp"
+#include "passes/fusion/strip_moments.hpp"
 #include "passes/rewrite.hpp"
 
 namespace smelt::passes {
@@ -26,6 +27,8 @@ constexpr double kFewestElements = 1 << 15;
 // A shorter part is not worth its statistics.
 constexpr std::int64_t kShortestPart = 48;
 constexpr double kPartsOfWorker = 128;
+// One block joins a row's strips. With more of them, that takes longer than a pass over the tensor.
+constexpr double kLongestRowOfStrips = 1 << 16;
 
 Index joined(Index first, const Index& second) {
   first.insert(first.end(), second.begin(), second.end());
@@ -37,6 +40,12 @@ struct Spread {
   int reduction = -1;
   int term = -1;
   int centre = -1;
+};
+
+/// What a row's reductions come to.
+struct Totals {
+  Scalar sum;
+  std::function<Scalar(Scalar centre)> spread;
 };
 
 // The tensor's axes that tell rows apart are its *channels*, and the rest its *pixels*.
@@ -56,17 +65,18 @@ class NormSplitter {
   bool pays(const std::set<ValueId>& convolved) const {
     const Shape pixels = pixel_shape();
     // A convolution stores its channels innermost.
-    const ValueId source = node_.inputs[static_cast<std::size_t>(body_[own_load_].operand)];
+
     const bool is_scattered = ir::product(channels_of_row_) != 1 ||
                               std::ssize(pixels) - std::ranges::count(pixels, Expr(1)) > 1 ||
-                              (convolved.contains(source) && is_channel_[1]);
+                              (convolved.contains(source()) && is_channel_[1]);
     return (is_scattered || likely_count(graph_, reduced_) >= kLongRow) &&
            likely_count(graph_, source_) >= kFewestElements && count_when_long(pixels) >= kShortestPart;
   }
 
-  ValueId split(ir::Builder& builder, std::int64_t workers) {
+  ValueId split(ir::Builder& builder, std::int64_t workers, const std::set<ValueId>& measurable) {
     choose_parts(workers);
-    const ValueId statistics = join_parts(builder, measure_parts(builder));
+    const ValueId statistics =
+        suits_strips(measurable) ? join_strips(builder) : join_parts(builder, measure_parts(builder));
     return builder.map(type_.dtype, type_.shape, [&](ir::BodyBuilder& b, const Index& at) {
       // They are kept for each channel, so that neighbouring channels' load as one vector.
       const Index own = at_coords(body_[own_load_].index, at);
@@ -89,6 +99,7 @@ class NormSplitter {
   }
 
  private:
+  ValueId source() const { return node_.inputs[static_cast<std::size_t>(body_[own_load_].operand)]; }
   std::uint64_t mask_of(int id) const { return masks_[static_cast<std::size_t>(id)]; }
   bool is_in_loop(int id) const { return mask_of(id) >> type_.rank() != 0; }
 
@@ -247,20 +258,22 @@ class NormSplitter {
     });
   }
 
-  // [statistics, rows..., channels of a row...]
-  ValueId join_parts(ir::Builder& builder, ValueId parts) const {
+  // The body's coordinates at which its loop starts on the row's channel `nth`.
+  Index start_of_channel(Index row, const Index& nth) const {
+    for (std::size_t axis = 0; axis < runs_.size(); ++axis) row.push_back(nth[axis] * runs_[axis]);
+    return row;
+  }
+
+  // [statistics, rows..., channels of a row...], where `add_up(builder, row, term)` reduces `table` over `summed`.
+  ValueId add_statistics(ir::Builder& builder, ValueId table, const Shape& summed, auto add_up) const {
     const Shape shape = joined(joined({std::ssize(statistics_)}, rows_), channels_of_row_);
-    const Shape summed = joined({builder.shape(parts)[1]}, channels_of_row_);
     return builder.reduce(DType::F32, shape, summed, [&](ir::BodyBuilder& b, const Index& at, const Index& term) {
-      Index coords(at.begin() + 1, at.begin() + 1 + type_.rank());
-      for (std::size_t axis = 0; axis < runs_.size(); ++axis) coords.push_back(term[1 + axis] * runs_[axis]);
-      const auto measured = [&](int which) {
-        return b.load(parts, joined({which, term[0]}, at_coords(channel_index_, coords)));
-      };
+      const Index row(at.begin() + 1, at.begin() + 1 + type_.rank());
+      const Totals totals = add_up(b, row, term);
       // Each reduction becomes a load, which the hook then replaces.
       ir::Body body = body_;
       std::vector<ValueId> operands = node_.inputs;
-      operands.push_back(parts);
+      operands.push_back(table);
       for (int id = 0; id <= body.result(); ++id) {
         if (!ir::is_reduction(body[id].op)) continue;
         body.instructions[static_cast<std::size_t>(id)] = {
@@ -270,13 +283,11 @@ class NormSplitter {
       const auto value_of = [&](int id) {
         ir::Body start = body;
         start.instructions.resize(static_cast<std::size_t>(id) + 1);
-        return b.splice(start, operands, coords, std::nullopt, hook);
+        return b.splice(start, operands, joined(row, Index(reduced_.size())), std::nullopt, hook);
       };
       hook = [&](ValueId read, const Index& id, std::optional<Scalar>) -> std::optional<Scalar> {
-        if (read != parts) return std::nullopt;
-        if (id[0] != spread_.reduction) return apply(Op::ReduceSum, measured(0) * length_of(b, term[0]));
-        const Scalar deviation = measured(0) - value_of(spread_.centre);
-        return apply(Op::ReduceSum, measured(1) + deviation * deviation * length_of(b, term[0]));
+        if (read != table) return std::nullopt;
+        return id[0] == spread_.reduction ? totals.spread(value_of(spread_.centre)) : totals.sum;
       };
       Scalar result = value_of(statistics_.front());
       for (std::int64_t i = 1; i < std::ssize(statistics_); ++i) {
@@ -284,6 +295,63 @@ class NormSplitter {
       }
       return result;
     });
+  }
+
+  ValueId join_parts(ir::Builder& builder, ValueId parts) const {
+    const auto add_up = [&](ir::BodyBuilder& b, const Index& row, const Index& term) {
+      const Index channel = at_coords(channel_index_, start_of_channel(row, {term.begin() + 1, term.end()}));
+      const Scalar mean = b.load(parts, joined({0, term[0]}, channel));
+      const Scalar spread = b.load(parts, joined({1, term[0]}, channel));
+      const Scalar length = length_of(b, term[0]);
+      return Totals{apply(Op::ReduceSum, mean * length), [=](Scalar centre) {
+                      return apply(Op::ReduceSum, spread + (mean - centre) * (mean - centre) * length);
+                    }};
+    };
+    return add_statistics(builder, parts, joined({builder.shape(parts)[1]}, channels_of_row_), add_up);
+  }
+
+  // The image and the first channel of a row.
+  Index start_of_row(const Index& row) const {
+    const Index start = at_coords(channel_index_, joined(row, Index(reduced_.size())));
+    return {is_channel_[0] ? start.front() : 0, start.back()};
+  }
+
+  // Whether a row is a run of whole channels of an image that its producer can measure.
+  bool suits_strips(const std::set<ValueId>& measurable) const {
+    const ir::Instruction& term = body_[spread_.term];
+    const Expr width = ir::product(channels_of_row_);
+    if (!measurable.contains(source()) || term.op != Op::Load || term.operand != body_[own_load_].operand ||
+        !ir::static_dims(pixel_shape()) || !width.is_constant() || (!is_channel_[0] && source_[0] != 1) ||
+        !is_channel_[1] || std::count(is_channel_.begin() + 2, is_channel_.end(), true) > 0 ||
+        likely_count(graph_, reduced_) > kLongestRowOfStrips) {
+      return false;
+    }
+    const Index row = ir::coords_of(rows_);
+    const Expr nth = ir::coords_of({width}, type_.rank()).front();
+    const Index channel = at_coords(channel_index_, start_of_channel(row, ir::unflatten(nth, channels_of_row_)));
+    const Index start = start_of_row(row);
+    return (!is_channel_[0] || channel.front() == start[0]) && channel.back() == start[1] + nth &&
+           ir::is_multiple(start[1], width);
+  }
+
+  // The terms have 16 bits, so their own rounding outweighs what cancels here.
+  ValueId join_strips(ir::Builder& builder) const {
+    const Expr width = ir::product(channels_of_row_);
+    const std::int64_t together = ir::is_multiple(width, 2) && ir::is_multiple(source_[1], 2) ? 2 : 1;
+    const ValueId table = add_strip_moments(builder, source(), together);
+    const Shape of_row{width / together, builder.shape(table)[2], 2};
+    const auto add_up = [&](ir::BodyBuilder& b, const Index& row, const Index& term) {
+      const Index start = start_of_row(row);
+      const Index place = ir::unflatten(term[0], of_row);
+      const Scalar moment = b.load(table, {start[0], start[1] / together + place[0], place[1], place[2]});
+      const Scalar is_square = b.non_negative(place[2] - 1);
+      const Scalar sum = apply(Op::ReduceSum, select(is_square, like(moment, 0), moment));
+      const Scalar squares = apply(Op::ReduceSum, select(is_square, moment, like(moment, 0)));
+      const Scalar length = cast(b.index(ir::product(reduced_)), DType::F32);
+      return Totals{sum,
+                    [=](Scalar centre) { return max(squares - centre * (sum + sum - length * centre), like(sum, 0)); }};
+    };
+    return add_statistics(builder, table, {ir::product(of_row)}, add_up);
   }
 
   const ir::Graph& graph_;
@@ -322,15 +390,16 @@ std::set<ValueId> find_norms_to_split(const ir::Graph& graph) {
   return norms;
 }
 
-void split_norms(ir::Graph& graph, std::int64_t workers, bool by_channel) {
+void split_norms(ir::Graph& graph, std::int64_t workers, bool by_channel, const std::set<ValueId>& measurable) {
   const std::set<ValueId> norms = find_norms_to_split(graph);
   if (norms.empty()) return;
   rewrite(graph, [&](ir::Builder& builder, const auto&, const ir::Node& node) -> std::optional<ValueId> {
     if (node.as<ir::Map>() == nullptr || !norms.contains(node.outputs.front())) return std::nullopt;
-    if (NormSplitter splitter(graph, node, by_channel); splitter.analyse()) return splitter.split(builder, workers);
+    if (NormSplitter splitter(graph, node, by_channel); splitter.analyse())
+      return splitter.split(builder, workers, measurable);
     NormSplitter splitter(graph, node);
     splitter.analyse();
-    return splitter.split(builder, workers);
+    return splitter.split(builder, workers, measurable);
   });
   inline_maps(graph, Inlining::All);
 }

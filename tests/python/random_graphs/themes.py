@@ -115,7 +115,8 @@ def normalising(g):
     """Large enough for a GPU to split a norm."""
     g.most_elements = 200_000
     sides = [g.sizes((7, 16, 24, 31, 40), 0.6) for _ in range(2)]
-    return g.new_input(g.sizes((1, 2, 3), 0.5), g.pick((20, 32, 40, 64)), *sides), (group_norm, group_norm, convolve), 3
+    x = g.new_input(g.sizes((1, 2, 3, 7), 0.5), g.pick((20, 32, 40, 64)), *sides)
+    return x, (group_norm, lambda g, x: group_norm(g, convolve(g, x)), convolve), 3
 
 
 def transforming(g):
@@ -185,7 +186,7 @@ def random_case(seed, target):
     g = Builder(seed, 0.4 if is_for_gpu else 0.6, 2 if is_for_gpu else 5)
     themes = CALIBRATED_THEMES if target.precision in ("int8", "fp8") else THEMES
     if target.precision in ("fp16", "bf16") and is_for_gpu:
-        themes += (*[transforming] * 6, *[streaming] * 3)
+        themes += (*[transforming] * 6, *[streaming] * 3, *[normalising] * 4)
     theme = g.pick(themes + (convolutional, convolutional, dense, attentive) * is_for_gpu)
     while True:
         try:

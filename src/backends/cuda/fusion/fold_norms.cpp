@@ -101,8 +101,7 @@ class Folder {
     std::map<int, FoldedBias> weights;
     for (const int user : uses_.users(value)) {
       std::optional<FoldedBias> folded = fold_weights(graph_, node(user), *norm);
-      // Without wgmma, a kernel has no time in which to start its sums from the moments.
-      if (!folded || (!compilation_.target.has(kWgmma) && !is_zero(*folded))) return;
+      if (!folded ) return;
       weights[user] = *std::move(folded);
     }
     if (maker.outputs.size() == 1) {

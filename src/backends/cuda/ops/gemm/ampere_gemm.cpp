@@ -78,7 +78,7 @@ class AmpereGemm : private TensorCoreGemm {
     if (left_map_ != nullptr && tile.rows() * row_bytes_ > 2048 * tile.warps()) return 0;
     const int least = is_turing() || left_map_ != nullptr || steps().bounds().high <= 2 ? 2 : 3;
     for (int blocks = tile.resident(); blocks > 0; --blocks) {
-      const int fit = (target().shared_bytes / blocks - 1024) / stage_bytes(tile);
+      const int fit = (target().shared_bytes / blocks - 1024 - norm_bytes(tile)) / stage_bytes(tile);
       if (fit >= least) return least == 2 ? 2 : std::min(fit, tile.rows() * tile.columns() > 4096 ? 4 : 6);
     }
     return 0;
@@ -151,7 +151,7 @@ class AmpereGemm : private TensorCoreGemm {
     problem += finish_hooks(writer, tile);
     writer.define(problem + "};\n");
     return writer.finish("ampere_gemm.cuh", "ampere_gemm<Problem<I>, I>(a);\n",
-                         {blocks(tile, view_.rows()), 32 * tile.warps(), stages(tile) * stage_bytes(tile),
+                         {blocks(tile, view_.rows()), 32 * tile.warps(), shared_bytes(tile),
                           is_turing() ? std::min(resident(tile), 8 / tile.warps()) : resident(tile)},
                          detail((packed_                ? fmt::format(" from {} bits, ", packed_->bits())
                                  : left_map_ != nullptr ? " with a load hook, "
@@ -169,10 +169,11 @@ class AmpereGemm : private TensorCoreGemm {
         tile.columns() * step_elements() * packed_->bits() / 8 + tile.columns() / 16 * packed_->record_bytes();
     return tile.rows() * row_bytes_ + static_cast<int>((right + 127) / 128 * 128);
   }
+  int norm_bytes(const Tile& tile) const { return reads_moments() ? 16 * tile.rows() : 0; }
+  int shared_bytes(const Tile& tile) const { return stages(tile) * stage_bytes(tile) + norm_bytes(tile); }
   int resident(const Tile& tile) const {
     // Unpacking takes further registers.
-    return std::min(packed_ ? 8 / tile.warps() : tile.resident(),
-                    target().shared_bytes / (stages(tile) * stage_bytes(tile) + 1024));
+    return std::min(packed_ ? 8 / tile.warps() : tile.resident(), target().shared_bytes / (shared_bytes(tile) + 1024));
   }
   Expr blocks(const Tile& tile, const Expr& rows) const {
     return view_.batches() * ir::ceil_div(rows, tile.rows()) * ir::ceil_div(view_.weight_columns(), tile.columns());

@@ -9,8 +9,8 @@ namespace smelt {
 
 /// Each step is fetched whole, and multiplied whole. It serves rows of one slice, and loads that wait in
 /// registers: Volta's, Turing's and a hook's.
-template <class P, class Loader, class Multiplier, class Sums>
-SMELT_DEVICE void multiply_by_steps(Loader& loader, Multiplier& multiplier, Sums& sums, int steps) {
+template <class P, class Loader, class Multiplier, class Sums, class Work>
+SMELT_DEVICE void multiply_by_steps(Loader& loader, Multiplier& multiplier, Sums& sums, int steps, Work meanwhile) {
   using Copy = Transfer<P::kTuring>;
   constexpr int kAhead = P::kStages - 1;
   static_assert(!(P::kTuring || P::kHasLeftHook) || kAhead == 1, "registers hold one step");
@@ -19,6 +19,7 @@ SMELT_DEVICE void multiply_by_steps(Loader& loader, Multiplier& multiplier, Sums
     if (step < steps) loader.fetch(step, step), loader.deposit(step);
     Copy::commit();
   }
+  meanwhile();
   int stage = 0, free_stage = kAhead;
 #pragma unroll 1
   for (int step = 0; step < steps; ++step) {
@@ -36,14 +37,15 @@ SMELT_DEVICE void multiply_by_steps(Loader& loader, Multiplier& multiplier, Sums
 
 /// A slice is 32 bytes of the depth. Each is multiplied while the next one's fragments and a part of a later step are
 /// on their way, and the barrier comes before a step's last, so the tensor cores have work when it opens.
-template <class P, class Loader, class Multiplier, class Sums>
-SMELT_DEVICE void multiply_by_slices(Loader& loader, Multiplier& multiplier, Sums& sums, int steps) {
+template <class P, class Loader, class Multiplier, class Sums, class Work>
+SMELT_DEVICE void multiply_by_slices(Loader& loader, Multiplier& multiplier, Sums& sums, int steps, Work meanwhile) {
   constexpr int kSlices = P::kRowBytes / 32, kAhead = P::kStages - 1;
 #pragma unroll
   for (int step = 0; step < P::kStages; ++step) {
     if (step < steps) loader.fetch(step, step);
     commit_copies();
   }
+  meanwhile();
   Transfer<false>::await<kAhead>();
   typename Multiplier::Fragments fragments[2];
   fragments[0] = multiplier.load(0, 0, 0);
@@ -72,7 +74,6 @@ SMELT_DEVICE void multiply_by_slices(Loader& loader, Multiplier& multiplier, Sum
 /// `P` gives the tactic, the sizes, and hooks that locate the factors and finish the results.
 template <class P, class I, class Args>
 SMELT_DEVICE void ampere_gemm(const Args& a) {
-  static_assert(P::kGivenParts == 0 || !P::kHasBias, "a norm's bias needs sums that start from the moments");
   const AmpereTile<P, Args> tile{a};
   AmpereGemmLoader<P, I, Args> loader{a, tile};
   auto multiplier = [&] {
@@ -87,19 +88,22 @@ SMELT_DEVICE void ampere_gemm(const Args& a) {
   multiplier.start_from_bias(sums);
   release_next_kernel();
   wait_for_earlier_kernels();
+  const auto meanwhile = [&] {
+    if constexpr (P::kGivenParts > 0) work_out_norms(a, tile);
+  };
   if constexpr (P::kTuring || P::kHasLeftHook || P::kRowBytes == 32) {
-    multiply_by_steps<P>(loader, multiplier, sums, P::steps(a));
+    multiply_by_steps<P>(loader, multiplier, sums, P::steps(a), meanwhile);
   } else {
-    multiply_by_slices<P>(loader, multiplier, sums, P::steps(a));
+    multiply_by_slices<P>(loader, multiplier, sums, P::steps(a), meanwhile);
   }
   if constexpr (P::kMendsSums) {
     mend_sums<P, 2 * P::kBlocksDown, 8 * P::kRunsAcross>(
-        a, tile.batch,
-        [&](int half, int j) -> float& { return sums[half / 2][j / 8 * 16 + SumFragment::in_row(half % 2, j % 8)]; },
-        [&](int half) { return tile.row_of(half); }, [&](int, int j) { return tile.own_column + j / 8 * 32 + j % 8; });
+        a, tile.batch, [&](int half, int j) -> float& { return tile.sum_at(sums, half, j); },
+        [&](int half) { return tile.row_of(half); }, [&](int, int j) { return tile.column_of(j); });
   }
   RowMoments moments[2 * P::kBlocksDown];
-  if constexpr (P::kGivenParts > 0) take_moments(a, tile, moments);
+  if constexpr (P::kGivenParts > 0) take_norms(tile, moments);
+  if constexpr (P::kGivenParts > 0 && P::kHasBias) add_bias_of_norm(a, tile, sums, moments);
   finish_tile(a, tile, sums, moments);
 }
 

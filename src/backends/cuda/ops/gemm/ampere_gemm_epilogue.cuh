@@ -2,6 +2,7 @@
 
 #include "ampere_gemm_scheduler.cuh"
 #include "row_moments.cuh"
+#include "strip_moments.cuh"
 
 namespace smelt {
 
@@ -10,18 +11,50 @@ SMELT_DEVICE Array<T, 1 + sizeof...(Rest)> array_of(T first, Rest... rest) {
   return {{first, rest...}};
 }
 
+/// What a folded norm makes of each of the tile's rows. It lies after the stages.
+struct alignas(16) RowNorm {
+  float mean, factor, inverse;
+};
+
+template <class P>
+SMELT_DEVICE RowNorm* row_norms() {
+  return reinterpret_cast<RowNorm*>(reinterpret_cast<u8*>(shared_memory()) + P::kStages * P::kStageBytes);
+}
+
+/// A thread takes a row, while the first stages are on their way. The barrier of the first step publishes them.
 template <class P, class Args>
-SMELT_DEVICE void take_moments(const Args& a, const AmpereTile<P, Args>& tile,
-                               RowMoments (&moments)[2 * P::kBlocksDown]) {
-  using T = AmpereTile<P, Args>;
-  Moments given[2 * P::kBlocksDown];
+SMELT_DEVICE void work_out_norms(const Args& a, const AmpereTile<P, Args>& tile) {
+  for (int row = threadIdx.x; row < AmpereTile<P, Args>::kRows; row += 32 * P::kWarpsDown * P::kWarpsAcross) {
+    Moments given;
 #pragma unroll
-  for (int half = 0; half < 2 * P::kBlocksDown; ++half)
-    given[half] = read_moments<P>(a, tile.row_of(half), tile.own_run);
+    for (int share = 0; share < 4; ++share) given.add(read_moments<P>(a, tile.first_row + row, share));
+    RowMoments own;
+    own.template take<P>(given);
+    row_norms<P>()[row] = {own.mean, own.factor, own.inverse};
+  }
+}
+
+template <class P, class Args>
+SMELT_DEVICE void take_norms(const AmpereTile<P, Args>& tile, RowMoments (&moments)[2 * P::kBlocksDown]) {
 #pragma unroll
   for (int half = 0; half < 2 * P::kBlocksDown; ++half) {
-    given[half].template join_lanes<T::kLowRunBit, T::kHighRunBit>();
-    moments[half].template take<P>(given[half]);
+    const RowNorm norm = row_norms<P>()[tile.row_of(half) - tile.first_row];
+    moments[half].mean = norm.mean, moments[half].factor = norm.factor, moments[half].inverse = norm.inverse;
+  }
+}
+
+/// What Hopper's sums start from. Here that would hold up the first loads.
+template <class P, class Args>
+SMELT_DEVICE void add_bias_of_norm(const Args& a, const AmpereTile<P, Args>& tile,
+                                   typename AmpereTile<P, Args>::Sums& sums,
+                                   const RowMoments (&moments)[2 * P::kBlocksDown]) {
+#pragma unroll
+  for (int first = 0; first < 8 * P::kRunsAcross; first += 4) {
+    const Array<float, 4> bias = load<4>(P::bias(a, tile.batch, 0) + tile.column_of(first));
+    const Array<float, 4> weight_sums = load<4>(P::bias(a, tile.batch, 1) + tile.column_of(first));
+#pragma unroll
+    for (int i = 0; i < 8 * P::kBlocksDown; ++i)
+      tile.sum_at(sums, i / 4, first + i % 4) += moments[i / 4].start(bias.at[i % 4], weight_sums.at[i % 4]);
   }
 }
 
@@ -49,8 +82,7 @@ SMELT_DEVICE void give_moments(const Args& a, const AmpereTile<P, Args>& tile,
 /// A thread's way from its sums to memory. Several runs are computed before any is stored, since a store would hold up
 /// the loads of the next one.
 template <class P, class Args>
-SMELT_DEVICE void finish_tile(const Args& a, const AmpereTile<P, Args>& tile,
-                              const typename AmpereTile<P, Args>::Sums& sums,
+SMELT_DEVICE void finish_tile(const Args& a, const AmpereTile<P, Args>& tile, typename AmpereTile<P, Args>::Sums& sums,
                               RowMoments (&moments)[2 * P::kBlocksDown]) {
   constexpr int kBlocksAtOnce = P::kBlocksDown % 2 == 0 ? 2 : P::kBlocksDown;
   constexpr int kRunsAtOnce = 2 * kBlocksAtOnce * P::kRunsAcross;
@@ -58,11 +90,16 @@ SMELT_DEVICE void finish_tile(const Args& a, const AmpereTile<P, Args>& tile,
   const auto row_of = [&](int i) { return tile.row_of(i / P::kRunsAcross); };
   const auto run_of = [&](int i) { return tile.own_column / 8 + i % P::kRunsAcross * 4; };
   const auto compute = [&](int i) {
-    const int half = i / P::kRunsAcross;
+    const int half = i / P::kRunsAcross, first = i % P::kRunsAcross * 8;
     Array<typename P::Sum, 8> run;
 #pragma unroll
-    for (int j = 0; j < 8; ++j) run.at[j] = sums[half / 2][i % P::kRunsAcross * 16 + SumFragment::in_row(half % 2, j)];
-    return P::finish(a, tile.batch, min(row_of(i), P::rows(a) - 1), run_of(i), run, moments[half]);
+    for (int j = 0; j < 8; ++j) run.at[j] = tile.sum_at(sums, half, first + j);
+    auto results = P::finish(a, tile.batch, min(row_of(i), P::rows(a) - 1), run_of(i), run, moments[half]);
+    if constexpr (P::kImageParts > 0) {
+#pragma unroll
+      for (int j = 0; j < 8; ++j) tile.sum_at(sums, half, first + j) = moments[half].latest.at[j];
+    }
+    return results;
   };
 #pragma unroll
   for (int first = 0; first < 2 * P::kBlocksDown * P::kRunsAcross; first += kRunsAtOnce) {
@@ -76,6 +113,15 @@ SMELT_DEVICE void finish_tile(const Args& a, const AmpereTile<P, Args>& tile,
     }
   }
   if constexpr (P::kMadeParts > 0) give_moments(a, tile, moments);
+  if constexpr (P::kImageParts > 0) {
+#pragma unroll
+    for (int half = 0; half < 2 * P::kBlocksDown; half += 2) {
+      give_strip_moments<P, 8 * P::kRunsAcross, P::kVolta ? 1 : 4, P::kVolta ? 4 : 8>(
+          a, {tile.row_of(half), tile.row_of(half + 1)},
+          [&](int lower, int j) { return tile.sum_at(sums, half + lower, j); },
+          [&](int j) { return tile.column_of(j); });
+    }
+  }
 }
 
 }  // namespace smelt

@@ -27,6 +27,12 @@ struct AmpereTile {
     return first_row + (warp / P::kWarpsAcross * P::kBlocksDown + half / 2) * 16 + upper_row + half % 2 * kLowerRow;
   }
 
+  /// And its columns through its runs, eight in each.
+  SMELT_DEVICE int column_of(int nth) const { return own_column + nth / 8 * 32 + nth % 8; }
+  static SMELT_DEVICE typename P::Sum& sum_at(Sums& sums, int half, int nth) {
+    return sums[half / 2][nth / 8 * 16 + SumFragment::in_row(half % 2, nth % 8)];
+  }
+
   const Args& a;
   const u32 shared = shared_base();
   const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;

@@ -52,7 +52,9 @@ HopperGemm::HopperGemm(const Lowering& lowering) : TensorCoreGemm(lowering) {
 
 std::optional<Halo> HopperGemm::find_halo() const {
   const auto* conv = lowering_.node.as<ir::Conv>();
-  if (conv == nullptr || conv->groups != 1 || conv->strides != Dims{1, 1} || taps() == 1 || !staged_) return {};
+  if (conv == nullptr || conv->groups != 1 || conv->strides != Dims{1, 1} || taps() == 1 || !staged_ ||
+      gives_statistics())
+    return {};
   const Halo halo(lowering_.graph().shape(lowering_.result()), {filter_.taps[kDown], filter_.taps[kAcross]},
                   {filter_.dilations[kDown], filter_.dilations[kAcross]});
   return halo.pitch() * halo.lines() <= Halo::kMostPixels ? std::optional(halo) : std::nullopt;

@@ -94,6 +94,7 @@ class HopperGemm {
         epilogue.finish_directly(sums, tile, watch);
       }
       if constexpr (P::kMadeParts > 0) epilogue.give_moments(tile, work.tiles_across);
+      if constexpr (P::kImageParts > 0) epilogue.give_statistics(sums, tile);
     }
     if (P::kSlots > 0 && elect_one()) await_store_reads<0>();
   }

@@ -3,6 +3,7 @@
 #include "exact_sums.cuh"
 #include "hopper_gemm_scheduler.cuh"
 #include "row_moments.cuh"
+#include "strip_moments.cuh"
 
 namespace smelt {
 
@@ -67,6 +68,22 @@ struct HopperGemmEpilogue {
     __syncwarp();
   }
 
+  // A pair of results takes the place of its sums.
+  SMELT_DEVICE void keep_results(Sum* pair, int half) const {
+    if constexpr (P::kImageParts > 0) pair[0] = moments[half].latest.at[0], pair[1] = moments[half].latest.at[1];
+  }
+
+  SMELT_DEVICE void give_statistics(const Sum (&results)[P::kSlabs][L::kSums], const Tile& tile) const {
+    __syncwarp();
+#pragma unroll
+    for (int slab = 0; slab < P::kSlabs; ++slab) {
+      give_strip_moments<P, L::kSums / 2, 4, 8>(
+          a, {row_of(tile, 2 * slab), row_of(tile, 2 * slab + 1)},
+          [&](int lower, int j) { return results[slab][SumFragment::in_row(lower, j)]; },
+          [&](int j) { return tile.column + SumFragment::column(lane, SumFragment::in_row(0, j)); });
+    }
+  }
+
   // A piece is 32 bytes of the warp's 16 rows. A thread's runs in it alternate between two rows.
   static constexpr int kPieceRuns = 16 / sizeof(Packed);
 
@@ -109,7 +126,7 @@ struct HopperGemmEpilogue {
 #pragma unroll
         for (int i = 0; i < kPieceRuns; ++i) {
           const int block = kPieceRuns / 2 * (chunk % L::kChunks * kPieces + piece) + i / 2;  // of four runs
-          const Sum* sum = &sums[chunk / L::kChunks][2 * P::kRun * block + i % 2 * 2];
+          Sum* sum = &sums[chunk / L::kChunks][2 * P::kRun * block + i % 2 * 2];
           Array<Sum, P::kRun> run;
 #pragma unroll
           for (int j = 0; j < P::kRun; ++j) run.at[j] = sum[SumFragment::in_row(0, j)];
@@ -117,6 +134,7 @@ struct HopperGemmEpilogue {
           runs[piece][i] = P::finish(a, watch, tile.batch, row + SumFragment::row(lane, 2 * i),
                                      tile.column / P::kRun + 4 * block + lane % 4, run, runs[piece][i],
                                      moments[chunk / L::kChunks * 2 + i % 2]);
+          keep_results(sum, chunk / L::kChunks * 2 + i % 2);
         }
       }
       if constexpr (!P::kHasResidual) {
@@ -139,8 +157,9 @@ struct HopperGemmEpilogue {
 #pragma unroll
       for (int i = 0; i < L::kSums; i += 4) {
         const int pair = tile.column / 2 + i + lane % 4;
-        const Sum* sum = &sums[half / 2][i + half % 2 * 2];
+        Sum* sum = &sums[half / 2][i + half % 2 * 2];
         if (2 * pair < P::columns(a)) P::finish(a, watch, tile.batch, row, pair, {sum[0], sum[1]}, {}, moments[half]);
+        keep_results(sum, half);
       }
     }
   }

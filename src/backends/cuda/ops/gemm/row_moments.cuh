@@ -33,10 +33,16 @@ struct Moments {
 struct RowMoments {
   float mean = 0, factor = 0, inverse = 0;
   Moments made;
+  Array<float, 8> latest;  ///< The run that was finished last, as it is stored, for strip_moments.cuh.
 
   template <class P>
   SMELT_DEVICE void take(const Moments& given) {
     mean = given.sum * (1.0f / P::kNormLength), factor = P::norm_factor(given), inverse = quick_reciprocal(factor);
+  }
+  template <int kCount>
+  SMELT_DEVICE void keep(const Array<float, kCount>& run) {
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) latest.at[i] = run.at[i];
   }
   SMELT_DEVICE float start(float bias, float weight_sum) const { return bias * inverse - mean * weight_sum; }
 };

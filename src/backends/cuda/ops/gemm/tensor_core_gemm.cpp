@@ -188,7 +188,8 @@ int TensorCoreGemm::epilogue_cost() const {
   for (std::size_t id = 0; id < of_row.size(); ++id) {
     if (of_row[id]) body.instructions[id] = {};
   }
-  return passes::arithmetic_cost(body) / view_.sums_of_result();
+  constexpr int kCostOfStatistics = 4;
+  return passes::arithmetic_cost(body) / view_.sums_of_result() + (gives_statistics() ? kCostOfStatistics : 0);
 }
 
 std::string TensorCoreGemm::factor_hook(KernelWriter& writer) const {
@@ -207,6 +208,17 @@ bool TensorCoreGemm::has_parts_for(int tile_columns) const {
                                  lowering_.graph().shape(lowering_.node.outputs[1])[1].constant();
 }
 
+std::string TensorCoreGemm::statistics_hooks(KernelWriter& writer) const {
+  if (!gives_statistics()) return constants({{"kImageParts", 0}});
+  const ir::Shape& images = lowering_.graph().shape(lowering_.result());
+  const ir::Shape& table = lowering_.graph().shape(lowering_.node.outputs[1]);
+  return constants({{"kImageParts", table[2].constant()},
+                    {"kJoinedChannels", table[1] == images[1] ? 1 : 2},
+                    {"kImagePixels", ir::product({images.begin() + 2, images.end()}).constant()}}) +
+         fmt::format("static SMELT_DEVICE float* strip_moments(const Args& a) {{ return {}; }}\n",
+                     writer.pointer(writer.operand(lowering_.node.outputs[1])));
+}
+
 std::string TensorCoreGemm::moment_hooks(KernelWriter& writer) const {
   const auto hook = [&](const char* constant, const char* name, bool exists, ir::ValueId value) {
     if (!exists) return constants({{constant, 0}});
@@ -216,6 +228,7 @@ std::string TensorCoreGemm::moment_hooks(KernelWriter& writer) const {
   };
   std::string hooks = hook("kGivenParts", "given_moments", reads_moments(), lowering_.node.inputs.back());
   hooks += hook("kMadeParts", "made_moments", gives_moments(), lowering_.node.outputs.back());
+  hooks += statistics_hooks(writer);
   return reads_moments() ? hooks + factor_hook(writer) : hooks;
 }
 
@@ -231,10 +244,10 @@ std::vector<std::string> TensorCoreGemm::finish_run(Code& code, std::vector<Poin
     if (reads_moments()) points[i].values[norm_factor_in(body)] = "moments.factor";
   }
   if (!body.empty()) values = BodyEmitter(code).result(points);
-  if (gives_moments()) {
-    code.line(fmt::format("moments.made.add(unpack<{0}>(pack<{0}>({1})), is_inside);",
-                          element_name(lowering_.result_dtype()), fmt::join(values, ", ")));
-  }
+  const std::string stored =
+      fmt::format("unpack<{0}>(pack<{0}>({1}))", element_name(lowering_.result_dtype()), fmt::join(values, ", "));
+  if (gives_moments()) code.line("moments.made.add(" + stored + ", is_inside);");
+  if (gives_statistics()) code.line("moments.keep(" + stored + ");");
   return values;
 }
 
@@ -246,7 +259,11 @@ std::string TensorCoreGemm::detail(const std::string& tactic) const {
                      view_.sums_of_result() > 1 ? " with a gate"
                      : is_crossed               ? " with a rotation"
                                                 : "",
-                     reads_moments() ? " with a norm" : "", gives_moments() ? " with moments" : "", tactic);
+                     reads_moments() ? " with a norm" : "",
+                     gives_moments()      ? " with moments"
+                     : gives_statistics() ? " with statistics"
+                                          : "",
+                     tactic);
 }
 
 }  // namespace smelt::backends::cuda

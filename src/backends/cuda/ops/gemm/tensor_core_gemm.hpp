@@ -56,14 +56,18 @@ class TensorCoreGemm {
   std::string bias_hook(KernelWriter& writer, bool interleaved) const;
   /// Whether the result's moments, if it gives any, have a part for each tile of this width.
   bool has_parts_for(int tile_columns) const;
-  /// The members that row_moments.cuh asks for.
+  /// The members that row_moments.cuh and strip_moments.cuh ask for.
   std::string moment_hooks(KernelWriter& writer) const;
   /// The epilogue at a run's `points`, of the sums `x` and the `RowMoments` `moments`, to which it adds the results if
   /// `is_inside`.
   std::vector<std::string> finish_run(Code& code, std::vector<Point>& points) const;
   /// The epilogue's arithmetic for each sum.
   int epilogue_cost() const;
-  bool gives_moments() const { return lowering_.node.outputs.size() > 1; }
+  bool reads_moments() const;
+  bool gives_moments() const { return lowering_.node.outputs.size() > 1 && !gives_statistics(); }
+  bool gives_statistics() const {
+    return lowering_.node.outputs.size() > 1 && lowering_.node.as<ir::Conv>() != nullptr;
+  }
   std::string detail(const std::string& tactic) const;
 
   Lowering lowering_;
@@ -77,8 +81,9 @@ class TensorCoreGemm {
 
  private:
   void describe_filter(const ir::Conv& conv);
-  bool reads_moments() const;
+
   std::string factor_hook(KernelWriter& writer) const;
+  std::string statistics_hooks(KernelWriter& writer) const;
 };
 
 }  // namespace smelt::backends::cuda
