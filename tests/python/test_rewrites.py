@@ -167,3 +167,12 @@ def test_one_element_of_a_long_chain_of_movement(device):
     graph = f"(float[2,N] x0) => (float[] y) {{ s = Shape(x0)  {steps}  y = Slice(x8, from, to) }}"
     model = make_model(graph, {"from": ints(1, 1), "to": ints(2, 2)})
     check_model(model, {"x0": normal(2, 50_000)}, {"x0": normal(2, 46_341)}, device=device, tolerance=0)
+
+
+@pytest.mark.parametrize(("text", "value"), [("LayerNormalization(p, g)", 0), ("Softmax(p)", 1)])
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_a_product_less_its_own_mean_or_maximum_is_zero(device, precision, text, value):
+    """As one multiply-add it would be the product's rounding error, which is large here."""
+    model = make_model(f"(float[N,1] x) => (float[] y) {{ p = Mul(x, x)  y = {text} }}", {"g": np.ones(1, "f")})
+    y = smelt.build(model, device=device, precision=precision).run({"x": normal(300, 1) * 1e5})["y"]
+    np.testing.assert_array_equal(y, value)

@@ -59,6 +59,26 @@ void for_each_run(Code& code, const Operand& tensor, const Cluster& accesses, Vi
   }
 }
 
+bool follows_from_reduction(const ir::Body& body, int id) {
+  std::vector<bool> follows;
+  for (int i = 0; i <= id; ++i) {
+    follows.push_back(ir::is_reduction(body[i].op) || std::ranges::any_of(body[i].args, [&](int arg) -> bool {
+                        return follows[static_cast<std::size_t>(arg)];
+                      }));
+  }
+  return follows.back();
+}
+
+// A product less its row's mean or maximum must not become a multiply-add. That would leave its rounding error in place
+// of 0, for a norm or an exponential to magnify. An earlier kernel may have stored the statistic.
+bool needs_rounded_product(const ir::Body& body, const ir::Instruction& difference) {
+  const ir::Instruction& minuend = body[difference.args[0]];
+  const int subtrahend = difference.args[1];
+  return is_float(difference.type) && (minuend.op == Op::Mul || minuend.op == Op::Div) &&
+         (body[subtrahend].op == Op::Load || subtrahend == difference.args[0] ||
+          follows_from_reduction(body, subtrahend));
+}
+
 }  // namespace
 
 BodyEmitter::BodyEmitter(Code& code)
@@ -141,6 +161,12 @@ std::string BodyEmitter::compute(int id, const Point& point) {
       // Guards must fold, for loads under one guard to be seen as such.
       if (args[0] == "false" || args[1] == "true") return args[0];
       if (args[1] == "false" || args[0] == "true") return args[1];
+      break;
+    case Op::Sub:
+      if (needs_rounded_product(body_, instruction)) {
+        return code_.let(
+            type, fmt::format("__{}sub_rn({}, {})", instruction.type == DType::F32 ? 'f' : 'd', args[0], args[1]));
+      }
       break;
     case Op::Div:
       // With a constant divisor the compiler folds the reciprocal, and with a row's it computes it once.
