@@ -72,13 +72,22 @@ def clock_for(threads: int) -> Callable[[], float]:
     return time.thread_time if threads == 1 else time.perf_counter
 
 
+def await_quiet() -> None:
+    """The idle threads of the last runtime spin for a while, and would keep a core from the next."""
+    for _ in range(100):
+        used = time.process_time()
+        time.sleep(0.01)
+        if time.process_time() - used < 0.001:
+            return
+
+
 def milliseconds(calls: list[Callable[[], object]], args: argparse.Namespace) -> list[float]:
     clock = time.perf_counter if args.crowd else clock_for(args.threads)
     times: list[list[float]] = [[] for _ in calls]
     for _ in range(ROUNDS):
         for call, own in zip(calls, times, strict=True):
             if args.threads > 1:
-                time.sleep(args.seconds)  # Idle threads of the last runtime spin for a while.
+                await_quiet()
             end = time.perf_counter() + args.seconds
             least = len(own) + 2
             while time.perf_counter() < end or len(own) < least:

@@ -52,6 +52,11 @@ struct Kernel {
   std::vector<ir::Expr> scalars;
   /// The bytes that it may touch, beyond the elements of its node's inputs and outputs.
   std::vector<schedule::Access> further_accesses;
+  /// Weights that it reads once, and that the L2 cache should give up before anything else.
+  struct Stream {
+    Address start{};
+    std::size_t bytes = 0;
+  } stream;
   ir::Expr blocks;  ///< With none, nothing is launched.
   int threads = 0;
   int shared_bytes = 0;

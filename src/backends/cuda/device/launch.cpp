@@ -86,6 +86,23 @@ const Address& in_outer(const Region& region, const schedule::Buffer& buffer) {
                                                        : region.outputs)[static_cast<std::size_t>(buffer.source)];
 }
 
+// The hint is the launch's, as some releases of ptxas miscompile one on `cp.async`.
+void mark_as_streaming(CUgraphNode node, void* start, std::size_t bytes) {
+  CUdevice device = 0;
+  int most_bytes = 0;
+  check(driver().context_device(&device), "describe the GPU");
+  check(driver().device_attribute(&most_bytes, CU_DEVICE_ATTRIBUTE_MAX_ACCESS_POLICY_WINDOW_SIZE, device),
+        "describe the GPU");
+  if (most_bytes == 0) return;
+  const CUkernelNodeAttrValue window{.accessPolicyWindow = {.base_ptr = start,
+                                                            .num_bytes = std::min<std::size_t>(bytes, most_bytes),
+                                                            .hitRatio = 1,
+                                                            .hitProp = CU_ACCESS_PROPERTY_STREAMING,
+                                                            .missProp = CU_ACCESS_PROPERTY_STREAMING}};
+  check(driver().graph_kernel_attribute(node, CU_KERNEL_NODE_ATTRIBUTE_ACCESS_POLICY_WINDOW, &window),
+        "mark weights as streaming");
+}
+
 }  // namespace
 
 void* Places::resolve(const Address& address, const ir::Bindings& symbols) const {
@@ -149,6 +166,8 @@ CUgraphNode Launch::add_to(CUgraph graph, std::span<const CUgraphNode> before) {
     check(driver().graph_kernel_attribute(node, CU_KERNEL_NODE_ATTRIBUTE_COOPERATIVE, &together),
           "make a kernel cooperative");
   }
+  if (kernel_->stream.bytes > 0 && driver().graph_kernel_attribute != nullptr)
+    mark_as_streaming(node, places_->resolve(kernel_->stream.start, {}), kernel_->stream.bytes);
   return node;
 }
 

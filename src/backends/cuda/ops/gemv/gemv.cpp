@@ -88,6 +88,7 @@ class Gemv {
                 dtype_ == DType::F32 ? "tf32" : name_of(dtype_), packed_ ? fmt::format(" from {} bits", bits()) : "",
                 view_.sums_of_result() > 1 ? " with a gate" : "", hooks_left ? " with a load hook" : "", plan.split)),
         applies()};
+    if (lowering_.compilation.decodes) stream_weights(shortcut.kernel);
     if (hooks_left) shortcut.hooks.push_back({0, ir::is_non_negative(staged_rows() - view_.rows())});
     if (packed_) shortcut.hooks.push_back({1, applies()});
     return shortcut;
@@ -137,6 +138,16 @@ class Gemv {
                                            (kWarps * stage_bytes()))};
     }
     return best;
+  }
+
+  // A decoder's weights would push its cache, its vectors and the kernels' own code out of the L2 cache.
+  void stream_weights(Kernel& kernel) const {
+    for (const Address& pointer : kernel.pointers) {
+      if (pointer.space != Address::Space::Weight) continue;
+      const std::size_t bytes =
+          lowering_.compilation.weights.entries()[static_cast<std::size_t>(pointer.id)].byte_count();
+      if (bytes > kernel.stream.bytes) kernel.stream = {{Address::Space::Weight, pointer.id}, bytes};
+    }
   }
 
   std::string float_hooks(KernelWriter& writer) const {
