@@ -169,6 +169,8 @@ def movement() -> Iterator[tuple[str, Case]]:
     corners = np.concatenate([u(100, 2) * 20, u(100, 2) * 20 + 25], 1)
     align = "RoiAlign<output_height=7, output_width=7, sampling_ratio=2>(x, x2, x3)"
     yield "RoiAlign", graph(align, x=f(1, 256, 50, 50), x2=corners, x3=i(1, 100))
+    corners = np.concatenate([corners[:, :2], corners[:, :2] + u(100, 2) ** 2 * 36], 1)
+    yield "RoiAlign adaptive", graph(align.replace("=2>", "=0>"), x=f(1, 256, 50, 50), x2=corners, x3=i(1, 100))
     boxes = np.concatenate([u(1, 8400, 2) * 600, u(1, 8400, 2) * 90], 2)
     suppress = "NonMaxSuppression<center_point_box=1>(x, x2, n, a, b)"
     yield "NonMaxSuppression", graph(suppress, x=boxes, x2=f(1, 20, 8400), n=[100], a=0.5, b=2.0)

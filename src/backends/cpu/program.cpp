@@ -7,6 +7,7 @@
 
 #include "backends/cpu/anchors.hpp"
 #include "backends/cpu/attention.hpp"
+#include "backends/cpu/byte_table.hpp"
 #include "backends/cpu/fourier.hpp"
 #include "backends/cpu/gemm/bfloat_panels.hpp"
 #include "backends/cpu/irregular/irregular.hpp"
@@ -155,8 +156,10 @@ std::shared_ptr<const Kernel> CpuProgram::make_kernel(const ir::Node& node, cons
   const View output = site.view(node.outputs[0]);
   if (element_count(output.dims) == 0) return nullptr;
   if (const auto* map = node.as<ir::Map>()) {
-    std::unique_ptr<Kernel> softmax = make_softmax_kernel(site, node);
-    return softmax ? std::move(softmax) : make_map_kernel(site, node, *map, node.inputs, output);
+    for (const auto make : {make_softmax_kernel, make_byte_table_kernel}) {
+      if (std::unique_ptr<Kernel> special = make(site, node)) return special;
+    }
+    return make_map_kernel(site, node, *map, node.inputs, output);
   }
   if (node.as<ir::Attention>() != nullptr) return make_attention_kernel(site, node);
   if (node.as<ir::Recurrence>() != nullptr) return make_recurrence_kernel(site, node);

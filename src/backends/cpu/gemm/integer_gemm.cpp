@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 #include <utility>
 
@@ -53,6 +54,7 @@ class LeftLanes {
     const std::int64_t length = view_.dims.back();
     if (row_step_ == length && length == to.step * terms_)
       return copy_run(to.data, bytes + first * length, count * length);
+    if (row_step_ && length < 4) return copy_pixels(bytes + first * *row_step_, *row_step_, count, to);
     for (std::int64_t row = first; row < first + count; ++row) {
       const std::int64_t offset = row_step_ ? row * *row_step_ : offset_of(view_, view_.dims.size() - 1, row);
       copy_run(to.at(row - first, 0), bytes + offset, length);
@@ -64,6 +66,22 @@ class LeftLanes {
   void copy_run(Lane* to, const std::byte* from, std::int64_t count) const {
     if (terms_ == 2) return kernels_.widen(to, from, count, view_.dtype == DType::I8);
     std::memcpy(to, from, count);
+  }
+
+  // An image's few channels do not repay a call each.
+  void copy_pixels(const std::byte* from, std::int64_t step, std::int64_t count, Rows<Lane> to) const {
+    const std::uint32_t sign = view_.dtype == DType::I8 && terms_ == 2 ? 128 : 0;
+    const std::int64_t last = view_.dims.back() - 1;
+    const std::int64_t second = std::min<std::int64_t>(1, last);
+    const bool has_pairs = terms_ == 2;
+    for (std::int64_t row = 0; row < count; ++row, from += step) {
+      const auto term = [&](std::int64_t i) {
+        return ((std::to_integer<std::uint32_t>(from[i]) ^ sign) - sign) & UINT16_MAX;
+      };
+      *to.at(row, 0) = static_cast<Lane>(has_pairs ? term(0) | term(second) << 16U
+                                                   : term(0) | term(second) << 8U | term(last) << 16U);
+      if (has_pairs && last == 2) *to.at(row, 1) = static_cast<Lane>(term(2));
+    }
   }
 
   const ByteKernels& kernels_ = byte_kernels();

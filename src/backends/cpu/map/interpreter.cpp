@@ -13,9 +13,18 @@ namespace {
 
 using Kind = Step::Kind;
 
+void copy_runs(Rows<std::byte> to, Rows<const std::byte> from, std::int64_t count, std::int64_t bytes) {
+  constexpr std::int64_t kPiece = 16;
+  for (std::int64_t run = 0; run < count; ++run) {
+    std::int64_t i = 0;
+    for (; i + kPiece <= bytes; i += kPiece) std::memcpy(to.at(run, i), from.at(run, i), kPiece);
+    if (i < bytes) std::memcpy(to.at(run, i), from.at(run, i), bytes - i);
+  }
+}
+
 class Interpreter {
  public:
-  // NOLINTNEXTLINE(*-member-init): `staged_` is written before it is read
+  // NOLINTNEXTLINE(*-member-init): the stages are written before they are read
   Interpreter(const TileProgram& program, std::span<const int> buffers, const Memory& memory)
       : program_(program),
         buffers_(buffers),
@@ -207,8 +216,8 @@ class Interpreter {
 
   // Elements that must be converted are moved along their own dense axis, and transposed as lanes.
   static bool is_staged(const Step& access, const Runs& runs) {
-    return lane_bytes(access.type) == 4 && is_transposed(access, runs) && runs.step != 1 && runs.count >= 8 &&
-           runs.count * runs.length <= kMostTransposedLanes;
+    return lane_bytes(access.type) == 4 && access.storage->element_bytes <= 4 && is_transposed(access, runs) &&
+           runs.step != 1 && runs.count >= 8 && runs.count * runs.length <= kMostTransposedLanes;
   }
 
   // A transposition walks more streams than the processor follows by itself.
@@ -245,10 +254,13 @@ class Interpreter {
       return;
     }
     if (is_staged(step, runs)) {
-      const std::int64_t joined = runs.step == runs.count ? runs.length : 1;
-      for (std::int64_t i = 0; i < runs.length; i += joined) {
-        step.storage->read(&staged_[i * runs.count], element(step, start + i * runs.step), 1, joined * runs.count);
-      }
+      const std::int64_t bytes = runs.count * step.storage->element_bytes;
+      const bool is_dense = runs.step == runs.count;
+      if (!is_dense)
+        copy_runs({converted_.data(), bytes}, {element(step, start), runs.step * step.storage->element_bytes},
+                  runs.length, bytes);
+      step.storage->read(staged_.data(), is_dense ? element(step, start) : converted_.data(), 1,
+                         runs.length * runs.count);
       return simd_.transpose({define<float>(step), runs.length}, {staged_.data(), runs.count}, runs.length, runs.count);
     }
     auto* out = define<std::byte>(step);
@@ -412,11 +424,13 @@ class Interpreter {
     }
     if (is_staged(step, runs)) {
       simd_.transpose({staged_.data(), runs.count}, {arg<float>(step, 0), runs.length}, runs.count, runs.length);
-      const std::int64_t joined = runs.step == runs.count ? runs.length : 1;
-      for (std::int64_t i = 0; i < runs.length; i += joined) {
-        step.storage->write(element(step, start + i * runs.step), 1, &staged_[i * runs.count], joined * runs.count);
-      }
-      return;
+      if (runs.step == runs.count)
+        return step.storage->write(element(step, start), 1, staged_.data(), runs.length * runs.count);
+      // Short runs convert slowly, so all are converted at once.
+      const std::int64_t bytes = runs.count * step.storage->element_bytes;
+      step.storage->write(converted_.data(), 1, staged_.data(), runs.length * runs.count);
+      return copy_runs({element(step, start), runs.step * step.storage->element_bytes}, {converted_.data(), bytes},
+                       runs.length, bytes);
     }
     for (std::int64_t run = 0; run < runs.count; ++run, in += runs.length * lane_bytes(step.type)) {
       step.storage->write(element(step, start + run * step.affine.row_step), runs.step, in, runs.length);
@@ -492,6 +506,9 @@ class Interpreter {
         case Kind::Spread: spread(step); break;
         case Kind::Check: check(step); break;
         case Kind::WrapIndex: wrap_index(step); break;
+        case Kind::SkipUnless:
+          if (std::ranges::none_of(std::span(arg<Truth>(step, 0), lanes(step.span)), std::identity{})) return;
+          break;
         case Kind::Reduce: reduce(program_.nests[step.operand]); break;
         case Kind::Store: store(step); break;
       }
@@ -508,6 +525,7 @@ class Interpreter {
   const Step& store_;
   std::array<std::int64_t, 64> coords_{};
   alignas(64) std::array<float, kMostTransposedLanes> staged_;
+  alignas(64) std::array<std::byte, 4 * kMostTransposedLanes> converted_;
   std::int64_t rows_;
   std::int64_t columns_;
   int fault_ = kNoFault;

@@ -55,22 +55,23 @@ struct Step {
   };
 
   enum class Kind : std::uint8_t {
-    Fill,       ///< Every lane gets the low bytes of `bits`.
-    Index,      ///< `affine`
-    InBounds,   ///< Whether `bounds` hold.
-    Load,       ///< At `affine` plus, for each row, `args[0]`, where `args[1]` and `bounds` hold. All are optional.
-    Gather,     ///< At `args[0]` plus `affine` plus, for each row, `args[2]`, where `args[1]` holds. Those two are
-                ///< optional.
-    FoldLoads,  ///< Combines the elements at `affine`, where `bounds` hold and times the optional `args[1]`, into
-                ///< `args[0]`.
-    SumLoads,   ///< The sum of the floats at `affine` over one step of the loop `summed`.
-    Pool,       ///< Combines the elements at `affine`, where `bounds` hold, over all the `taps`.
-    Compute,    ///< `operation`
-    Spread,     ///< `operation`, from the narrower span `source`.
-    Check,      ///< Fails with message `operand` unless `args[0]` holds.
-    WrapIndex,  ///< `args[0]` as an index along an axis of `bits`. Likewise it fails unless that is in range.
-    Reduce,     ///< Runs nest `operand`.
-    Store,      ///< `args[0]` to the output at `affine`.
+    Fill,        ///< Every lane gets the low bytes of `bits`.
+    Index,       ///< `affine`
+    InBounds,    ///< Whether `bounds` hold.
+    Load,        ///< At `affine` plus, for each row, `args[0]`, where `args[1]` and `bounds` hold. All are optional.
+    Gather,      ///< At `args[0]` plus `affine` plus, for each row, `args[2]`, where `args[1]` holds. Those two are
+                 ///< optional.
+    FoldLoads,   ///< Combines the elements at `affine`, where `bounds` hold and times the optional `args[1]`, into
+                 ///< `args[0]`.
+    SumLoads,    ///< The sum of the floats at `affine` over one step of the loop `summed`.
+    Pool,        ///< Combines the elements at `affine`, where `bounds` hold, over all the `taps`.
+    Compute,     ///< `operation`
+    Spread,      ///< `operation`, from the narrower span `source`.
+    Check,       ///< Fails with message `operand` unless `args[0]` holds.
+    WrapIndex,   ///< `args[0]` as an index along an axis of `bits`. Likewise it fails unless that is in range.
+    SkipUnless,  ///< Ends its level unless some lane of `args[0]` holds.
+    Reduce,      ///< Runs nest `operand`.
+    Store,       ///< `args[0]` to the output at `affine`.
   };
   Kind kind = Kind::Compute;
   Span span = Span::One;

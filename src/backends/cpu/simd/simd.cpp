@@ -180,7 +180,19 @@ void copy_rows(Rows<float> to, Rows<const float> from, std::int64_t rows, std::i
     }
     const float* in = from.at(row, 0);
     if (columns < kLanes) {
-      store_first(load_first(in, columns), out, columns);
+      // Two pieces that overlap, as masked stores are slow on AMD's processors.
+      const auto copy_ends = [&](auto piece) {
+        std::memcpy(out, in, piece * sizeof(float));
+        std::memcpy(out + columns - piece, in + columns - piece, piece * sizeof(float));
+      };
+      if (columns >= 8)
+        copy_ends(std::integral_constant<int, 8>{});
+      else if (columns >= 4)
+        copy_ends(std::integral_constant<int, 4>{});
+      else if (columns >= 2)
+        copy_ends(std::integral_constant<int, 2>{});
+      else if (columns == 1)
+        *out = *in;
       continue;
     }
 #pragma GCC unroll 4
@@ -390,8 +402,30 @@ HWY_INLINE Floats loosely(Floats a, Floats b) {
 }
 
 // Pairing the terms hides the latency, and keeps the rounding error of a sum small.
+// Of rows that fill a vector. Returns false if it may have met a NaN, which it would have lost.
+template <Op kCombiner>
+bool fold_extremes(const Registers& r) {
+  Floats sum = hn::Zero(kFloats);
+  for (std::int64_t row = 0; row < r.rows; ++row) {
+    const float* terms = r.in<float>(0) + row * r.columns;
+    Floats total = load(terms + r.columns - kLanes);
+    Floats own_sum = total;
+    for (std::int64_t i = 0; i + kLanes < r.columns; i += kLanes) {
+      total = loosely<kCombiner>(total, load(terms + i));
+      own_sum = hn::Add(own_sum, load(terms + i));
+    }
+    sum = hn::Add(sum, own_sum);
+    r.out<float>()[row] =
+        hn::GetLane(kCombiner == Op::Min ? hn::MinOfLanes(kFloats, total) : hn::MaxOfLanes(kFloats, total));
+  }
+  return hn::AllTrue(kFloats, hn::Eq(sum, sum));
+}
+
 template <Op kCombiner>
 void fold(const Registers& r) {
+  if constexpr (kCombiner == Op::Min || kCombiner == Op::Max) {
+    if (r.columns >= kLanes && r.columns < 8 * kLanes && fold_extremes<kCombiner>(r)) return;
+  }
   const std::int64_t count = r.columns;
   for (std::int64_t row = 0; row < r.rows; ++row) {
     const float* terms = r.in<float>(0) + row * count;
