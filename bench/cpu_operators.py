@@ -166,6 +166,8 @@ def movement() -> Iterator[tuple[str, Case]]:
             scales = np.array([1, 1, scale, scale], "f")
             yield f"Resize {mode} {name}", graph(f'Resize<mode="{mode}">(x, , s)', x=x, s=scales)
     yield "GridSample", graph("GridSample(x, x2)", x=f(8, 32, 40, 40), x2=u(8, 300, 12, 2) * 2 - 1)
+    warp = "a = GridSample(x, x2); GroupNormalization<num_groups=8>(a, g, g)"
+    yield "GridSample into a norm", graph(warp, x=f(1, 64, 64, 64), x2=u(1, 64, 64, 2) * 2 - 1, g=f(64))
     corners = np.concatenate([u(100, 2) * 20, u(100, 2) * 20 + 25], 1)
     align = "RoiAlign<output_height=7, output_width=7, sampling_ratio=2>(x, x2, x3)"
     yield "RoiAlign", graph(align, x=f(1, 256, 50, 50), x2=corners, x3=i(1, 100))

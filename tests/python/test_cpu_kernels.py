@@ -421,31 +421,25 @@ def test_a_bright_pixel_leaves_its_neighbours_their_digits(threads, contrast):
     assert (abs(y - terms.sum(-1)) / np.linalg.norm(terms, axis=-1)).max() < 4e-5
 
 
-def details_if_right(model, feeds):
-    engine = smelt.build(model, device="cpu", threads=2)
-    assert_same(engine.run(feeds)["y"], run_onnxruntime(model, feeds)["y"])
-    return [kernel.detail for kernel in engine.inspect().kernels]
-
-
 @pytest.mark.parametrize("dtype", ["uint8", "int8"])
-def test_a_quantised_activation_is_a_table(dtype):
+def test_a_quantised_activation_is_a_table(threads, dtype):
     body = "d = DequantizeLinear(x, s, z)  e = Softsign(d)  y = QuantizeLinear(e, t, z)"
     weights = {"s": np.float32(0.11), "t": np.float32(0.013), "z": np.array(9, dtype)}
     model = make_model(f"({dtype}[3,7,251] x) => ({dtype}[] y) {{ {body} }}", weights)
-    assert "table" in details_if_right(model, {"x": np.arange(21 * 251).astype(dtype).reshape(3, 7, 251)})[0]
+    assert "table" in check(model, {"x": np.arange(21 * 251).astype(dtype).reshape(3, 7, 251)}, threads)
 
 
-def test_squeeze_and_excite_pools_in_bands_and_scales_the_weights():
-    body = "c = Conv(x, u)  p = GlobalAveragePool(c)  s = Sigmoid(p)  m = Mul(c, s)  y = Conv(m, v)"
-    weights = {"u": normal(40, 3, 1, 1), "v": normal(9, 40, 1, 1) / 6}
+def test_squeeze_and_excite_pools_in_bands_and_scales_the_weights(threads):
+    body = "c = Conv(x, u)  p = GlobalAveragePool(c)  q = Conv(p, e)  s = Sigmoid(q)  m = Mul(c, s)  y = Conv(m, v)"
+    weights = {"u": normal(40, 3, 1, 1), "e": normal(40, 40, 1, 1), "v": normal(9, 40, 1, 1) / 6}
     model = make_model(f"(float[1,3,36,35] x) => (float[] y) {{ {body} }}", weights)
-    shapes = [detail.partition(",")[0] for detail in details_if_right(model, {"x": normal(1, 3, 36, 35)})]
-    assert "1x40x1x1x12" in shapes and "9x40x1x1" in shapes
+    tactics = check(model, {"x": normal(1, 3, 36, 35)}, threads)
+    assert "1x40x1x1x12," in tactics and " 9x40x1x1," in tactics
 
 
 @pytest.mark.parametrize("mode", ["avg", "max"])
-def test_regions_that_take_different_counts_of_samples(mode):
+def test_regions_that_take_different_counts_of_samples(threads, mode):
     body = f'y = RoiAlign<output_height=3, output_width=2, mode="{mode}">(x, r, i)'
     model = make_model(f"(float[1,40,30,30] x, float[4,4] r) => (float[] y) {{ {body} }}", {"i": np.zeros(4, np.int64)})
     regions = np.array([[1, 2, 3, 4], [0, 0, 29, 27], [5, 1, 7, 25], [2, 9, 22, 11]], "f")
-    details_if_right(model, {"x": normal(1, 40, 30, 30), "r": regions})
+    check(model, {"x": normal(1, 40, 30, 30), "r": regions}, threads)

@@ -54,7 +54,9 @@ schedule::Schedule schedule_of(ir::Graph graph, const Settings& settings, LowBit
   const auto is_fusable = [](DType dtype, const ir::Expr& key_size, const ir::Expr&, const ir::Expr& /*scores*/) {
     return dtype == DType::F32 && key_size.bounds().low > 0;
   };
-  const auto is_conv = [](const ir::Node& node) { return node.as<ir::Conv>() != nullptr; };
+  const auto leaves_channels_last = [](const ir::Node& node) {
+    return node.as<ir::Conv>() != nullptr || (node.as<ir::Map>() != nullptr && passes::samples(*node.body()));
+  };
   using passes::Inlining;
   passes::run_pipeline(
       "cpu", graph,
@@ -71,11 +73,11 @@ schedule::Schedule schedule_of(ir::Graph graph, const Settings& settings, LowBit
           {"inline-movement", [](ir::Graph& g) { passes::inline_maps(g, Inlining::Movement); }, !is_fused},
           {"match-attention", [&](ir::Graph& g) { passes::match_attention(g, is_fusable, {}); }, !is_fused},
           {"scale-weights", passes::scale_weights, !is_fused},
-          {"fuse", [&](ir::Graph& g) { passes::fuse(g, any_epilogue); }, !is_fused},
+          {"fuse", [&](ir::Graph& g) { passes::fuse(g, any_epilogue, Inlining::Sparing); }, !is_fused},
           {"split-pools", passes::split_pools_into_bands, !is_fused},
-          // Convolutions leave the channels innermost, where a norm's rows are scattered.
+          // Convolutions and samplings leave the channels innermost, where a norm's rows are scattered.
           {"split-norms", [](ir::Graph& g) { passes::split_norms(g, kWorkersOfNorm, /*by_channel=*/true); },
-           !is_fused && std::ranges::any_of(graph.nodes, is_conv)},
+           !is_fused && std::ranges::any_of(graph.nodes, leaves_channels_last)},
 
           {"drop-casts-of-sums", drop_casts_of_sums},
       });

@@ -3,6 +3,7 @@
 #include <functional>
 
 #include "ir/graph.hpp"
+#include "passes/fusion/inline_maps.hpp"
 
 namespace smelt::passes {
 
@@ -10,6 +11,6 @@ namespace smelt::passes {
 using EpilogueRule = std::function<bool(const ir::Graph& graph, const ir::Node& candidate)>;
 
 /// Moves Maps into the Maps that read them, and into the epilogues of the anchors that they read.
-void fuse(ir::Graph& graph, const EpilogueRule& takes_epilogue);
+void fuse(ir::Graph& graph, const EpilogueRule& takes_epilogue, Inlining level = Inlining::All);
 
 }  // namespace smelt::passes

@@ -170,7 +170,7 @@ class Inliner {
     if (shape != graph_.shape(value) && !has_reduction(body) && ends_a_norm(producer)) return false;
     const bool cheap = arithmetic_cost(*producer.body()) <= kCheapCost && !has_check(*producer.body());
     if (cheap && producer.inputs.size() <= 1 && (sole || arithmetic_cost(*producer.body()) == 0)) return true;
-    if (!sole) return false;
+    if (!sole || (level_ == Inlining::Sparing && loads.size() > 1 && samples(*producer.body()))) return false;
     const bool reduces = has_reduction(body);
     const double reads = reduces ? std::max(row_count(consumer) * likely_count(graph_, consumer.as<Map>()->reduced),
                                             likely_count(graph_, shape))
@@ -244,6 +244,12 @@ class Inliner {
 
 bool has_reduction(const ir::Body& body) {
   return std::ranges::any_of(body.instructions, [](const ir::Instruction& i) { return ir::is_reduction(i.op); });
+}
+
+bool samples(const ir::Body& body) {
+  return std::ranges::count_if(body.instructions, [](const ir::Instruction& x) {
+           return x.op == ir::Op::Load && std::ranges::any_of(x.index, &ir::Expr::has_refs);
+         }) > 1;
 }
 
 ir::Scalar as_if_stored(ir::Scalar value, DType dtype) {

@@ -11,7 +11,8 @@ namespace smelt::passes {
 enum class Inlining : std::uint8_t {
   Movement,     ///< Those that only move elements.
   Elementwise,  ///< Those that a Map with no reduction reads in place.
-  All,          ///< Those whose work is not repeated much, reductions among them.
+  Sparing,      ///< Those whose work is not repeated much, reductions among them.
+  All,          ///< Also a sampling that a norm reads several times, which costs a GPU less than a further kernel.
 };
 
 /// Returns whether anything changed.
@@ -21,5 +22,7 @@ bool inline_maps(ir::Graph& graph, Inlining level);
 ir::Scalar as_if_stored(ir::Scalar value, DType dtype);
 
 bool has_reduction(const ir::Body& body);
+/// Whether it blends elements at computed places, as a Resize or a GridSample does.
+bool samples(const ir::Body& body);
 
 }  // namespace smelt::passes
