@@ -101,7 +101,7 @@ class Folder {
     std::map<int, FoldedBias> weights;
     for (const int user : uses_.users(value)) {
       std::optional<FoldedBias> folded = fold_weights(graph_, node(user), *norm);
-      if (!folded ) return;
+      if (!folded) return;
       weights[user] = *std::move(folded);
     }
     if (maker.outputs.size() == 1) {

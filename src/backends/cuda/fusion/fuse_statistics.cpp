@@ -12,7 +12,7 @@ std::set<ir::ValueId> find_measurable(const Compilation& compilation, const ir::
   std::set<ir::ValueId> results;
   for (const ir::Node& node : graph.nodes) {
     const auto* conv = node.as<ir::Conv>();
-    if (conv != nullptr && conv->groups == 1 && is_half_float(graph.dtype(node.inputs[0])) && 
+    if (conv != nullptr && conv->groups == 1 && is_half_float(graph.dtype(node.inputs[0])) &&
         is_half_float(graph.dtype(node.outputs.front())) &&
         generator_for(compilation, graph, node).tactics != nullptr) {
       results.insert(node.outputs.front());
