@@ -44,11 +44,13 @@ def test_a_large_mean_does_not_cancel_the_variance(device):
 
 @pytest.mark.parametrize("shape", ["2, 16, 64, 64", "N, 16, H, W"])
 @pytest.mark.parametrize("spelling", SPELLINGS)
-def test_a_gpu_reads_the_tensor_twice(spelling, shape):
+def test_a_gpu_reads_the_tensor_at_most_twice(spelling, shape):
     engine = smelt.build(norm_between_convolutions(spelling, shape), device="cuda", arch="sm_90", precision="fp16")
     kernels = [(kernel.name, kernel.precision) for kernel in engine.inspect().kernels]
     second_read = [] if "load hook" in engine.inspect().kernels[-1].detail else [("map", "fp16")]
-    assert kernels[1:] == [("conv", "fp16"), ("reduce", "fp32"), ("reduce", "fp32"), *second_read, ("conv", "fp16")]
+    first_read = [("reduce", "fp32")] * ("H" in shape)
+    assert ("with statistics" in engine.inspect().kernels[1].detail) == (not first_read)
+    assert kernels[1:] == [("conv", "fp16"), *first_read, ("reduce", "fp32"), *second_read, ("conv", "fp16")]
 
 
 def test_a_layer_norm_by_hand_is_one_kernel():
