@@ -12,7 +12,7 @@ enum class Inlining : std::uint8_t {
   Movement,     ///< Those that only move elements.
   Elementwise,  ///< Those that a Map with no reduction reads in place.
   Sparing,      ///< Those whose work is not repeated much, reductions among them.
-  All,          ///< Also a sampling that a norm reads several times, which costs a GPU less than a further kernel.
+  All,          ///< Also a sampling that a norm reads several times.
 };
 
 /// Returns whether anything changed.

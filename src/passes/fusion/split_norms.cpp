@@ -65,7 +65,6 @@ class NormSplitter {
   bool pays(const std::set<ValueId>& convolved) const {
     const Shape pixels = pixel_shape();
     // A convolution stores its channels innermost.
-
     const bool is_scattered = ir::product(channels_of_row_) != 1 ||
                               std::ssize(pixels) - std::ranges::count(pixels, Expr(1)) > 1 ||
                               (convolved.contains(source()) && is_channel_[1]);

@@ -401,7 +401,6 @@ HWY_INLINE Floats loosely(Floats a, Floats b) {
   return apply<kCombiner>(a, b);
 }
 
-// Pairing the terms hides the latency, and keeps the rounding error of a sum small.
 // Of rows that fill a vector. Returns false if it may have met a NaN, which it would have lost.
 template <Op kCombiner>
 bool fold_extremes(const Registers& r) {
@@ -421,6 +420,7 @@ bool fold_extremes(const Registers& r) {
   return hn::AllTrue(kFloats, hn::Eq(sum, sum));
 }
 
+// Pairing the terms hides the latency, and keeps the rounding error of a sum small.
 template <Op kCombiner>
 void fold(const Registers& r) {
   if constexpr (kCombiner == Op::Min || kCombiner == Op::Max) {

@@ -13,8 +13,7 @@ namespace {
 using ir::Expr;
 
 Operand kinds_operand(const Lowering& lowering, const Tensor& kinds) {
-  const ir::Shape shape = ir::to_shape(kinds.shape());
-  const ir::Shape strides = schedule::strides_in_order(shape, schedule::row_major(static_cast<int>(shape.size())));
+  const ir::Shape strides = ir::dense_strides(ir::to_shape(kinds.shape()));
   const int id = lowering.compilation.weights.add({kinds, DType::U8, ir::evaluate(strides, {}), kinds.element_count()});
   return {{Address::Space::Weight, id}, DType::U8, strides, kinds.element_count()};
 }
