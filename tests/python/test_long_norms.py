@@ -42,6 +42,17 @@ def test_a_large_mean_does_not_cancel_the_variance(device):
     assert_same(smelt.build(model, device=device, precision="fp32").run(feeds), run_onnxruntime(model, feeds), 2e-3)
 
 
+def test_an_outlier_in_a_corner_costs_no_accuracy(device):
+    weights = {"scale": np.ones(4, np.float32), "shift": np.zeros(4, np.float32)}
+    model = make_model("(float[1,4,512,512] x) => (float[] y) { y = InstanceNormalization(x, scale, shift) }", weights)
+    x = normal(1, 4, 512, 512)
+    x[..., 0, 0] = 300
+    exact = x.astype(np.float64) - x.mean((2, 3), np.float64, keepdims=True)
+    exact /= np.sqrt((exact**2).mean((2, 3), keepdims=True) + 1e-5)
+    actual = smelt.build(model, device=device, precision="fp32").run({"x": x})["y"]
+    np.testing.assert_allclose(actual, exact, rtol=2e-5, atol=2e-6)
+
+
 @pytest.mark.parametrize("shape", ["2, 16, 64, 64", "N, 16, H, W"])
 @pytest.mark.parametrize("spelling", SPELLINGS)
 def test_a_gpu_reads_the_tensor_at_most_twice(spelling, shape):

@@ -35,6 +35,8 @@ Index joined(Index first, const Index& second) {
   return first;
 }
 
+Scalar median(Scalar a, Scalar b, Scalar c) { return max(min(a, b), min(max(a, b), c)); }
+
 /// The sum of squared deviations of `term` from `centre`, as instructions of a body.
 struct Spread {
   int reduction = -1;
@@ -236,8 +238,8 @@ class NormSplitter {
     return cast(b.index(min(part_, ir::product(pixel_shape()) - part * part_)), DType::F32);
   }
 
-  // [2, parts, channels...]: each part's mean, and its sum of squared deviations. The terms are taken relative to the
-  // part's first, so that one loop gives both and little cancels.
+  // [2, parts, channels...]: each part's mean, and its sum of squared deviations. The terms are taken relative to a
+  // typical one, so that one loop gives both and little cancels. The median of three is no outlier.
   ValueId measure_parts(ir::Builder& builder) const {
     const Expr pixels = ir::product(pixel_shape());
     ir::Body term = body_;
@@ -248,12 +250,15 @@ class NormSplitter {
         return b.splice(term, node_.inputs, place_of({at.begin() + 2, at.end()}, ir::unflatten(pixel, pixel_shape())));
       };
       const Expr pixel = at[1] * part_ + within[0];
-      const Scalar first = term_at(at[1] * part_);
-      const Scalar shifted = select(b.in_range(pixel, pixels), term_at(min(pixel, pixels - 1)) - first, like(first, 0));
+      const auto sample = [&](std::int64_t place) { return term_at(min(at[1] * part_ + place, pixels - 1)); };
+      const Scalar typical = median(sample(0), sample(part_ / 3), sample(part_ - part_ / 3 - 1));
+      const Scalar shifted =
+          select(b.in_range(pixel, pixels), term_at(min(pixel, pixels - 1)) - typical, like(typical, 0));
+
       const Scalar sum = apply(Op::ReduceSum, shifted);
       const Scalar squares = apply(Op::ReduceSum, shifted * shifted);
       const Scalar mean = sum / length_of(b, at[1]);
-      return select(b.non_negative(at[0] - 1), max(squares - sum * mean, like(sum, 0)), first + mean);
+      return select(b.non_negative(at[0] - 1), max(squares - sum * mean, like(sum, 0)), typical + mean);
     });
   }
 
