@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 #include <utility>
 #include <vector>
 
@@ -175,6 +176,12 @@ Tensor converted(const Tensor& tensor, DType dtype) {
     store(dtype, result.data(), i, element(tensor, i), from);
   }
   return result;
+}
+
+bool is_finite(const Tensor& tensor) {
+  if (!is_float(tensor.dtype())) return true;
+  const Tensor floats = converted(tensor, DType::F32);
+  return std::ranges::all_of(floats.elements<const float>(), [](float value) { return std::isfinite(value); });
 }
 
 }  // namespace smelt::reference

@@ -45,6 +45,8 @@ inline Register element(const Tensor& tensor, std::int64_t position) {
 
 /// The elements cast to `dtype`; the tensor itself if it has that type.
 Tensor converted(const Tensor& tensor, DType dtype);
+/// Whether no element is an infinity or a NaN.
+bool is_finite(const Tensor& tensor);
 
 /// Steps `index` through `shape` in row-major order. Returns the outermost axis that changed, or -1 past the end.
 inline int next_index(std::span<std::int64_t> index, std::span<const std::int64_t> shape) {

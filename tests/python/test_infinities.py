@@ -1,5 +1,7 @@
 """An infinity or a NaN reaches the outputs that it would in FP32, and no others, whatever a GPU rewrites or skips."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -12,9 +14,11 @@ ARCHS = {"native": None, "ampere": "sm_80", "volta": "sm_72"}
 MARKS = [np.inf, -np.inf, np.nan]
 
 
-def conv(shape, weights, stride=1, pad=0, groups=1, *, transposed=False, upsampled=False):
+def conv(shape, weights, stride=1, pad=0, groups=1, *, transposed=False, upsampled=False, mark=None):
     axes = len(shape) - 2
     w, b = normal(*weights) / 8, normal(weights[1] * groups if transposed else weights[0])
+    if mark is not None:
+        w.flat[[0, w.size - 1]] = mark
     text = f"Conv{'Transpose' * transposed}<strides={[stride] * axes}, pads={[pad] * 2 * axes}, group={groups}>"
     source = 'Resize<nearest_mode="floor", coordinate_transformation_mode="asymmetric">(x, "", s)'
     graph = (
@@ -31,14 +35,14 @@ def conv(shape, weights, stride=1, pad=0, groups=1, *, transposed=False, upsampl
 
 
 CONVS = {
-    "stem": lambda: conv((2, 3, 37, 30), (40, 3, 7, 7), 2, 3),
-    "stem of three axes": lambda: conv((1, 3, 5, 11, 13), (16, 3, 3, 3, 3), 2, 1),
-    "transposed": lambda: conv((1, 24, 9, 11), (24, 10, 3, 3), 2, 1, transposed=True),
-    "transposed, gaps": lambda: conv((2, 16, 41), (16, 7, 2), 3, transposed=True),
-    "transposed, narrow groups": lambda: conv((1, 6, 5, 7), (6, 1, 3, 3), 2, groups=3, transposed=True),
-    "groups": lambda: conv((1, 128, 9, 10), (128, 4, 3, 3), 1, 1, 32),
-    "groups of two": lambda: conv((1, 4, 30), (6, 2, 3), groups=2),
-    "upsampled": lambda: conv((1, 16, 23, 25), (12, 16, 3, 3), 1, 1, upsampled=True),
+    "stem": partial(conv, (2, 3, 37, 30), (40, 3, 7, 7), 2, 3),
+    "stem of three axes": partial(conv, (1, 3, 5, 11, 13), (16, 3, 3, 3, 3), 2, 1),
+    "transposed": partial(conv, (1, 24, 9, 11), (24, 10, 3, 3), 2, 1, transposed=True),
+    "transposed, gaps": partial(conv, (2, 16, 41), (16, 7, 2), 3, transposed=True),
+    "transposed, narrow groups": partial(conv, (1, 6, 5, 7), (6, 1, 3, 3), 2, groups=3, transposed=True),
+    "groups": partial(conv, (1, 128, 9, 10), (128, 4, 3, 3), 1, 1, 32),
+    "groups of two": partial(conv, (1, 4, 30), (6, 2, 3), groups=2),
+    "upsampled": partial(conv, (1, 16, 23, 25), (12, 16, 3, 3), 1, 1, upsampled=True),
 }
 
 
@@ -64,6 +68,15 @@ def test_a_rewritten_convolution(gpu, case, family, precision):
 def test_an_emulated_convolution(case):
     model, shape, expected = CONVS[case]()
     check_marks(smelt.build(model, device="cpu", precision="fp16", emulate=True), shape, expected)
+
+
+@pytest.mark.parametrize("mark", [np.inf, np.nan])
+@pytest.mark.parametrize("case", CONVS)
+def test_among_the_constant_weights(device, case, mark):
+    model, shape, expected = CONVS[case](mark=mark)
+    x = normal(*shape)
+    assert_alike(smelt.build(model, device=device, precision="fp16", emulate=True).run({"x": x})["y"], expected(x))
+
 
 
 @pytest.mark.parametrize("case", ["stem", "groups"])

@@ -10,7 +10,7 @@
 #include "ir/analysis.hpp"
 #include "passes/analysis/contraction.hpp"
 #include "passes/analysis/estimate.hpp"
-#include "reference/scalar.hpp"
+#include "reference/primitives.hpp"
 
 namespace smelt::quantize {
 namespace {
@@ -21,16 +21,13 @@ constexpr std::int64_t kLeastOutputChannels = 4;
 // 255 * 127 times this fits an I32.
 constexpr std::int64_t kLongestSum = 66000;
 
-bool is_finite(const Tensor& tensor) {
-  const Tensor floats = as_floats(tensor);
-  return std::ranges::all_of(floats.elements<const float>(), [](float value) { return std::isfinite(value); });
-}
-
 bool is_quantizable(const ir::Graph& graph, const ir::Node& node) {
   if (node.anchor() == nullptr || graph.constant(node.inputs[0]) != nullptr) return false;
   const DType dtype = graph.dtype(node.inputs[0]);
   if (dtype != DType::F32 && dtype != DType::F16 && dtype != DType::BF16) return false;
-  const auto is_fixed = [&](ir::ValueId value) { return graph.constant(value) && is_finite(*graph.constant(value)); };
+  const auto is_fixed = [&](ir::ValueId value) {
+    return graph.constant(value) && reference::is_finite(*graph.constant(value));
+  };
   if (!std::all_of(node.inputs.begin() + 1, node.inputs.end(), is_fixed)) return false;
   const Dims& weights = graph.constant(node.inputs[1])->shape();
   const auto* conv = node.as<ir::Conv>();
@@ -170,13 +167,6 @@ std::string fingerprint(const ir::Graph& graph) {
   return fmt::format("{:016x}", hash);
 }
 
-Tensor as_floats(const Tensor& tensor) {
-  if (tensor.dtype() == DType::F32) return tensor;
-  Tensor floats(DType::F32, tensor.shape());
-  for (std::int64_t position = 0; float& value : floats.elements<float>()) {
-    value = static_cast<float>(reference::load(tensor.dtype(), tensor.data(), position++).as_float());
-  }
-  return floats;
-}
+Tensor as_floats(const Tensor& tensor) { return reference::converted(tensor, DType::F32); }
 
 }  // namespace smelt::quantize

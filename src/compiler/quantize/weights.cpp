@@ -87,7 +87,8 @@ void round_to_fp8(std::span<float> weights, const WeightWalk& walk, std::span<co
   }
 }
 
-// For each tap, the share of the results in which it meets the input and not the padding. A free size counts as long.
+// For each tap, the share of the results in which it meets the input and not the padding. A free size counts as long,
+// which shifts a short input's results by no more than the rounding would have shifted a long one's.
 std::vector<double> shares_inside(const ir::Graph& graph, const ir::Node& product) {
   std::vector<double> shares{1};
   const auto* conv = product.as<ir::Conv>();

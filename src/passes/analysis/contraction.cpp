@@ -1,5 +1,7 @@
 #include "passes/analysis/contraction.hpp"
 
+#include "reference/primitives.hpp"
+
 namespace smelt::passes {
 namespace {
 
@@ -69,6 +71,11 @@ ir::Scalar load_factor(ir::BodyBuilder& builder, const ir::Graph& graph, const i
   if (slot == 1) return builder.load(tensor, weight_index(graph, anchor, at, summed));
   const InputPlace place = input_place(builder, graph, anchor, at, summed);
   return builder.load(tensor, place.index, place.is_inside);
+}
+
+bool has_finite_weights(const ir::Graph& graph, const ir::Node& anchor) {
+  const Tensor* weights = graph.constant(anchor.inputs[1]);
+  return weights != nullptr && reference::is_finite(*weights);
 }
 
 ir::Scalar takes_part(ir::BodyBuilder& builder, const ir::Graph& graph, const ir::Node& anchor, const Index& at,

@@ -14,6 +14,8 @@ ir::Scalar load_factor(ir::BodyBuilder& builder, const ir::Graph& graph, const i
 /// shows if the weight is not finite.
 ir::Scalar takes_part(ir::BodyBuilder& builder, const ir::Graph& graph, const ir::Node& anchor, const ir::Index& at,
                       const ir::Index& summed);
+/// Whether they are a constant with no infinity and no NaN, so that a product with a zero may be added or left out.
+bool has_finite_weights(const ir::Graph& graph, const ir::Node& anchor);
 /// Where a Conv's second factor lies in its weights.
 ir::Index weight_index(const ir::Graph& graph, const ir::Node& conv, const ir::Index& at, const ir::Index& summed);
 /// The output's axis that the bias runs along.

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "ir/analysis.hpp"
+#include "passes/analysis/contraction.hpp"
 #include "passes/origins.hpp"
 #include "passes/rewrite.hpp"
 #include "reference/primitives.hpp"
@@ -79,7 +80,8 @@ void fold_upsampling(ir::Graph& graph, const std::function<bool(const Node&)>& w
     const std::optional<Dims> repeats = repeats_of(graph, upsampling);
     const ir::Type filter = graph.type(node.inputs[1]);
     if (!repeats || !is_float(filter.dtype) || size_of(filter.dtype) == 1 || ir::product(filter.shape) == 0 ||
-        graph.likely(ir::product(graph.shape(upsampling.inputs.front())) / filter.shape[1]) < kFewestPixels) {
+        graph.likely(ir::product(graph.shape(upsampling.inputs.front())) / filter.shape[1]) < kFewestPixels ||
+        !has_finite_weights(graph, node)) {
       return std::nullopt;
     }
     ir::Conv transposed = *conv;

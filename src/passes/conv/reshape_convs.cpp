@@ -4,6 +4,7 @@
 
 #include <utility>
 
+#include "passes/analysis/contraction.hpp"
 #include "passes/conv/gather_filter.hpp"
 #include "passes/rewrite.hpp"
 
@@ -19,8 +20,10 @@ using ir::ValueId;
 std::optional<ValueId> untranspose(ir::Builder& builder, const Node& node, const ir::Conv& conv, const Tensor& filter) {
   const auto is_fixed = [](const Expr& pad) { return pad.is_constant() && pad.constant() >= 0; };
   const std::int64_t sources = filter.shape()[0] / conv.groups;
-  if (!conv.transposed || (conv.groups > 1 && sources < 2) || !std::ranges::all_of(conv.pads, is_fixed))
+  if (!conv.transposed || (conv.groups > 1 && sources < 2) || !std::ranges::all_of(conv.pads, is_fixed) ||
+      !has_finite_weights(builder.graph(), node)) {
     return std::nullopt;
+  }
   const ir::Type type = builder.graph().type(node.outputs.front());
   const std::int64_t channels = filter.shape()[1];
   const std::int64_t phases = element_count(conv.strides);

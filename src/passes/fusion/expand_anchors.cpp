@@ -13,9 +13,10 @@ ir::Scalar term_of(ir::BodyBuilder& builder, ir::Graph& graph, const ir::Node& a
                    const ir::Index& summed) {
   const ir::Scalar left = load_factor(builder, graph, anchor, 0, at, summed);
   ir::Scalar product = left * load_factor(builder, graph, anchor, 1, at, summed);
-  if (graph.constant(anchor.inputs[1]) == nullptr)
-    product = select(takes_part(builder, graph, anchor, at, summed), product, like(product, 0));
   const auto* conv = anchor.as<ir::Conv>();
+  if (conv != nullptr && conv->transposed && !has_finite_weights(graph, anchor))
+    product = select(takes_part(builder, graph, anchor, at, summed), product, like(product, 0));
+
   if (conv == nullptr || !conv->weight_kinds) return product;
   const ir::ValueId kinds = graph.add_constant(*conv->weight_kinds);
   const ir::Scalar kind = builder.load(kinds, weight_index(graph, anchor, at, summed));

@@ -42,7 +42,7 @@ std::string evaluate_at(Code& code, ir::Index at, const ir::Index& term, auto ma
 bool needs_exact_sums(const ir::Graph& graph, const ir::Node& anchor) {
   const auto* conv = anchor.as<ir::Conv>();
   return conv != nullptr && is_float(graph.dtype(anchor.inputs[0])) &&
-         (conv->weight_kinds || (conv->transposed && graph.constant(anchor.inputs[1]) == nullptr));
+         (conv->weight_kinds || (conv->transposed && !passes::has_finite_weights(graph, anchor)));
 }
 
 std::string exact_sum_hooks(KernelWriter& writer, const SumPlaces& places) {
