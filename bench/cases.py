@@ -30,7 +30,7 @@ FIELD = (
     "yolo11m:1", "rtdetr:1", "convnext:32", "swin:16", "depth:1", "sam:1", "segformer:4", "upscaler:1",
     "unet:2", "video:4", "whisper:1", "wav2vec2:1", "vocoder:1", "lstm:16", "prefill:1",
 )  # fmt: skip
-SIBLINGS = ("gru:8", "vae:1", "groupnorm:8", "yolo12s:1", "resnext:16")
+SIBLINGS = ("gru:8", "vae:1", "groupnorm:8", "ddpm:16", "yolo12s:1", "resnext:16")
 # Those whose time should be the tensor cores', on a GPU of a Jetson's size.
 BOARD = ("resnet50:8", "retinanet:1", "yolo11m:1", "bert:1", "vit:1", "whisper:1")
 GROUPS = {"board": BOARD, "unseen": UNSEEN, "field": FIELD, "siblings": SIBLINGS}

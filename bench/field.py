@@ -105,6 +105,17 @@ def image_decoder(batch: int) -> Network:
     return AutoencoderKL(**sizes, **blocks).decoder, (torch.randn(batch, 4, 64, 64),)
 
 
+def denoiser(batch: int) -> Network:
+    """DDPM's for CIFAR-10."""
+    from diffusers import UNet2DModel
+
+    down = ("DownBlock2D", "AttnDownBlock2D", "DownBlock2D", "DownBlock2D")
+    up = ("UpBlock2D", "UpBlock2D", "AttnUpBlock2D", "UpBlock2D")
+    sizes = {"block_out_channels": (128, 256, 256, 256), "attention_head_dim": None}
+    net = Pick(UNet2DModel(down_block_types=down, up_block_types=up, **sizes), lambda n, x, t: n(x, t, None, False)[0])
+    return net, (torch.randn(batch, 3, 32, 32), torch.full((batch,), 500))
+
+
 def prefill(batch: int) -> Network:
     sizes = {"hidden_size": 896, "intermediate_size": 4864, "num_hidden_layers": 24, "vocab_size": 32000}
     net = hf("Qwen2Model", "Qwen2Config", **sizes, num_attention_heads=14, num_key_value_heads=2)
@@ -127,11 +138,12 @@ NETWORKS: dict[str, Callable[[int], Network]] = {
     "vocoder": vocoder,
     "lstm": lambda b: (Recogniser(), (torch.randn(b, 80, 256),)),
     "prefill": prefill,
+    "vae": image_decoder,
+    "groupnorm": lambda b: (tv.resnet50(norm_layer=lambda channels: nn.GroupNorm(32, channels)), images(b, 224)),
     # Siblings of those, which have no part in tuning.
     "gru": lambda b: (Recogniser(nn.GRU, 384), (torch.randn(b, 120, 384),)),
-    "vae": image_decoder,
+    "ddpm": denoiser,
     "yolo12s": lambda b: (yolo("yolo12s"), images(b, 640)),
-    "groupnorm": lambda b: (tv.resnet50(norm_layer=lambda channels: nn.GroupNorm(32, channels)), images(b, 224)),
     "resnext": lambda b: (tv.resnext50_32x4d(), images(b, 224)),
 }
 
