@@ -77,7 +77,7 @@ class Decoder::Impl {
   }
   Impl(const Impl&) = delete;
   Impl& operator=(const Impl&) = delete;
-  ~Impl() { network_.abandon(); }
+  ~Impl() { forget_steps(); }
 
   const decoder::Network& network() const { return network_; }
   std::int64_t length() const { return longest_prompt_ + given_; }
@@ -135,7 +135,7 @@ class Decoder::Impl {
  private:
   bool has_cache() const { return !network_.ports().caches.empty(); }
 
-  void forget_steps() {
+  void forget_steps() noexcept {
     network_.abandon();
     inbox_.clear();
     is_primed_ = false;
@@ -149,7 +149,7 @@ class Decoder::Impl {
       is_primed_ ? feed_known_tokens() : feed_prompts();
       choose();
     }
-    const Tokens tokens = inbox_.take(stream_);
+    const Tokens tokens = inbox_.take();
     if (waits) record(tokens);
     try {
       // Each of these raises the faults of the steps that have ended.
@@ -193,6 +193,7 @@ class Decoder::Impl {
   void choose() {
     Dims draws;
     for (const Row& row : rows_) draws.push_back(row.fed - row.prompt_length);
+    inbox_.hold_back(stream_);
     sampler_.choose(network_.logits(), network_.next_tokens(), options_, draws);
     inbox_.post(stream_, network_.next_tokens());
   }

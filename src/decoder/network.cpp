@@ -315,6 +315,9 @@ void Network::run(Step step, const Tokens& tokens, std::optional<std::int64_t> r
   launch(std::move(step), on_device, row, /*waits=*/true);
 }
 
-void Network::queue(Step step) { launch(std::move(step), next_tokens(), std::nullopt, /*waits=*/false); }
+void Network::queue(Step step) {
+  launch(std::move(step), next_tokens(), std::nullopt, /*waits=*/false);
+  outbox_.mark_as_read(stream_);
+}
 
 }  // namespace smelt::decoder

@@ -84,7 +84,9 @@ void Sampler::choose(const Tensor& logits, const Tensor& tokens, const GenerateO
     run.outputs_on_device = true;
     feeds["logits"] = logits;
     run.outputs["tokens"] = tokens;
-    return context.run_into(feeds, run);
+    context.run_into(feeds, run);
+    if (form.draws) to_device_.mark_as_read(stream);
+    return;
   }
   const Tensor on_host(logits.dtype(), logits.shape());
   stream_.copy(on_host, logits);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 #include "base/fail.hpp"
 #include "smelt/memory.hpp"
@@ -44,6 +45,16 @@ void Stream::synchronize() const {
   if (stream_) api::synchronize_stream(device_, handle());
 }
 
+void SideCopy::follow(const Stream& stream) const {
+  start_.record(stream.handle());
+  start_.hold_back(side_.handle());
+}
+
+void SideCopy::copy(const Tensor& to, const Tensor& from) const {
+  side_.copy(to, from);
+  end_.record(side_.handle());
+}
+
 Tensor part_of(const Tensor& tensor, std::int64_t first, Dims shape) {
   return view_of(tensor, bytes_of(tensor.dtype(), {first}), tensor.dtype(), std::move(shape));
 }
@@ -73,6 +84,7 @@ std::vector<Tensor> Outbox::send(const Stream& stream, const std::vector<Form>& 
       pinned_[i] = api::allocate_pinned(stream.device(), static_cast<std::size_t>(capacity));
     }
     capacity_ = capacity;
+    is_read_ = false;
   }
   const Tensor there = on_device_.as(stream, DType::U8, {total});
   const Tensor here = is_cpu ? there : Tensor(DType::U8, {total}, pinned_[turn_++ % pinned_.size()]);
@@ -82,8 +94,19 @@ std::vector<Tensor> Outbox::send(const Stream& stream, const std::vector<Form>& 
     sent.push_back(view_of(there, offset, form.dtype, form.shape));
     offset += aligned(bytes_of(form.dtype, form.shape));
   }
-  if (!is_cpu) stream.copy(there, here);
+  if (std::exchange(is_read_, false)) {
+    side_.value().copy(there, here);
+    side_.value().hold_back(stream);
+  } else if (!is_cpu) {
+    stream.copy(there, here);
+  }
   return sent;
+}
+
+void Outbox::mark_as_read(const Stream& stream) {
+  if (stream.device().is_cpu()) return;
+  (side_ ? *side_ : side_.emplace(stream.device())).follow(stream);
+  is_read_ = true;
 }
 
 void Inbox::post(const Stream& stream, const Tensor& tokens) {
@@ -95,18 +118,34 @@ void Inbox::post(const Stream& stream, const Tensor& tokens) {
                       ? Tensor(tokens.dtype(), tokens.shape())
                       : Tensor(tokens.dtype(), tokens.shape(), api::allocate_pinned(device, tokens.byte_count()));
   }
-  stream.copy(slot.tokens, tokens);
-  if (!device.is_cpu()) (slot.arrival ? *slot.arrival : slot.arrival.emplace(device)).record(stream.handle());
+  if (device.is_cpu()) {
+    stream.copy(slot.tokens, tokens);
+  } else {
+    const SideCopy& side = slot.copy ? *slot.copy : slot.copy.emplace(device);
+    side.follow(stream);
+    side.copy(slot.tokens, tokens);
+  }
   ++posted_;
 }
 
-Dims Inbox::take(const Stream& stream) {
-  const Slot& slot = slots_[taken_++ % slots_.size()];
-  if (slot.arrival) {
-    if (!waiter_) waiter_.emplace(stream.device());
-    slot.arrival->hold_back(waiter_->handle());
-    waiter_->synchronize();
+void Inbox::hold_back(const Stream& stream) const {
+  const Slot& last = slots_[(posted_ - 1) % slots_.size()];
+  if (size() > 0 && last.copy) last.copy->hold_back(stream);
+}
+
+void Inbox::clear() noexcept {
+  while (size() > 0) {
+    try {
+      take();
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a lasting fault returns with the next step
+    }
   }
+}
+
+Dims Inbox::take() {
+  const Slot& slot = slots_[taken_++ % slots_.size()];
+  if (slot.copy) slot.copy->synchronize();
+
   const auto list = [](const auto& elements) { return Dims(elements.begin(), elements.end()); };
   return slot.tokens.dtype() == DType::I64 ? list(slot.tokens.elements<std::int64_t>())
                                            : list(slot.tokens.elements<std::int32_t>());

@@ -57,6 +57,12 @@ SMELT_DEVICE void await_copies() {
 
 SMELT_DEVICE void prefetch_to_cache(const void* from) { asm volatile("prefetch.global.L2 [%0];" ::"l"(from)); }
 
+/// Brings a sector into the L1 cache by copying a word of it to `scratch`. `prefetch.global.L1` costs more than it
+/// saves.
+SMELT_DEVICE void prefetch_to_l1(u32 scratch, const void* from) {
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(scratch), "l"(from) : "memory");
+}
+
 SMELT_DEVICE u32 half2_sum(u32 a, u32 b) {
   asm("add.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
   return a;

@@ -112,7 +112,8 @@ std::vector<Shortcut> split_attention_shortcuts(const Lowering& lowering, const 
     return std::max<std::int64_t>(lowering.likely(queries[0]), 1) * queries[1].constant() / heads;
   };
   std::int64_t heads = std::min({group, kMostHeads, kMostResults / value_size});
-  while (group % heads != 0 || (heads > 1 && 3 * runs_of(heads) * most_split < target.multiprocessors)) --heads;
+  while (group % heads != 0 || (heads > 1 && 2 * runs_of(heads) * most_split < target.multiprocessors)) --heads;
+
   const auto split = static_cast<int>(std::bit_floor(
       static_cast<std::uint64_t>(std::clamp<std::int64_t>(target.multiprocessors / runs_of(heads), 1, most_split))));
   const auto lanes =

@@ -37,9 +37,11 @@ class SplitAttention {
       __syncthreads();
       cluster_arrive();
     }
+    int first = rank * kTeams * kAtOnce;
+    prefetch_rows(first);
     release_next_kernel();
     wait_for_earlier_kernels();
-    int first = rank * kTeams * kAtOnce;
+
     // Asking the mask first would delay these.
     Rows next = fetch<false>(first);
 #pragma unroll
@@ -64,7 +66,19 @@ class SplitAttention {
   static SMELT_DEVICE float base_of(float peak) { return peak == -float_infinity() ? 0.0f : peak; }
   SMELT_DEVICE int key_of(int first, int nth) const { return first + nth * kTeams + threadIdx.x / P::kLanes; }
 
+  // Later they would queue behind the next product's weights. The L2 cache is coherent, so a row may still change.
+  SMELT_DEVICE void prefetch_rows(int first) const {
+    const int head = head_run * P::kHeads / P::kGroup;
+#pragma unroll
+    for (int i = 0; i < 2 * kAtOnce; ++i) {
+      const int key = key_of(first + i / kAtOnce * kStride, i % kAtOnce);
+      if (key < P::keys(a) && place < P::kKeySize) prefetch_to_cache(P::key_row(a, batch, head, key) + place);
+      if (key < P::keys(a) && place < P::kValueSize) prefetch_to_cache(P::value_row(a, batch, head, key) + place);
+    }
+  }
+
   template <bool kAsksMask>
+
   SMELT_DEVICE Rows fetch(int first) const {
     const int head = head_run * P::kHeads / P::kGroup;
     Rows rows{};

@@ -19,7 +19,7 @@ constexpr int kWarps = 8;
 constexpr int kTileColumns = 16;
 constexpr int kPassRows = 8;
 constexpr int kStepBytes = 128;
-constexpr int kPartialBytes = kWarps * kTileColumns * kPassRows * 4;
+constexpr int kWorkBytes = kWarps * (kTileColumns * kPassRows + 32) * 4;  // partial sums and scratch
 
 // Each pass reads the weights again, if only from the L2 cache.
 constexpr int kMostRows = 16;
@@ -77,7 +77,7 @@ class Gemv {
     problem += finish_hook(writer);
     writer.define(problem + "};\n");
     const auto shared =
-        static_cast<int>(plan.stages * kWarps * stage_bytes() + kPartialBytes + staged_rows() * staged_pitch());
+        static_cast<int>(plan.stages * kWarps * stage_bytes() + kWorkBytes + staged_rows() * staged_pitch());
     const bool hooks_left = left_map_ != nullptr && staged_rows() > 0;
     Shortcut shortcut{
         writer.finish(
@@ -124,15 +124,17 @@ class Gemv {
     constexpr std::int64_t kStepsForSumming = 1;
     const Target& target = lowering_.compilation.target;
     const int sharers = packed_ ? 2 : 1;
+    // The memory is a little faster when several warps read neighbouring lines of a long column.
+    const std::int64_t least_split = !packed_ && row_bytes() >= 4 * kWarps * kStepBytes ? 4 : 1;
     Plan best;
     std::int64_t least = INT64_MAX;
-    for (std::int64_t split = kWarps; split > 0; split /= 2) {
+    for (std::int64_t split = kWarps; split >= least_split; split /= 2) {
       const std::int64_t groups = divided_up(columns(), kTileColumns * kWarps / split);
       const std::int64_t rounds = divided_up(groups, std::int64_t{sharers} * target.multiprocessors);
       const std::int64_t steps = divided_up(row_bytes(), kStepBytes * split);
       if (rounds * (steps + kStepsForSumming) >= least) continue;
       least = rounds * (steps + kStepsForSumming);
-      const std::int64_t room = target.shared_bytes - 3072 - kPartialBytes - staged_rows() * staged_pitch();
+      const std::int64_t room = target.shared_bytes - 3072 - kWorkBytes - staged_rows() * staged_pitch();
       best = {split, divided_up(groups, rounds),
               std::min(rounds * steps, std::min(std::max(kRingBytes / sharers, 2 * kWarps * stage_bytes()), room) /
                                            (kWarps * stage_bytes()))};
@@ -184,14 +186,28 @@ class Gemv {
                row_hook(writer, *left_map_, 32 * kWarps) + "}\n";
       operands.insert(operands.end(), left_map_->inputs.begin(), left_map_->inputs.end());
     }
-    // The stream of weights has pushed a norm's scale or a bias out of the cache since the last run.
-    hooks += "static SMELT_DEVICE void prefetch_vectors(const Args& a) {\n";
+    return hooks + prefetch_hooks(writer, operands);
+  }
+
+  // The stream of weights has pushed a norm's scale or a bias out of the L2 cache since the last run. Those and a
+  // residual are then loaded only when nothing else is left to do, so they should be in the L1 cache by then.
+  std::string prefetch_hooks(KernelWriter& writer, const std::vector<ir::ValueId>& operands) const {
+    std::string to_l2;
+    std::string to_l1;
     for (const ir::ValueId value : operands) {
       const Tensor* vector = lowering_.graph().constant(value);
-      if (vector == nullptr || vector->byte_count() > std::size_t{32} * kWarps * 128) continue;
-      hooks += fmt::format("prefetch_in_block({}, {});\n", writer.pointer(writer.operand(value)), vector->byte_count());
+      const Operand operand = writer.operand(value);
+      if (vector != nullptr && vector->byte_count() <= std::size_t{32} * kWarps * 128)
+        to_l2 += fmt::format("prefetch_in_block({}, {});\n", writer.pointer(operand), vector->byte_count());
+      const bool fills_buffer =
+          operand.base.byte_offset == 0 && operand.element_count == ir::product(lowering_.graph().shape(value));
+      if (!fills_buffer || size_of(operand.dtype) < 2) continue;
+      const std::string bytes =
+          writer.scalar(operand.element_count * static_cast<std::int64_t>(size_of(operand.dtype)));
+      to_l1 += fmt::format("prefetch_to_l1_in_block(scratch, {}, {});\n", writer.pointer(operand), bytes);
     }
-    return hooks + "}\n";
+    return "static SMELT_DEVICE void prefetch_vectors(const Args& a) {\n" + to_l2 +
+           "}\nstatic SMELT_DEVICE void prefetch_operands(const Args& a, u32 scratch) {\n" + to_l1 + "}\n";
   }
 
   std::string finish_hook(KernelWriter& writer) const {

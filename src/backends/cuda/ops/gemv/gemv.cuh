@@ -9,6 +9,12 @@ SMELT_DEVICE void prefetch_in_block(const void* from, int bytes) {
   if (128 * threadIdx.x < bytes) prefetch_to_cache(static_cast<const u8*>(from) + 128 * threadIdx.x);
 }
 
+SMELT_DEVICE void prefetch_to_l1_in_block(u32 scratch, const void* from, i64 bytes) {
+  constexpr int kMostBytes = 16 << 10;
+  for (int at = 32 * threadIdx.x; bytes <= kMostBytes && at + 4 <= bytes; at += 32 * blockDim.x)
+    prefetch_to_l1(scratch, static_cast<const u8*>(from) + at);
+}
+
 /// A product of up to 8 rows at the speed of memory. The weights take the tensor cores' larger side: a warp multiplies
 /// the 16 columns of a tile, 128 bytes of each in a step, and `kSplit` warps share out a tile's depth. A sum does not
 /// care about the order of its terms, so a lane simply takes neighbouring places along the depth, of both factors.
@@ -24,7 +30,8 @@ class Gemv {
   static constexpr int kSteps = (P::kRowBytes + 128 * P::kSplit - 1) / (128 * P::kSplit);
   static constexpr bool kHasWholeSteps = P::kRowBytes % (128 * P::kSplit) == 0;
   static constexpr int kPartials = 8 * P::kStages * P::kStageBytes;
-  static constexpr int kStaged = kPartials + 8 * 16 * 8 * 4;
+  static constexpr int kScratch = kPartials + 8 * 16 * 8 * 4;
+  static constexpr int kStaged = kScratch + 4 * kThreads;
   // Half a step has four chunks of 16 bytes. A lane takes one of them or, as a chunk of codes has one scale, a word of
   // each.
   static constexpr int kPieces = P::kIsPacked ? 4 : 1;
@@ -43,6 +50,7 @@ class Gemv {
     P::prefetch_vectors(a);
     release_next_kernel();
     wait_for_earlier_kernels();
+    P::prefetch_operands(a, shared_base() + kScratch + 4 * threadIdx.x);
     const u8* left = locate_left();
     auto watch = a.watch();
     int stage = 0;
@@ -70,6 +78,7 @@ class Gemv {
       }
       finish(sums, group, watch);
     }
+    await_copies<0>();
   }
 
  private:
