@@ -4,6 +4,7 @@
 #include <cmath>
 #include <utility>
 
+#include "backends/cuda/ops/attention/split_attention.hpp"
 #include "ir/builder.hpp"
 
 namespace smelt::backends::cuda {
@@ -84,7 +85,10 @@ std::optional<Mask> mask_of(const Compilation& compilation, const ir::Graph& gra
       graph.likely(shape[kKey]) <= std::int64_t{shape[kKey].is_constant() ? 2 : 1} * key_tile) {
     return std::nullopt;
   }
+  // Nor should each step of a loop search all the keys for a NaN.
+  if (!compilation.decodes && graph.likely(shape[kQuery]) <= kMostQueriesOfStep) return std::nullopt;
   shape[kHead] = 1;
+
   if (!varies_along(axes, kBatch)) shape[kBatch] = 1;
   return Mask{std::move(masking), std::move(operands), std::move(shape), key_tile};
 }

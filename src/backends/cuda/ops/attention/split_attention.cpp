@@ -14,8 +14,7 @@ namespace {
 using ir::Expr;
 
 constexpr int kWarps = 8;  // as in split_attention.cuh
-// Each query has blocks of its own, which read the keys again.
-constexpr int kMostQueries = 4;
+
 // A lane holds its share of each head's query and result in registers.
 constexpr std::int64_t kWidestKeys = 256;
 constexpr std::int64_t kMostHeads = 8;
@@ -96,7 +95,7 @@ std::vector<Shortcut> split_attention_shortcuts(const Lowering& lowering, const 
   const bool reads_wide = narrows_rows(lowering, key_map) && narrows_rows(lowering, value_map);
   const DType stored = reads_wide ? DType::F32 : dtype;
   const auto width = static_cast<std::int64_t>(16 / size_of(stored));
-  const Expr applies = ir::is_non_negative(kMostQueries - queries[2]);
+  const Expr applies = ir::is_non_negative(kMostQueriesOfStep - queries[2]);
   if (applies == 0 || !(lowering.compilation.decodes || lowering.likely(applies) != 0) ||
       lowering.result_dtype() != dtype || !queries[1].is_constant() || !keys[1].is_constant() || keys[1] != values[1] ||
       !ir::is_multiple(keys[3], width) || !ir::is_multiple(values[3], width) || keys[3].constant() > kWidestKeys) {
