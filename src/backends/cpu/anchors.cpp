@@ -105,8 +105,7 @@ bool has_even_pixels(const schedule::Layout& layout, const ir::Shape& shape) {
 bool has_dense_rows(const schedule::Layout& layout, const ir::Shape& /*shape*/) { return layout.strides.back() == 1; }
 
 bool is_byte_product(const ir::Graph& graph, const ir::Node& node) {
-  const DType first = graph.dtype(node.inputs[0]);
-  return (first == DType::U8 || first == DType::I8) && graph.dtype(node.inputs[1]) == DType::I8 &&
+  return is_byte(graph.dtype(node.inputs[0])) && graph.dtype(node.inputs[1]) == DType::I8 &&
          !node.anchor()->has_bias && (!node.anchor()->epilogue.empty() || graph.dtype(node.outputs[0]) == DType::I32);
 }
 
@@ -180,7 +179,7 @@ std::unique_ptr<Kernel> make_integer_kernel(const Site& site, const ir::Node& no
   const ir::Body& epilogue = node.anchor()->epilogue;
   problem.output = scratch_sums(site, problem, DType::I32);
   std::unique_ptr<Kernel> kernel;
-  if (!is_empty(problem) && is_one_product(node)) {
+  if (!is_empty(problem) && (is_one_product(node) || stays_planar(site.schedule.graph, node))) {
     if (auto fused = make_integer_gemm_kernel(site, problem, node, /*applies_epilogue=*/true)) return fused;
     kernel = make_integer_gemm_kernel(site, problem, node, /*applies_epilogue=*/false);
   } else if (!is_empty(problem) && !problem.conv->transposed) {
@@ -203,7 +202,7 @@ std::unique_ptr<Kernel> make_wide_kernel(const Site& site, const ir::Node& node,
 
 bool runs_in_floats(const ir::Graph& graph, const ir::Node& node) {
   constexpr std::int64_t kLongestExactSum = (1 << 24) / (UINT8_MAX * -INT8_MIN);
-  return is_byte_product(graph, node) && !is_one_product(node) &&
+  return is_byte_product(graph, node) && !is_one_product(node) && !stays_planar(graph, node) &&
          ir::product(passes::summed_extents(graph, node)).bounds().high <= kLongestExactSum;
 }
 
@@ -241,12 +240,12 @@ std::optional<schedule::Demand> layout_demand(const ir::Graph& graph, const ir::
   const int rank = graph.type(slot == schedule::kResultSlot ? node.outputs[0] : node.inputs[slot]).rank();
   if (slot == 2) return schedule::Demand{schedule::row_major(rank)};
   if (node.as<ir::MatMul>() != nullptr) return schedule::Demand{schedule::row_major(rank), 1, has_dense_rows};
-  if (slot == 0 && is_byte_product(graph, node) && stays_planar(graph, node))
-    return schedule::Demand{schedule::row_major(rank)};
+  const bool is_planar = is_byte_product(graph, node) && stays_planar(graph, node);
+  if (slot == 0 && is_planar) return schedule::Demand{schedule::row_major(rank)};
   // An epilogue's own pass, or its blocks, can lay the result out in any way.
   const auto any_layout = [](const schedule::Layout&, const ir::Shape&) { return true; };
   if (slot != 0 && (!node.body()->empty() || is_byte_product(graph, node)))
-    return schedule::Demand{schedule::channels_last(rank), 1, any_layout};
+    return schedule::Demand{is_planar ? schedule::row_major(rank) : schedule::channels_last(rank), 1, any_layout};
   return schedule::Demand{schedule::channels_last(rank), 1, has_even_pixels};
 }
 

@@ -46,8 +46,6 @@ class ByteTableKernel : public Kernel {
   int threads_;
 };
 
-bool is_byte(DType dtype) { return dtype == DType::U8 || dtype == DType::I8; }
-
 }  // namespace
 
 std::unique_ptr<Kernel> make_byte_table_kernel(const Site& site, const ir::Node& node) {

@@ -73,6 +73,7 @@ struct Site {
   bool is_constant(const View& view) const { return constants[static_cast<std::size_t>(view.buffer)] != nullptr; }
 };
 
+constexpr bool is_byte(DType dtype) { return dtype == DType::U8 || dtype == DType::I8; }
 constexpr std::int64_t ceil_div(std::int64_t a, std::int64_t b) { return (a + b - 1) / b; }
 constexpr std::int64_t round_up(std::int64_t a, std::int64_t multiple) { return ceil_div(a, multiple) * multiple; }
 

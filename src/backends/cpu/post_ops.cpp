@@ -142,13 +142,13 @@ class Recogniser {
 
 }  // namespace
 
-std::optional<View> strided_load(const Site& site, const ir::Node& anchor, const ir::Instruction& load) {
+std::optional<View> strided_load(const Site& site, std::span<const ir::ValueId> operands, const Dims& dims,
+                                 const ir::Instruction& load) {
   if (load.op != Op::Load || !ir::dependencies_of(load).empty()) return std::nullopt;
-  const ir::ValueId source = anchor.inputs[load.operand];
+  const ir::ValueId source = operands[load.operand];
   View view = site.view(source);
   const ir::Expr address = site.schedule.layout(source).address(load.index);
-  view.dims = site.view(anchor.outputs[0]).dims;
-  if (anchor.as<ir::Attention>() != nullptr) view.dims.back() = site.view(anchor.inputs[1]).dims[2];
+  view.dims = dims;
   view.offset = ir::evaluate(address, site.symbols, Dims(view.dims.size()));
   view.strides.clear();
   for (int axis = 0; axis < std::ssize(view.dims); ++axis) {
@@ -157,6 +157,12 @@ std::optional<View> strided_load(const Site& site, const ir::Node& anchor, const
     view.strides.push_back(ir::evaluate(*stride, site.symbols));
   }
   return view;
+}
+
+std::optional<View> strided_load(const Site& site, const ir::Node& anchor, const ir::Instruction& load) {
+  Dims dims = site.view(anchor.outputs[0]).dims;
+  if (anchor.as<ir::Attention>() != nullptr) dims.back() = site.view(anchor.inputs[1]).dims[2];
+  return strided_load(site, anchor.inputs, dims, load);
 }
 
 std::optional<PostOps> recognise_post_ops(const Site& site, const ir::Node& anchor) {

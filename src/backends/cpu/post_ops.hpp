@@ -23,7 +23,10 @@ struct PostOps {
   std::optional<View> after;
 };
 
-/// What an epilogue's load reads, in the output's shape. Nothing unless it is unguarded and linear in the coordinates.
+/// What a load reads, over coordinates of these extents. Nothing unless it is unguarded and linear in them.
+std::optional<View> strided_load(const Site& site, std::span<const ir::ValueId> operands, const Dims& dims,
+                                 const ir::Instruction& load);
+/// Likewise for an epilogue's load, in the output's shape.
 std::optional<View> strided_load(const Site& site, const ir::Node& anchor, const ir::Instruction& load);
 /// Nothing if the anchor's epilogue, or the attention's score, has another form.
 std::optional<PostOps> recognise_post_ops(const Site& site, const ir::Node& anchor);

@@ -16,6 +16,9 @@
 #include "backends/cpu/map/map_kernel.hpp"
 #include "backends/cpu/map/sampled_axis.hpp"
 #include "backends/cpu/map/storage.hpp"
+#include "backends/cpu/quantized/extremes.hpp"
+#include "backends/cpu/quantized/quantizing_maps.hpp"
+#include "backends/cpu/quantized/window_totals.hpp"
 #include "backends/cpu/recurrence.hpp"
 #include "backends/cpu/softmax.hpp"
 #include "base/fail.hpp"
@@ -74,6 +77,8 @@ schedule::Schedule schedule_of(ir::Graph graph, const Settings& settings, LowBit
           {"match-attention", [&](ir::Graph& g) { passes::match_attention(g, is_fusable, {}); }, !is_fused},
           {"scale-weights", passes::scale_weights, !is_fused},
           {"fuse", [&](ir::Graph& g) { passes::fuse(g, any_epilogue, Inlining::Sparing); }, !is_fused},
+          {"join-extremes", join_extremes},
+          {"total-windows-in-floats", total_windows_in_floats},
           {"split-pools", passes::split_pools_into_bands, !is_fused},
           // Convolutions and samplings leave the channels innermost, where a norm's rows are scattered.
           {"split-norms", [](ir::Graph& g) { passes::split_norms(g, kWorkersOfNorm, /*by_channel=*/true); },
@@ -158,7 +163,7 @@ std::shared_ptr<const Kernel> CpuProgram::make_kernel(const ir::Node& node, cons
   const View output = site.view(node.outputs[0]);
   if (element_count(output.dims) == 0) return nullptr;
   if (const auto* map = node.as<ir::Map>()) {
-    for (const auto make : {make_softmax_kernel, make_byte_table_kernel}) {
+    for (const auto make : {make_softmax_kernel, make_byte_table_kernel, make_quantizing_kernel, make_extremes_kernel}) {
       if (std::unique_ptr<Kernel> special = make(site, node)) return special;
     }
     return make_map_kernel(site, node, *map, node.inputs, output);

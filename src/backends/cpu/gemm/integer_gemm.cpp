@@ -110,7 +110,7 @@ class IntegerGemmKernel : public Kernel {
     }
     for (std::int64_t i = 0; i < blocks_.count(); ++i) {
       for_each_strip(blocks_[i],
-                     [&](const Blocks::Block& strip) { epilogue_.prepare(site, strip, {sum_step(strip), 1}); });
+                     [&](const Blocks::Block& strip) { epilogue_.prepare(site, strip, sum_step(strip)); });
     }
   }
 
@@ -122,13 +122,15 @@ class IntegerGemmKernel : public Kernel {
                     {as<Lane>(memory.scratch) + begin * input_.row_lanes(), input_.row_lanes()});
       });
     }
+    const Memory whole{memory.buffers, memory.scratch, memory.scratch + image_bytes()};
+    std::byte* const shares = whole.staged + epilogue_.staged_bytes();
+    epilogue_.start({whole.buffers, shares, whole.staged});
     parallel_ranges(blocks_.threads(), blocks_.count(), [&](int thread, std::int64_t begin, std::int64_t end) {
-      std::byte* scratch = memory.scratch + image_bytes() + thread * thread_bytes();
-      for (std::int64_t i = begin; i < end; ++i) run_block(memory, blocks_[i], scratch);
+      for (std::int64_t i = begin; i < end; ++i) run_block(whole, blocks_[i], shares + thread * thread_bytes());
     });
   }
 
-  std::size_t scratch_bytes() const override { return image_bytes() + blocks_.threads() * thread_bytes(); }
+  std::size_t scratch_bytes() const override { return image_bytes() + epilogue_.staged_bytes() + blocks_.threads() * thread_bytes(); }
   std::string tactic() const override {
     return fmt::format("integer panels{} by {}", patches_ ? " on patches" : "", weights_.kernel().name);
   }
@@ -140,7 +142,7 @@ class IntegerGemmKernel : public Kernel {
   std::int64_t left_bytes() const { return bytes_of(most_rows() * left_step_); }
   std::int64_t sum_bytes() const { return bytes_of(most_rows() * kStripColumns); }
   std::int64_t thread_bytes() const {
-    return left_bytes() + sum_bytes() + weights_.scratch_bytes() + static_cast<std::int64_t>(epilogue_.scratch_bytes());
+    return left_bytes() + sum_bytes() + weights_.scratch_bytes() + epilogue_.scratch_bytes();
   }
   std::int64_t sum_step(const Blocks::Block& strip) const { return round_up(strip.columns, kernels_.panel_columns); }
 
@@ -176,7 +178,7 @@ class IntegerGemmKernel : public Kernel {
         weights_.kernel().multiply(sums.from(0, i), {as<Lane>(scratch), left_step_},
                                    weights_.at(memory, block.batch, strip.column + i, own_panel), block.rows);
       }
-      epilogue_.run({memory.buffers, own_panel + weights_.scratch_bytes()}, strip, sums.data);
+      epilogue_.run({memory.buffers, own_panel + weights_.scratch_bytes(), memory.staged}, strip, sums);
     });
   }
 
@@ -196,11 +198,12 @@ class IntegerGemmKernel : public Kernel {
 std::unique_ptr<Kernel> make_integer_gemm_kernel(const Site& site, const AnchorProblem& problem, const ir::Node& anchor,
                                                  bool applies_epilogue) {
   const bool is_image = problem.conv != nullptr;
+  const bool is_planar = stays_planar(site.schedule.graph, anchor);
   const auto epilogue_after = [&](std::size_t batch_rank) {
-    return applies_epilogue ? BlockEpilogue::of(site, anchor, batch_rank)
-                            : BlockEpilogue::storing(anchor, problem.output, batch_rank);
+    return applies_epilogue ? BlockEpilogue::of(site, anchor, batch_rank, is_planar)
+                            : BlockEpilogue::storing(anchor, problem.output, batch_rank, is_planar);
   };
-  if (is_image && problem.input.dims[1] > 1 && problem.input.strides[1] != 1) {
+  if (is_planar) {
     std::optional<BlockEpilogue> epilogue = epilogue_after(1);
     return epilogue ? make_planar_kernel(site, problem, std::move(*epilogue)) : nullptr;
   }

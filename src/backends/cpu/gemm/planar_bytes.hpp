@@ -5,11 +5,11 @@
 
 namespace smelt::backends::cpu {
 
-/// Whether a product of bytes is a pointwise convolution whose result must be planar, and has so few inputs that
-/// transposing that would take longer than multiplying.
+/// Whether a convolution of bytes is one that no other product follows, so that its result should be planar, and has
+/// planes that suit vectors along the pixels.
 bool stays_planar(const ir::Graph& graph, const ir::Node& node);
 
-/// Such a convolution of a row-major image, with vectors along the pixels. The epilogue takes the images one by one.
+/// Such a convolution of a row-major image. The epilogue takes the images one by one.
 std::unique_ptr<Kernel> make_planar_kernel(const Site& site, const AnchorProblem& problem, BlockEpilogue epilogue);
 
 }  // namespace smelt::backends::cpu

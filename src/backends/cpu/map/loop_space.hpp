@@ -22,6 +22,7 @@ struct LoopSpace {
   Dims extents;    ///< Of the output's axes, then of the reduced ones.
   int rank = 0;
   int packed_axis = kNoAxis;  ///< Each step along it stands for four Bools.
+  bool has_exact_sums = false;  ///< Its sums in floats are all of small integers.
 
   int axis_count() const { return static_cast<int>(extents.size()); }
   std::int64_t extent(int axis) const { return axis == kNoAxis ? 1 : extents[static_cast<std::size_t>(axis)]; }

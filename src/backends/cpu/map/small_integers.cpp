@@ -99,6 +99,8 @@ class Search {
 
 void hold_small_integers_as_floats(LoopSpace& space, std::span<const View> operands, DType output) {
   const Search search(space, operands, output);
+  space.has_exact_sums = std::ranges::none_of(
+      space.body.instructions, [](const ir::Instruction& x) { return x.op == Op::ReduceSum && x.type == DType::F32; });
   for (int id = 0; id <= space.body.result(); ++id) {
     if (!search.is_fit(id)) continue;
     ir::Instruction& instruction = space.body.instructions[id];

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 #include <cstring>
-#include <span>
+#include <type_traits>
 
 #include "backends/cpu/simd/amx.hpp"
 #include "backends/cpu/simd/matrix.hpp"
@@ -50,20 +50,40 @@ void widen(Lane* to, const void* from, std::int64_t count, bool is_signed) {
   widen_bytes(to, static_cast<const std::uint8_t*>(from), count);
 }
 
-void join_planes(Lane* to, const std::array<const std::uint8_t*, 4>& planes, std::int64_t terms, std::int64_t pixels,
-                 bool is_signed) {
-  const std::uint8_t* a = planes[0];
-  const std::uint8_t* b = planes[1];
-  if (terms == 2) {
-    const int sign = is_signed ? 128 : 0;
-#pragma omp simd
-    for (std::int64_t i = 0; i < pixels; ++i) to[i] = pair_of((a[i] ^ sign) - sign, (b[i] ^ sign) - sign);
-    return;
+template <int kTerms, int kStep>
+void join_pixels(Lane* to, const BytePlanes& planes, std::int64_t pixels) {
+  constexpr int kBits = 32 / kTerms;
+  std::array<const std::uint8_t*, kTerms> from{};
+  for (int term = 0; term < kTerms; ++term) from[term] = planes.channels[term] + planes.start;
+  const std::uint32_t signs = kTerms == 2 && planes.is_signed ? 0x00800080 : 0;
+  // A vector with a step of 2 reads the byte after its last pixel.
+  const std::int64_t in_vectors = pixels - (kStep - 1) >= kLanes ? pixels - (kStep - 1) : 0;
+  for (std::int64_t next = 0; next < in_vectors; next += kLanes) {
+    const std::int64_t i = std::min(next, in_vectors - kLanes);
+    Ints lanes = hn::Zero(kInts);
+    SMELT_UNROLL for (int term = kTerms - 1; term >= 0; --term) {
+      using Element = std::conditional_t<kStep == 1, std::uint8_t, std::uint16_t>;
+      const auto* elements = static_cast<const Element*>(static_cast<const void*>(from[term] + i * kStep));
+      Ints bytes = hn::PromoteTo(kInts, hn::LoadU(hn::Rebind<Element, decltype(kInts)>(), elements));
+      if constexpr (kStep == 2) bytes = hn::And(bytes, hn::Set(kInts, 0xFF));
+      lanes = hn::Or(hn::ShiftLeft<kBits>(lanes), bytes);
+    }
+    if (signs != 0) {
+      const Ints negative = hn::And(lanes, hn::Set(kInts, 0x00800080));
+      lanes = hn::Or(lanes, hn::Sub(hn::ShiftLeft<9>(negative), hn::ShiftLeft<1>(negative)));
+    }
+    hn::StoreU(lanes, kInts, to + i);
   }
-  const std::uint8_t* c = planes[2];
-  const std::uint8_t* d = planes[3];
-#pragma omp simd
-  for (std::int64_t i = 0; i < pixels; ++i) to[i] = pair_of(a[i] + 256 * b[i], c[i] + 256 * d[i]);
+  for (std::int64_t i = in_vectors; i < pixels; ++i) {
+    std::uint32_t lane = 0;
+    for (int term = kTerms - 1; term >= 0; --term) lane = lane << unsigned{kBits} | from[term][i * kStep];
+    to[i] = static_cast<Lane>(lane | (lane & signs) * 0x1FE);
+  }
+}
+
+void join_planes(Lane* to, const BytePlanes& planes, std::int64_t pixels) {
+  if (planes.terms == 2) return (planes.step == 1 ? join_pixels<2, 1> : join_pixels<2, 2>)(to, planes, pixels);
+  (planes.step == 1 ? join_pixels<4, 1> : join_pixels<4, 2>)(to, planes, pixels);
 }
 
 void flip(Lane* lanes, std::int64_t count) {
@@ -120,7 +140,10 @@ HWY_NOINLINE void multiply_tile(Rows<std::int32_t> out, Rows<const Lane> left, c
       SMELT_UNROLL for (int v = 0; v < 2 * kPanelVectors; ++v) weights[v] =
           Instruction::load(row + v * kLanes * Instruction::kTerms);
       SMELT_UNROLL for (int r = 0; r < kRows; ++r) {
-        Instruction::add_two(hn::Set(kInts, *left.at(r, k)), hn::Set(kInts, *left.at(r, k + 1)), weights, sums[r]);
+        const Ints first = hn::Set(kInts, *left.at(r, k));
+        const Ints second = hn::Set(kInts, *left.at(r, k + 1));
+        SMELT_UNROLL for (int v = 0; v < kPanelVectors; ++v) sums[r][v] =
+            Instruction::add_two(first, weights[v], second, weights[kPanelVectors + v], sums[r][v]);
       }
       __builtin_prefetch(row + 2048);
       __builtin_prefetch(row + 2048 + 64);
@@ -165,35 +188,69 @@ void multiply_row(std::int32_t* out, const Lane* left, const std::array<BytePane
   for_each_sum(sums, [&](Ints& sum, int p, int i) HWY_ATTR { hn::StoreU(sum, kInts, out + p * kPanelColumns + i); });
 }
 
+// The weights are a lane for each row and column, in the spare memory.
 template <class Instruction>
-void multiply_planes(Rows<std::int32_t> out, Rows<const Lane> planes, const BytePanel& panel, std::int64_t columns,
-                     std::int64_t pixels) {
-  constexpr int kColumns = std::min<int>(4, kPanelColumns);
-  constexpr int kVectors = 2;
-  struct Row {
-    const Lane* plane;
-    std::array<Lane, kColumns> weights;
-  };
-  std::array<Row, kMostPlanes> all_rows;  // NOLINT(*-member-init): written before it is read
-  const std::span rows(all_rows.data(), panel.depth + panel.spills);
-  for (std::int64_t column = 0; column < columns; column += kColumns) {
-    for (std::int64_t k = 0; k < std::ssize(rows); ++k) {
-      rows[k].plane = planes.at(k < panel.depth ? k : panel.spill_lanes[k - panel.depth], 0);
-      const std::int8_t* bytes = panel.rows + (k * kPanelColumns + column) * Instruction::kTerms;
-      if (Instruction::kTerms == 2) widen_bytes(rows[k].weights.data(), bytes, 2 * kColumns);
-      if (Instruction::kTerms == 4) std::memcpy(rows[k].weights.data(), bytes, sizeof(Row::weights));
-    }
-    for (std::int64_t pixel = 0; pixel < pixels; pixel += kVectors * kLanes) {
-      Ints sums[kColumns][kVectors];
-      for_each_sum(sums, [&](Ints& sum, int c, int) HWY_ATTR { sum = hn::Set(kInts, panel.starts[column + c]); });
-      for (const Row& row : rows) {
-        for_each_sum(sums, [&](Ints& sum, int c, int i) HWY_ATTR {
-          sum = Instruction::add(hn::LoadU(kInts, row.plane + pixel + i), hn::Set(kInts, row.weights[c]), sum);
-        });
+HWY_NOINLINE void multiply_plane_tiles(Rows<std::int32_t> out, const Planes planes, const BytePanel panel,
+                                       const std::array<Lane, kPlaneColumns> starts) {
+  constexpr int kVectors = kHas32Registers ? 4 : 2;
+  for (std::int64_t pixel = 0; pixel < planes.pixels; pixel += kVectors * kLanes) {
+    Ints sums[kPlaneColumns][kVectors];
+    for_each_sum(sums, [&](Ints& sum, int c, int) HWY_ATTR { sum = hn::Set(kInts, starts[c]); });
+    const Lane* const corner = planes.lanes + pixel;
+    const Lane* weights = planes.spare;
+    const auto load_row = [&](Ints(&pixels)[kVectors], std::int64_t lane) HWY_ATTR __attribute__((always_inline)) {
+      SMELT_UNROLL for (int v = 0; v < kVectors; ++v) pixels[v] =
+          hn::LoadU(kInts, corner + planes.offsets[lane] + v * kLanes);
+    };
+    const auto add_row = [&](std::int64_t lane) HWY_ATTR __attribute__((always_inline)) {
+      Ints pixels[kVectors];
+      load_row(pixels, lane);
+      SMELT_UNROLL for (int c = 0; c < kPlaneColumns; ++c) {
+        const Ints weight = hn::Set(kInts, weights[c]);
+        SMELT_UNROLL for (int v = 0; v < kVectors; ++v) sums[c][v] = Instruction::add(pixels[v], weight, sums[c][v]);
       }
-      for_each_sum(sums,
-                   [&](Ints& sum, int c, int i) HWY_ATTR { hn::StoreU(sum, kInts, out.at(column + c, pixel + i)); });
+      weights += kPlaneColumns;
+    };
+    std::int64_t k = 0;
+    if constexpr (requires { Instruction::kJoinsRows; }) {
+      for (; k + 2 <= panel.depth; k += 2, weights += 2 * kPlaneColumns) {
+        Ints first[kVectors];
+        Ints second[kVectors];
+        load_row(first, k);
+        load_row(second, k + 1);
+        SMELT_UNROLL for (int c = 0; c < kPlaneColumns; ++c) {
+          const Ints weight = hn::Set(kInts, weights[c]);
+          const Ints next_weight = hn::Set(kInts, weights[kPlaneColumns + c]);
+          SMELT_UNROLL for (int v = 0; v < kVectors; ++v) sums[c][v] =
+              Instruction::add_two(first[v], weight, second[v], next_weight, sums[c][v]);
+        }
+      }
     }
+#pragma GCC unroll 2
+    for (; k < panel.depth; ++k) add_row(k);
+    for (std::int64_t i = 0; i < panel.spills; ++i) add_row(panel.spill_lanes[i]);
+    for_each_sum(sums, [&](Ints& sum, int c, int i) HWY_ATTR { hn::StoreU(sum, kInts, out.at(c, pixel + i)); });
+  }
+}
+
+template <class Instruction>
+void multiply_planes(Rows<std::int32_t> out, const Planes& planes, const BytePanel& panel, std::int64_t first,
+                     std::int64_t columns) {
+  for (std::int64_t done = 0; done < columns; done += kPlaneColumns) {
+    const std::int64_t count = std::min(kPlaneColumns, columns - done);
+    std::array<Lane, kPlaneColumns> starts{};
+    std::copy_n(panel.starts + first + done, count, starts.begin());
+    for (std::int64_t k = 0; k < panel.depth + panel.spills; ++k) {
+      const std::int8_t* from = panel.rows + (k * kPanelColumns + first + done) * Instruction::kTerms;
+      Lane* to = planes.spare + k * kPlaneColumns;
+      std::array<std::int8_t, kPlaneColumns * Instruction::kTerms> bytes{};
+      if (count == kPlaneColumns) std::memcpy(bytes.data(), from, sizeof(bytes));
+      if (count < kPlaneColumns) std::copy_n(from, count * Instruction::kTerms, bytes.begin());
+      std::array<std::conditional_t<Instruction::kTerms == 2, std::int16_t, std::int8_t>, bytes.size()> terms{};
+      std::ranges::copy(bytes, terms.begin());
+      std::memcpy(to, terms.data(), sizeof(terms));
+    }
+    multiply_plane_tiles<Instruction>(out.from(done, 0), planes, panel, starts);
   }
 }
 
@@ -225,16 +282,13 @@ struct SaturatingQuads : Quads {
 struct JoinedQuads : SaturatingQuads {
   static constexpr bool kJoinsRows = true;
 
-  static HWY_INLINE void add_two(Ints first, Ints second, const Ints (&weights)[2 * kPanelVectors],
-                                 Ints (&sums)[kPanelVectors]) {
-    SMELT_UNROLL for (int v = 0; v < kPanelVectors; ++v) {
-      Ints a;
-      Ints b;
-      asm("vpmaddubsw %4, %3, %1\n\tvpmaddubsw %6, %5, %2\n\tvpaddw %2, %1, %1\n\tvpmaddwd %7, %1, %1\n\tvpaddd %1, "
-          "%0, %0"
-          : "+v"(sums[v].raw), "=&v"(a.raw), "=&v"(b.raw)
-          : "v"(first.raw), "v"(weights[v].raw), "v"(second.raw), "v"(weights[kPanelVectors + v].raw), "m"(kOnes));
-    }
+  static HWY_INLINE Ints add_two(Ints first, Ints first_weights, Ints second, Ints second_weights, Ints sum) {
+    Ints a;
+    Ints b;
+    asm("vpmaddubsw %4, %3, %1\n\tvpmaddubsw %6, %5, %2\n\tvpaddw %2, %1, %1\n\tvpmaddwd %7, %1, %1\n\tvpaddd %1, %0, %0"
+        : "+v"(sum.raw), "=&v"(a.raw), "=&v"(b.raw)
+        : "v"(first.raw), "v"(first_weights.raw), "v"(second.raw), "v"(second_weights.raw), "m"(kOnes));
+    return sum;
   }
 
   alignas(64) static constexpr std::array<std::int16_t, 32> kOnes{1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1,

@@ -23,9 +23,28 @@ struct BytePanel {
 };
 
 inline constexpr std::int64_t kStreamedPanels = 4;
-inline constexpr std::int64_t kMostPlanes = 64;
 /// Planes are read and written up to the next multiple of this many pixels.
-inline constexpr std::int64_t kPlaneGrain = 32;
+inline constexpr std::int64_t kPlaneGrain = 64;
+inline constexpr std::int64_t kPlaneColumns = 4;
+
+/// The channels that share a lane, as planes of bytes.
+struct BytePlanes {
+  std::array<const std::uint8_t*, 4> channels;  ///< The first `terms` count.
+  std::int64_t terms;
+  bool is_signed;
+  std::int64_t step;  ///< From pixel to pixel: 1 or 2.
+  std::int64_t start = 0;
+};
+
+/// The first factor, with vectors along the pixels.
+struct Planes {
+  const Lane* lanes;
+  const std::int64_t* offsets;  ///< Of the first pixel, for each row of a panel.
+  std::int64_t pixels;
+  Lane* spare;  ///< As many as `spare_lanes_for` the panel's depth.
+};
+/// A row may spill twice.
+constexpr std::int64_t spare_lanes_for(std::int64_t depth) { return 3 * depth * kPlaneColumns; }
 
 /// Products of 8-bit matrices by one of this processor's instructions.
 struct ByteKernel {
@@ -42,10 +61,9 @@ struct ByteKernel {
   void (*multiply)(Rows<std::int32_t> sums, Rows<const Lane> left, const BytePanel& panel, std::int64_t rows);
   /// One row by neighbouring panels, which a core reads from memory faster together than one by one.
   void (*multiply_row)(std::int32_t* sums, const Lane* left, const std::array<BytePanel, kStreamedPanels>& panels);
-  /// With vectors along the pixels: there is a row of `planes` for each lane, and one of `sums` for each of the panel's
-  /// first `columns`, up to a multiple of 4. The sum has at most `kMostPlanes` terms.
-  void (*multiply_planes)(Rows<std::int32_t> sums, Rows<const Lane> planes, const BytePanel& panel,
-                          std::int64_t columns, std::int64_t pixels);
+  /// Writes a row of `sums` for each of `columns` from the panel's `first` on, up to a multiple of `kPlaneColumns`.
+  void (*multiply_planes)(Rows<std::int32_t> sums, const Planes& planes, const BytePanel& panel, std::int64_t first,
+                          std::int64_t columns);
 };
 
 /// Likewise for lanes and panels that hold pairs of BF16, whose sums are the bits of floats.
@@ -60,9 +78,8 @@ struct ByteKernels {
   std::vector<ByteKernel> choices;  ///< The fastest first. The last takes any bytes.
   /// Widens `count` bytes into lanes of two. An odd count is padded with 0.
   void (*widen)(Lane* to, const void* from, std::int64_t count, bool is_signed);
-  /// Makes a lane of each pixel's bytes in the first `terms` planes.
-  void (*join_planes)(Lane* to, const std::array<const std::uint8_t*, 4>& planes, std::int64_t terms,
-                      std::int64_t pixels, bool is_signed);
+  /// Makes a lane of each pixel's bytes.
+  void (*join_planes)(Lane* to, const BytePlanes& planes, std::int64_t pixels);
   /// Turns signed bytes into unsigned ones, or back, by adding 128.
   void (*flip)(Lane* lanes, std::int64_t count);
   std::optional<BfloatKernel> bfloats;  ///< If the processor has such instructions.

@@ -141,7 +141,7 @@ struct Runs {
   static void to_floats(float* to, const void* from, std::int64_t count) {
     convert<float, Stored, read_vector>(to, static_cast<const Stored*>(from), count);
   }
-  // AVX2 takes as long to narrow one vector to bytes as four. Returns how many it has written.
+  // Returns how many it has written.
   static HWY_INLINE std::int64_t write_by_fours([[maybe_unused]] Stored* to, [[maybe_unused]] const float* from,
                                                 [[maybe_unused]] std::int64_t count) {
     std::int64_t i = 0;
@@ -152,14 +152,11 @@ struct Runs {
                          load(from + i + 3 * kLanes)};
         // NaN and what overflows a word get a low byte of 0, which is right unless they saturate 64 bits.
         const auto low_bytes = [&](int v) HWY_ATTR {
-          if constexpr (std::is_same_v<Codec, Boolean>) return Codec::encode(x[v]).raw;
+          if constexpr (std::is_same_v<Codec, Boolean>) return Codec::encode(x[v]);
           const Ints saturates = bits_in(hn::VecFromMask(kFloats, hn::Ge(x[v], all(0x1p63F))));
-          return hn::And(hn::Or(Ints{_mm256_cvttps_epi32(x[v].raw)}, saturates), ints(0xFF)).raw;
+          return hn::And(hn::Or(Ints{_mm256_cvttps_epi32(x[v].raw)}, saturates), ints(0xFF));
         };
-        const __m256i dealt = _mm256_packus_epi16(_mm256_packs_epi32(low_bytes(0), low_bytes(1)),
-                                                  _mm256_packs_epi32(low_bytes(2), low_bytes(3)));
-        const Ints bytes{_mm256_permutevar8x32_epi32(dealt, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7))};
-        hn::StoreU(bytes, kInts, static_cast<std::int32_t*>(static_cast<void*>(to + i)));
+        store_bytes_of_four(low_bytes(0), low_bytes(1), low_bytes(2), low_bytes(3), to + i);
       }
     }
 #endif

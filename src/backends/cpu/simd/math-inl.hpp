@@ -60,6 +60,15 @@ HWY_INLINE void store_first(Floats value, float* to, std::int64_t count) {
 }
 #endif
 
+#if HWY_TARGET == HWY_AVX2
+/// Of lanes from 0 to 255. AVX2 takes as long to narrow one vector to bytes as four.
+HWY_INLINE void store_bytes_of_four(Ints a, Ints b, Ints c, Ints d, void* to) {
+  const __m256i dealt = _mm256_packus_epi16(_mm256_packs_epi32(a.raw, b.raw), _mm256_packs_epi32(c.raw, d.raw));
+  const Ints bytes{_mm256_permutevar8x32_epi32(dealt, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7))};
+  hn::StoreU(bytes, kInts, static_cast<std::int32_t*>(to));
+}
+#endif
+
 /// Calls `visit(sum, row, column)` for a tile of registers.
 template <class Vector, int kRows, int kVectors, class Visit>
 HWY_INLINE void for_each_sum(Vector (&sums)[kRows][kVectors], Visit visit) {
