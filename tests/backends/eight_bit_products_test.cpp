@@ -48,7 +48,7 @@ class EightBitProducts : public BackendTest {
   }
 };
 
-INSTANTIATE_TEST_SUITE_P(, EightBitProducts, testing::Values(Target::Cpu, Target::Cuda), target_name);
+INSTANTIATE_TEST_SUITE_P(, EightBitProducts, testing::Values(Target::Cpu, Target::CpuBaseline, Target::Cuda), target_name);
 
 TEST_P(EightBitProducts, Convolutions) {
   const auto add = [&](const std::string& name, const ir::Shape& x, const Dims& w, const Geometry& g) {
@@ -72,8 +72,24 @@ TEST_P(EightBitProducts, Convolutions) {
   add("grouped", {1, 128, 8, 8}, {64, 32, 3, 3}, {.pad = 1, .groups = 4});
   add("narrow groups", {1, 256, 6, 7}, {256, 4, 3, 3}, {.pad = 1, .groups = 64});
   add("depthwise", {2, 24, 9, 10}, {24, 1, 3, 3}, {.pad = 1, .groups = 24});
+  add("depthwise, three axes", {1, 37, 4, 5, 6}, {37, 1, 3, 2, 3}, {.stride = 2, .pad = 1, .groups = 37});
   add("transposed", {1, 32, 5, 6}, {32, 16, 3, 3}, {.stride = 2, .pad = 1, .transposed = true});
   add("three axes", {1, 16, 4, 5, 6}, {24, 16, 3, 3, 3}, {.pad = 1});
+  check();
+}
+
+TEST_P(EightBitProducts, LastConvolutionsOfPlanarImages) {
+  const auto add = [&](const std::string& name, const ir::Shape& x, const Dims& w, const Geometry& g) {
+    for (const auto& [input, result] : {std::pair(DType::U8, DType::F32), {DType::I8, DType::I8}}) {
+      const ValueId sums = convolve(build, {random(x, input), weights(w, DType::I8)}, g, DType::I32);
+      expect(name, requantized(sums, 1, result));
+    }
+  };
+  add("pointwise", {2, 7, 23, 27}, {18, 7, 1, 1}, {});
+  add("3x3", {1, 5, 35, 18}, {6, 5, 3, 3}, {.pad = 1});
+  add("stem", {1, 3, 36, 41}, {5, 3, 5, 5}, {.stride = 2, .pad = 2});
+  add("dilated groups", {1, 6, 17, 19}, {9, 2, 3, 3}, {.dilation = 2, .pad = 2, .groups = 3});
+  add("one axis", {1, 4, 1100}, {4, 4, 3}, {.pad = 1});
   check();
 }
 

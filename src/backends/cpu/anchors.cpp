@@ -1,8 +1,10 @@
 #include "backends/cpu/anchors.hpp"
 
 #include <algorithm>
+#include <set>
 #include <utility>
 
+#include "backends/cpu/conv/byte_windows.hpp"
 #include "backends/cpu/conv/conv.hpp"
 #include "backends/cpu/gemm/bfloat_panels.hpp"
 #include "backends/cpu/gemm/gemm.hpp"
@@ -75,9 +77,11 @@ AnchorProblem problem_of(const Site& site, const ir::Node& node) {
   return problem;
 }
 
-bool is_one_product(const ir::Node& node) {
+// Whether one kernel takes the whole of a product of bytes.
+bool has_integer_kernel(const ir::Graph& graph, const ir::Node& node) {
   const auto* conv = node.as<ir::Conv>();
-  return conv == nullptr || (conv->groups == 1 && !conv->transposed);
+  return conv == nullptr || (conv->groups == 1 && !conv->transposed) || has_byte_windows(graph, node) ||
+         stays_planar(graph, node);
 }
 
 std::unique_ptr<Kernel> make_product_kernel(const Site& site, const AnchorProblem& problem, const PostOps& ops) {
@@ -179,7 +183,7 @@ std::unique_ptr<Kernel> make_integer_kernel(const Site& site, const ir::Node& no
   const ir::Body& epilogue = node.anchor()->epilogue;
   problem.output = scratch_sums(site, problem, DType::I32);
   std::unique_ptr<Kernel> kernel;
-  if (!is_empty(problem) && (is_one_product(node) || stays_planar(site.schedule.graph, node))) {
+  if (!is_empty(problem) && has_integer_kernel(site.schedule.graph, node)) {
     if (auto fused = make_integer_gemm_kernel(site, problem, node, /*applies_epilogue=*/true)) return fused;
     kernel = make_integer_gemm_kernel(site, problem, node, /*applies_epilogue=*/false);
   } else if (!is_empty(problem) && !problem.conv->transposed) {
@@ -198,11 +202,29 @@ std::unique_ptr<Kernel> make_wide_kernel(const Site& site, const ir::Node& node,
   return with_epilogue(site, node, node.anchor()->epilogue, std::move(kernel), problem.output);
 }
 
+std::optional<schedule::Demand> layout_demand(const ir::Graph& graph, const ir::Node& node, int slot, bool is_planar) {
+  if (node.anchor() == nullptr) {
+    const bool is_free = slot != 0 && slot != schedule::kResultSlot;
+    return is_free ? std::nullopt : std::optional(schedule::Demand{schedule::row_major(4), 1, has_dense_rows});
+  }
+  // The weights are packed from any layout, and the epilogue is a Map if it must be.
+  if (slot == 1 || slot >= node.anchor()->own_input_count()) return std::nullopt;
+  const int rank = graph.type(slot == schedule::kResultSlot ? node.outputs[0] : node.inputs[slot]).rank();
+  if (slot == 2) return schedule::Demand{schedule::row_major(rank)};
+  if (node.as<ir::MatMul>() != nullptr) return schedule::Demand{schedule::row_major(rank), 1, has_dense_rows};
+  if (slot == 0 && is_planar) return schedule::Demand{schedule::row_major(rank)};
+  // An epilogue's own pass, or its blocks, can lay the result out in any way.
+  const auto any_layout = [](const schedule::Layout&, const ir::Shape&) { return true; };
+  if (slot != 0 && (!node.body()->empty() || is_byte_product(graph, node)))
+    return schedule::Demand{is_planar ? schedule::row_major(rank) : schedule::channels_last(rank), 1, any_layout};
+  return schedule::Demand{schedule::channels_last(rank), 1, has_even_pixels};
+}
+
 }  // namespace
 
 bool runs_in_floats(const ir::Graph& graph, const ir::Node& node) {
   constexpr std::int64_t kLongestExactSum = (1 << 24) / (UINT8_MAX * -INT8_MIN);
-  return is_byte_product(graph, node) && !is_one_product(node) && !stays_planar(graph, node) &&
+  return is_byte_product(graph, node) && !has_integer_kernel(graph, node) &&
          ir::product(passes::summed_extents(graph, node)).bounds().high <= kLongestExactSum;
 }
 
@@ -230,23 +252,16 @@ bool runs_as_map(const ir::Graph& graph, const ir::Node& node) {
          !std::all_of(node.inputs.begin(), node.inputs.begin() + node.anchor()->own_input_count(), is_f32);
 }
 
-std::optional<schedule::Demand> layout_demand(const ir::Graph& graph, const ir::Node& node, int slot) {
-  if (node.anchor() == nullptr) {
-    const bool is_free = slot != 0 && slot != schedule::kResultSlot;
-    return is_free ? std::nullopt : std::optional(schedule::Demand{schedule::row_major(4), 1, has_dense_rows});
+schedule::LayoutRule layout_rule(const ir::Graph& whole) {
+  // The rule is asked while the graph is being rebuilt, when a node's readers are not there to be seen.
+  std::set<ir::ValueId> planar;
+  for (const ir::Node& node : whole.nodes) {
+    if (node.anchor() != nullptr && is_byte_product(whole, node) && stays_planar(whole, node))
+      planar.insert(node.outputs[0]);
   }
-  // The weights are packed from any layout, and the epilogue is a Map if it must be.
-  if (slot == 1 || slot >= node.anchor()->own_input_count()) return std::nullopt;
-  const int rank = graph.type(slot == schedule::kResultSlot ? node.outputs[0] : node.inputs[slot]).rank();
-  if (slot == 2) return schedule::Demand{schedule::row_major(rank)};
-  if (node.as<ir::MatMul>() != nullptr) return schedule::Demand{schedule::row_major(rank), 1, has_dense_rows};
-  const bool is_planar = is_byte_product(graph, node) && stays_planar(graph, node);
-  if (slot == 0 && is_planar) return schedule::Demand{schedule::row_major(rank)};
-  // An epilogue's own pass, or its blocks, can lay the result out in any way.
-  const auto any_layout = [](const schedule::Layout&, const ir::Shape&) { return true; };
-  if (slot != 0 && (!node.body()->empty() || is_byte_product(graph, node)))
-    return schedule::Demand{is_planar ? schedule::row_major(rank) : schedule::channels_last(rank), 1, any_layout};
-  return schedule::Demand{schedule::channels_last(rank), 1, has_even_pixels};
+  return [planar](const ir::Graph& graph, const ir::Node& node, int slot) {
+    return layout_demand(graph, node, slot, planar.contains(node.outputs[0]));
+  };
 }
 
 std::unique_ptr<Kernel> make_anchor_kernel(const Site& site, const ir::Node& node, const ir::PackedWeights* low_bit) {

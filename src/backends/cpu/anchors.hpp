@@ -11,7 +11,7 @@ namespace smelt::backends::cpu {
 bool runs_as_map(const ir::Graph& graph, const ir::Node& node);
 /// Whether it is a product of integers that the float kernels compute exactly, and faster.
 bool runs_in_floats(const ir::Graph& graph, const ir::Node& node);
-std::optional<schedule::Demand> layout_demand(const ir::Graph& graph, const ir::Node& node, int slot);
+schedule::LayoutRule layout_rule(const ir::Graph& whole);
 
 /// Picks the fastest routine that can compute a MatMul or a Conv at the site's shape.
 std::unique_ptr<Kernel> make_anchor_kernel(const Site& site, const ir::Node& node, const ir::PackedWeights* low_bit);

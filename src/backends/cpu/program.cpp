@@ -88,7 +88,8 @@ schedule::Schedule schedule_of(ir::Graph graph, const Settings& settings, LowBit
       });
   low_bit_weights = feed_codes_to_products(graph);
   give_scatters_row_starts(graph);
-  return schedule::assign_layouts(std::move(graph), layout_demand, demand_of_map_or_scan);
+  const schedule::LayoutRule rule = layout_rule(graph);
+  return schedule::assign_layouts(std::move(graph), rule, demand_of_map_or_scan);
 }
 
 void add_symbols(const ir::Expr& expr, std::set<int>& symbols) {

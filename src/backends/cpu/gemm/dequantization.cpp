@@ -138,6 +138,8 @@ std::optional<Dequantization> Dequantization::of(const Site& site, const ir::Nod
   made.channels_ = dims[axis];
   if (path.total() != kAbsent) {
     const std::int64_t groups = conv != nullptr ? conv->groups : 1;
+    // Only planar blocks keep to one group.
+    if (groups > 1 && !is_planar) return std::nullopt;
     std::optional<View> view = view_by_groups(site, anchor, epilogue.body[path.total()], dims, axis, groups);
     if (!view || view->dtype != DType::I32) return std::nullopt;
     made.group_channels_ = made.channels_ / groups;

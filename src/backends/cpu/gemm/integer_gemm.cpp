@@ -5,6 +5,7 @@
 #include <cstring>
 #include <utility>
 
+#include "backends/cpu/conv/byte_windows.hpp"
 #include "backends/cpu/gemm/block_epilogue.hpp"
 #include "backends/cpu/gemm/blocks.hpp"
 #include "backends/cpu/gemm/byte_panels.hpp"
@@ -12,6 +13,7 @@
 #include "backends/cpu/gemm/patches.hpp"
 #include "backends/cpu/gemm/planar_bytes.hpp"
 #include "backends/cpu/threads.hpp"
+#include "base/fail.hpp"
 
 namespace smelt::backends::cpu {
 namespace {
@@ -203,9 +205,11 @@ std::unique_ptr<Kernel> make_integer_gemm_kernel(const Site& site, const AnchorP
     return applies_epilogue ? BlockEpilogue::of(site, anchor, batch_rank, is_planar)
                             : BlockEpilogue::storing(anchor, problem.output, batch_rank, is_planar);
   };
-  if (is_planar) {
+  const std::size_t innermost = is_image && !is_planar ? 1 : problem.input.dims.size() - 1;
+  ensure(problem.input.dims[innermost] == 1 || problem.input.strides[innermost] == 1, "bytes lie as their kernel asked");
+  if (is_planar || has_byte_windows(site.schedule.graph, anchor)) {
     std::optional<BlockEpilogue> epilogue = epilogue_after(1);
-    return epilogue ? make_planar_kernel(site, problem, std::move(*epilogue)) : nullptr;
+    return epilogue ? (is_planar ? make_planar_kernel : make_byte_window_kernel)(site, problem, std::move(*epilogue)) : nullptr;
   }
   std::size_t batch_rank = is_image ? 0 : problem.weights.dims.size() - 2;
   std::optional<BlockEpilogue> epilogue = epilogue_after(batch_rank);

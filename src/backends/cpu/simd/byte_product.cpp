@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <span>
 #include <type_traits>
 
 #include "backends/cpu/simd/amx.hpp"
@@ -104,6 +105,14 @@ struct Pairs {
 #else
     const auto first = [](Ints pair) HWY_ATTR { return hn::ShiftRight<16>(hn::ShiftLeft<16>(pair)); };
     return hn::Add(sum, hn::Add(hn::Mul(first(a), first(b)), hn::Mul(hn::ShiftRight<16>(a), hn::ShiftRight<16>(b))));
+#endif
+  }
+  /// For one widened byte, and a pair that ends in 0.
+  static HWY_INLINE Ints add_first(Ints a, Ints b, Ints sum) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+    return add(a, b, sum);
+#else
+    return hn::Add(sum, hn::Mul(a, hn::ShiftRight<16>(hn::ShiftLeft<16>(b))));
 #endif
   }
 };
@@ -254,6 +263,41 @@ void multiply_planes(Rows<std::int32_t> out, const Planes& planes, const BytePan
   }
 }
 
+template <class Byte, int kVectors>
+HWY_INLINE void multiply_window(std::int32_t* out, std::span<const void* const> taps, Rows<const Lane> weights,
+                                std::int64_t first) {
+  Ints sums[1][kVectors];
+  for_each_sum(sums, [](Ints& sum, int, int) HWY_ATTR { sum = hn::Zero(kInts); });
+  const Lane* row = weights.data + first;
+  for (const void* tap : taps) {
+    for_each_sum(sums, [&](Ints& sum, int, int i) HWY_ATTR {
+      const auto bytes = hn::LoadU(hn::Rebind<Byte, decltype(kInts)>(), static_cast<const Byte*>(tap) + first + i);
+      sum = Pairs::add_first(hn::PromoteTo(kInts, bytes), hn::LoadU(kInts, row + i), sum);
+    });
+    row += weights.step;
+  }
+  for_each_sum(sums, [&](Ints& sum, int, int i) HWY_ATTR { hn::StoreU(sum, kInts, out + first + i); });
+}
+
+template <class Byte>
+void multiply_windows_of(Rows<std::int32_t> sums, Rows<const void*> windows, Rows<const Lane> weights,
+                         std::int64_t pixels) {
+  const std::int64_t channels = weights.step;
+  for (std::int64_t pixel = 0; pixel < pixels; ++pixel) {
+    const std::span taps(windows.at(pixel, 0), windows.step);
+    std::int64_t i = 0;
+    for (; i + 4 * kLanes <= channels; i += 4 * kLanes) multiply_window<Byte, 4>(sums.at(pixel, 0), taps, weights, i);
+    // The last vector overlaps its neighbour.
+    for (; i < channels; i += kLanes)
+      multiply_window<Byte, 1>(sums.at(pixel, 0), taps, weights, std::min(i, channels - kLanes));
+  }
+}
+
+void multiply_windows(Rows<std::int32_t> sums, Rows<const void*> windows, Rows<const Lane> weights, std::int64_t pixels,
+                      bool is_signed) {
+  (is_signed ? multiply_windows_of<std::int8_t> : multiply_windows_of<std::uint8_t>)(sums, windows, weights, pixels);
+}
+
 template <class Instruction, int kRows = kTileRows>
 constexpr ByteKernel kernel_of(const char* name, bool is_signed, std::int64_t joined_rows = 0) {
   return {name,
@@ -372,7 +416,7 @@ std::optional<BfloatKernel> bfloat_kernel() { return std::nullopt; }
 }  // namespace
 
 const ByteKernels& target_byte_kernels() {
-  static const ByteKernels kernels{kPanelColumns, choices(), widen, join_planes, flip, bfloat_kernel()};
+  static const ByteKernels kernels{kPanelColumns, choices(), widen, join_planes, multiply_windows, flip, bfloat_kernel()};
   return kernels;
 }
 

@@ -80,6 +80,10 @@ struct ByteKernels {
   void (*widen)(Lane* to, const void* from, std::int64_t count, bool is_signed);
   /// Makes a lane of each pixel's bytes.
   void (*join_planes)(Lane* to, const BytePlanes& planes, std::int64_t pixels);
+  /// A depthwise convolution. A row of `windows` points to the channels of each tap, for which `weights` has a row of
+  /// pairs that end in 0. All rows are as long as their steps, and there is a vector of channels or more.
+  void (*multiply_windows)(Rows<std::int32_t> sums, Rows<const void*> windows, Rows<const Lane> weights,
+                           std::int64_t pixels, bool is_signed);
   /// Turns signed bytes into unsigned ones, or back, by adding 128.
   void (*flip)(Lane* lanes, std::int64_t count);
   std::optional<BfloatKernel> bfloats;  ///< If the processor has such instructions.
