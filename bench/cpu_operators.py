@@ -242,6 +242,10 @@ def sequences() -> Iterator[tuple[str, Case]]:
     q = f(1, 8, 512, 64)
     yield "Attention causal", graph("Attention<is_causal=1>(x, x, x)", 23, x=q)
     yield "Attention masked", graph("Attention(x, x, x, x2)", 23, x=q, x2=f(512, 512) > -1)
+    tables: dict[str, Any] = {"c": f(1024, 32), "s": f(1024, 32), "x2": np.arange(512)[None]}
+    for name, op in (("halves", "RotaryEmbedding"), ("interleaved", "RotaryEmbedding<interleaved=1>")):
+        yield f"RotaryEmbedding {name}", graph(f"{op}(x, c, s, x2)", 23, x=f(1, 12, 512, 64), **tables)
+    yield "RotaryEmbedding of tokens", graph("ms.RotaryEmbedding(x, x2, c, s)", x=f(1, 512, 768), **tables)
     for op, gates in (("LSTM", 4), ("GRU", 3), ("RNN", 1)):
         for steps, batch, size, ways in ((200, 1, 128, 1), (50, 16, 256, 2), (1, 1, 128, 1)):
             w, r = f(ways, gates * size, size) / size, f(ways, gates * size, size) / size
@@ -266,6 +270,9 @@ def quantised() -> Iterator[tuple[str, Case]]:
             ("Conv 1x1", "ConvInteger", (1, 16, 120, 160), (32, 16, 1, 1)),
             ("Conv 3x3", "ConvInteger<pads=[1,1,1,1]>", (1, 64, 56, 56), (64, 64, 3, 3)),
             ("Conv narrowing", "ConvInteger", (1, 32, 120, 160), (16, 32, 1, 1)),
+            ("Conv deep", "ConvInteger", (1, 96, 56, 56), (24, 96, 1, 1)),
+            ("Conv stem", "ConvInteger<pads=[1,1,1,1], strides=[2,2]>", (1, 3, 224, 224), (32, 3, 3, 3)),
+            ("Conv groups of 4", "ConvInteger<pads=[1,1,1,1], group=32>", (1, 128, 56, 56), (128, 4, 3, 3)),
             ("Conv grouped", "ConvInteger<pads=[1,1,1,1], group=4>", (1, 128, 28, 28), (128, 32, 3, 3)),
             ("Conv depthwise", "ConvInteger<pads=[1,1,1,1], group=96>", (1, 96, 56, 56), (96, 1, 3, 3)),
         ):
@@ -278,9 +285,54 @@ def quantised() -> Iterator[tuple[str, Case]]:
     ):
         text = f"{op}(x, s, z, w, s, wz, t, z)"
         yield op.partition("<")[0], graph(text, x=i(255, *x, dtype="B"), w=signed(*shape), **scales)
+    depthwise = "QLinearConv<pads=[1,1,1,1], group=96>(x, s, z, w, s, wz, t, z)"
+    yield "QLinearConv depthwise", graph(depthwise, x=i(255, 1, 96, 56, 56, dtype="B"), w=signed(96, 1, 3, 3), **scales)
+    image = {"x": i(255, *IMAGE, dtype="B"), "x2": i(255, *IMAGE, dtype="B")}
+    for op in ("QLinearAdd", "QLinearMul"):
+        yield op, graph(f"ms.{op}(x, s, z, x2, t, z, t, z)", **image, **scales)
+    for op in ("Sigmoid", "GlobalAveragePool", "AveragePool<kernel_shape=[2,2], strides=[2,2]>"):
+        yield f"QLinear{op.partition('<')[0]}", graph(f"ms.QLinear{op}(x, s, z, s, z)", x=image["x"], **scales)
+    yield "QLinearConcat", graph("ms.QLinearConcat<axis=1>(s, z, x, s, z, x2, t, z)", **image, **scales)
+    yield "MaxPool uint8", graph("MaxPool<kernel_shape=[3,3], strides=[2,2], pads=[1,1,1,1]>(x)", x=image["x"])
     for rows in (1, 128):
         text = "ms.MatMulNBits<K=1024, N=2048, bits=4, block_size=32>(x, w, s)"
         yield f"MatMulNBits {rows}", graph(text, x=f(rows, 1024), w=i(255, 2048, 32, 16, dtype="B"), s=u(2048 * 32))
 
 
-GROUPS = {group.__name__: group for group in (elementwise, reductions, movement, products, sequences, quantised)}
+def rare() -> Iterator[tuple[str, Case]]:
+    words = {"x": i(99, *TOKENS, dtype="uint32"), "x2": i(9, *TOKENS, dtype="uint32")}
+    for op in ("BitwiseOr", "BitwiseXor", 'BitShift<direction="LEFT">'):
+        yield op.partition("<")[0], graph(f"{op}(x, x2)", **words)
+    yield "BitwiseNot", graph("BitwiseNot(x)", x=words["x"])
+    yield "Add uint8", graph("Add(x, x2)", x=i(99, *TOKENS, dtype="B"), x2=i(99, *TOKENS, dtype="B"))
+    for op in ("Greater", "LessOrEqual", "Sum", "CastLike"):
+        yield op, graph(f"{op}(x, x2)", x=f(*TOKENS), x2=f(*TOKENS))
+    for op in ("Identity", "Dropout", "Flatten", "RandomNormalLike", "RandomUniformLike", "Bernoulli", "GlobalLpPool"):
+        yield op, graph(f"{op}(x)", x=u(*IMAGE))
+    yield "Swish", graph("Swish(x)", 24, x=f(*TOKENS))
+    yield "Multinomial", graph("Multinomial(x)", x=f(8, 32000))
+    yield "ArgMin", graph("ArgMin<axis=1>(x)", x=f(32, 32000))
+    yield "ReduceLogSum", graph("ReduceLogSum(x, axes)", x=u(*TOKENS), axes=[2])
+    yield "ConstantOfShape", graph("ConstantOfShape(x)", x=TOKENS)
+    yield "Range", graph("Range(a, x, c)", a=0, x=100000, c=1)
+    yield "EyeLike", graph("EyeLike(x)", x=f(512, 512))
+    yield "CenterCropPad", graph("CenterCropPad<axes=[2,3]>(x, n)", x=f(*IMAGE), n=[96, 120])
+    yield "AffineGrid", graph("AffineGrid(x, n)", x=f(4, 2, 3), n=[4, 3, 224, 224])
+    yield "ReverseSequence", graph("ReverseSequence(x, x2)", x=f(128, 16, 256), x2=i(128, 16) + 1)
+    places = np.arange(64 * 56 * 56).reshape(1, 64, 56, 56) * 4
+    yield "MaxUnpool", graph("MaxUnpool<kernel_shape=[2,2], strides=[2,2]>(x, x2)", x=f(*places.shape), x2=places)
+    regions = np.concatenate([np.zeros((100, 1), "f"), u(100, 2) * 20, u(100, 2) * 20 + 25], 1)
+    yield "MaxRoiPool", graph("MaxRoiPool<pooled_shape=[7,7]>(x, x2)", x=f(1, 256, 50, 50), x2=regions)
+    deform = "DeformConv<pads=[1,1,1,1]>(x, w, x2)"
+    yield "DeformConv", graph(deform, 22, x=f(1, 64, 32, 32), w=f(64, 64, 3, 3), x2=f(1, 18, 32, 32))
+    for op in ("NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss"):
+        yield op, graph(f"{op}(x, x2)", x=f(256, 1000), x2=i(1000, 256))
+    for count, side in ((4096, 3), (1024, 4), (256, 8), (4, 48)):
+        yield f"Det {side}x{side}", graph("Det(x)", x=f(count, side, side) / side**0.5)
+    update = "TensorScatter(x, x2, x3)"
+    yield "TensorScatter", graph(update, 24, x=f(1, 8, 1024, 64), x2=f(1, 8, 1, 64), x3=[500])
+
+
+GROUPS = {
+    group.__name__: group for group in (elementwise, reductions, movement, products, sequences, quantised, rare)
+}
