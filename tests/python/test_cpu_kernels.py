@@ -54,6 +54,23 @@ def test_dynamically_quantised_convolutions(threads, shape, groups, spread):
     check(model, {"x": normal(2, 18, 37, 41)}, threads, tolerance=1e-6)
 
 
+@pytest.mark.parametrize("turned", [0, 10])
+@pytest.mark.parametrize("is_interleaved", [0, 1])
+@pytest.mark.parametrize("shape", [(2, 3, 77, 38), (2, 77, 114)])
+def test_rotary_embeddings(threads, shape, is_interleaved, turned):
+    attributes = f"interleaved={is_interleaved}, rotary_embedding_dim={turned}, num_heads=3"
+    model = make_model(
+        f"(float{list(shape)} x, int64[2,77] at) => (float[] y) {{ y = RotaryEmbedding<{attributes}>(x, c, s, at) }}",
+        {name: normal(200, (turned or 38) // 2) for name in "cs"},
+        opset=23,
+    )
+    feeds = {"x": normal(*shape), "at": rng.integers(0, 200, (2, 77))}
+    assert ("rotation" in check(model, feeds, threads, tolerance=1e-6)) == (turned == 0)
+    feeds["at"][1, 70] = 200
+    with pytest.raises(smelt.Error, match="outside the table"):
+        smelt.build(model, device="cpu", threads=threads).run(feeds)
+
+
 @pytest.mark.parametrize("is_causal", [0, 1])
 @pytest.mark.parametrize("queries", [1, 150])
 def test_attention_with_shared_heads_is_fused(threads, queries, is_causal):

@@ -51,7 +51,7 @@ def random_convolution(pick):
     sizes = pick(([13, 700], [37, 41], [64, 64], [150, 23], [13, 14])) if rank == 2 else [pick((15, 513, 3001))]
     depth, columns = pick((1, 2, 3, 4, 7, 16, 37)), pick((1, 3, 4, 6, 16, 21, 40))
     if pick((0, 0, 0, 1)):
-        group, depth, columns = pick((16, 21, 72)), 1, 1
+        group, depth, columns = pick((3, 16, 21, 72)), 1, 1
     attributes = {"group": group, "strides": strides, "dilations": dilations, "pads": pads}
     return [pick((1, 2)), group * depth, *sizes], [group * columns, depth, *taps], attributes
 
@@ -184,6 +184,47 @@ def test_every_pair_of_quantised_operands(threads, op, combine, dtype):
     real = combine((a.astype("f") - zeros[0]) * scales[0], b.astype("f") * scales[1])
     np.testing.assert_array_equal(y, quantize(real, scales[2], zeros[2])[3:])
     assert "quantised rows" in tactics
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int8", "uint32"])
+@pytest.mark.parametrize("second", ["b", "number"])
+@pytest.mark.parametrize(
+    ("op", "combine"), [("Add", np.add), ("Sub", np.subtract), ("Mul", np.multiply), ("BitwiseXor", np.bitwise_xor)]
+)
+def test_narrow_arithmetic_wraps(threads, op, combine, second, dtype):
+    number = np.array(-77).astype(dtype)
+    text = f"({dtype}[A,N] a, {dtype}[N] b) => ({dtype}[] y) {{ y = {op}(a, {second}) }}"
+    for length in 3, 45, 9001:
+        a, b = rng.integers(0, 2**32, (50, length)).astype(dtype), rng.integers(0, 2**32, length).astype(dtype)
+        y, _ = run(make_model(text, {"number": number}), {"a": a, "b": b}, threads)
+        np.testing.assert_array_equal(y, combine(a, b if second == "b" else number))
+
+
+@pytest.mark.parametrize("zero", [np.uint8(0), np.uint8(131), np.int8(-5)])
+@pytest.mark.parametrize("side", [4, 32])
+def test_a_global_pool_of_bytes(threads, side, zero):
+    model = make_model(
+        f"""({zero.dtype}[2,5,{side},{side}] x) => (float[] y)
+        {{ d = DequantizeLinear(x, s, z)  y = GlobalAveragePool(d) }}""",
+        {"s": np.float32(0.25), "z": zero},
+    )
+    x = rng.integers(0, 256, (2, 5, side, side)).astype(zero.dtype)
+    x[0, 0], x[0, 1] = np.iinfo(x.dtype).max, np.iinfo(x.dtype).min
+    y, tactics = run(model, {"x": x}, threads)
+    np.testing.assert_array_equal(y, (x.astype("d") - zero).mean((2, 3), keepdims=True) / 4)
+    assert ("sums of bytes" in tactics) == (side == 32)
+
+
+@pytest.mark.parametrize("axis", [0, 1, 2])
+def test_joining_bytes_of_different_scales(threads, axis):
+    model = make_model(
+        f"""(uint8[3,41,67] a, uint8[3,41,67] b) => (uint8[] y) {{ c = DequantizeLinear(a, s, z)
+        d = DequantizeLinear(b, t, z)  e = Concat<axis={axis}>(c, d, c)  y = QuantizeLinear(e, s, z) }}""",
+        {"s": np.float32(0.3), "t": np.float32(0.7), "z": np.uint8(99)},
+    )
+    a, b = rng.integers(0, 256, (2, 3, 41, 67), np.uint8)
+    expected = np.concatenate([a, quantize((b.astype("f") - 99) * np.float32(0.7), 0.3, np.uint8(99)), a], axis)
+    np.testing.assert_array_equal(run(model, {"a": a, "b": b}, threads)[0], expected)
 
 
 @pytest.mark.parametrize("pads", [[0, 1, 2, 0, 3, 1], [1, 0, 0, 0, 0, 0], [0, -2, 3, 1, 4, -5], [9, 9, 9, 9, 9, 9]])

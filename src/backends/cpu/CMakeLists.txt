@@ -12,7 +12,7 @@ set_source_files_properties(fourier.cpp TARGET_DIRECTORY ${layer} PROPERTIES COM
 # Only this pass lets the steps of independent vectors alternate, and GCC leaves it off for x86. It slows the products.
 set_source_files_properties(simd/finish.cpp simd/quantized.cpp simd/simd.cpp TARGET_DIRECTORY ${layer}
   PROPERTIES COMPILE_OPTIONS "$<$<CXX_COMPILER_ID:GNU>:-fschedule-insns;-fsched-pressure>")
-# A fused multiply-add would round otherwise than the model's own operations do, and so flip quantised values.
-set_property(SOURCE simd/quantized.cpp TARGET_DIRECTORY ${layer} APPEND PROPERTY COMPILE_OPTIONS -ffp-contract=off)
+# A fused multiply-add would round otherwise than the model's own operations do.
+set_property(SOURCE simd/quantized.cpp simd/rotation.cpp TARGET_DIRECTORY ${layer} APPEND PROPERTY COMPILE_OPTIONS -ffp-contract=off)
 target_link_libraries(${layer} PRIVATE Eigen3::Eigen)
 smelt_layer_links(hwy::hwy)

@@ -16,6 +16,7 @@
 #include "ir/builder.hpp"
 #include "passes/analysis/contraction.hpp"
 #include "passes/fusion/expand_anchors.hpp"
+#include "passes/fusion/inline_maps.hpp"
 
 namespace smelt::backends::cpu {
 namespace {
@@ -255,11 +256,16 @@ bool runs_as_map(const ir::Graph& graph, const ir::Node& node) {
 schedule::LayoutRule layout_rule(const ir::Graph& whole) {
   // The rule is asked while the graph is being rebuilt, when a node's readers are not there to be seen.
   std::set<ir::ValueId> planar;
+  std::set<ir::ValueId> sampled;
   for (const ir::Node& node : whole.nodes) {
+    if (node.as<ir::Map>() != nullptr && passes::samples(*node.body())) sampled.insert(node.outputs[0]);
     if (node.anchor() != nullptr && is_byte_product(whole, node) && stays_planar(whole, node))
       planar.insert(node.outputs[0]);
   }
-  return [planar](const ir::Graph& graph, const ir::Node& node, int slot) {
+  return [planar, sampled](const ir::Graph& graph, const ir::Node& node, int slot) {
+    // The patches of a deformable convolution are gathered with vectors along the pixels.
+    if (slot == 1 && node.as<ir::MatMul>() != nullptr && sampled.contains(node.inputs[1]))
+      return std::optional(schedule::Demand{schedule::row_major(graph.type(node.inputs[1]).rank()), 1, has_dense_rows});
     return layout_demand(graph, node, slot, planar.contains(node.outputs[0]));
   };
 }

@@ -7,7 +7,7 @@
 
 #include "backends/cpu/anchors.hpp"
 #include "backends/cpu/attention.hpp"
-#include "backends/cpu/byte_table.hpp"
+#include "backends/cpu/quantized/byte_table.hpp"
 #include "backends/cpu/fourier.hpp"
 #include "backends/cpu/gemm/bfloat_panels.hpp"
 #include "backends/cpu/irregular/irregular.hpp"
@@ -18,8 +18,11 @@
 #include "backends/cpu/map/storage.hpp"
 #include "backends/cpu/quantized/extremes.hpp"
 #include "backends/cpu/quantized/quantizing_maps.hpp"
-#include "backends/cpu/quantized/window_totals.hpp"
+#include "backends/cpu/quantized/byte_sums.hpp"
+#include "backends/cpu/quantized/byte_arithmetic.hpp"
+#include "backends/cpu/quantized/concats.hpp"
 #include "backends/cpu/recurrence.hpp"
+#include "backends/cpu/rotation.hpp"
 #include "backends/cpu/softmax.hpp"
 #include "base/fail.hpp"
 #include "base/mapped_pages.hpp"
@@ -71,6 +74,7 @@ schedule::Schedule schedule_of(ir::Graph graph, const Settings& settings, LowBit
           {"expand-anchors", [](ir::Graph& g) { passes::expand_anchors(g, runs_as_map); }},
           {"interpolate-by-axes", passes::interpolate_by_axes, !is_fused},
           {"rejoin-slices", passes::rejoin_slices, !is_fused},
+          {"quantize-before-concats", quantize_before_concats, !is_fused},
           {"inline-elementwise", [](ir::Graph& g) { passes::inline_maps(g, Inlining::Elementwise); }, !is_fused},
           {"shrink-broadcasts", passes::shrink_broadcasts, !is_fused},
           {"inline-movement", [](ir::Graph& g) { passes::inline_maps(g, Inlining::Movement); }, !is_fused},
@@ -78,6 +82,7 @@ schedule::Schedule schedule_of(ir::Graph graph, const Settings& settings, LowBit
           {"scale-weights", passes::scale_weights, !is_fused},
           {"fuse", [&](ir::Graph& g) { passes::fuse(g, any_epilogue, Inlining::Sparing); }, !is_fused},
           {"join-extremes", join_extremes},
+          {"sum-bytes-before-scaling", sum_bytes_before_scaling, !is_fused},
           {"total-windows-in-floats", total_windows_in_floats},
           {"split-pools", passes::split_pools_into_bands, !is_fused},
           // Convolutions and samplings leave the channels innermost, where a norm's rows are scattered.
@@ -164,7 +169,7 @@ std::shared_ptr<const Kernel> CpuProgram::make_kernel(const ir::Node& node, cons
   const View output = site.view(node.outputs[0]);
   if (element_count(output.dims) == 0) return nullptr;
   if (const auto* map = node.as<ir::Map>()) {
-    for (const auto make : {make_softmax_kernel, make_byte_table_kernel, make_quantizing_kernel, make_extremes_kernel}) {
+    for (const auto make : {make_softmax_kernel, make_byte_table_kernel, make_byte_arithmetic_kernel, make_byte_sum_kernel, make_quantizing_kernel, make_extremes_kernel, make_rotation_kernel}) {
       if (std::unique_ptr<Kernel> special = make(site, node)) return special;
     }
     return make_map_kernel(site, node, *map, node.inputs, output);

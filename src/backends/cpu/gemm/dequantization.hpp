@@ -5,7 +5,7 @@
 
 #include "backends/cpu/gemm/blocks.hpp"
 #include "backends/cpu/gemm/matrix_view.hpp"
-#include "backends/cpu/quantized/formula.hpp"
+#include "backends/cpu/formula.hpp"
 #include "backends/cpu/simd/quantized.hpp"
 
 namespace smelt::backends::cpu {

@@ -152,28 +152,32 @@ class PlanarKernel : public Kernel {
     const std::int64_t count = places_before(x_.input_size) - first;
     const bool is_inside = count == pitch_ && top >= 0 && top + (lines - 1) * y_.stride < y_.input_size;
     const bool is_one_run = is_inside && y_.stride * x_.input_size == pitch_ * x_.stride;
-    if (!is_inside) std::fill_n(to, lines * pitch_, 0);
-    for (std::int64_t line = 0; count > 0 && line < (is_one_run ? 1 : lines); ++line) {
+    for (std::int64_t line = 0; line < (is_one_run ? 1 : lines); ++line, to += pitch_) {
       const std::int64_t y = top + line * y_.stride;
-      if (y < 0 || y >= y_.input_size) continue;
+      const std::int64_t end = y < 0 || y >= y_.input_size ? first : first + count;
       planes.start = y * x_.input_size + left + first * x_.stride;
-      kernels_.join_planes(to + line * pitch_ + first, planes, is_one_run ? lines * pitch_ : count);
+      if (end > first) kernels_.join_planes(to + first, planes, is_one_run ? lines * pitch_ : count);
+      std::fill(to, to + first, planes.flipped);
+      std::fill(to + end, to + pitch_, planes.flipped);
     }
-    if (weights_.flips_input()) kernels_.flip(to, lines * pitch_);
   }
 
   void copy_band(const Memory& memory, Lane* to, const Band& band, std::int64_t image, std::int64_t group) const {
     const std::int64_t channels = input_.dims[1] / groups_;
     const std::int64_t terms = weights_.kernel().terms;
     const auto* corner = input_.data<const std::uint8_t>(memory) + image * input_.strides[0];
+    BytePlanes planes{.terms = channels == 1 ? 1 : terms,
+                      .widens_signs = terms == 2 && input_.dtype == DType::I8,
+                      .flipped = weights_.flips_input() ? static_cast<Lane>(0x80808080U) : 0,
+                      .step = x_.stride};
     for (const auto& phase : phases_) {
       for (std::int64_t lane = 0; lane < group_lanes_; ++lane, to += plane_step_) {
         // The rest of the last lane meets weights of 0.
         const auto plane = [&](std::int64_t i) {
           return corner + (group * channels + std::min(lane * terms + i, channels - 1)) * input_.strides[1];
         };
-        copy_plane(to, {{plane(0), plane(1), plane(2), plane(3)}, terms, input_.dtype == DType::I8, x_.stride}, band,
-                   phase);
+        planes.channels = {plane(0), plane(1), plane(2), plane(3)};
+        copy_plane(to, planes, band, phase);
       }
     }
   }
@@ -236,12 +240,10 @@ bool feeds_product(const ir::Graph& graph, const ir::Node& node) {
 bool stays_planar(const ir::Graph& graph, const ir::Node& node) {
   // AMX multiplies only channels that lie side by side, and more than this many repay it for the transposition.
   constexpr std::int64_t kMostTermsBesideAmx = 64;
-  constexpr std::int64_t kFewestColumns = 3;
   const auto* conv = node.as<ir::Conv>();
   if (conv == nullptr || conv->transposed || conv->strides.size() > 2 || conv->strides.back() > 2) return false;
   const ir::Shape& filter = graph.shape(node.inputs[1]);
   const ir::Shape& to = graph.shape(node.outputs[0]);
-  if (conv->groups > 1 && (filter[1] == 1 || graph.likely(filter[0]) < kFewestColumns * conv->groups)) return false;
   if (byte_kernels().choices[0].grain > 1 &&
       graph.likely(ir::product(std::span(filter).subspan(1))) > kMostTermsBesideAmx) {
     return false;

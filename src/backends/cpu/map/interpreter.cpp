@@ -1,6 +1,7 @@
 #include "backends/cpu/map/interpreter.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <cstring>
 #include <limits>
@@ -205,12 +206,15 @@ class Interpreter {
 
   void in_bounds(const Step& step) {
     const Rows<Truth> out{define<Truth>(step), columns(step.span)};
-    const bool is_inside = holds_throughout(step);
-    std::memset(out.data, is_inside ? -1 : 0, lanes(step.span) * sizeof(Truth));
-    if (is_inside) return;
+    const Truth truth = step.type == DType::F32 ? std::bit_cast<Truth>(1.F) : -1;
+    const auto mark = [&](Truth* first, std::int64_t count) {
+      if (count >= kVectorLanes) return simd_.spread({.result = first, .args = {&truth}, .columns = count});
+      std::fill_n(first, count, truth);
+    };
+    if (holds_throughout(step)) return mark(out.data, lanes(step.span));
+    std::memset(out.data, 0, lanes(step.span) * sizeof(Truth));
     for_each_box(step, [&](const Box& box) {
-      for (std::int64_t row = box.top; row < box.bottom; ++row)
-        std::memset(out.at(row, box.left), -1, (box.right - box.left) * sizeof(Truth));
+      for (std::int64_t row = box.top; row < box.bottom; ++row) mark(out.at(row, box.left), box.right - box.left);
     });
   }
 

@@ -12,6 +12,8 @@ namespace {
 
 constexpr std::int64_t kShortestGatheredRow = 16;
 
+bool has_words(DType dtype) { return dtype == DType::I32 || dtype == DType::U32; }
+
 }  // namespace
 
 Lowering::Lowering(LoopSpace space, const Tiling& tiling, std::span<const View> operands)
@@ -40,7 +42,7 @@ TileProgram Lowering::finish(const View& output) {
   // A store casts as it writes.
   const ir::Instruction& last = space_.body.instructions.back();
   const bool casts = last.op == Op::Cast && last.dtype == output.dtype && is_storable(space_.body[last.args[0]].type);
-  const bool stores_words = output.dtype == DType::I32 && last.type == DType::I64;
+  const bool stores_words = has_words(output.dtype) && last.type == DType::I64;
   int value = stores_words ? lower(space_.body.result(), true) : lower(casts ? last.args[0] : space_.body.result());
   if (!stores_words && !is_storable(registers_[value].type)) value = cast(value, output.dtype);
   Step store{.kind = Kind::Store, .span = span_of(space_.output_axes()), .type = registers_[value].type};
@@ -249,7 +251,7 @@ int Lowering::compute_words(const Signature& signature, const std::vector<int>& 
 // The low half of an I64, which is all that sums of quantised products need, in lanes of half the width.
 int Lowering::lower_word(int id) {
   ir::Instruction x = space_.body[id];
-  if (x.op == Op::Load && is_word(id)) {
+  if (x.op == Op::Load && has_words(operands_[x.operand].dtype)) {
     x.type = DType::I32;
     return lower_load(x, masks_[id]);
   }
@@ -288,6 +290,8 @@ int Lowering::lower_cast(const ir::Instruction& instruction) {
   if (instruction.dtype == DType::F32 && is_word(instruction.args[0])) {
     return compute_words({Op::Cast, DType::I32, DType::F32}, {lower(instruction.args[0], true)});
   }
+  if (const int test = instruction.args[0]; instruction.dtype == DType::F32 && is_bounds(test))
+    return emit({.kind = Kind::InBounds, .span = span_of(masks_[test]), .bounds = bounds_of(test)}, masks_[test]);
   const int source = lower(instruction.args[0]);
   if (registers_[source].type == instruction.dtype) return source;
   if (instruction.type == ir::register_type(instruction.dtype)) return cast(source, instruction.dtype);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cstring>
 #include <type_traits>
 #include <vector>
@@ -108,12 +109,19 @@ struct Access {
       for (std::int64_t i = first; i < first + length; ++i) out[i] = Codec::decode(in[addresses[i]]);
     }
     if constexpr (kIsRegister) {
-      // Choosing the address takes no branch, which a sampling's guards would mislead.
+      // Choosing the addresses takes no branch, which a sampling's guards would mislead, and is done in vectors.
       static constexpr Stored kZero{};
+      std::array<std::uintptr_t, 4 * kRun> places;  // NOLINT(*-member-init): written before it is read
+      for (; first < count; first += std::ssize(places)) {
+        const std::int64_t length = std::min(std::ssize(places), count - first);
+#pragma omp simd
+        for (std::int64_t i = 0; i < length; ++i) {
+          const auto own = std::bit_cast<std::uintptr_t>(in) + addresses[first + i] * sizeof(Stored);
+          const auto mask = static_cast<std::uintptr_t>(std::int64_t{guard[first + i]});
+          places[i] = (own & mask) | (std::bit_cast<std::uintptr_t>(&kZero) & ~mask);
+        }
 #pragma GCC unroll 4
-      for (std::int64_t i = first; i < count; ++i) {
-        const std::array<const Stored*, 2> places{&kZero, in + addresses[i]};
-        out[i] = *places[guard[i] != 0 ? 1 : 0];
+        for (std::int64_t i = 0; i < length; ++i) out[first + i] = *std::bit_cast<const Stored*>(places[i]);
       }
     } else {
       for (std::int64_t i = first; i < count; ++i) out[i] = guard[i] != 0 ? Codec::decode(in[addresses[i]]) : Lane{0};

@@ -57,7 +57,7 @@ struct Step {
   enum class Kind : std::uint8_t {
     Fill,        ///< Every lane gets the low bytes of `bits`.
     Index,       ///< `affine`
-    InBounds,    ///< Whether `bounds` hold.
+    InBounds,    ///< Whether `bounds` hold, as a Truth or a float.
     Load,        ///< At `affine` plus, for each row, `args[0]`, where `args[1]` and `bounds` hold. All are optional.
     Gather,      ///< At `args[0]` plus `affine` plus, for each row, `args[2]`, where `args[1]` holds. Those two are
                  ///< optional.

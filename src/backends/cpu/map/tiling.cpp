@@ -170,8 +170,6 @@ class Chooser {
   }
 
   static int steps_of(const ir::Instruction& instruction) {
-    // It is read row by row.
-    if (instruction.op == ir::Op::Load && instruction.index[0].has_refs()) return 2;
     if (instruction.op != ir::Op::Index)
       return instruction.op == ir::Op::NonNegative && !instruction.index[0].has_refs() ? 0 : 1;
     int steps = 1;

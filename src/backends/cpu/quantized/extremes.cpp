@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "backends/cpu/post_ops.hpp"
-#include "backends/cpu/quantized/dense_rows.hpp"
+#include "backends/cpu/dense_rows.hpp"
 #include "backends/cpu/simd/quantized.hpp"
 #include "ir/analysis.hpp"
 #include "ir/pattern.hpp"

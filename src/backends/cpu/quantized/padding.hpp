@@ -3,7 +3,7 @@
 #include <functional>
 #include <memory>
 
-#include "backends/cpu/quantized/formula.hpp"
+#include "backends/cpu/formula.hpp"
 
 namespace smelt::backends::cpu {
 

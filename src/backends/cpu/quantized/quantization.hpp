@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "backends/cpu/quantized/formula.hpp"
+#include "backends/cpu/formula.hpp"
 #include "backends/cpu/simd/quantized.hpp"
 
 namespace smelt::backends::cpu {

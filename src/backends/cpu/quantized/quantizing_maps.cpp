@@ -5,7 +5,7 @@
 
 #include "backends/cpu/map/map_kernel.hpp"
 #include "backends/cpu/post_ops.hpp"
-#include "backends/cpu/quantized/dense_rows.hpp"
+#include "backends/cpu/dense_rows.hpp"
 #include "backends/cpu/quantized/padding.hpp"
 #include "backends/cpu/quantized/quantization.hpp"
 #include "ir/pattern.hpp"

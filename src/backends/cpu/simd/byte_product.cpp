@@ -53,10 +53,11 @@ void widen(Lane* to, const void* from, std::int64_t count, bool is_signed) {
 
 template <int kTerms, int kStep>
 void join_pixels(Lane* to, const BytePlanes& planes, std::int64_t pixels) {
-  constexpr int kBits = 32 / kTerms;
+  constexpr int kBits = kTerms == 2 ? 16 : 8;
   std::array<const std::uint8_t*, kTerms> from{};
   for (int term = 0; term < kTerms; ++term) from[term] = planes.channels[term] + planes.start;
-  const std::uint32_t signs = kTerms == 2 && planes.is_signed ? 0x00800080 : 0;
+  const std::uint32_t signs = kTerms <= 2 && planes.widens_signs ? 0x00800080 : 0;
+  const Lane flipped = planes.flipped;
   // A vector with a step of 2 reads the byte after its last pixel.
   const std::int64_t in_vectors = pixels - (kStep - 1) >= kLanes ? pixels - (kStep - 1) : 0;
   for (std::int64_t next = 0; next < in_vectors; next += kLanes) {
@@ -73,16 +74,17 @@ void join_pixels(Lane* to, const BytePlanes& planes, std::int64_t pixels) {
       const Ints negative = hn::And(lanes, hn::Set(kInts, 0x00800080));
       lanes = hn::Or(lanes, hn::Sub(hn::ShiftLeft<9>(negative), hn::ShiftLeft<1>(negative)));
     }
-    hn::StoreU(lanes, kInts, to + i);
+    hn::StoreU(hn::Xor(lanes, hn::Set(kInts, flipped)), kInts, to + i);
   }
   for (std::int64_t i = in_vectors; i < pixels; ++i) {
     std::uint32_t lane = 0;
     for (int term = kTerms - 1; term >= 0; --term) lane = lane << unsigned{kBits} | from[term][i * kStep];
-    to[i] = static_cast<Lane>(lane | (lane & signs) * 0x1FE);
+    to[i] = static_cast<Lane>((lane | (lane & signs) * 0x1FE) ^ static_cast<std::uint32_t>(flipped));
   }
 }
 
 void join_planes(Lane* to, const BytePlanes& planes, std::int64_t pixels) {
+  if (planes.terms == 1) return (planes.step == 1 ? join_pixels<1, 1> : join_pixels<1, 2>)(to, planes, pixels);
   if (planes.terms == 2) return (planes.step == 1 ? join_pixels<2, 1> : join_pixels<2, 2>)(to, planes, pixels);
   (planes.step == 1 ? join_pixels<4, 1> : join_pixels<4, 2>)(to, planes, pixels);
 }
@@ -198,12 +200,12 @@ void multiply_row(std::int32_t* out, const Lane* left, const std::array<BytePane
 }
 
 // The weights are a lane for each row and column, in the spare memory.
-template <class Instruction>
+template <class Instruction, int kColumns>
 HWY_NOINLINE void multiply_plane_tiles(Rows<std::int32_t> out, const Planes planes, const BytePanel panel,
                                        const std::array<Lane, kPlaneColumns> starts) {
-  constexpr int kVectors = kHas32Registers ? 4 : 2;
+  constexpr int kVectors = kHas32Registers || kColumns == 1 ? 4 : 2;
   for (std::int64_t pixel = 0; pixel < planes.pixels; pixel += kVectors * kLanes) {
-    Ints sums[kPlaneColumns][kVectors];
+    Ints sums[kColumns][kVectors];
     for_each_sum(sums, [&](Ints& sum, int c, int) HWY_ATTR { sum = hn::Set(kInts, starts[c]); });
     const Lane* const corner = planes.lanes + pixel;
     const Lane* weights = planes.spare;
@@ -214,7 +216,7 @@ HWY_NOINLINE void multiply_plane_tiles(Rows<std::int32_t> out, const Planes plan
     const auto add_row = [&](std::int64_t lane) HWY_ATTR __attribute__((always_inline)) {
       Ints pixels[kVectors];
       load_row(pixels, lane);
-      SMELT_UNROLL for (int c = 0; c < kPlaneColumns; ++c) {
+      SMELT_UNROLL for (int c = 0; c < kColumns; ++c) {
         const Ints weight = hn::Set(kInts, weights[c]);
         SMELT_UNROLL for (int v = 0; v < kVectors; ++v) sums[c][v] = Instruction::add(pixels[v], weight, sums[c][v]);
       }
@@ -227,7 +229,7 @@ HWY_NOINLINE void multiply_plane_tiles(Rows<std::int32_t> out, const Planes plan
         Ints second[kVectors];
         load_row(first, k);
         load_row(second, k + 1);
-        SMELT_UNROLL for (int c = 0; c < kPlaneColumns; ++c) {
+        SMELT_UNROLL for (int c = 0; c < kColumns; ++c) {
           const Ints weight = hn::Set(kInts, weights[c]);
           const Ints next_weight = hn::Set(kInts, weights[kPlaneColumns + c]);
           SMELT_UNROLL for (int v = 0; v < kVectors; ++v) sums[c][v] =
@@ -259,7 +261,7 @@ void multiply_planes(Rows<std::int32_t> out, const Planes& planes, const BytePan
       std::ranges::copy(bytes, terms.begin());
       std::memcpy(to, terms.data(), sizeof(terms));
     }
-    multiply_plane_tiles<Instruction>(out.from(done, 0), planes, panel, starts);
+    (count == 1 ? multiply_plane_tiles<Instruction, 1> : multiply_plane_tiles<Instruction, kPlaneColumns>)(out.from(done, 0), planes, panel, starts);
   }
 }
 

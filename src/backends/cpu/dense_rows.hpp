@@ -12,6 +12,9 @@ namespace smelt::backends::cpu {
 /// Tensors of one shape, cut into the longest rows that are dense in all of them.
 class DenseRows {
  public:
+  /// A block has at most this many columns.
+  static constexpr std::int64_t kLongestPiece = 8192;
+
   struct Block {
     std::int64_t row;
     std::int64_t rows;
@@ -49,8 +52,6 @@ class DenseRows {
   }
 
  private:
-  static constexpr std::int64_t kLongestPiece = 8192;
-
   std::vector<View> views_;  ///< Of two axes or more.
 };
 

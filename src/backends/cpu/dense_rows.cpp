@@ -1,4 +1,4 @@
-#include "backends/cpu/quantized/dense_rows.hpp"
+#include "backends/cpu/dense_rows.hpp"
 
 #include <numeric>
 #include <utility>

@@ -1,4 +1,4 @@
-#include "backends/cpu/quantized/formula.hpp"
+#include "backends/cpu/formula.hpp"
 
 #include <algorithm>
 #include <array>

@@ -1,11 +1,12 @@
-#include "backends/cpu/byte_table.hpp"
+#include "backends/cpu/quantized/byte_table.hpp"
 
 #include <algorithm>
 #include <array>
 #include <numeric>
+#include <ranges>
 
+#include "backends/cpu/dense_rows.hpp"
 #include "backends/cpu/map/map_kernel.hpp"
-#include "backends/cpu/threads.hpp"
 #include "passes/analysis/estimate.hpp"
 
 namespace smelt::backends::cpu {
@@ -22,27 +23,34 @@ using Table = std::array<std::uint8_t, kEntries>;
 
 class ByteTableKernel : public Kernel {
  public:
-  ByteTableKernel(View input, View output, const Table& table, int threads)
-      : input_(std::move(input)),
-        output_(std::move(output)),
+  ByteTableKernel(DenseRows tensors, const Table& table, int threads)
+      : tensors_(std::move(tensors)),
         table_(table),
-        threads_(threads_for(threads, kLookupCost * static_cast<double>(element_count(input_.dims)))) {}
+        is_identity_(std::ranges::equal(table, std::views::iota(0, int{kEntries}))),
+        threads_(threads_for(threads, kLookupCost * static_cast<double>(tensors_.count()))) {}
 
   void run(const Memory& memory) const override {
-    parallel_ranges(threads_, element_count(input_.dims), [&](int, std::int64_t begin, std::int64_t end) {
-      const auto* from = input_.data<const std::uint8_t>(memory);
-      auto* to = output_.data<std::uint8_t>(memory);
-      const Table table = table_;  // The stores might change the original, for all that the compiler knows.
-#pragma GCC unroll 8
-      for (std::int64_t i = begin; i < end; ++i) to[i] = table[from[i]];
+    tensors_.share(threads_, [&](int, const DenseRows::Block block) {
+      const Rows<std::uint8_t> out = tensors_.rows_of<std::uint8_t>(memory, 0, block);
+      const Rows<const std::uint8_t> in = tensors_.rows_of<const std::uint8_t>(memory, 1, block);
+      for (std::int64_t row = 0; row < block.rows; ++row) look_up(out.at(row, 0), in.at(row, 0), block.columns);
     });
   }
   std::string tactic() const override { return "table"; }
 
  private:
-  View input_;
-  View output_;
+  void look_up(std::uint8_t* to, const std::uint8_t* from, std::int64_t count) const {
+    if (is_identity_) {
+      std::copy_n(from, count, to);
+      return;
+    }
+#pragma GCC unroll 8
+    for (std::int64_t i = 0; i < count; ++i) to[i] = table_[from[i]];
+  }
+
+  DenseRows tensors_;  ///< The output comes first.
   Table table_;
+  bool is_identity_;  ///< As for a piece of a Concat that keeps its scale.
   int threads_;
 };
 
@@ -52,15 +60,12 @@ std::unique_ptr<Kernel> make_byte_table_kernel(const Site& site, const ir::Node&
   if (node.inputs.size() != 1 || !node.as<ir::Map>()->reduced.empty() || !node.body()->messages.empty()) return nullptr;
   const View input = site.view(node.inputs[0]);
   const View output = site.view(node.outputs[0]);
-  const auto is_dense = [&](bool is_image) {
-    return output.strides == dense_view(0, output.dtype, output.dims, is_image).strides;
-  };
-  if (!is_byte(input.dtype) || !is_byte(output.dtype) || input.dims != output.dims || input.strides != output.strides ||
-      element_count(output.dims) < kFewestElements ||
-      (!is_dense(false) && (output.dims.size() < 3 || !is_dense(true))) ||
-      passes::arithmetic_cost(*node.body()) < kLeastCost) {
+  if (!is_byte(input.dtype) || !is_byte(output.dtype) || input.dims != output.dims ||
+      element_count(output.dims) < kFewestElements || passes::arithmetic_cost(*node.body()) < kLeastCost) {
     return nullptr;
   }
+  std::optional<DenseRows> rows = DenseRows::of({output, input});
+  if (!rows) return nullptr;
   ir::Body body = *node.body();
   for (ir::Instruction& x : body.instructions) {
     if (x.op != ir::Op::Load && x.index.empty()) continue;
@@ -79,7 +84,7 @@ std::unique_ptr<Kernel> make_byte_table_kernel(const Site& site, const ir::Node&
                            std::as_writable_bytes(std::span(table)).data()};
   const Tensor scratch = allocate_bytes(map->scratch_bytes());
   map->run({buffers, static_cast<std::byte*>(scratch.data())});
-  return std::make_unique<ByteTableKernel>(input, output, table, site.threads);
+  return std::make_unique<ByteTableKernel>(*std::move(rows), table, site.threads);
 }
 
 }  // namespace smelt::backends::cpu
