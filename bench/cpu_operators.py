@@ -333,6 +333,4 @@ def rare() -> Iterator[tuple[str, Case]]:
     yield "TensorScatter", graph(update, 24, x=f(1, 8, 1024, 64), x2=f(1, 8, 1, 64), x3=[500])
 
 
-GROUPS = {
-    group.__name__: group for group in (elementwise, reductions, movement, products, sequences, quantised, rare)
-}
+GROUPS = {group.__name__: group for group in (elementwise, reductions, movement, products, sequences, quantised, rare)}

@@ -48,7 +48,8 @@ class EightBitProducts : public BackendTest {
   }
 };
 
-INSTANTIATE_TEST_SUITE_P(, EightBitProducts, testing::Values(Target::Cpu, Target::CpuBaseline, Target::Cuda), target_name);
+INSTANTIATE_TEST_SUITE_P(, EightBitProducts, testing::Values(Target::Cpu, Target::CpuBaseline, Target::Cuda),
+                         target_name);
 
 TEST_P(EightBitProducts, Convolutions) {
   const auto add = [&](const std::string& name, const ir::Shape& x, const Dims& w, const Geometry& g) {

@@ -105,7 +105,9 @@ def test_dynamically_quantised_convolutions(threads, seed):
         x, w, attributes = random_convolution(pick)
         product = f"ConvInteger<{', '.join(f'{name}={value}' for name, value in attributes.items())}>"
         tactics += check_dynamic_product(threads, pick, product, x, w, lambda a, b, k=attributes: convolve(a, b, **k))
-    assert all(tactic in tactics for tactic in ("planes", "panels", "windows", "extremes", "quantised rows and borders"))
+    assert all(
+        tactic in tactics for tactic in ("planes", "panels", "windows", "extremes", "quantised rows and borders")
+    )
 
 
 @pytest.mark.parametrize("seed", range(2))

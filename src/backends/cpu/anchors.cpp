@@ -110,8 +110,8 @@ bool has_even_pixels(const schedule::Layout& layout, const ir::Shape& shape) {
 bool has_dense_rows(const schedule::Layout& layout, const ir::Shape& /*shape*/) { return layout.strides.back() == 1; }
 
 bool is_byte_product(const ir::Graph& graph, const ir::Node& node) {
-  return is_byte(graph.dtype(node.inputs[0])) && graph.dtype(node.inputs[1]) == DType::I8 &&
-         !node.anchor()->has_bias && (!node.anchor()->epilogue.empty() || graph.dtype(node.outputs[0]) == DType::I32);
+  return is_byte(graph.dtype(node.inputs[0])) && graph.dtype(node.inputs[1]) == DType::I8 && !node.anchor()->has_bias &&
+         (!node.anchor()->epilogue.empty() || graph.dtype(node.outputs[0]) == DType::I32);
 }
 
 bool is_wide_product(const ir::Graph& graph, const ir::Node& node) {

@@ -7,7 +7,6 @@
 
 #include "backends/cpu/anchors.hpp"
 #include "backends/cpu/attention.hpp"
-#include "backends/cpu/quantized/byte_table.hpp"
 #include "backends/cpu/fourier.hpp"
 #include "backends/cpu/gemm/bfloat_panels.hpp"
 #include "backends/cpu/irregular/irregular.hpp"
@@ -16,11 +15,12 @@
 #include "backends/cpu/map/map_kernel.hpp"
 #include "backends/cpu/map/sampled_axis.hpp"
 #include "backends/cpu/map/storage.hpp"
+#include "backends/cpu/quantized/byte_arithmetic.hpp"
+#include "backends/cpu/quantized/byte_sums.hpp"
+#include "backends/cpu/quantized/byte_table.hpp"
+#include "backends/cpu/quantized/concats.hpp"
 #include "backends/cpu/quantized/extremes.hpp"
 #include "backends/cpu/quantized/quantizing_maps.hpp"
-#include "backends/cpu/quantized/byte_sums.hpp"
-#include "backends/cpu/quantized/byte_arithmetic.hpp"
-#include "backends/cpu/quantized/concats.hpp"
 #include "backends/cpu/recurrence.hpp"
 #include "backends/cpu/rotation.hpp"
 #include "backends/cpu/softmax.hpp"
@@ -169,7 +169,8 @@ std::shared_ptr<const Kernel> CpuProgram::make_kernel(const ir::Node& node, cons
   const View output = site.view(node.outputs[0]);
   if (element_count(output.dims) == 0) return nullptr;
   if (const auto* map = node.as<ir::Map>()) {
-    for (const auto make : {make_softmax_kernel, make_byte_table_kernel, make_byte_arithmetic_kernel, make_byte_sum_kernel, make_quantizing_kernel, make_extremes_kernel, make_rotation_kernel}) {
+    for (const auto make : {make_softmax_kernel, make_byte_table_kernel, make_byte_arithmetic_kernel,
+                            make_byte_sum_kernel, make_quantizing_kernel, make_extremes_kernel, make_rotation_kernel}) {
       if (std::unique_ptr<Kernel> special = make(site, node)) return special;
     }
     return make_map_kernel(site, node, *map, node.inputs, output);

@@ -3,9 +3,9 @@
 #include <optional>
 #include <vector>
 
+#include "backends/cpu/formula.hpp"
 #include "backends/cpu/gemm/blocks.hpp"
 #include "backends/cpu/gemm/matrix_view.hpp"
-#include "backends/cpu/formula.hpp"
 #include "backends/cpu/simd/quantized.hpp"
 
 namespace smelt::backends::cpu {

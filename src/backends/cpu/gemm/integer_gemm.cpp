@@ -111,8 +111,7 @@ class IntegerGemmKernel : public Kernel {
       patches_.emplace(of_lanes);
     }
     for (std::int64_t i = 0; i < blocks_.count(); ++i) {
-      for_each_strip(blocks_[i],
-                     [&](const Blocks::Block& strip) { epilogue_.prepare(site, strip, sum_step(strip)); });
+      for_each_strip(blocks_[i], [&](const Blocks::Block& strip) { epilogue_.prepare(site, strip, sum_step(strip)); });
     }
   }
 
@@ -132,7 +131,9 @@ class IntegerGemmKernel : public Kernel {
     });
   }
 
-  std::size_t scratch_bytes() const override { return image_bytes() + epilogue_.staged_bytes() + blocks_.threads() * thread_bytes(); }
+  std::size_t scratch_bytes() const override {
+    return image_bytes() + epilogue_.staged_bytes() + blocks_.threads() * thread_bytes();
+  }
   std::string tactic() const override {
     return fmt::format("integer panels{} by {}", patches_ ? " on patches" : "", weights_.kernel().name);
   }
@@ -206,10 +207,12 @@ std::unique_ptr<Kernel> make_integer_gemm_kernel(const Site& site, const AnchorP
                             : BlockEpilogue::storing(anchor, problem.output, batch_rank, is_planar);
   };
   const std::size_t innermost = is_image && !is_planar ? 1 : problem.input.dims.size() - 1;
-  ensure(problem.input.dims[innermost] == 1 || problem.input.strides[innermost] == 1, "bytes lie as their kernel asked");
+  ensure(problem.input.dims[innermost] == 1 || problem.input.strides[innermost] == 1,
+         "bytes lie as their kernel asked");
   if (is_planar || has_byte_windows(site.schedule.graph, anchor)) {
     std::optional<BlockEpilogue> epilogue = epilogue_after(1);
-    return epilogue ? (is_planar ? make_planar_kernel : make_byte_window_kernel)(site, problem, std::move(*epilogue)) : nullptr;
+    return epilogue ? (is_planar ? make_planar_kernel : make_byte_window_kernel)(site, problem, std::move(*epilogue))
+                    : nullptr;
   }
   std::size_t batch_rank = is_image ? 0 : problem.weights.dims.size() - 2;
   std::optional<BlockEpilogue> epilogue = epilogue_after(batch_rank);

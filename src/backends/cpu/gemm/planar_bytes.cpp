@@ -1,5 +1,6 @@
-// A band of the image is copied into planes of lanes, one for each phase of the strides. There each tap of the filter is
-// a fixed distance from its result, so the band is one long row, in which the few places between its lines go to waste.
+// A band of the image is copied into planes of lanes, one for each phase of the strides. There each tap of the filter
+// is a fixed distance from its result, so the band is one long row, in which the few places between its lines go to
+// waste.
 #include "backends/cpu/gemm/planar_bytes.hpp"
 
 #include <algorithm>
@@ -90,7 +91,9 @@ class PlanarKernel : public Kernel {
 
   void cut_into_bands() {
     const std::int64_t share = ceil_div(y_.output_size * x_.output_size, ceil_div(threads_, input_.dims[0] * groups_));
-    const std::int64_t pixels = std::clamp(share, kFewestBandPixels, kMostBandPixels);
+    // A depthwise convolution has one plane and one row of sums, so the cache holds a larger band.
+    const bool is_depthwise = weights_.columns() == groups_ && group_lanes_ == 1;
+    const std::int64_t pixels = std::clamp(share, kFewestBandPixels, kMostBandPixels * (is_depthwise ? 4 : 1));
     const bool has_whole_lines = x_.output_size <= pixels;
     width_ = has_whole_lines ? x_.output_size : round_up(pixels, kPlaneGrain);
     height_ = has_whole_lines ? ceil_div(y_.output_size, ceil_div(y_.output_size, pixels / width_)) : 1;
@@ -127,8 +130,8 @@ class PlanarKernel : public Kernel {
     const std::int64_t end = weights_.columns() / groups_ * (group + 1);
     for (std::int64_t column = weights_.columns() / groups_ * group; column < end;) {
       const std::int64_t next = std::min(end, round_up(column + 1, kernels_.panel_columns));
-      visit(Blocks::Block{image, band.top * x_.output_size + band.left, band.height * band.width, column,
-                          next - column});
+      visit(
+          Blocks::Block{image, band.top * x_.output_size + band.left, band.height * band.width, column, next - column});
       column = next;
     }
   }
@@ -248,7 +251,8 @@ bool stays_planar(const ir::Graph& graph, const ir::Node& node) {
       graph.likely(ir::product(std::span(filter).subspan(1))) > kMostTermsBesideAmx) {
     return false;
   }
-  const Axis last{.taps = graph.likely(filter.back()), .stride = conv->strides.back(), .dilation = conv->dilations.back()};
+  const Axis last{
+      .taps = graph.likely(filter.back()), .stride = conv->strides.back(), .dilation = conv->dilations.back()};
   return 4 * last.reach() <= to.back().bounds().high &&
          ir::product(std::span(to).subspan(2)).bounds().high >= kFewestPixels && !feeds_product(graph, node);
 }

@@ -21,7 +21,7 @@ struct LoopSpace {
   ir::Expr store;  ///< The output's address.
   Dims extents;    ///< Of the output's axes, then of the reduced ones.
   int rank = 0;
-  int packed_axis = kNoAxis;  ///< Each step along it stands for four Bools.
+  int packed_axis = kNoAxis;    ///< Each step along it stands for four Bools.
   bool has_exact_sums = false;  ///< Its sums in floats are all of small integers.
 
   int axis_count() const { return static_cast<int>(extents.size()); }

@@ -74,8 +74,8 @@ std::optional<Step> Lowering::fold_loads(const ir::Instruction& reduction, int& 
   } else if (reduction.op != Op::ReduceSum && (reduction.op != Op::ReduceMax || !load->args.empty())) {
     return {};
   }
-  const bool is_long_sum =
-      reduction.op == Op::ReduceSum && !space_.has_exact_sums && space_.volume(~space_.output_axes()) > (weight < 0 ? 1 : 16) * kLongestFloatSum;
+  const bool is_long_sum = reduction.op == Op::ReduceSum && !space_.has_exact_sums &&
+                           space_.volume(~space_.output_axes()) > (weight < 0 ? 1 : 16) * kLongestFloatSum;
   if (load->op != Op::Load || load->type != DType::F32 || !is_linear(load->index[0]) ||
       (!load->args.empty() && !is_bounds(load->args[0])) || is_long_sum) {
     return {};
@@ -209,8 +209,8 @@ int Lowering::lower_reduction(const ir::Instruction& reduction, Axes axes) {
   if (add && weight >= 0 && span_of(masks_[weight]) != Span::One) add.reset();
   if (add && weight >= 0) add->args[1] = lower(weight);
   const std::int64_t step_count = space_.volume(reduced) / (folds ? columns.count : 1);
-  const bool widens =
-      !add && reduction.op == Op::ReduceSum && !space_.has_exact_sums && reduction.type == DType::F32 && step_count > kLongestFloatSum;
+  const bool widens = !add && reduction.op == Op::ReduceSum && !space_.has_exact_sums && reduction.type == DType::F32 &&
+                      step_count > kLongestFloatSum;
   if (!add) {
     if (span == Span::Tile && !program_.nests[inner].loops.empty()) skip_masked_terms(reduction);
     if (term == kNoRegister) term = folds ? fold_terms(reduction, axes | reduced) : lower(reduction.args[0]);

@@ -40,7 +40,8 @@ std::optional<schedule::Demand> demand_of_sampling(const ir::Graph& graph, const
   }
   const double reads = loads * passes::likely_count(graph, graph.shape(map.outputs[0])) *
                        passes::likely_count(graph, map.as<ir::Map>()->reduced);
-  if ((loads < 2 && map.as<ir::Map>()->reduced.empty()) || reads < kFewestReads * passes::likely_count(graph, source)) return std::nullopt;
+  if ((loads < 2 && map.as<ir::Map>()->reduced.empty()) || reads < kFewestReads * passes::likely_count(graph, source))
+    return std::nullopt;
   return schedule::Demand{schedule::channels_last(static_cast<int>(source.size())), 1,
                           [](const schedule::Layout& layout, const ir::Shape&) { return layout.strides[1] == 1; }};
 }

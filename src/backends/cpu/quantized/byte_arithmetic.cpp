@@ -66,7 +66,8 @@ std::unique_ptr<Kernel> make_byte_arithmetic_kernel(const Site& site, const ir::
   if (combine == nullptr || !is_byte(site.schedule.graph.dtype(node.outputs[0]))) return nullptr;
   std::vector tensors{site.view(node.outputs[0])};
   std::optional<std::uint8_t> number;
-  if (body[last.args[1]].op == Op::Constant && !is_float(last.type)) number = static_cast<std::uint8_t>(body[last.args[1]].bits);
+  if (body[last.args[1]].op == Op::Constant && !is_float(last.type))
+    number = static_cast<std::uint8_t>(body[last.args[1]].bits);
   for (const int arg : std::span(last.args).first(number ? 1 : 2)) {
     std::optional<View> operand = strided_load(site, node, body[arg]);
     if (!operand || !is_byte(operand->dtype)) return nullptr;

@@ -111,28 +111,31 @@ void sum_bytes_before_scaling(ir::Graph& graph) {
     int load = 0;
     int zero = 0;
     double scale = 0;
-    if (std::ranges::count_if(body.instructions, ir::is_reduction, &ir::Instruction::op) != 1 || !body.messages.empty() ||
-        found == body.instructions.end() || found->type != DType::F32 || count.bounds().high > kLongestExactSum ||
-        !op(Op::Mul, any(term), any_constant(scale))(body, found->args[0]) || !std::isfinite(scale)) {
+    if (std::ranges::count_if(body.instructions, ir::is_reduction, &ir::Instruction::op) != 1 ||
+        !body.messages.empty() || found == body.instructions.end() || found->type != DType::F32 ||
+        count.bounds().high > kLongestExactSum || !op(Op::Mul, any(term), any_constant(scale))(body, found->args[0]) ||
+        !std::isfinite(scale)) {
       return unchanged;
     }
     const bool has_zero = op(Op::Sub, as_float(any(load)), as_float(any(zero)))(body, term);
     if ((!has_zero && !as_float(any(load))(body, term)) || !op(Op::Load)(body, load) || body[load].index.empty() ||
-        !ir::dependencies_of(body[load]).empty() || (has_zero && (body[zero].op != Op::Constant || body[zero].type != DType::I64))) {
+        !ir::dependencies_of(body[load]).empty() ||
+        (has_zero && (body[zero].op != Op::Constant || body[zero].type != DType::I64))) {
       return unchanged;
     }
     const double zero_point = has_zero ? static_cast<double>(static_cast<std::int64_t>(body[zero].bits)) : 0;
     if (std::abs(zero_point) > UINT8_MAX) return unchanged;
     const ir::Shape shape = builder.shape(node.outputs[0]);
-    const ir::ValueId totals =
-        builder.reduce(DType::I32, shape, map->reduced, [&](ir::BodyBuilder& b, ir::Index at, const ir::Index& reduced) {
-          at.insert(at.end(), reduced.begin(), reduced.end());
-          return apply(Op::ReduceSum, b.splice({{body[load]}}, node.inputs, at));
-        });
+    const ir::ValueId totals = builder.reduce(DType::I32, shape, map->reduced,
+                                              [&](ir::BodyBuilder& b, ir::Index at, const ir::Index& reduced) {
+                                                at.insert(at.end(), reduced.begin(), reduced.end());
+                                                return apply(Op::ReduceSum, b.splice({{body[load]}}, node.inputs, at));
+                                              });
     ir::Body rest = body;
     rest.instructions[found - body.instructions.begin()] = {.op = Op::Accumulator};
     return std::optional(builder.map(graph.dtype(node.outputs[0]), shape, [&](ir::BodyBuilder& b, ir::Index at) {
-      const ir::Scalar sum = (cast(b.load(totals, at), DType::F32) - cast(b.index(count), DType::F32) * zero_point) * scale;
+      const ir::Scalar sum =
+          (cast(b.load(totals, at), DType::F32) - cast(b.index(count), DType::F32) * zero_point) * scale;
       at.resize(at.size() + map->reduced.size());
       return b.splice(rest, node.inputs, at, std::nullopt, [&](ir::ValueId value, const ir::Index&, auto) {
         return value == ir::BodyBuilder::kAccumulator ? std::optional(sum) : std::nullopt;
@@ -155,7 +158,8 @@ std::unique_ptr<Kernel> make_byte_sum_kernel(const Site& site, const ir::Node& n
     if (input->dims.back() != 1 && input->strides.back() != length) return nullptr;
     length *= input->dims.back();
   }
-  return length < kShortestRun ? nullptr : std::make_unique<ByteSumKernel>(*std::move(input), output, length, site.threads);
+  return length < kShortestRun ? nullptr
+                               : std::make_unique<ByteSumKernel>(*std::move(input), output, length, site.threads);
 }
 
 }  // namespace smelt::backends::cpu

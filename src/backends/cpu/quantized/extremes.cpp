@@ -5,8 +5,8 @@
 #include <memory>
 #include <utility>
 
-#include "backends/cpu/post_ops.hpp"
 #include "backends/cpu/dense_rows.hpp"
+#include "backends/cpu/post_ops.hpp"
 #include "backends/cpu/simd/quantized.hpp"
 #include "ir/analysis.hpp"
 #include "ir/pattern.hpp"

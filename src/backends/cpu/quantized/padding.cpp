@@ -4,8 +4,6 @@
 #include <bit>
 #include <utility>
 
-
-
 namespace smelt::backends::cpu {
 namespace {
 
@@ -25,8 +23,7 @@ struct Box {
 /// Narrows the box to where instruction `id` holds. False unless that only bounds single coordinates.
 bool confine(Box& box, const ir::Body& body, int id, const ir::Bindings& symbols) {
   const ir::Instruction& test = body[id];
-  if (test.op == Op::And)
-    return confine(box, body, test.args[0], symbols) && confine(box, body, test.args[1], symbols);
+  if (test.op == Op::And) return confine(box, body, test.args[0], symbols) && confine(box, body, test.args[1], symbols);
   if (test.op != Op::NonNegative || test.index[0].has_refs()) return false;
   const ir::Expr& bound = test.index[0];
   if (!std::has_single_bit(bound.coord_mask())) return false;

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <utility>
 
+#include "backends/cpu/dense_rows.hpp"
 #include "backends/cpu/map/map_kernel.hpp"
 #include "backends/cpu/post_ops.hpp"
-#include "backends/cpu/dense_rows.hpp"
 #include "backends/cpu/quantized/padding.hpp"
 #include "backends/cpu/quantized/quantization.hpp"
 #include "ir/pattern.hpp"
@@ -110,8 +110,8 @@ std::unique_ptr<Kernel> make_rows_kernel(const Site& site, const ir::Node& node,
   std::optional<DenseRows> rows = is_known ? DenseRows::of(tensors) : std::nullopt;
   if (!rows) return nullptr;
   const CombineRuns combine = quantized_kernels().combiner(source.op == Op::Add, tensors[1].dtype == DType::I8);
-  return std::make_unique<QuantizingKernel>(*std::move(rows), *std::move(quantization), std::move(operands),
-                                            combine, site.threads);
+  return std::make_unique<QuantizingKernel>(*std::move(rows), *std::move(quantization), std::move(operands), combine,
+                                            site.threads);
 }
 
 }  // namespace

@@ -261,7 +261,8 @@ void multiply_planes(Rows<std::int32_t> out, const Planes& planes, const BytePan
       std::ranges::copy(bytes, terms.begin());
       std::memcpy(to, terms.data(), sizeof(terms));
     }
-    (count == 1 ? multiply_plane_tiles<Instruction, 1> : multiply_plane_tiles<Instruction, kPlaneColumns>)(out.from(done, 0), planes, panel, starts);
+    (count == 1 ? multiply_plane_tiles<Instruction, 1>
+                : multiply_plane_tiles<Instruction, kPlaneColumns>)(out.from(done, 0), planes, panel, starts);
   }
 }
 
@@ -331,7 +332,8 @@ struct JoinedQuads : SaturatingQuads {
   static HWY_INLINE Ints add_two(Ints first, Ints first_weights, Ints second, Ints second_weights, Ints sum) {
     Ints a;
     Ints b;
-    asm("vpmaddubsw %4, %3, %1\n\tvpmaddubsw %6, %5, %2\n\tvpaddw %2, %1, %1\n\tvpmaddwd %7, %1, %1\n\tvpaddd %1, %0, %0"
+    asm("vpmaddubsw %4, %3, %1\n\tvpmaddubsw %6, %5, %2\n\tvpaddw %2, %1, %1\n\tvpmaddwd %7, %1, %1\n\tvpaddd %1, %0, "
+        "%0"
         : "+v"(sum.raw), "=&v"(a.raw), "=&v"(b.raw)
         : "v"(first.raw), "v"(first_weights.raw), "v"(second.raw), "v"(second_weights.raw), "m"(kOnes));
     return sum;
@@ -418,7 +420,8 @@ std::optional<BfloatKernel> bfloat_kernel() { return std::nullopt; }
 }  // namespace
 
 const ByteKernels& target_byte_kernels() {
-  static const ByteKernels kernels{kPanelColumns, choices(), widen, join_planes, multiply_windows, flip, bfloat_kernel()};
+  static const ByteKernels kernels{kPanelColumns,    choices(), widen,          join_planes,
+                                   multiply_windows, flip,      bfloat_kernel()};
   return kernels;
 }
 

@@ -30,10 +30,10 @@ inline constexpr std::int64_t kPlaneColumns = 4;
 /// The channels that share a lane, as planes of bytes.
 struct BytePlanes {
   std::array<const std::uint8_t*, 4> channels{};  ///< The first `terms` count.
-  std::int64_t terms;                           ///< Of a lane, or 1 if only its first term matters.
-  bool widens_signs;                            ///< For lanes of two.
-  Lane flipped;                                 ///< The bits to invert in each lane.
-  std::int64_t step;  ///< From pixel to pixel: 1 or 2.
+  std::int64_t terms;                             ///< Of a lane, or 1 if only its first term matters.
+  bool widens_signs;                              ///< For lanes of two.
+  Lane flipped;                                   ///< The bits to invert in each lane.
+  std::int64_t step;                              ///< From pixel to pixel: 1 or 2.
   std::int64_t start = 0;
 };
 
