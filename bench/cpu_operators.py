@@ -287,7 +287,7 @@ def quantised() -> Iterator[tuple[str, Case]]:
         yield op.partition("<")[0], graph(text, x=i(255, *x, dtype="B"), w=signed(*shape), **scales)
     depthwise = "QLinearConv<pads=[1,1,1,1], group=96>(x, s, z, w, s, wz, t, z)"
     yield "QLinearConv depthwise", graph(depthwise, x=i(255, 1, 96, 56, 56, dtype="B"), w=signed(96, 1, 3, 3), **scales)
-    image = {"x": i(255, *IMAGE, dtype="B"), "x2": i(255, *IMAGE, dtype="B")}
+    image: dict[str, Any] = {"x": i(255, *IMAGE, dtype="B"), "x2": i(255, *IMAGE, dtype="B")}
     for op in ("QLinearAdd", "QLinearMul"):
         yield op, graph(f"ms.{op}(x, s, z, x2, t, z, t, z)", **image, **scales)
     for op in ("Sigmoid", "GlobalAveragePool", "AveragePool<kernel_shape=[2,2], strides=[2,2]>"):
@@ -300,7 +300,7 @@ def quantised() -> Iterator[tuple[str, Case]]:
 
 
 def rare() -> Iterator[tuple[str, Case]]:
-    words = {"x": i(99, *TOKENS, dtype="uint32"), "x2": i(9, *TOKENS, dtype="uint32")}
+    words: dict[str, Any] = {"x": i(99, *TOKENS, dtype="uint32"), "x2": i(9, *TOKENS, dtype="uint32")}
     for op in ("BitwiseOr", "BitwiseXor", 'BitShift<direction="LEFT">'):
         yield op.partition("<")[0], graph(f"{op}(x, x2)", **words)
     yield "BitwiseNot", graph("BitwiseNot(x)", x=words["x"])

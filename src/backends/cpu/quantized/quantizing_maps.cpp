@@ -90,8 +90,8 @@ std::unique_ptr<Kernel> make_rows_kernel(const Site& site, const ir::Node& node,
   std::vector<View> tensors{output};
   std::vector<ByteOperand> operands;
   const auto add_tensor = [&](const ir::Instruction& load) {
-    std::optional<View> view = strided_load(site, formula.operands, output.dims, load);
-    if (view) tensors.push_back(*std::move(view));
+    const std::optional<View> view = strided_load(site, formula.operands, output.dims, load);
+    if (view) tensors.push_back(*view);
     return view.has_value();
   };
   const auto add_operand = [&](int id) {
