@@ -71,6 +71,16 @@ def test_rotary_embeddings(threads, shape, is_interleaved, turned):
         smelt.build(model, device="cpu", threads=threads).run(feeds)
 
 
+def test_rotating_a_piece_of_a_tensor_of_free_size(threads):
+    model = make_model(
+        """(float[1,8,64,64] a, float[N,8,64,64] p) => (float[] y, float[] k)
+        { x = Softmax(a)  y = RotaryEmbedding(x, c, s)  k = Concat<axis=0>(x, p) }""",
+        {name: normal(1, 64, 32) for name in "cs"},
+        opset=23,
+    )
+    assert "rotation" in check(model, {"a": normal(1, 8, 64, 64), "p": normal(2, 8, 64, 64)}, threads)
+
+
 @pytest.mark.parametrize("is_causal", [0, 1])
 @pytest.mark.parametrize("queries", [1, 150])
 def test_attention_with_shared_heads_is_fused(threads, queries, is_causal):

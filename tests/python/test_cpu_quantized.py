@@ -139,7 +139,33 @@ def test_two_statically_quantised_convolutions(threads, group, depth, middle):
 
     y, tactics = run(model, {"x": x}, threads)
     np.testing.assert_array_equal(y, layer(quantize(layer(x), 0.5, np.uint8(99))))
-    assert tactics.count("integer") == 2
+    assert tactics.count("integer") == (1 if group == 3 else 2)
+
+
+@pytest.mark.parametrize("between", ["Concat<axis=2>(a, a)", "Transpose<perm=[0,1,3,2]>(a)"])
+@pytest.mark.parametrize("sizes", [(16, 16), (300, 1), (1, 1)])
+@pytest.mark.parametrize("is_free", [False, True])
+def test_byte_convolutions_with_a_view_between(threads, is_free, sizes, between):
+    w, x = rng.integers(-9, 9, (4, 4, 1, 1), np.int8), rng.integers(0, 99, (2, 4, *sizes), np.uint8)
+    model = make_model(
+        f"""(uint8{"[2,4,H,W]" if is_free else list(x.shape)} x) => (int32[] y)
+        {{ n = ConvInteger(x, w)  a = Cast<to=2>(n)  b = {between}  y = ConvInteger(b, w) }}""",
+        {"w": w},
+    )
+    a = convolve(x, w, 1, [1, 1], [1, 1], [0] * 4).astype(np.uint8)
+    b = np.concatenate([a, a], 2) if "Concat" in between else a.swapaxes(2, 3)
+    np.testing.assert_array_equal(run(model, {"x": x}, threads)[0], convolve(b, w, 1, [1, 1], [1, 1], [0] * 4))
+
+
+def test_bytes_less_their_mean_are_summed_once(threads):
+    model = make_model(
+        "(uint8[6,512] x) => (float[] y) { d = DequantizeLinear(x, s)  m = ReduceMean(d, last)  y = Sub(d, m) }",
+        {"s": np.float32(0.25), "last": [1]},
+    )
+    x = rng.integers(0, 256, (6, 512), np.uint8)
+    y, tactics = run(model, {"x": x}, threads)
+    np.testing.assert_array_equal(y, (x - x.mean(1, keepdims=True)) / 4)
+    assert "6x1, sums of bytes" in tactics
 
 
 @pytest.mark.parametrize("odd", [np.nan, np.inf, -np.inf, -99, 99])

@@ -78,11 +78,10 @@ AnchorProblem problem_of(const Site& site, const ir::Node& node) {
   return problem;
 }
 
-// Whether one kernel takes the whole of a product of bytes.
+// Whether one kernel takes the whole of a product of bytes with its channels last.
 bool has_integer_kernel(const ir::Graph& graph, const ir::Node& node) {
   const auto* conv = node.as<ir::Conv>();
-  return conv == nullptr || (conv->groups == 1 && !conv->transposed) || has_byte_windows(graph, node) ||
-         stays_planar(graph, node);
+  return conv == nullptr || (conv->groups == 1 && !conv->transposed) || has_byte_windows(graph, node);
 }
 
 std::unique_ptr<Kernel> make_product_kernel(const Site& site, const AnchorProblem& problem, const PostOps& ops) {
@@ -142,9 +141,9 @@ bool is_empty(const AnchorProblem& problem) {
 }
 
 // Dense sums in the buffer that a KernelPair adds.
-View scratch_sums(const Site& site, const AnchorProblem& problem, DType dtype) {
+View scratch_sums(const Site& site, const AnchorProblem& problem, DType dtype, bool is_planar = false) {
   return dense_view(static_cast<int>(site.schedule.buffers.size()), dtype, problem.output.dims,
-                    problem.conv != nullptr);
+                    problem.conv != nullptr && !is_planar);
 }
 
 std::unique_ptr<Kernel> with_epilogue(const Site& site, const ir::Node& node, ir::Body epilogue,
@@ -182,9 +181,10 @@ std::unique_ptr<Kernel> make_float_kernel(const Site& site, const ir::Node& node
 
 std::unique_ptr<Kernel> make_integer_kernel(const Site& site, const ir::Node& node, AnchorProblem problem) {
   const ir::Body& epilogue = node.anchor()->epilogue;
-  problem.output = scratch_sums(site, problem, DType::I32);
+  const bool is_planar = lies_planar(problem);
+  problem.output = scratch_sums(site, problem, DType::I32, is_planar);
   std::unique_ptr<Kernel> kernel;
-  if (!is_empty(problem) && has_integer_kernel(site.schedule.graph, node)) {
+  if (!is_empty(problem) && (is_planar || has_integer_kernel(site.schedule.graph, node))) {
     if (auto fused = make_integer_gemm_kernel(site, problem, node, /*applies_epilogue=*/true)) return fused;
     kernel = make_integer_gemm_kernel(site, problem, node, /*applies_epilogue=*/false);
   } else if (!is_empty(problem) && !problem.conv->transposed) {
@@ -201,6 +201,16 @@ std::unique_ptr<Kernel> make_wide_kernel(const Site& site, const ir::Node& node,
   std::unique_ptr<Kernel> kernel = is_empty(problem) ? nullptr : make_wide_gemm_kernel(site, problem);
   if (!kernel) kernel = make_expanded_kernel(site, node, problem.output);
   return with_epilogue(site, node, node.anchor()->epilogue, std::move(kernel), problem.output);
+}
+
+// Passes ask about a node while they rebuild the graph, when its readers are not there to be seen.
+std::set<ir::ValueId> planar_results(const ir::Graph& graph) {
+  std::set<ir::ValueId> planar;
+  for (const ir::Node& node : graph.nodes) {
+    if (node.anchor() != nullptr && is_byte_product(graph, node) && stays_planar(graph, node))
+      planar.insert(node.outputs[0]);
+  }
+  return planar;
 }
 
 std::optional<schedule::Demand> layout_demand(const ir::Graph& graph, const ir::Node& node, int slot, bool is_planar) {
@@ -223,10 +233,12 @@ std::optional<schedule::Demand> layout_demand(const ir::Graph& graph, const ir::
 
 }  // namespace
 
-bool runs_in_floats(const ir::Graph& graph, const ir::Node& node) {
+passes::ProductTest integer_products_in_floats(const ir::Graph& whole) {
   constexpr std::int64_t kLongestExactSum = (1 << 24) / (UINT8_MAX * -INT8_MIN);
-  return is_byte_product(graph, node) && !has_integer_kernel(graph, node) &&
-         ir::product(passes::summed_extents(graph, node)).bounds().high <= kLongestExactSum;
+  return [planar = planar_results(whole)](const ir::Graph& graph, const ir::Node& node) {
+    return is_byte_product(graph, node) && !has_integer_kernel(graph, node) && !planar.contains(node.outputs[0]) &&
+           ir::product(passes::summed_extents(graph, node)).bounds().high <= kLongestExactSum;
+  };
 }
 
 void drop_casts_of_sums(ir::Graph& graph) {
@@ -254,15 +266,11 @@ bool runs_as_map(const ir::Graph& graph, const ir::Node& node) {
 }
 
 schedule::LayoutRule layout_rule(const ir::Graph& whole) {
-  // The rule is asked while the graph is being rebuilt, when a node's readers are not there to be seen.
-  std::set<ir::ValueId> planar;
   std::set<ir::ValueId> sampled;
   for (const ir::Node& node : whole.nodes) {
     if (node.as<ir::Map>() != nullptr && passes::samples(*node.body())) sampled.insert(node.outputs[0]);
-    if (node.anchor() != nullptr && is_byte_product(whole, node) && stays_planar(whole, node))
-      planar.insert(node.outputs[0]);
   }
-  return [planar, sampled](const ir::Graph& graph, const ir::Node& node, int slot) {
+  return [planar = planar_results(whole), sampled](const ir::Graph& graph, const ir::Node& node, int slot) {
     // The patches of a deformable convolution are gathered with vectors along the pixels.
     if (slot == 1 && node.as<ir::MatMul>() != nullptr && sampled.contains(node.inputs[1]))
       return std::optional(schedule::Demand{schedule::row_major(graph.type(node.inputs[1]).rank()), 1, has_dense_rows});

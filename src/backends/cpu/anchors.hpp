@@ -4,13 +4,14 @@
 #include <optional>
 
 #include "backends/cpu/anchor_problem.hpp"
+#include "passes/precision/widen_anchors.hpp"
 
 namespace smelt::backends::cpu {
 
 // What the passes ask about a MatMul or a Conv.
 bool runs_as_map(const ir::Graph& graph, const ir::Node& node);
-/// Whether it is a product of integers that the float kernels compute exactly, and faster.
-bool runs_in_floats(const ir::Graph& graph, const ir::Node& node);
+/// Those that the float kernels compute exactly, and faster.
+passes::ProductTest integer_products_in_floats(const ir::Graph& whole);
 schedule::LayoutRule layout_rule(const ir::Graph& whole);
 
 /// Picks the fastest routine that can compute a MatMul or a Conv at the site's shape.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstdlib>
 #include <utility>
 
 #include "backends/cpu/formula.hpp"
@@ -118,8 +119,10 @@ std::unique_ptr<Kernel> make_rotation_kernel(const Site& site, const ir::Node& n
   const View output = site.view(node.outputs[0]);
   const auto is_fit = [&](int id) {
     if (!op(Op::Load)(body, id) || graph.dtype(node.inputs[body[id].operand]) != DType::F32) return false;
-    return ir::evaluate(site.schedule.buffer_of(node.inputs[body[id].operand]).element_count, site.symbols) <=
-           INT32_MAX;
+    const View view = site.view(node.inputs[body[id].operand]);
+    std::int64_t reach = view.offset;
+    for (std::size_t axis = 0; axis < view.dims.size(); ++axis) reach += view.dims[axis] * std::abs(view.strides[axis]);
+    return reach <= INT32_MAX;
   };
   if (!std::all_of(ids.begin(), ids.begin() + 4, is_fit) || body[ids[0]].operand != body[ids[3]].operand ||
       element_count(output.dims) < kFewestElements || node.inputs.size() > Table::kMostOperands ||

@@ -201,7 +201,7 @@ class IntegerGemmKernel : public Kernel {
 std::unique_ptr<Kernel> make_integer_gemm_kernel(const Site& site, const AnchorProblem& problem, const ir::Node& anchor,
                                                  bool applies_epilogue) {
   const bool is_image = problem.conv != nullptr;
-  const bool is_planar = stays_planar(site.schedule.graph, anchor);
+  const bool is_planar = lies_planar(problem);
   const auto epilogue_after = [&](std::size_t batch_rank) {
     return applies_epilogue ? BlockEpilogue::of(site, anchor, batch_rank, is_planar)
                             : BlockEpilogue::storing(anchor, problem.output, batch_rank, is_planar);

@@ -228,6 +228,10 @@ class PlanarKernel : public Kernel {
   Dims offsets_;  ///< In the planes, by lane of the sum.
 };
 
+bool has_planar_kernel(const ir::Conv* conv) {
+  return conv != nullptr && !conv->transposed && conv->strides.size() <= 2 && conv->strides.back() <= 2;
+}
+
 bool feeds_product(const ir::Graph& graph, const ir::Node& node) {
   std::set<ir::ValueId> results{node.outputs[0]};
   for (const ir::Node& later : graph.nodes) {
@@ -243,8 +247,9 @@ bool feeds_product(const ir::Graph& graph, const ir::Node& node) {
 bool stays_planar(const ir::Graph& graph, const ir::Node& node) {
   // AMX multiplies only channels that lie side by side, and more than this many repay it for the transposition.
   constexpr std::int64_t kMostTermsBesideAmx = 64;
+  constexpr std::int64_t kWidthIfFree = 32;
   const auto* conv = node.as<ir::Conv>();
-  if (conv == nullptr || conv->transposed || conv->strides.size() > 2 || conv->strides.back() > 2) return false;
+  if (!has_planar_kernel(conv)) return false;
   const ir::Shape& filter = graph.shape(node.inputs[1]);
   const ir::Shape& to = graph.shape(node.outputs[0]);
   if (byte_kernels().choices[0].grain > 1 &&
@@ -253,8 +258,22 @@ bool stays_planar(const ir::Graph& graph, const ir::Node& node) {
   }
   const Axis last{
       .taps = graph.likely(filter.back()), .stride = conv->strides.back(), .dilation = conv->dilations.back()};
-  return 4 * last.reach() <= to.back().bounds().high &&
-         ir::product(std::span(to).subspan(2)).bounds().high >= kFewestPixels && !feeds_product(graph, node);
+  // A free width may well turn out small.
+  const std::int64_t width = to.back().as_constant().value_or(std::min(graph.likely(to.back()), kWidthIfFree));
+  return 4 * last.reach() <= width && graph.likely(ir::product(std::span(to).subspan(2))) >= kFewestPixels &&
+         !feeds_product(graph, node);
+}
+
+bool lies_planar(const AnchorProblem& problem) {
+  if (!has_planar_kernel(problem.conv)) return false;
+  const View& input = problem.input;
+  const Dims dense = dense_view(0, input.dtype, input.dims, false).strides;
+  for (std::size_t axis = 2; axis < dense.size(); ++axis) {
+    if (input.dims[axis] > 1 && input.strides[axis] != dense[axis]) return false;
+  }
+  // An image of one channel lies both ways, so its result decides.
+  if (input.dims[1] == 1) return problem.output.strides.back() == 1 && problem.output.dims.back() > 1;
+  return input.strides[1] != 1;
 }
 
 std::unique_ptr<Kernel> make_planar_kernel(const Site& site, const AnchorProblem& problem, BlockEpilogue epilogue) {

@@ -126,7 +126,14 @@ void sum_bytes_before_scaling(ir::Graph& graph) {
     const double zero_point = has_zero ? static_cast<double>(static_cast<std::int64_t>(body[zero].bits)) : 0;
     if (std::abs(zero_point) > UINT8_MAX) return unchanged;
     const ir::Shape shape = builder.shape(node.outputs[0]);
-    const ir::ValueId totals = builder.reduce(DType::I32, shape, map->reduced,
+    const std::uint64_t axes = ir::coord_masks(body, static_cast<int>(shape.size()))[load];
+    const auto where_it_varies = [axes](ir::Index entries, std::int64_t elsewhere) {
+      for (std::size_t axis = 0; axis < entries.size(); ++axis) {
+        if ((axes >> axis & 1U) == 0) entries[axis] = elsewhere;
+      }
+      return entries;
+    };
+    const ir::ValueId totals = builder.reduce(DType::I32, where_it_varies(shape, 1), map->reduced,
                                               [&](ir::BodyBuilder& b, ir::Index at, const ir::Index& reduced) {
                                                 at.insert(at.end(), reduced.begin(), reduced.end());
                                                 return apply(Op::ReduceSum, b.splice({{body[load]}}, node.inputs, at));
@@ -135,7 +142,8 @@ void sum_bytes_before_scaling(ir::Graph& graph) {
     rest.instructions[found - body.instructions.begin()] = {.op = Op::Accumulator};
     return std::optional(builder.map(graph.dtype(node.outputs[0]), shape, [&](ir::BodyBuilder& b, ir::Index at) {
       const ir::Scalar sum =
-          (cast(b.load(totals, at), DType::F32) - cast(b.index(count), DType::F32) * zero_point) * scale;
+          (cast(b.load(totals, where_it_varies(at, 0)), DType::F32) - cast(b.index(count), DType::F32) * zero_point) *
+          scale;
       at.resize(at.size() + map->reduced.size());
       return b.splice(rest, node.inputs, at, std::nullopt, [&](ir::ValueId value, const ir::Index&, auto) {
         return value == ir::BodyBuilder::kAccumulator ? std::optional(sum) : std::nullopt;
