@@ -225,10 +225,20 @@ HWY_INLINE void transpose_square(Rows<float> to, Rows<const float> from) {
 #endif
 }
 
+// As into the points of a grid, or complex numbers.
+void interleave(float* pairs, const float* first, const float* second, std::int64_t count) {
+#pragma omp simd
+  for (std::int64_t i = 0; i < count; ++i) {
+    pairs[2 * i] = first[i];
+    pairs[2 * i + 1] = second[i];
+  }
+}
+
 template <int kSide>
 void transpose(Rows<float> to, Rows<const float> from, std::int64_t rows, std::int64_t columns) {
   if (rows < kSide || columns < kSide) {
     if constexpr (kSide > 4) return transpose<kSide / 2>(to, from, rows, columns);
+    if (rows == 2 && to.step == 2) return interleave(to.data, from.data, from.at(1, 0), columns);
     for (std::int64_t row = 0; row < rows; ++row) {
       for (std::int64_t i = 0; i < columns; ++i) *to.at(i, row) = *from.at(row, i);
     }
