@@ -71,6 +71,19 @@ def test_rotary_embeddings(threads, shape, is_interleaved, turned):
         smelt.build(model, device="cpu", threads=threads).run(feeds)
 
 
+@pytest.mark.parametrize("pads", [[0, 0, 0, 0], [2, 3, 2, 3], [4, 0, 1, 6]])
+@pytest.mark.parametrize("options", ["", "count_include_pad=1,", "strides=[1,2],", "ceil_mode=1,"])
+@pytest.mark.parametrize("sizes", ["2,3,H,W", "2,3,19,37"])
+def test_large_average_pools(threads, sizes, options, pads):
+    pool = f"AveragePool<{options} kernel_shape=[5,7], pads={pads}>"
+    model = make_model(f"(float[{sizes}] x) => (float[] y) {{ a = {pool}(x)  y = Sub(x0, a) }}", {"x0": np.float32(1)})
+    for shape in [(19, 37), (5, 7)][: 1 + ("H" in sizes)]:
+        x = normal(2, 3, *shape)
+        x[1, 1, 3, 4] = np.inf
+        tactics = check(model, {"x": x}, threads, tolerance=1e-5)
+        assert tactics.count("tiles") == (1 if "strides" in options else 2)
+
+
 def test_rotating_a_piece_of_a_tensor_of_free_size(threads):
     model = make_model(
         """(float[1,8,64,64] a, float[N,8,64,64] p) => (float[] y, float[] k)

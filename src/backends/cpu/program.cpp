@@ -23,6 +23,7 @@
 #include "backends/cpu/quantized/quantizing_maps.hpp"
 #include "backends/cpu/recurrence.hpp"
 #include "backends/cpu/rotation.hpp"
+#include "backends/cpu/separable_pools.hpp"
 #include "backends/cpu/softmax.hpp"
 #include "base/fail.hpp"
 #include "base/mapped_pages.hpp"
@@ -85,6 +86,7 @@ schedule::Schedule schedule_of(ir::Graph graph, const Settings& settings, LowBit
           {"join-extremes", join_extremes},
           {"sum-bytes-before-scaling", sum_bytes_before_scaling, !is_fused},
           {"total-windows-in-floats", total_windows_in_floats},
+          {"separate-average-pools", separate_average_pools, !is_fused},
           {"split-pools", passes::split_pools_into_bands, !is_fused},
           // Convolutions and samplings leave the channels innermost, where a norm's rows are scattered.
           {"split-norms", [](ir::Graph& g) { passes::split_norms(g, kWorkersOfNorm, /*by_channel=*/true); },

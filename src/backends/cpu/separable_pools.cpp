@@ -1,0 +1,70 @@
+#include "backends/cpu/separable_pools.hpp"
+
+#include <algorithm>
+
+#include "backends/cpu/formula.hpp"
+#include "passes/rewrite.hpp"
+
+namespace smelt::backends::cpu {
+namespace {
+
+using ir::Op;
+
+// Smaller windows do not repay storing the lines' sums.
+constexpr std::int64_t kShortestSide = 5;
+
+ir::Scalar load_or_zero(ir::BodyBuilder& b, const ir::Graph& graph, ir::ValueId image, const ir::Index& at) {
+  return b.load(image, at, b.inside(at, graph.shape(image)));
+}
+
+}  // namespace
+
+void separate_average_pools(ir::Graph& graph) {
+  passes::rewrite(graph, [&](ir::Builder& builder, const std::vector<ir::Node>&, const ir::Node& node) {
+    const std::optional<ir::ValueId> unchanged;
+    const auto* map = node.as<ir::Map>();
+    const auto is_long = [](const ir::Expr& side) { return side.is_constant() && side.constant() >= kShortestSide; };
+    if (map == nullptr || node.inputs.size() != 1 || map->reduced.size() != 2 ||
+        !std::ranges::all_of(map->reduced, is_long) || builder.dtype(node.inputs[0]) != DType::F32 ||
+        builder.rank(node.inputs[0]) != 4 || builder.rank(node.outputs[0]) != 4 ||
+        std::ranges::count_if(map->body.instructions, ir::is_reduction, &ir::Instruction::op) != 1) {
+      return unchanged;
+    }
+    const ir::Body& body = map->body;
+    const auto sum = std::ranges::find(body.instructions, Op::ReduceSum, &ir::Instruction::op);
+    if (sum == body.instructions.end() || body[sum->args[0]].op != Op::Load) return unchanged;
+    const ir::ValueId image = node.inputs[0];
+    const ir::Shape shape = builder.shape(node.outputs[0]);
+    ir::Index own = ir::coords_of(shape);
+    std::ranges::copy(ir::coords_of(map->reduced, 4), std::back_inserter(own));
+    const ir::Index& read = body[sum->args[0]].index;
+    const ir::Expr top = read[2] - own[2] - own[4];
+    const ir::Expr left = read[3] - own[3] - own[5];
+    ir::BodyBuilder plain(graph);
+    const bool is_plain =
+        body[sum->args[0]].args.empty() || part_of(graph, {body, node.inputs}, sum->args[0], own).body ==
+                                               plain.finish(load_or_zero(plain, graph, image, read)).body;
+    if (read[0] != own[0] || read[1] != own[1] || !top.is_constant() || !left.is_constant() || shape[2] == 1 ||
+        !is_plain) {
+      return unchanged;
+    }
+    const ir::ValueId lines = builder.reduce(
+        DType::F32, {shape[0], shape[1], builder.shape(image)[2], shape[3]}, {map->reduced[1]},
+        [&](ir::BodyBuilder& b, const ir::Index& at, const ir::Index& tap) {
+          return apply(Op::ReduceSum, load_or_zero(b, graph, image, {at[0], at[1], at[2], at[3] + tap[0] + left}));
+        });
+    ir::Body rest = body;
+    rest.instructions[sum - body.instructions.begin()] = {.op = Op::Accumulator};
+    const auto element = [&](ir::BodyBuilder& b, ir::Index at, const ir::Index& tap) {
+      const ir::Scalar total =
+          apply(Op::ReduceSum, load_or_zero(b, graph, lines, {at[0], at[1], at[2] + tap[0] + top, at[3]}));
+      at.resize(own.size());
+      return b.splice(rest, node.inputs, at, std::nullopt, [&](ir::ValueId value, const ir::Index&, auto) {
+        return value == ir::BodyBuilder::kAccumulator ? std::optional(total) : std::nullopt;
+      });
+    };
+    return std::optional(builder.reduce(builder.dtype(node.outputs[0]), shape, {map->reduced[0]}, element));
+  });
+}
+
+}  // namespace smelt::backends::cpu

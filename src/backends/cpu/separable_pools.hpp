@@ -1,0 +1,10 @@
+#pragma once
+
+#include "ir/graph.hpp"
+
+namespace smelt::backends::cpu {
+
+/// Sums a large window that moves by single pixels along its lines first, which neighbouring windows then share.
+void separate_average_pools(ir::Graph& graph);
+
+}  // namespace smelt::backends::cpu
