@@ -78,7 +78,6 @@ def test_among_the_constant_weights(device, case, mark):
     assert_alike(smelt.build(model, device=device, precision="fp16", emulate=True).run({"x": x})["y"], expected(x))
 
 
-
 @pytest.mark.parametrize("case", ["stem", "groups"])
 def test_a_rewritten_convolution_that_is_widened_to_the_plain_kernel(gpu, case):
     model, shape, expected = CONVS[case]()
