@@ -94,7 +94,7 @@ def squares(x):
 
 
 def log_sum_exp(x, axis, keepdims):
-    peak = x.max(axis, keepdims=True)
+    peak = np.nan_to_num(x.max(axis, keepdims=True), posinf=0, neginf=0)  # an infinity less itself is a NaN
     result = np.log(np.exp(x - peak).sum(axis, keepdims=True)) + peak
     return result if keepdims else result.squeeze(axis)
 
