@@ -39,8 +39,8 @@ namespace {
 
 using schedule::Buffer;
 
-// So many that a norm's parts are short enough to be summed in floats.
-constexpr std::int64_t kWorkersOfNorm = 1 << 16;
+// So many workers that a norm's parts are short enough to be summed in floats.
+constexpr passes::NormSplitting kSplitting{.workers = 1 << 16, .splits_small_norms = true, .by_channel = true};
 
 std::optional<schedule::Demand> demand_of_map_or_scan(const ir::Graph& graph, const ir::Node& node, int slot) {
   if (node.as<ir::Map>() != nullptr) {
@@ -86,10 +86,10 @@ schedule::Schedule schedule_of(ir::Graph graph, const Settings& settings, LowBit
           {"join-extremes", join_extremes},
           {"sum-bytes-before-scaling", sum_bytes_before_scaling, !is_fused},
           {"total-windows-in-floats", total_windows_in_floats},
-          {"separate-average-pools", separate_average_pools, !is_fused},
+          {"separate-pools", separate_pools, !is_fused},
           {"split-pools", passes::split_pools_into_bands, !is_fused},
           // Convolutions and samplings leave the channels innermost, where a norm's rows are scattered.
-          {"split-norms", [](ir::Graph& g) { passes::split_norms(g, kWorkersOfNorm, /*is_for_cpu=*/true); },
+          {"split-norms", [](ir::Graph& g) { passes::split_norms(g, kSplitting); },
            !is_fused && std::ranges::any_of(graph.nodes, leaves_channels_last)},
 
           {"drop-casts-of-sums", drop_casts_of_sums},

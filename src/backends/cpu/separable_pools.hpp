@@ -4,7 +4,7 @@
 
 namespace smelt::backends::cpu {
 
-/// Sums a large window that moves by single pixels along its lines first, which neighbouring windows then share.
-void separate_average_pools(ir::Graph& graph);
+/// Pools a large window that moves by single pixels along its lines first, which neighbouring windows then share.
+void separate_pools(ir::Graph& graph);
 
 }  // namespace smelt::backends::cpu

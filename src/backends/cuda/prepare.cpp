@@ -156,9 +156,7 @@ void plan_arithmetic(Compilation& compilation, ir::Graph& graph) {
           {"narrow-storage", [&](Graph& g) { narrow_storage(g, rules); }, narrow.has_value()},
           // After narrowing, which knows a norm's range only while it is whole, and must leave its statistics alone.
           {"split-norms",
-           [&](Graph& g) {
-             split_norms(g, compilation.target.multiprocessors, /*is_for_cpu=*/false, find_measurable(compilation, g));
-           }},
+           [&](Graph& g) { split_norms(g, {compilation.target.multiprocessors}, find_measurable(compilation, g)); }},
       });
 }
 

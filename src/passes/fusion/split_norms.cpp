@@ -24,7 +24,7 @@ using ir::ValueId;
 constexpr double kLongRow = 1 << 15;
 // A smaller tensor is done before two more kernels could start.
 constexpr double kFewestElements = 1 << 15;
-constexpr double kFewestElementsOnCpu = 1 << 12;
+constexpr double kFewestElementsOfSmallNorm = 1 << 12;
 // A shorter part is not worth its statistics.
 constexpr std::int64_t kShortestPart = 48;
 constexpr double kPartsOfWorker = 128;
@@ -65,14 +65,14 @@ class NormSplitter {
 
   bool analyse() { return find_spread() && find_axes() && find_channels_of_row() && find_statistics(); }
 
-  bool pays(const std::set<ValueId>& convolved, bool is_for_cpu) const {
+  bool pays(const std::set<ValueId>& convolved, bool even_if_small) const {
     const Shape pixels = pixel_shape();
     // A convolution stores its channels innermost.
     const bool is_scattered = ir::product(channels_of_row_) != 1 ||
                               std::ssize(pixels) - std::ranges::count(pixels, Expr(1)) > 1 ||
                               (convolved.contains(source()) && is_channel_[1]);
-    const bool is_large = is_for_cpu ? count_when_long(source_) >= kFewestElementsOnCpu
-                                     : likely_count(graph_, source_) >= kFewestElements;
+    const bool is_large = even_if_small ? count_when_long(source_) >= kFewestElementsOfSmallNorm
+                                        : likely_count(graph_, source_) >= kFewestElements;
     return (is_scattered || likely_count(graph_, reduced_) >= kLongRow) && is_large &&
            count_when_long(pixels) >= kShortestPart;
   }
@@ -385,28 +385,28 @@ class NormSplitter {
 
 }  // namespace
 
-std::set<ValueId> find_norms_to_split(const ir::Graph& graph, bool is_for_cpu) {
+std::set<ValueId> find_norms_to_split(const ir::Graph& graph, const NormSplitting& how) {
   std::set<ValueId> convolved;
   std::set<ValueId> norms;
   for (const ir::Node& node : graph.nodes) {
     if (node.as<ir::Conv>() != nullptr) convolved.insert(node.outputs.front());
     if (node.as<ir::Map>() == nullptr) continue;
-    if (NormSplitter splitter(graph, node); splitter.analyse() && splitter.pays(convolved, is_for_cpu))
+    if (NormSplitter splitter(graph, node); splitter.analyse() && splitter.pays(convolved, how.splits_small_norms))
       norms.insert(node.outputs.front());
   }
   return norms;
 }
 
-void split_norms(ir::Graph& graph, std::int64_t workers, bool is_for_cpu, const std::set<ValueId>& measurable) {
-  const std::set<ValueId> norms = find_norms_to_split(graph, is_for_cpu);
+void split_norms(ir::Graph& graph, const NormSplitting& how, const std::set<ValueId>& measurable) {
+  const std::set<ValueId> norms = find_norms_to_split(graph, how);
   if (norms.empty()) return;
   rewrite(graph, [&](ir::Builder& builder, const auto&, const ir::Node& node) -> std::optional<ValueId> {
     if (node.as<ir::Map>() == nullptr || !norms.contains(node.outputs.front())) return std::nullopt;
-    if (NormSplitter splitter(graph, node, /*by_channel=*/is_for_cpu); splitter.analyse())
-      return splitter.split(builder, workers, measurable);
+    if (NormSplitter splitter(graph, node, how.by_channel); splitter.analyse())
+      return splitter.split(builder, how.workers, measurable);
     NormSplitter splitter(graph, node);
     splitter.analyse();
-    return splitter.split(builder, workers, measurable);
+    return splitter.split(builder, how.workers, measurable);
   });
   inline_maps(graph, Inlining::All);
 }

@@ -7,6 +7,7 @@
 
 #include <functional>
 
+#include "backends/cpu/simd/simd.hpp"
 #include "backends/cpu/threads.hpp"
 #include "ir/analysis.hpp"
 #include "ir/body_builder.hpp"
@@ -78,11 +79,9 @@ class ScatterKernel : public Kernel {
 
   void run(const Memory& memory) const override {
     parallel_ranges(threads_, bytes_, [&](int, std::int64_t begin, std::int64_t end) {
-      const auto* from = data_.data<const std::uint8_t>(memory);
-      auto* to = output_.data<std::uint8_t>(memory);
-      if (data_.dims != output_.dims) return void(std::fill(to + begin, to + end, 0));
-#pragma omp simd
-      for (std::int64_t i = begin; i < end; ++i) to[i] = from[i];
+      auto* to = output_.data<std::uint8_t>(memory) + begin;
+      if (data_.dims != output_.dims) return void(std::fill_n(to, end - begin, 0));
+      simd().copy_bytes(to, data_.data<const std::uint8_t>(memory) + begin, end - begin);
     });
     const std::int64_t rows = element_count(positions_.dims);
     if (rows == 0) return;

@@ -341,8 +341,24 @@ bool wrap_indices(std::int64_t* to, const std::int64_t* from, std::int64_t count
 }
 
 void add_to_totals(float* sums, double* totals, const float* terms, std::int64_t count) {
+  std::int64_t i = 0;
+#if HWY_HAVE_FLOAT64
+  constexpr hn::ScalableTag<double> kDoubles;
+  constexpr hn::Rebind<float, hn::ScalableTag<double>> kNarrow;
+  constexpr auto kWidth = static_cast<std::int64_t>(hn::MaxLanes(kDoubles));
+#pragma GCC unroll 4
+  for (; i + kWidth <= count; i += kWidth) {
+    const auto total = hn::Add(hn::LoadU(kDoubles, totals + i), hn::PromoteTo(kDoubles, hn::LoadU(kNarrow, terms + i)));
+    hn::StoreU(total, kDoubles, totals + i);
+    hn::StoreU(hn::DemoteTo(kNarrow, total), kNarrow, sums + i);
+  }
+#endif
+  for (; i < count; ++i) sums[i] = static_cast<float>(totals[i] += terms[i]);
+}
+
+void copy_bytes(std::uint8_t* to, const std::uint8_t* from, std::int64_t count) {
 #pragma omp simd
-  for (std::int64_t i = 0; i < count; ++i) sums[i] = static_cast<float>(totals[i] += terms[i]);
+  for (std::int64_t i = 0; i < count; ++i) to[i] = from[i];
 }
 
 bool overlaps_any(const float* box, Rows<const float> corners, std::int64_t count, float threshold) {
@@ -519,6 +535,7 @@ const Simd& target_simd() {
                             sum_rows,
                             sum_products,
                             add_to_totals,
+                            copy_bytes,
                             overlaps_any,
                             wrap_indices,
                             mark_bytes,

@@ -41,6 +41,8 @@ struct Simd {
   Operation sum_products;
   /// Adds each term to its total, and rounds that into `sums`.
   void (*add_to_totals)(float* sums, double* totals, const float* terms, std::int64_t count);
+  /// `memcpy` is ten times slower on AMD's processors when the two addresses lie close within their pages.
+  void (*copy_bytes)(std::uint8_t* to, const std::uint8_t* from, std::int64_t count);
   /// Whether the intersection over union of `box` and any of `count` others, held by corner, exceeds the threshold.
   bool (*overlaps_any)(const float* box, Rows<const float> corners, std::int64_t count, float threshold);
   /// Copies indices along an axis of `size`, in which negative ones count from the end. If any is out of range, it is
