@@ -23,6 +23,10 @@ class Code {
   std::string let(std::string_view type, const std::string& expression);
   std::string fresh_name() { return "v" + std::to_string(next_name_++); }
   const std::string& text() const { return text_; }
+  /// The statements as a `member`, which returns `result`.
+  std::string function(std::string_view signature, const std::string& result = "") const {
+    return member(signature, text_ + "return " + result + ";\n");
+  }
 
   /// Lets index expressions use the variable `name`, which lies in [0, extent).
   ir::Expr coordinate(const std::string& name, const ir::Expr& extent);

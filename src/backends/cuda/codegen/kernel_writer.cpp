@@ -58,6 +58,14 @@ std::string flags(std::initializer_list<std::pair<const char*, bool>> named) {
   return text;
 }
 
+std::string member(std::string_view signature, std::string_view body) {
+  return fmt::format("static SMELT_DEVICE {} {{\n{}}}\n", signature, body);
+}
+
+std::string getter(std::string_view type, std::string_view name, std::string_view value) {
+  return member(fmt::format("{} {}(const Args& a)", type, name), fmt::format("return {};", value));
+}
+
 KernelWriter::KernelWriter(const Lowering& lowering, std::string name) : lowering_(lowering) {
   kernel_.info = {std::move(name), "cuda", "", lowering.node.origins,
                   passes::precision_name(lowering.graph(), lowering.node)};
@@ -162,7 +170,7 @@ void KernelWriter::note_range(const ir::Expr& value) {
 std::string KernelWriter::prefetch_maps_hook() const {
   std::string calls;
   for (std::size_t i = 0; i < kernel_.maps.size(); ++i) calls += fmt::format(" prefetch_map(a.m{});", i);
-  return fmt::format("static SMELT_DEVICE void prefetch_maps(const Args& a) {{{} }}\n", calls);
+  return member("void prefetch_maps(const Args& a)", calls);
 }
 
 Kernel KernelWriter::finish(std::string_view header, const std::string& body, const Launch& launch,

@@ -25,6 +25,9 @@ inline std::string_view sum_name(DType factor) { return is_float(factor) ? "floa
 /// Definitions of the named constants that a template takes from its `Problem`.
 std::string constants(std::initializer_list<std::pair<const char*, std::int64_t>> named);
 std::string flags(std::initializer_list<std::pair<const char*, bool>> named);
+/// Likewise for a function, and for one that takes only the arguments and returns `value`.
+std::string member(std::string_view signature, std::string_view body);
+std::string getter(std::string_view type, std::string_view name, std::string_view value);
 
 /// Collects a kernel's arguments and source. In the source they are members of `const Args& a`, and `I` is the type
 /// of indices. A kernel that stores floats makes a `Watch` with `a.watch()`, which reports their overflow as it ends.

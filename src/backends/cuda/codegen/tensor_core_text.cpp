@@ -36,7 +36,7 @@ std::string define_mma(const std::string& name, int columns, DType left, DType r
 }
 
 std::string size_hook(KernelWriter& writer, const char* name, const ir::Expr& size) {
-  return fmt::format("static SMELT_DEVICE int {}(const Args& a) {{ return {}; }}\n", name, writer.scalar(size));
+  return getter("int", name, writer.scalar(size));
 }
 
 std::vector<ir::Expr> run_columns(Code& code, const ir::Expr& columns, int width, int tile) {

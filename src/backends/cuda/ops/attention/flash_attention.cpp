@@ -85,10 +85,9 @@ std::string score_hook(KernelWriter& writer, const ir::Shape& queries, const Exp
   }
   const std::vector<std::string> scores = is_needed ? emit_epilogue(code, points, products) : products;
   for (std::size_t i = 0; i < scores.size(); ++i) code.line(products[i] + " = " + scores[i] + ";");
-  return "template <int kRow>\nstatic SMELT_DEVICE void score(const Args& a, int batch, int head, int query, int tile, "
-         "int quad, "
-         "float (&x)[kKeys / 2]) {\n" +
-         code.text() + "}\n";
+  return "template <int kRow>\n" +
+         code.function(
+             "void score(const Args& a, int batch, int head, int query, int tile, int quad, float (&x)[kKeys / 2])");
 }
 
 // `middle` is the text of the second coordinate.
@@ -99,18 +98,17 @@ std::string tile_hook(KernelWriter& writer, const char* signature, ir::ValueId t
   const ir::Index at{code.coordinate("batch", shape[0]), code.coordinate(code.let("int", middle), shape[1]),
                      code.coordinate("tile", shape[2])};
   const std::string offset = code.index(ir::dot(at, tensor.strides));
-  return fmt::format("static SMELT_DEVICE u8 {} {{\n{}return {}[{}];\n}}\n", signature, code.text(),
-                     writer.pointer(tensor), offset);
+  return code.function(signature, fmt::format("{}[{}]", writer.pointer(tensor), offset));
 }
 
 std::string tile_hooks(KernelWriter& writer, int kinds_slot) {
   const Lowering& lowering = writer.lowering();
   const std::string kind =
-      tile_hook(writer, "tile_kind(const Args& a, int batch, int row, int tile)", lowering.input(kinds_slot), "row");
+      tile_hook(writer, "u8 tile_kind(const Args& a, int batch, int row, int tile)", lowering.input(kinds_slot), "row");
   if (lowering.compilation.decodes) return kind + flags({{"kHasUnusualTiles", false}});
   const ir::ValueId unusual = lowering.input(kinds_slot + 1);
   return kind + flags({{"kHasUnusualTiles", true}}) +
-         tile_hook(writer, "is_unusual(const Args& a, int batch, int head, int tile)", unusual,
+         tile_hook(writer, "u8 is_unusual(const Args& a, int batch, int head, int tile)", unusual,
                    own_head(writer, unusual));
 }
 

@@ -57,9 +57,8 @@ std::string wide_row_locator(KernelWriter& writer, const char* name, const ir::N
   const ir::Index at{code.coordinate("batch", shape[0]), code.coordinate("head", shape[1]),
                      code.coordinate("row", shape[2]), 0};
   const std::string offset = code.index(ir::substitute_coords(ir::dot((*map.body())[0].index, source.strides), at));
-  return fmt::format(
-      "static SMELT_DEVICE const float* {}(const Args& a, I batch, I head, I row) {{\n{}return {} + {};\n}}\n", name,
-      code.text(), writer.pointer(source), offset);
+  return code.function(fmt::format("const float* {}(const Args& a, I batch, I head, I row)", name),
+                       writer.pointer(source) + " + " + offset);
 }
 
 std::string score_hook(KernelWriter& writer, const ir::Shape& queries, const Expr& keys, std::int64_t heads) {
@@ -74,9 +73,7 @@ std::string score_hook(KernelWriter& writer, const ir::Shape& queries, const Exp
   }
   const std::vector<std::string> scores = emit_epilogue(code, points, products);
   for (std::size_t i = 0; i < scores.size(); ++i) code.line(products[i] + " = " + scores[i] + ";");
-  return "static SMELT_DEVICE void score(const Args& a, int batch, int run, int query, int key, float (&x)[kHeads]) "
-         "{\n" +
-         code.text() + "}\n";
+  return code.function("void score(const Args& a, int batch, int run, int query, int key, float (&x)[kHeads])");
 }
 
 }  // namespace
@@ -141,9 +138,8 @@ std::vector<Shortcut> split_attention_shortcuts(const Lowering& lowering, const 
                         : row_locator(writer, "value_row", lowering.input(2));
   // A result can overflow only if the values would have.
   const std::string watch = reads_wide ? writer.watch_of_hook(*value_map) : "";
-  problem +=
-      fmt::format("static SMELT_DEVICE void check(const Args& a, const float (&results)[4]) {{\n{}}}\n",
-                  watch.empty() ? "" : "auto watch = " + watch + ";\nfor (const float x : results) watch.see(x);\n");
+  problem += member("void check(const Args& a, const float (&results)[4])",
+                    watch.empty() ? "" : "auto watch = " + watch + ";\nfor (const float x : results) watch.see(x);\n");
   problem += row_locator(writer, "result_row", lowering.result());
   problem += score_hook(writer, queries, keys[2], heads);
   writer.define(problem + "};\n");

@@ -71,7 +71,7 @@ class Depthwise {
            alone / 2;
   }
 
-  Kernel kernel(const Tile& tile, const std::string& name) const {
+  Kernel kernel(const Tile& tile, const std::string& tactic) const {
     KernelWriter writer(lowering_, "depthwise");
     const Operand input = writer.operand(lowering_.input(0));
     const ir::Shape pitches = with_height(input.strides, 4, 0);
@@ -88,18 +88,18 @@ class Depthwise {
                           {"kDilationX", dilations_[1]}});
     problem +=
         flags({{"kWholeTiles", ir::is_multiple(result_[2], tile.rows) && ir::is_multiple(result_[3], tile.columns)}});
-    problem += fmt::format("static SMELT_DEVICE auto input(const Args& a) {{ return {}; }}\n", writer.pointer(input));
-    for (const auto& [member, size] : {std::pair{"images", result_[0]},
-                                       {"height", result_[2]},
-                                       {"width", result_[3]},
-                                       {"input_height", input_[2]},
-                                       {"input_width", input_[3]},
-                                       {"pad_y", pads_[0]},
-                                       {"pad_x", pads_[1]},
-                                       {"image_pitch", pitches[0]},
-                                       {"row_pitch", pitches[2]},
-                                       {"pixel_pitch", pitches[3]}}) {
-      problem += fmt::format("static SMELT_DEVICE I {}(const Args& a) {{ return {}; }}\n", member, writer.scalar(size));
+    problem += getter("auto", "input", writer.pointer(input));
+    for (const auto& [name, size] : {std::pair{"images", result_[0]},
+                                     {"height", result_[2]},
+                                     {"width", result_[3]},
+                                     {"input_height", input_[2]},
+                                     {"input_width", input_[3]},
+                                     {"pad_y", pads_[0]},
+                                     {"pad_x", pads_[1]},
+                                     {"image_pitch", pitches[0]},
+                                     {"row_pitch", pitches[2]},
+                                     {"pixel_pitch", pitches[3]}}) {
+      problem += getter("I", name, writer.scalar(size));
     }
     problem += weight_hooks(writer);
     problem += finish_hook(writer, tile);
@@ -107,7 +107,7 @@ class Depthwise {
     return writer.finish("depthwise.cuh", "depthwise<Problem<I>, I>(a);\n",
                          {ir::ceil_div(threads(tile), kThreads), kThreads},
                          fmt::format("{} filter {}x{} stride {}, {}", describe(lowering_.graph(), lowering_.result()),
-                                     filter_[2], filter_[3], strides_[1], name));
+                                     filter_[2], filter_[3], strides_[1], tactic));
   }
 
  private:
@@ -135,10 +135,8 @@ class Depthwise {
       bias = fmt::format("load<kLanes>({} + vector * kLanes)",
                          writer.pointer(writer.repacked(lowering_.input(2), DType::F32, {1}, conv_.groups)));
     }
-    return fmt::format(
-        "static SMELT_DEVICE const float* weights(const Args& a) {{ return {}; }}\n"
-        "static SMELT_DEVICE Array<float, kLanes> bias(const Args& a, int vector) {{ return {}; }}\n",
-        weights, bias);
+    return getter("const float*", "weights", weights) +
+           member("Array<float, kLanes> bias(const Args& a, int vector)", "return " + bias + ";");
   }
 
   std::string finish_hook(KernelWriter& writer, const Tile& tile) const {
@@ -157,10 +155,9 @@ class Depthwise {
       sums.push_back(fmt::format("{}({}(sums.at[{}]))", register_name(factor), sum_name(factor), lane));
     }
     emit_stores(code, lowering_.result(), indices, emit_epilogue(code, points, sums));
-    return fmt::format(
-        "static SMELT_DEVICE void finish(const Args& a, Watch& watch, I image, int vector, int y, int x, "
-        "const Array<float, kLanes>& sums) {{\n{}}}\n",
-        code.text());
+    return code.function(
+        "void finish(const Args& a, Watch& watch, I image, int vector, int y, int x, const Array<float, kLanes>& "
+        "sums)");
   }
 
   Lowering lowering_;

@@ -135,11 +135,11 @@ class AmpereGemm : private TensorCoreGemm {
                       {"kWholeRows", ir::is_multiple(view_.rows(), tile.rows())},
                       {"kWholeColumns", ir::is_multiple(view_.weight_columns(), tile.columns())},
                       {"kWholeSteps", ir::is_multiple(depth_, step_elements())}});
-    for (const auto& [member, size] : {std::pair{"batches", view_.batches()},
-                                       {"rows", view_.rows()},
-                                       {"columns", view_.weight_columns()},
-                                       {"steps", steps()}}) {
-      problem += size_hook(writer, member, size);
+    for (const auto& [name, size] : {std::pair{"batches", view_.batches()},
+                                     {"rows", view_.rows()},
+                                     {"columns", view_.weight_columns()},
+                                     {"steps", steps()}}) {
+      problem += size_hook(writer, name, size);
     }
     problem += left_hooks(writer);
     problem += computing_hooks(writer);
@@ -185,8 +185,8 @@ class AmpereGemm : private TensorCoreGemm {
   static std::string place_hook(Code& code, const char* signature, const ir::Index& place) {
     std::vector<std::string> texts;
     for (const Expr& part : place) texts.push_back(code.index(part));
-    return fmt::format("static SMELT_DEVICE Place<I> {} {{\n{}return {{I({}), int({}), int({}), int({})}};\n}}\n",
-                       signature, code.text(), texts[0], texts[1], texts[2], texts[3]);
+    return code.function(signature,
+                         fmt::format("{{I({}), int({}), int({}), int({})}}", texts[0], texts[1], texts[2], texts[3]));
   }
 
   std::string left_hooks(KernelWriter& writer) const {
@@ -212,14 +212,11 @@ class AmpereGemm : private TensorCoreGemm {
         inside += fmt::format(" && u32({}) < u32({})", "zyx"[axis], writer.scalar(shape[2 + axis]));
       }
     }
-    std::string hooks = place_hook(of_row, "locate_row(const Args& a, int batch, int row)", start);
-    hooks += place_hook(of_step, "locate_step(const Args& a, int step)", shift);
-    const std::string rest = of_step.index(depth_ - tap.channel);
-    return hooks + fmt::format(
-                       "static SMELT_DEVICE int depth_from(const Args& a, int step) {{\n{}return {};\n}}\n"
-                       "static SMELT_DEVICE bool inside(const Args& a, int z, int y, int x) {{ return {}; }}\n"
-                       "static SMELT_DEVICE const Left* left(const Args& a) {{ return {}; }}\n",
-                       of_step.text(), rest, inside, left_map_ != nullptr ? "nullptr" : writer.pointer(input));
+    std::string hooks = place_hook(of_row, "Place<I> locate_row(const Args& a, int batch, int row)", start);
+    hooks += place_hook(of_step, "Place<I> locate_step(const Args& a, int step)", shift);
+    hooks += of_step.function("int depth_from(const Args& a, int step)", of_step.index(depth_ - tap.channel));
+    hooks += member("bool inside(const Args& a, int z, int y, int x)", "return " + inside + ";");
+    return hooks + getter("const Left*", "left", left_map_ != nullptr ? "nullptr" : writer.pointer(input));
   }
 
   // The left factor's index of a row and a place in a step, which may lie in the padding.
@@ -234,8 +231,7 @@ class AmpereGemm : private TensorCoreGemm {
 
   std::string computing_hooks(KernelWriter& writer) const {
     const std::string watch = left_map_ != nullptr ? writer.watch_of_hook(*left_map_) : "";
-    std::string hooks = fmt::format("static SMELT_DEVICE auto left_watch(const Args& a) {{ return {}; }}\n",
-                                    watch.empty() ? "NoWatch{}" : watch);
+    std::string hooks = getter("auto", "left_watch", watch.empty() ? "NoWatch{}" : watch);
     if (left_map_ == nullptr) return hooks;
     Code code(writer);
     const ir::Index first =
@@ -243,11 +239,9 @@ class AmpereGemm : private TensorCoreGemm {
                    code.coordinate("chunk", row_bytes_ / 16) * kRun);
     const std::size_t axis = lowering_.node.as<ir::Conv>() != nullptr ? 1 : first.size() - 1;
     const std::string chunk = compute_chunk(code, *left_map_, first, axis, !watch.empty());
-    return hooks + fmt::format(
-                       "template <class Watch>\nstatic SMELT_DEVICE Word<16> compute_left(const Args& a, Watch& watch, "
-                       "int batch, "
-                       "int row, int step, int chunk) {{\n{}return {};\n}}\n",
-                       code.text(), chunk);
+    return hooks + "template <class Watch>\n" +
+           code.function("Word<16> compute_left(const Args& a, Watch& watch, int batch, int row, int step, int chunk)",
+                         chunk);
   }
 
   std::string right_hooks(KernelWriter& writer) const {
@@ -257,10 +251,8 @@ class AmpereGemm : private TensorCoreGemm {
     const std::string offset =
         code.index(start + code.coordinate("column", view_.weight_columns()) * right.layout.row_stride);
     return flags({{"kIsPacked", false}}) +
-           fmt::format(
-               "static SMELT_DEVICE I locate_column(const Args& a, int batch, int column) {{\n{}return {};\n}}\n"
-               "static SMELT_DEVICE const Right* right(const Args& a) {{ return {}; }}\n",
-               code.text(), offset, writer.pointer(right.tensor));
+           code.function("I locate_column(const Args& a, int batch, int column)", offset) +
+           getter("const Right*", "right", writer.pointer(right.tensor));
   }
 
   std::string finish_hooks(KernelWriter& writer, const Tile& tile) const {
@@ -288,14 +280,11 @@ class AmpereGemm : private TensorCoreGemm {
     indices.reserve(kRun);
     for (int i = 0; i < width; ++i) indices.push_back(stored_at(first + i));
     store_run(put, view_.columns(), first, indices, given);
-    return fmt::format(
-        "static SMELT_DEVICE auto finish(const Args& a, int batch, int row, int run, const Array<Sum, 8>& x, "
-        "RowMoments& moments) "
-        "{{\n{}return array_of({});\n}}\n"
-        "template <class Run>\nstatic SMELT_DEVICE void put(const Args& a, Watch& watch, int batch, int row, int run, "
-        "const Run& x) "
-        "{{\n{}}}\n",
-        finish.text(), fmt::join(values, ", "), put.text());
+    return finish.function(
+               "auto finish(const Args& a, int batch, int row, int run, const Array<Sum, 8>& x, RowMoments& moments)",
+               fmt::format("array_of({})", fmt::join(values, ", "))) +
+           "template <class Run>\n" +
+           put.function("void put(const Args& a, Watch& watch, int batch, int row, int run, const Run& x)");
   }
 
   std::optional<PackedFactor> packed_;

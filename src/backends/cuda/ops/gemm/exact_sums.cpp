@@ -23,8 +23,9 @@ std::string element_of(Code& code, const Operand& tensor, const ir::Index& index
   return fmt::format("widen({}[{}])", pointer, code.index(ir::dot(index, tensor.strides)));
 }
 
-// `make(builder, output's index, term's index)` at one term. It may load from the input.
-std::string evaluate_at(Code& code, ir::Index at, const ir::Index& term, auto make) {
+// `make(builder, output's index, term's index)` at one term. It may load from one `operand`.
+std::string evaluate_at(Code& code, ir::Index at, const ir::Index& term, const std::function<Operand(int)>& operand,
+                        auto make) {
   const Lowering& lowering = code.writer().lowering();
   const ir::Shape& shape = lowering.graph().shape(lowering.result());
   const ir::Shape summed = passes::summed_extents(lowering.graph(), lowering.node);
@@ -33,11 +34,18 @@ std::string evaluate_at(Code& code, ir::Index at, const ir::Index& term, auto ma
       builder.finish(make(builder, ir::coords_of(shape), ir::coords_of(summed, static_cast<int>(shape.size())))).body;
   at.insert(at.end(), term.begin(), term.end());
   Point point{std::move(at)};
-  BodyEmitter emitter(code, body, [&](int) { return code.writer().operand(lowering.input(0)); });
-  return emitter.evaluate(body.result(), {&point, 1}).front();
+  return BodyEmitter(code, body, operand).evaluate(body.result(), {&point, 1}).front();
 }
 
 }  // namespace
+
+std::string factor_at(Code& code, const ir::Index& at, const ir::Index& term, int slot,
+                      const std::function<Operand(int)>& operand) {
+  const Lowering& lowering = code.writer().lowering();
+  return evaluate_at(code, at, term, operand, [&](ir::BodyBuilder& b, const ir::Index& output, const ir::Index& tap) {
+    return passes::load_factor(b, lowering.graph(), lowering.node, slot, output, tap);
+  });
+}
 
 bool needs_exact_sums(const ir::Graph& graph, const ir::Node& anchor) {
   const auto* conv = anchor.as<ir::Conv>();
@@ -68,24 +76,18 @@ std::string exact_sum_hooks(KernelWriter& writer, const SumPlaces& places) {
   code.open(fmt::format("for (int k = 0; k < {} && sum == sum; ++k)", writer.scalar(ir::product(summed))));
   const ir::Index term = ir::unflatten(code.coordinate("k", ir::product(summed)), summed);
   ir::Index index = passes::weight_index(graph, lowering.node, at, term);
-  const std::string input =
-      evaluate_at(code, at, term, [&](ir::BodyBuilder& b, const ir::Index& output, const ir::Index& tap) {
-        return passes::load_factor(b, graph, lowering.node, 0, output, tap);
-      });
+  const std::string input = factor_at(code, at, term, 0, [&](int) { return writer.operand(lowering.input(0)); });
   const std::optional<Tensor>& kinds = lowering.node.as<ir::Conv>()->weight_kinds;
   static_assert(static_cast<int>(ir::WeightKind::Filler) == 0 && static_cast<int>(ir::WeightKind::Plain) == 1);
   const std::string kind =
       kinds ? element_of(code, kinds_operand(lowering, *kinds), index)
-            : evaluate_at(code, at, term, [&](ir::BodyBuilder& b, const ir::Index& output, const ir::Index& tap) {
+            : evaluate_at(code, at, term, {}, [&](ir::BodyBuilder& b, const ir::Index& output, const ir::Index& tap) {
                 return passes::takes_part(b, graph, lowering.node, output, tap);
               });
   if (places.is_interleaved) index[0] = batch * view.columns() + stored;
   code.line(fmt::format("sum += term_of({}, {}, u8({}));", input, element_of(code, places.weights(), index), kind));
   code.close();
-  return flag + fmt::format(
-                    "static SMELT_DEVICE float exact_sum(const Args& a, int batch, int row, int stored) {{\n{}return "
-                    "sum;\n}}\n",
-                    code.text());
+  return flag + code.function("float exact_sum(const Args& a, int batch, int row, int stored)", "sum");
 }
 
 }  // namespace smelt::backends::cuda

@@ -22,5 +22,8 @@ struct SumPlaces {
 
 /// The members that exact_sums.cuh asks for.
 std::string exact_sum_hooks(KernelWriter& writer, const SumPlaces& places);
+/// The text of an anchor's factor at `slot`, in one term of the result at `at`.
+std::string factor_at(Code& code, const ir::Index& at, const ir::Index& term, int slot,
+                      const std::function<Operand(int)>& operand);
 
 }  // namespace smelt::backends::cuda

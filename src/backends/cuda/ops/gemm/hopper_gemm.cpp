@@ -125,8 +125,7 @@ std::string HopperGemm::left_hook(KernelWriter& writer, const GemmTactic& tactic
   } else {
     body = window_hook(writer, tactic);
   }
-  return "static SMELT_DEVICE void load_left(const Args& a, u32 to, u32 full, int batch, int row, int step) {\n" +
-         body + "}\n";
+  return member("void load_left(const Args& a, u32 to, u32 full, int batch, int row, int step)", body);
 }
 
 std::string HopperGemm::window_hook(KernelWriter& writer, const GemmTactic& tactic) const {
@@ -168,12 +167,10 @@ std::string HopperGemm::right_hooks(KernelWriter& writer, const GemmTactic& tact
   const auto [right, layout, columns, depth] = right_factor(writer, staged_bytes() == 1);
   const MatrixMap map = matrix_map(writer, right, layout, view_.batch_shape(), columns, depth,
                                    tactic.columns / (tactic.multicast ? 2 : 1), static_cast<int>(step_elements()));
-  return fmt::format(
-      "static SMELT_DEVICE void load_right(const Args& a, u32 to, u32 full, int batch, int column, int step) {{\n"
-      "{3}(to, full, {0}, step * {1}, column, {2});\n}}\n"
-      "static SMELT_DEVICE void prefetch_right(const Args& a, int batch, int column, int step) {{\n"
-      "tma_prefetch({0}, step * {1}, column, {2});\n}}\n",
-      map.name, step_elements(), map.outer_coords, tactic.multicast ? "tma_load_multicast" : "tma_load");
+  const std::string box = fmt::format("{}, step * {}, column, {}", map.name, step_elements(), map.outer_coords);
+  return member("void load_right(const Args& a, u32 to, u32 full, int batch, int column, int step)",
+                fmt::format("{}(to, full, {});", tactic.multicast ? "tma_load_multicast" : "tma_load", box)) +
+         member("void prefetch_right(const Args& a, int batch, int column, int step)", "tma_prefetch(" + box + ");");
 }
 
 std::string HopperGemm::staging_hooks(KernelWriter& writer, int chunk_columns) const {
@@ -191,11 +188,8 @@ std::string HopperGemm::staging_hooks(KernelWriter& writer, int chunk_columns) c
   if (staged_) note_tma_store(writer, column_axis(), view_.columns());
   const std::string store = staged_ ? call("tma_store(from", lowering_.schedule.layout(lowering_.result())) : "";
   const std::string load = residual_ >= 0 ? call("tma_load(to, ready", residual_layout_) : "";
-  return fmt::format(
-      "static SMELT_DEVICE void store_chunk(const Args& a, u32 from, int batch, int row, int column) {{ {} }}\n"
-      "static SMELT_DEVICE void load_residual(const Args& a, u32 to, u32 ready, int batch, int row, int column) {{ {} "
-      "}}\n",
-      store, load);
+  return member("void store_chunk(const Args& a, u32 from, int batch, int row, int column)", store) +
+         member("void load_residual(const Args& a, u32 to, u32 ready, int batch, int row, int column)", load);
 }
 
 // What lanes past the edge make of their zeros is dropped, and must not count as an overflow.
@@ -245,11 +239,10 @@ std::string HopperGemm::finish_hook(KernelWriter& writer, const GemmTactic& tact
     std::ranges::transform(points, std::back_inserter(indices), &Point::coords);
     store_run(code, view_.columns(), columns[0], indices, values);
   }
-  return fmt::format(
-      "static SMELT_DEVICE {} finish(const Args& a, Watch& watch, int batch, int row, int run, const Array<Sum, kRun>& "
-      "x, "
-      "Word<kRun * kResultBytes> residual, RowMoments& moments) {{\n{}}}\n",
-      staged_ ? "auto" : "void", code.text());
+  return member(
+      "auto finish(const Args& a, Watch& watch, int batch, int row, int run, const Array<Sum, kRun>& x, Word<kRun * "
+      "kResultBytes> residual, RowMoments& moments)",
+      code.text());
 }
 
 Kernel HopperGemm::kernel(const GemmTactic& tactic) const {

@@ -39,23 +39,13 @@ Operand factor_operand(KernelWriter& writer, int slot) {
 
 std::string factor_hook(KernelWriter& writer, const GemmView& view, int slot) {
   const Lowering& lowering = writer.lowering();
-  const ir::Shape& shape = lowering.graph().shape(lowering.result());
   const ir::Shape summed = passes::summed_extents(lowering.graph(), lowering.node);
-  ir::BodyBuilder builder(lowering.graph());
-  const ir::Body body =
-      builder
-          .finish(passes::load_factor(builder, lowering.graph(), lowering.node, slot, ir::coords_of(shape),
-                                      ir::coords_of(summed, static_cast<int>(shape.size()))))
-          .body;
   Code code(writer);
   const Expr line = code.coordinate("line", slot == 0 ? view.rows() : view.columns());
-  Point point{view.output(batch_index(code, view), slot == 0 ? line : 0, slot == 0 ? 0 : line)};
-  const ir::Index taps = ir::unflatten(code.coordinate("k", ir::product(summed)), summed);
-  point.coords.insert(point.coords.end(), taps.begin(), taps.end());
-  BodyEmitter emitter(code, body, [&](int) { return factor_operand(writer, slot); });
-  const std::string value = emitter.evaluate(body.result(), {&point, 1}).front();
-  return fmt::format("static SMELT_DEVICE Sum {}(const Args& a, I batch, I line, I k) {{\n{}return {};\n}}\n",
-                     slot == 0 ? "left" : "right", code.text(), value);
+  const ir::Index at = view.output(batch_index(code, view), slot == 0 ? line : 0, slot == 0 ? 0 : line);
+  const ir::Index term = ir::unflatten(code.coordinate("k", ir::product(summed)), summed);
+  return code.function(fmt::format("Sum {}(const Args& a, I batch, I line, I k)", slot == 0 ? "left" : "right"),
+                       factor_at(code, at, term, slot, [&](int) { return factor_operand(writer, slot); }));
 }
 
 std::string finish_hook(KernelWriter& writer, const GemmView& view) {
@@ -73,9 +63,7 @@ std::string finish_hook(KernelWriter& writer, const GemmView& view) {
   }
   const std::vector<std::string> values = emit_epilogue(code, {&point, 1}, {&sum, 1});
   emit_stores(code, lowering.result(), {&point.coords, 1}, values);
-  return fmt::format(
-      "static SMELT_DEVICE void finish(const Args& a, Watch& watch, I batch, I row, I column, Sum sum) {{\n{}}}\n",
-      code.text());
+  return code.function("void finish(const Args& a, Watch& watch, I batch, I row, I column, Sum sum)");
 }
 
 // It reads any layout, but coalesces best with the channels innermost.
@@ -92,7 +80,7 @@ std::vector<Kernel> launches_of(const Lowering& lowering) {
                                     sum_name(lowering.graph().dtype(lowering.input(0))));
   for (const auto& [name, size] : {std::pair{"rows", view.rows()}, {"columns", view.columns()}, {"depth", depth}}) {
     writer.note_range(size);
-    problem += fmt::format("static SMELT_DEVICE I {}(const Args& a) {{ return {}; }}\n", name, writer.scalar(size));
+    problem += getter("I", name, writer.scalar(size));
   }
   problem += factor_hook(writer, view, 0);
   problem += factor_hook(writer, view, 1);

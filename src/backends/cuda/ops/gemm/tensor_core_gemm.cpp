@@ -170,11 +170,9 @@ std::string TensorCoreGemm::bias_hook(KernelWriter& writer, bool interleaved) co
   const Expr pitch = lowering_.graph().shape(bias).back() + kWidestTile;
   const Operand padded = writer.repacked(bias, DType::F32, rank == 1 ? ir::Shape{1} : ir::Shape{pitch, 1}, pitch * rank,
                                          interleaving(interleaved, rank - 1));
-  const std::string pointer = writer.pointer(padded);
-  return fmt::format(
-      "static SMELT_DEVICE const float* bias(const Args& a, int batch, int row) {{ return {} + batch * {} + row * {}; "
-      "}}\n",
-      pointer, writer.scalar(lowering_.node.as<ir::Conv>() != nullptr ? view_.columns() : 0), pitch.constant());
+  const std::string of_batch = writer.scalar(lowering_.node.as<ir::Conv>() != nullptr ? view_.columns() : 0);
+  return member("const float* bias(const Args& a, int batch, int row)",
+                fmt::format("return {} + batch * {} + row * {};", writer.pointer(padded), of_batch, pitch.constant()));
 }
 
 bool TensorCoreGemm::reads_moments() const {
@@ -199,8 +197,7 @@ std::string TensorCoreGemm::factor_hook(KernelWriter& writer) const {
   give_accumulators(body, row.front(), std::array<std::string, 4>{"", "", "given.sum", "given.squares"});
   const std::string factor = BodyEmitter(code).evaluate(norm_factor_in(body), row).front();
   return constants({{"kNormLength", depth_.constant()}}) +
-         fmt::format("static SMELT_DEVICE float norm_factor(const Moments& given) {{\n{}return {};\n}}\n", code.text(),
-                     factor);
+         code.function("float norm_factor(const Moments& given)", factor);
 }
 
 bool TensorCoreGemm::has_parts_for(int tile_columns) const {
@@ -215,16 +212,14 @@ std::string TensorCoreGemm::statistics_hooks(KernelWriter& writer) const {
   return constants({{"kImageParts", table[2].constant()},
                     {"kJoinedChannels", table[1] == images[1] ? 1 : 2},
                     {"kImagePixels", ir::product({images.begin() + 2, images.end()}).constant()}}) +
-         fmt::format("static SMELT_DEVICE float* strip_moments(const Args& a) {{ return {}; }}\n",
-                     writer.pointer(writer.operand(lowering_.node.outputs[1])));
+         getter("float*", "strip_moments", writer.pointer(writer.operand(lowering_.node.outputs[1])));
 }
 
 std::string TensorCoreGemm::moment_hooks(KernelWriter& writer) const {
   const auto hook = [&](const char* constant, const char* name, bool exists, ir::ValueId value) {
     if (!exists) return constants({{constant, 0}});
     return constants({{constant, lowering_.graph().shape(value)[1].constant()}}) +
-           fmt::format("static SMELT_DEVICE float* {}(const Args& a) {{ return {}; }}\n", name,
-                       writer.pointer(writer.operand(value)));
+           getter("float*", name, writer.pointer(writer.operand(value)));
   };
   std::string hooks = hook("kGivenParts", "given_moments", reads_moments(), lowering_.node.inputs.back());
   hooks += hook("kMadeParts", "made_moments", gives_moments(), lowering_.node.outputs.back());

@@ -175,15 +175,15 @@ class Gemv {
         view_.as_matrices(lowering_.schedule.layout(lowering_.input(0)), depth(), dtype_);
     ensure(left.has_value(), "a product's left factor has rows at even distances");
     const std::string pointer = writer.pointer(writer.operand(lowering_.input(0)));
-    std::string hooks = fmt::format(
-        "static SMELT_DEVICE const Element* left(const Args& a, int row) {{ return {} + i64(row) * {}; }}\n", pointer,
-        writer.scalar(left.value().row_stride));
+    std::string hooks =
+        member("const Element* left(const Args& a, int row)",
+               fmt::format("return {} + i64(row) * {};", pointer, writer.scalar(left.value().row_stride)));
     const bool has_hook = left_map_ != nullptr && staged_rows() > 0;
     hooks += flags({{"kHasLeftHook", has_hook}});
     std::vector<ir::ValueId> operands(lowering_.node.inputs.begin() + 2, lowering_.node.inputs.end());
     if (has_hook) {
-      hooks += "static SMELT_DEVICE void compute_left(const Args& a, int row, Element* to) {\n" +
-               row_hook(writer, *left_map_, 32 * kWarps) + "}\n";
+      hooks +=
+          member("void compute_left(const Args& a, int row, Element* to)", row_hook(writer, *left_map_, 32 * kWarps));
       operands.insert(operands.end(), left_map_->inputs.begin(), left_map_->inputs.end());
     }
     return hooks + prefetch_hooks(writer, operands);
@@ -206,8 +206,8 @@ class Gemv {
           writer.scalar(operand.element_count * static_cast<std::int64_t>(size_of(operand.dtype)));
       to_l1 += fmt::format("prefetch_to_l1_in_block(scratch, {}, {});\n", writer.pointer(operand), bytes);
     }
-    return "static SMELT_DEVICE void prefetch_vectors(const Args& a) {\n" + to_l2 +
-           "}\nstatic SMELT_DEVICE void prefetch_operands(const Args& a, u32 scratch) {\n" + to_l1 + "}\n";
+    return member("void prefetch_vectors(const Args& a)", to_l2) +
+           member("void prefetch_operands(const Args& a, u32 scratch)", to_l1);
   }
 
   std::string finish_hook(KernelWriter& writer) const {
@@ -225,9 +225,7 @@ class Gemv {
     const ir::Body& body = *lowering_.node.body();
     give_accumulators(body, points.front(), sums);
     emit_stores(code, lowering_.result(), at, body.empty() ? sums : BodyEmitter(code).result(points));
-    return "static SMELT_DEVICE void finish(const Args& a, Watch& watch, int row, int column, float "
-           "(&sums)[kSumsOfResult]) {\n" +
-           code.text() + "}\n";
+    return code.function("void finish(const Args& a, Watch& watch, int row, int column, float (&sums)[kSumsOfResult])");
   }
 
   const Lowering& lowering_;

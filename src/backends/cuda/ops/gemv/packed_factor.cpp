@@ -96,8 +96,7 @@ std::string PackedFactor::hooks(KernelWriter& writer) const {
 }
 
 std::string bytes_hook(KernelWriter& writer, const char* name, const Operand& tensor) {
-  return fmt::format("static SMELT_DEVICE const u8* {}(const Args& a) {{ return reinterpret_cast<const u8*>({}); }}\n",
-                     name, writer.pointer(tensor));
+  return getter("const u8*", name, fmt::format("reinterpret_cast<const u8*>({})", writer.pointer(tensor)));
 }
 
 }  // namespace smelt::backends::cuda

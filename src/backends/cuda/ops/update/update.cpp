@@ -48,7 +48,7 @@ std::string write_hook(KernelWriter& writer, const ir::Node* map, std::int64_t w
     code.line(fmt::format("*reinterpret_cast<Unit*>(to) = *reinterpret_cast<const Unit*>({} + {});",
                           writer.pointer(rows), offset));
   }
-  return "static SMELT_DEVICE void write(const Args& a, I line, I row, I unit, Element* to) {\n" + code.text() + "}\n";
+  return code.function("void write(const Args& a, I line, I row, I unit, Element* to)");
 }
 
 std::vector<Shortcut> shortcuts_of(const Lowering& lowering, const HookableMaps& hookable) {
@@ -81,17 +81,14 @@ std::vector<Shortcut> shortcuts_of(const Lowering& lowering, const HookableMaps&
                   element_name(lowering.result_dtype()), width * element);
   problem += constants({{"kBlocks", blocks}, {"kSpan", graph.shape(lowering.input(kSpans))[1].constant()}});
   problem += flags({{"kWraps", update.wraps}, {"kCopiesEarly", copies_early}});
-  const auto add_member = [&](const char* type, const char* name, const std::string& value) {
-    problem += fmt::format("static SMELT_DEVICE {} {}(const Args& a) {{ return {}; }}\n", type, name, value);
-  };
-  add_member("const Element*", "cache", writer.pointer(writer.operand(lowering.input(kCache))));
-  add_member("Element*", "result", writer.pointer(writer.operand(lowering.result())));
-  add_member("const i64*", "spans", writer.pointer(writer.operand(lowering.input(kSpans))));
-  add_member("I", "past", writer.scalar(graph.shape(lowering.input(kCache))[axis]));
-  add_member("I", "rows", writer.scalar(graph.shape(lowering.input(kRows))[axis]));
-  add_member("I", "room", writer.scalar(shape[axis]));
-  add_member("I", "row_units", writer.scalar(ir::product(parts.row) / width));
-  add_member("u32", "lines_of_sequence", writer.scalar(ir::product(std::span(parts.lines).subspan(1))));
+  problem += getter("const Element*", "cache", writer.pointer(writer.operand(lowering.input(kCache))));
+  problem += getter("Element*", "result", writer.pointer(writer.operand(lowering.result())));
+  problem += getter("const i64*", "spans", writer.pointer(writer.operand(lowering.input(kSpans))));
+  problem += getter("I", "past", writer.scalar(graph.shape(lowering.input(kCache))[axis]));
+  problem += getter("I", "rows", writer.scalar(graph.shape(lowering.input(kRows))[axis]));
+  problem += getter("I", "room", writer.scalar(shape[axis]));
+  problem += getter("I", "row_units", writer.scalar(ir::product(parts.row) / width));
+  problem += getter("u32", "lines_of_sequence", writer.scalar(ir::product(std::span(parts.lines).subspan(1))));
   problem += write_hook(writer, map, width);
   writer.define(problem + "};\n");
   Shortcut shortcut{writer.finish("update.cuh", "update_cache<Problem<I>, I>(a);\n",
