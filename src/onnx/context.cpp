@@ -1,5 +1,7 @@
 #include "onnx/context.hpp"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 
 #include "onnx/scope.hpp"
@@ -133,12 +135,8 @@ std::string Context::string_attribute(std::string_view name, const std::optional
 std::string_view Context::choice(std::string_view name, std::initializer_list<std::string_view> choices) const {
   const std::string text = string_attribute(name, "");
   if (text.empty()) return *choices.begin();
-  std::string listed;
-  for (const std::string_view candidate : choices) {
-    if (candidate == text) return candidate;
-    listed += fmt::format("{}{}", listed.empty() ? "" : ", ", candidate);
-  }
-  reject("its attribute '{}' is '{}', but must be one of {}", name, text, listed);
+  if (const auto* found = std::ranges::find(choices, text); found != choices.end()) return *found;
+  reject("its attribute '{}' is '{}', but must be one of {}", name, text, fmt::join(choices, ", "));
 }
 
 DType Context::dtype_attribute(std::string_view name, std::optional<DType> fallback) const {

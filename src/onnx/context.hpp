@@ -63,6 +63,7 @@ class Context : public ir::Builder {
   std::string string_attribute(std::string_view name, const std::optional<std::string>& fallback = {}) const;
   /// One of `choices`, of which the first is the default.
   std::string_view choice(std::string_view name, std::initializer_list<std::string_view> choices) const;
+  /// With a fallback, 0 stands for "not given".
   DType dtype_attribute(std::string_view name, std::optional<DType> fallback = {}) const;
   /// The lists are empty if the node lacks them.
   Dims ints_attribute(std::string_view name) const;

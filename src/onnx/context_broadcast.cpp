@@ -3,7 +3,6 @@
 #include "onnx/context.hpp"
 #include "onnx/long_sizes.hpp"
 #include "onnx/scope.hpp"
-#include "onnx/tensors.hpp"
 
 // Broadcasting, which keeps sizes as plain as it can.
 namespace smelt::onnx {

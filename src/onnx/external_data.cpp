@@ -1,10 +1,10 @@
 #include "onnx/external_data.hpp"
 
 #include <algorithm>
-#include <charconv>
 #include <optional>
 
 #include "base/fail.hpp"
+#include "base/parse_number.hpp"
 #include "base/storage/foreign_file.hpp"
 #include "base/text.hpp"
 
@@ -21,11 +21,8 @@ std::optional<std::size_t> number_at(const std::map<std::string, std::string>& e
   const auto entry = entries.find(key);
   if (entry == entries.end()) return std::nullopt;
   const std::string& text = entry->second;
-  std::size_t number = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-  if (error != std::errc() || end != text.data() + text.size()) {
-    fail(ErrorKind::Model, "its external data has the {} '{}', which is not a byte count", key, text);
-  }
+  const std::optional<std::size_t> number = number_in<std::size_t>(text);
+  if (!number) fail(ErrorKind::Model, "its external data has the {} '{}', which is not a byte count", key, text);
   return number;
 }
 

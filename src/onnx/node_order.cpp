@@ -19,11 +19,6 @@ struct Visit {
   std::set<std::string> unmet;
 };
 
-bool is_defined(const Scope* scope, const std::string& name) {
-  while (scope != nullptr && !scope->names.contains(name)) scope = scope->parent;
-  return scope != nullptr;
-}
-
 [[noreturn]] void fail_cycle(const GraphProto& graph, const std::vector<Visit>& path, std::size_t producer,
                              const std::string& name) {
   const auto length = path.end() - std::ranges::find(path, producer, &Visit::node);
@@ -59,7 +54,7 @@ std::vector<const NodeProto*> in_dependency_order(const GraphProto& graph, const
       }
       const std::string name = std::move(visit.unmet.extract(visit.unmet.begin()).value());
       const auto producer = producers.find(name);
-      if (producer == producers.end() || is_defined(&scope, name)) continue;
+      if (producer == producers.end() || scope.owner_of(name) != nullptr) continue;
       if (states[producer->second] == State::Open) fail_cycle(graph, path, producer->second, name);
       if (states[producer->second] == State::Waiting) open(producer->second);
     }

@@ -8,7 +8,6 @@
 #include "base/storage/foreign_file.hpp"
 #include "base/text.hpp"
 #include "onnx/tensor_reader.hpp"
-#include "onnx/tensors.hpp"
 #include "onnx/wire.hpp"
 
 // The field numbers are those of onnx.proto.

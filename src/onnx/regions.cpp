@@ -1,6 +1,5 @@
 #include "onnx/regions.hpp"
 
-#include <algorithm>
 #include <memory>
 #include <set>
 

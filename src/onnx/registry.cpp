@@ -13,23 +13,11 @@ void Registry::add(const std::string& name, std::function<ValueId(Context&)> low
   add(name, Lowering([single = std::move(lowering)](Context& context) { return Values{single(context)}; }));
 }
 
-void Registry::add_special_case(const std::string& name, Condition applies, Lowering lowering) {
-  special_cases_.emplace(name, std::pair(std::move(applies), std::move(lowering)));
-}
-
 std::vector<std::string> Registry::names() const {
   std::vector<std::string> all;
   all.reserve(lowerings_.size());
   for (const auto& entry : lowerings_) all.push_back(entry.first);
   return all;
-}
-
-Values Registry::lower(Context& context) const {
-  const std::string name = qualified_name(context.node());
-  for (auto [special, end] = special_cases_.equal_range(name); special != end; ++special) {
-    if (special->second.first(context)) return special->second.second(context);
-  }
-  return lowerings_.at(name)(context);
 }
 
 std::string Registry::qualified_name(const NodeProto& node) {

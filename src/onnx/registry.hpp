@@ -16,23 +16,18 @@ using Lowering = std::function<Values(Context&)>;
 /// The lowering of each operator. One outside the default domain is named as in "com.microsoft.Gelu".
 class Registry {
  public:
-  using Condition = std::function<bool(const Context&)>;
-
   void add(const std::string& name, Lowering lowering);
   /// For an operator with one output.
   void add(const std::string& name, std::function<ValueId(Context&)> lowering);
-  /// Takes over the nodes for which `applies` holds, such as a Cast to strings.
-  void add_special_case(const std::string& name, Condition applies, Lowering lowering);
 
   bool contains(const NodeProto& node) const { return lowerings_.contains(qualified_name(node)); }
   std::vector<std::string> names() const;
-  Values lower(Context& context) const;
+  Values lower(Context& context) const { return lowerings_.at(qualified_name(context.node()))(context); }
 
   static std::string qualified_name(const NodeProto& node);
 
  private:
   std::map<std::string, Lowering> lowerings_;
-  std::multimap<std::string, std::pair<Condition, Lowering>> special_cases_;
 };
 
 /// All the families of ops/families.hpp.

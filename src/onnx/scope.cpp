@@ -43,14 +43,17 @@ ir::Expr Region::representative(ir::Expr size) const {
   return size;
 }
 
+const Scope* Scope::owner_of(const std::string& name) const {
+  if (names.contains(name)) return this;
+  return parent != nullptr ? parent->owner_of(name) : nullptr;
+}
+
 ValueId Scope::look_up(const std::string& name) const {
   if (name.empty()) return kAbsent;
-  for (const Scope* scope = this; scope != nullptr; scope = scope->parent) {
-    const auto found = scope->names.find(name);
-    if (found == scope->names.end()) continue;
-    return found->second == kAbsent ? kAbsent : region->capture(*scope->region, found->second);
-  }
-  fail(ErrorKind::Model, "'{}' is no input, initializer or output of a node", name);
+  const Scope* owner = owner_of(name);
+  if (owner == nullptr) fail(ErrorKind::Model, "'{}' is no input, initializer or output of a node", name);
+  const ValueId value = owner->names.at(name);
+  return value == kAbsent ? kAbsent : region->capture(*owner->region, value);
 }
 
 const AttributeProto* Scope::resolve(const AttributeProto& attribute) const {

@@ -86,6 +86,8 @@ struct Scope {
   std::unordered_map<std::string, ir::ValueId> names{};
 
   Scope child(Region& inner) const { return {&inner, this, opsets, arguments}; }
+  /// The innermost scope that defines the name, or null.
+  const Scope* owner_of(const std::string& name) const;
   /// Fails if no scope defines the name.
   ir::ValueId look_up(const std::string& name) const;
   /// The attribute, or what it refers to; null if the call left that out.

@@ -50,13 +50,9 @@ Expr is_among(const Expr& actual, const std::vector<int>& values) {
 }
 
 bool is_unranked(const Scope& scope, const std::string& name) {
-  for (const Scope* owner = &scope; owner != nullptr; owner = owner->parent) {
-    const auto found = owner->names.find(name);
-    if (found == owner->names.end()) continue;
-    return found->second != Scope::kAbsent &&
-           owner->region->graph.type(found->second).kind == ir::Type::Kind::UnrankedTensor;
-  }
-  return false;
+  const Scope* owner = scope.owner_of(name);
+  const ValueId value = owner != nullptr ? owner->names.at(name) : Scope::kAbsent;
+  return value != Scope::kAbsent && owner->region->graph.type(value).kind == ir::Type::Kind::UnrankedTensor;
 }
 
 class ChosenRank {

@@ -1,5 +1,4 @@
 // Elementwise arithmetic, comparison and logic.
-#include <cmath>
 
 #include "onnx/ops/scalars.hpp"
 #include "onnx/registry.hpp"

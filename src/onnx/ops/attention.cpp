@@ -2,7 +2,6 @@
 #include <algorithm>
 
 #include "onnx/ops/attend.hpp"
-#include "onnx/ops/compose.hpp"
 #include "onnx/ops/scalars.hpp"
 #include "onnx/regions.hpp"
 #include "onnx/registry.hpp"

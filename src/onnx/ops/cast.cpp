@@ -1,8 +1,9 @@
-// Conversions between numeric types.
+// Conversions between element types.
 #include <cmath>
 
 #include "onnx/ops/scalars.hpp"
 #include "onnx/registry.hpp"
+#include "onnx/usage.hpp"
 
 namespace smelt::onnx {
 namespace {
@@ -30,9 +31,7 @@ Scalar to_tiny_integer(Scalar x, DType dtype) {
   return cast(select(fits, x, like(x, 0)), dtype);
 }
 
-ValueId convert(Context& c, DType dtype) {
-  const ValueId input = c.input(0);
-  if (dtype == DType::String) c.unsupported("it cannot make strings");
+ValueId convert_numbers(Context& c, ValueId input, DType dtype) {
   // Only 8-bit floats heed these.
   const bool saturates = c.flag("saturate", true);
   const std::string_view rounding = c.choice("round_mode", {"up", "down", "nearest"});
@@ -44,6 +43,21 @@ ValueId convert(Context& c, DType dtype) {
     if (dtype == DType::F8E8M0) return cast(to_power_of_two(x[0], rounding, saturates), dtype);
     return cast(saturates ? clamp(as_float(x[0]), lowest_of(dtype), highest_of(dtype)) : x[0], dtype);
   });
+}
+
+ValueId convert_strings(Context& c, ValueId x, DType dtype) {
+  dismiss(c, {"saturate", "round_mode"});  // Only 8-bit floats heed them.
+  if (dtype == c.dtype(x)) return x;
+  if (is_float(dtype) && bits_of(dtype) == 8) {
+    return convert_numbers(c, c.add(ir::HostCall{"from_strings"}, {x}, {DType::F64, c.shape(x)}), dtype);
+  }
+  return c.add(ir::HostCall{dtype == DType::String ? "to_strings" : "from_strings"}, {x}, {dtype, c.shape(x)});
+}
+
+ValueId convert(Context& c, DType dtype) {
+  const ValueId x = c.data_input(0);
+  const bool has_strings = c.dtype(x) == DType::String || dtype == DType::String;
+  return has_strings ? convert_strings(c, x, dtype) : convert_numbers(c, x, dtype);
 }
 
 struct FloatLayout {

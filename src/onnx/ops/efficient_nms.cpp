@@ -2,7 +2,6 @@
 // own, and the best of what they keep are then merged.
 #include <cmath>
 
-#include "onnx/ops/compose.hpp"
 #include "onnx/ops/scalars.hpp"
 #include "onnx/registry.hpp"
 #include "onnx/usage.hpp"

@@ -4,7 +4,6 @@
 #include "onnx/ops/compose.hpp"
 #include "onnx/ops/linear.hpp"
 #include "onnx/ops/packed_weights.hpp"
-#include "onnx/ops/scalars.hpp"
 #include "onnx/regions.hpp"
 #include "onnx/registry.hpp"
 #include "onnx/tensors.hpp"

@@ -60,25 +60,20 @@ Quantization quantization_of_node(const Context& c) {
   return {c.input(1), c.optional_input(2), c.int_attribute("axis", 1), c.int_attribute("block_size", 0)};
 }
 
-// These attributes use 0 for "not given".
-DType dtype_or(const Context& c, std::string_view name, DType fallback) {
-  return c.flag(name) ? c.dtype_attribute(name) : fallback;
-}
-
 // A scale may be a bare exponent or an integer, in which nothing is computed.
 DType arithmetic_type(DType scale) { return is_float(scale) && bits_of(scale) >= 16 ? scale : DType::F32; }
 
 ValueId quantize_linear(Context& c) {
   const Quantization quantization = quantization_of_node(c);
-  const DType dtype = dtype_or(c, "output_dtype", quantization.zero ? c.dtype(*quantization.zero) : DType::U8);
+  const DType dtype = c.dtype_attribute("output_dtype", quantization.zero ? c.dtype(*quantization.zero) : DType::U8);
   if (quantization.zero && c.dtype(*quantization.zero) != dtype) c.reject("output_dtype is not its zero point's type");
   const DType natural = c.dtype(c.input(0)) == c.dtype(c.input(1)) ? arithmetic_type(c.dtype(c.input(1))) : DType::F32;
-  return quantize_with(c, c.input(0), quantization, dtype, arithmetic_type(dtype_or(c, "precision", natural)),
+  return quantize_with(c, c.input(0), quantization, dtype, arithmetic_type(c.dtype_attribute("precision", natural)),
                        c.flag("saturate", true));
 }
 
 ValueId dequantize_linear(Context& c) {
-  const DType dtype = dtype_or(c, "output_dtype", arithmetic_type(c.dtype(c.input(1))));
+  const DType dtype = c.dtype_attribute("output_dtype", arithmetic_type(c.dtype(c.input(1))));
   if (!is_float(dtype)) c.reject("output_dtype is {}, but must be a float type", name_of(dtype));
   const Quantization quantization = quantization_of_node(c);
   const std::optional<ValueId> packed = dequantize_as_packed(c, c.input(0), quantization, dtype);

@@ -1,5 +1,4 @@
 // Resize and Upsample.
-#include <algorithm>
 #include <cmath>
 
 #include "onnx/ops/axes.hpp"

@@ -1,9 +1,7 @@
 // Strings and text, which the host runs.
 #include <algorithm>
 
-#include "onnx/ops/compose.hpp"
 #include "onnx/registry.hpp"
-#include "onnx/usage.hpp"
 #include "reference/host/text.hpp"
 
 namespace smelt::onnx {
@@ -114,26 +112,6 @@ ValueId tf_idf_vectorizer(Context& c) {
                        [&](const Scalars& x) { return (mode == "IDF" ? min(x[0], like(x[0], 1)) : x[0]) * x[1]; });
 }
 
-DType cast_target(const Context& c) {
-  return c.node().op_type == "Cast" ? c.dtype_attribute("to") : c.dtype(c.any_input(1));
-}
-
-bool casts_strings(const Context& c) {
-  return c.dtype(c.any_input(0)) == DType::String || cast_target(c) == DType::String;
-}
-
-Values cast_strings(Context& c) {
-  const ValueId x = c.data_input(0);
-  const DType dtype = cast_target(c);
-  dismiss(c, {"saturate", "round_mode"});  // Only 8-bit floats heed them.
-  if (dtype == c.dtype(x)) return {x};
-  if (is_float(dtype) && bits_of(dtype) == 8) {
-    const ValueId numbers = c.add(ir::HostCall{"from_strings"}, {x}, {DType::F64, c.shape(x)});
-    return {lower_as(c, "CastLike", {numbers, c.constant(Tensor(dtype, {0}))}, c.node().attributes)};
-  }
-  return {c.add(ir::HostCall{dtype == DType::String ? "to_strings" : "from_strings"}, {x}, {dtype, c.shape(x)})};
-}
-
 }  // namespace
 
 void add_string_ops(Registry& ops) {
@@ -142,8 +120,6 @@ void add_string_ops(Registry& ops) {
   ops.add("StringNormalizer", string_normalizer);
   ops.add("StringSplit", string_split);
   ops.add("TfIdfVectorizer", tf_idf_vectorizer);
-  ops.add_special_case("Cast", casts_strings, cast_strings);
-  ops.add_special_case("CastLike", casts_strings, cast_strings);
 }
 
 }  // namespace smelt::onnx
