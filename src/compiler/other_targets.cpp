@@ -4,7 +4,6 @@
 
 #include "backends/devices.hpp"
 #include "base/notice.hpp"
-#include "compiler/plugin_lowering.hpp"
 
 namespace smelt::compiler {
 namespace {

@@ -1,6 +1,5 @@
 #include "decoder/files.hpp"
 
-#include <algorithm>
 #include <utility>
 
 #include "base/fail.hpp"

@@ -26,12 +26,11 @@ class Writer {
  public:
   explicit Writer(w::Message<w::Graph>& graph) : graph_(graph) {}
 
-  Name declare(w::Graph role, const Name& name, DType dtype, const std::vector<PortDim>& shape) {
+  void declare(w::Graph role, const Name& name, DType dtype, const std::vector<PortDim>& shape) {
     w::Message<w::ValueInfo> value(graph_, role);
     value.add_string(w::ValueInfo::Name, name);
     w::Message<w::Type> type(value, w::ValueInfo::Type);
     w::tensor_type(type, static_cast<int>(dtype), shape);
-    return name;
   }
 
   template <class T>

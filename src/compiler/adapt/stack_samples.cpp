@@ -69,6 +69,12 @@ class Stacker {
  private:
   Shape stack_shape(ValueId value) const { return stacked(batch_, from_.shape(value), from_.shape(value)); }
   Shape own_axis_shape(ValueId value) const { return prefixed(batch_, from_.shape(value)); }
+  /// With the samples one after another on `axis`.
+  Shape folded_shape(ValueId value, std::size_t axis) const {
+    Shape shape = from_.shape(value);
+    shape[axis] *= batch_;
+    return shape;
+  }
   void set_stack(ValueId value, ValueId elements) { stacks_[value] = builder_.reshape(elements, stack_shape(value)); }
 
   /// `value` for each sample, in `shape`, which starts with the batch and ends as the value's own.
@@ -144,14 +150,9 @@ class Stacker {
 
   void add(const Node& node, const ir::Conv& conv) {
     require_shared(node, 1, SIZE_MAX, "takes its weights from the sample");
-    const auto folded = [&](ValueId value) {
-      Shape shape = from_.shape(value);
-      shape[0] *= batch_;
-      return shape;
-    };
     std::vector<ValueId> inputs = node.inputs;
-    inputs[0] = builder_.reshape(stacks_.at(inputs[0]), folded(inputs[0]));
-    emit(node, conv, inputs, folded(node.outputs[0]));
+    inputs[0] = builder_.reshape(stacks_.at(inputs[0]), folded_shape(inputs[0], 0));
+    emit(node, conv, inputs, folded_shape(node.outputs[0], 0));
   }
 
   void add(const Node& node, const ir::MatMul& matmul) {
@@ -186,14 +187,9 @@ class Stacker {
 
   /// The samples' sequences follow each other on the first axis.
   void add(const Node& node, const ir::Update& update) {
-    const auto folded = [&](ValueId value) {
-      Shape shape = from_.shape(value);
-      shape[0] *= batch_;
-      return shape;
-    };
     std::vector<ValueId> inputs = node.inputs;
-    for (ValueId& input : inputs) input = builder_.reshape(with_own_axis(input), folded(input));
-    emit(node, update, inputs, folded(node.outputs[0]));
+    for (ValueId& input : inputs) input = builder_.reshape(with_own_axis(input), folded_shape(input, 0));
+    emit(node, update, inputs, folded_shape(node.outputs[0], 0));
   }
 
   void add_along_rows(const Node& node) {
@@ -211,10 +207,7 @@ class Stacker {
     const ValueId output = node.outputs[0];
     const Expr sequences = from_.shape(output)[1];
     const auto folded = [&](ValueId value, std::size_t axis) {
-      const ValueId all = with_own_axis(value);
-      Shape shape = from_.shape(value);
-      shape[axis] *= batch_;
-      return builder_.move(all, shape, [&](Index at) {
+      return builder_.move(with_own_axis(value), folded_shape(value, axis), [&](Index at) {
         const Expr sample = at[axis] / sequences;
         at[axis] = at[axis] % sequences;
         return prefixed(sample, at);
@@ -223,9 +216,7 @@ class Stacker {
     std::vector<ValueId> inputs = node.inputs;
     for (const std::size_t slot : {kProjected, kInitial}) inputs[slot] = folded(inputs[slot], 1);
     if (inputs.size() > kLengths) inputs[kLengths] = folded(inputs[kLengths], 0);
-    Shape shape = from_.shape(output);
-    shape[1] *= batch_;
-    const ValueId states = builder_.add(recurrence, inputs, {DType::F32, shape});
+    const ValueId states = builder_.add(recurrence, inputs, {DType::F32, folded_shape(output, 1)});
     set_stack(output, builder_.move(states, own_axis_shape(output), [&](const Index& at) {
       return Index{at[1], at[0] * sequences + at[2], at[3], at[4]};
     }));

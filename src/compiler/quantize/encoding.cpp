@@ -4,7 +4,7 @@
 #include <cmath>
 #include <functional>
 
-#include "compiler/quantize/patterns.hpp"
+#include "onnx/ops/scalars.hpp"
 
 namespace smelt::quantize {
 namespace {
@@ -50,7 +50,7 @@ Encoding encoding_for(std::span<const Range* const> ranges, Precision precision,
                       bool takes_offsets) {
   if (precision == Precision::Fp8) {
     const double peak = std::ranges::max(ranges, {}, &Range::peak)->peak;
-    const double step = std::max(peak * kFp8Headroom / highest_step(DType::F8E4M3FN), kLeastStep);
+    const double step = std::max(peak * kFp8Headroom / onnx::highest_of(DType::F8E4M3FN), kLeastStep);
     return {DType::F8E4M3FN, {{step}}, {}, axis};
   }
   const PerChannel low = furthest(ranges, &Range::low, is_by_channel);
@@ -58,7 +58,8 @@ Encoding encoding_for(std::span<const Range* const> ranges, Precision precision,
   const DType dtype = low.is_all(0) ? DType::U8 : DType::I8;
   const bool is_symmetric = (low + high).is_all(0);
   if (dtype == DType::U8 || is_symmetric || !takes_offsets) {
-    const auto step = [&](double a, double b) { return std::max(std::max(-a, b) / highest_step(dtype), kLeastStep); };
+    const double highest = onnx::highest_of(dtype);
+    const auto step = [&](double a, double b) { return std::max(std::max(-a, b) / highest, kLeastStep); };
     return {dtype, combined(low, high, step), {}, axis};
   }
   const PerChannel step = combined(low, high, [](double a, double b) { return std::max((b - a) / 255, kLeastStep); });

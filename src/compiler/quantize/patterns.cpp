@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <limits>
 
+#include "onnx/ops/scalars.hpp"
+
 namespace smelt::quantize {
 namespace {
 
@@ -35,8 +37,6 @@ int selected_load(const ir::Graph& graph, const ir::Node& node) {
   const bool is_guarded = is_load(body[args[1]]) && body[args[1]].args == std::vector{args[0]};
   return is_guarded && is_constant(body[args[2]], filler) ? args[1] : -1;
 }
-
-double lowest_step(DType dtype) { return dtype == DType::U8 ? 0 : dtype == DType::I8 ? -128 : -448; }
 
 }  // namespace
 
@@ -78,18 +78,11 @@ ir::ValueId select_from(ir::Builder& builder, const ir::Node& node, const std::v
     if (!pools) return value;
     if (dtype != DType::U8 && !b[value].args.empty()) {
       const ir::Scalar guard{&b, b[value].args[0]};
-      value = select(guard, value, like(value, lowest_step(dtype)));
+      value = select(guard, value, like(value, onnx::lowest_of(dtype)));
     }
     return apply(Op::ReduceMax, value);
   };
   return builder.reduce(dtype, shape, node.as<ir::Map>()->reduced, element);
 }
-
-ir::Scalar saturate(ir::Scalar steps, DType dtype) {
-  if (!is_float(dtype)) steps = apply(Op::Round, steps);
-  return cast(min(max(steps, like(steps, lowest_step(dtype))), like(steps, highest_step(dtype))), dtype);
-}
-
-double highest_step(DType dtype) { return dtype == DType::U8 ? 255 : dtype == DType::I8 ? 127 : 448; }
 
 }  // namespace smelt::quantize

@@ -20,8 +20,4 @@ bool keeps_channels(const ir::Graph& graph, const ir::Node& node);
 /// Builds a node that only selects again, on `inputs` of another element type.
 ir::ValueId select_from(ir::Builder& builder, const ir::Node& node, const std::vector<ir::ValueId>& inputs);
 
-/// The element for `steps`, a real value that is divided by its scale, in U8, I8 or F8E4M3FN.
-ir::Scalar saturate(ir::Scalar steps, DType dtype);
-double highest_step(DType dtype);
-
 }  // namespace smelt::quantize

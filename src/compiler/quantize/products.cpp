@@ -1,7 +1,6 @@
 #include "compiler/quantize/products.hpp"
 
 #include <algorithm>
-#include <cmath>
 #include <set>
 
 #include "base/fail.hpp"
@@ -9,7 +8,6 @@
 #include "base/text.hpp"
 #include "ir/analysis.hpp"
 #include "passes/analysis/contraction.hpp"
-#include "passes/analysis/estimate.hpp"
 #include "reference/primitives.hpp"
 
 namespace smelt::quantize {

@@ -9,6 +9,7 @@
 #include "compiler/quantize/placement.hpp"
 #include "compiler/quantize/weights.hpp"
 #include "ir/analysis.hpp"
+#include "onnx/ops/quantize.hpp"
 #include "passes/canonical/remove_dead_code.hpp"
 #include "passes/conv/merge_summed_convs.hpp"
 #include "passes/origins.hpp"
@@ -134,7 +135,7 @@ class Rewriter {
       }
       const bool rectifies = sum.is_rectified && dtype != DType::U8;
       const Scalar value = rectifies ? max(total.value(), b.constant(DType::F32, 0)) : total.value();
-      return bits_of(dtype) == 8 ? saturate(value, dtype) : value;
+      return bits_of(dtype) == 8 ? onnx::round_and_saturate(value, std::nullopt, dtype) : value;
     });
   }
 

@@ -6,8 +6,8 @@
 #include <utility>
 
 #include "base/small_float.hpp"
-#include "compiler/quantize/patterns.hpp"
 #include "compiler/quantize/products.hpp"
+#include "onnx/ops/scalars.hpp"
 
 namespace smelt::quantize {
 namespace {
@@ -135,7 +135,7 @@ QuantizedWeights quantize_weights(const ir::Graph& graph, const ir::Node& produc
   });
   std::vector<double> inverse;
   for (double& step : scale) {
-    step /= highest_step(dtype);
+    step /= onnx::highest_of(dtype);
     inverse.push_back(step == 0 ? 0 : 1 / step);
   }
 

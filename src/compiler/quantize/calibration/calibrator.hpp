@@ -17,7 +17,6 @@ class Calibrator {
              const Compile& compile);
 
   void observe(const Feeds& sample);
-  std::int64_t sample_count() const { return sample_count_; }
   /// The products' multiplications for an average sample.
   double work_per_sample() const;
   Calibration finish() const;
