@@ -71,7 +71,6 @@ Json to_json(const tools::Benchmark& result) {
 }
 
 Json to_json(const tools::Generation& result) {
-  const auto or_null = [](const std::optional<double>& number) { return number ? Json(*number) : Json(); };
   return {{"batch", result.batch},
           {"runs", result.runs},
           {"prompt_tokens", result.prompt_tokens},
@@ -80,8 +79,8 @@ Json to_json(const tools::Generation& result) {
           {"latency_ms", to_json(result.token)},
           {"tokens_per_second", result.tokens_per_second()},
           {"step_bytes", result.step_bytes},
-          {"memory_bytes_per_second", or_null(result.memory_bytes_per_second)},
-          {"bandwidth_share", or_null(result.bandwidth_share())}};
+          {"memory_bytes_per_second", result.memory_bytes_per_second},
+          {"bandwidth_share", result.bandwidth_share()}};
 }
 
 Json to_json(const KernelProfile& entry, const tools::ProfileReport& report) {

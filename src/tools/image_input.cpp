@@ -4,8 +4,8 @@
 #include <cmath>
 
 #include "base/fail.hpp"
+#include "base/ports.hpp"
 #include "tools/numbers.hpp"
-#include "tools/shapes.hpp"
 
 namespace smelt::tools {
 namespace {

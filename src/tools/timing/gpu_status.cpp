@@ -4,14 +4,11 @@
 
 #include <algorithm>
 #include <array>
-#include <atomic>
 #include <condition_variable>
 #include <cstdio>
 #include <fstream>
 #include <mutex>
-#include <thread>
 
-#include "base/library.hpp"
 #include "tools/text.hpp"
 
 namespace smelt::tools {
@@ -124,52 +121,30 @@ std::string to_string(const GpuStatus& status) {
   return join(parts, ", ");
 }
 
-class GpuMonitor::Sampler {
- public:
-  explicit Sampler(int index)
-      : gpu_(find_nvml_device(nvml_, index, status_.name)),
-        thread_([this](const std::stop_token& stop) { watch(stop); }) {}
+GpuMonitor::GpuMonitor(int index)
+    : gpu_(find_nvml_device(nvml_, index, status_.name)),
+      thread_([this](const std::stop_token& stop) { watch(stop); }) {}
 
-  void start() { is_started_ = true; }
-
-  GpuStatus finish() {
-    thread_.request_stop();
-    thread_.join();
-    if (!has_reading_) read();
-    return status_;
-  }
-
- private:
-  void read() {
-    if (gpu_ != nullptr) read_nvml(nvml_, gpu_, status_);
-    read_jetson("/", status_);
-    has_reading_ = true;
-  }
-
-  void watch(const std::stop_token& stop) {
-    std::mutex mutex;
-    std::unique_lock lock(mutex);
-    std::condition_variable_any sleeper;
-    while (!sleeper.wait_for(lock, stop, kInterval, [&] { return stop.stop_requested(); })) {
-      if (is_started_) read();
-    }
-  }
-
-  Library nvml_{"libnvidia-ml.so.1"};
-  GpuStatus status_;
-  void* gpu_;
-  std::atomic<bool> is_started_ = false;
-  bool has_reading_ = false;
-  std::jthread thread_;
-};
-
-GpuMonitor::GpuMonitor(Device device) : sampler_(device.is_cpu() ? nullptr : std::make_unique<Sampler>(device.index)) {}
-GpuMonitor::~GpuMonitor() = default;
-
-void GpuMonitor::start() noexcept {
-  if (sampler_) sampler_->start();
+GpuStatus GpuMonitor::finish() {
+  thread_.request_stop();
+  thread_.join();
+  if (!has_reading_) read();
+  return status_;
 }
 
-std::optional<GpuStatus> GpuMonitor::finish() { return sampler_ ? std::optional(sampler_->finish()) : std::nullopt; }
+void GpuMonitor::read() {
+  if (gpu_ != nullptr) read_nvml(nvml_, gpu_, status_);
+  read_jetson("/", status_);
+  has_reading_ = true;
+}
+
+void GpuMonitor::watch(const std::stop_token& stop) {
+  std::mutex mutex;
+  std::unique_lock lock(mutex);
+  std::condition_variable_any sleeper;
+  while (!sleeper.wait_for(lock, stop, kInterval, [&] { return stop.stop_requested(); })) {
+    if (is_started_) read();
+  }
+}
 
 }  // namespace smelt::tools

@@ -1,12 +1,13 @@
 #pragma once
 
+#include <atomic>
 #include <filesystem>
-#include <memory>
 #include <optional>
 #include <set>
 #include <string>
+#include <thread>
 
-#include "smelt/tensor.hpp"
+#include "base/library.hpp"
 
 namespace smelt::tools {
 
@@ -31,20 +32,24 @@ std::string to_string(const GpuStatus& status);
 /// Adds a reading of a Jetson's clock and power mode, from the system's files under `root`.
 void read_jetson(const std::filesystem::path& root, GpuStatus& status);
 
-/// Reads a GPU's state from time to time, and sets nothing. For a CPU it does nothing.
+/// Reads a GPU's state from time to time, and sets nothing.
 class GpuMonitor {
  public:
-  explicit GpuMonitor(Device device);
-  GpuMonitor(const GpuMonitor&) = delete;
-  GpuMonitor& operator=(const GpuMonitor&) = delete;
-  ~GpuMonitor();
+  explicit GpuMonitor(int index);
 
-  void start() noexcept;
-  std::optional<GpuStatus> finish();
+  void start() noexcept { is_started_ = true; }
+  GpuStatus finish();
 
  private:
-  class Sampler;
-  std::unique_ptr<Sampler> sampler_;
+  void read();
+  void watch(const std::stop_token& stop);
+
+  Library nvml_{"libnvidia-ml.so.1"};
+  GpuStatus status_;
+  void* gpu_;
+  std::atomic<bool> is_started_ = false;
+  bool has_reading_ = false;
+  std::jthread thread_;
 };
 
 }  // namespace smelt::tools

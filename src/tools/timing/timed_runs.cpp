@@ -171,13 +171,14 @@ Timing time_runs(const Engine& engine, const Feeds& feeds, const TimingOptions& 
   Stopwatch clock;
   std::vector<std::unique_ptr<Lane>> lanes(static_cast<std::size_t>(options.streams));
   for (auto& lane : lanes) lane = std::make_unique<Lane>(engine, feeds, options, clock);
-  GpuMonitor monitor(engine.device());
+  std::optional<GpuMonitor> monitor;
+  if (!engine.device().is_cpu()) monitor.emplace(engine.device().index);
   clock = {};
 
   Timing timing;
   std::barrier all_warm(options.streams, [&]() noexcept {
     timing.warmup_ms = 1e3 * clock.seconds();
-    monitor.start();
+    if (monitor) monitor->start();
   });
   std::vector<std::exception_ptr> failures(lanes.size());
   const auto drive = [&](std::size_t i) {
@@ -198,7 +199,7 @@ Timing time_runs(const Engine& engine, const Feeds& feeds, const TimingOptions& 
     for (std::size_t i = 1; i < lanes.size(); ++i) threads.emplace_back(drive, i);
     drive(0);
   }
-  timing.gpu = monitor.finish();
+  if (monitor) timing.gpu = monitor->finish();
   for (const std::exception_ptr& failure : failures) {
     if (failure) std::rethrow_exception(failure);
   }
