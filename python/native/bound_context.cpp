@@ -87,13 +87,12 @@ class BoundContext {
 
   nb::list profile() {
     const Turn turn(is_busy_);
-    std::vector<KernelTime> times;
+    Profile profile;
     {
       const nb::gil_scoped_release release;
-      const Profile profile = context_.profile(feeds_);
-      times.assign(profile.kernels.begin(), profile.kernels.end());
+      profile = context_.profile(feeds_);
     }
-    return to_python(times);
+    return to_python(profile.kernels);
   }
 
   void synchronize() {

@@ -1,15 +1,6 @@
 #include "common.hpp"
 
 namespace smelt::python {
-namespace {
-
-nb::tuple to_texts(const std::vector<std::string>& lines) {
-  nb::list texts;
-  for (const std::string& line : lines) texts.append(to_text(line));
-  return nb::tuple(texts);
-}
-
-}  // namespace
 
 nb::object to_text(std::string_view bytes) {
   PyObject* text = PyUnicode_DecodeUTF8(bytes.data(), std::ssize(bytes), "surrogateescape");
@@ -82,7 +73,7 @@ nb::dict to_python(const KernelInfo& kernel) {
   result["name"] = to_text(kernel.name);
   result["place"] = to_text(kernel.place);
   result["detail"] = to_text(kernel.detail);
-  result["nodes"] = to_texts(kernel.nodes);
+  result["nodes"] = nb::tuple(to_python(kernel.nodes));
   result["precision"] = to_text(kernel.precision);
   return result;
 }
@@ -101,7 +92,7 @@ nb::dict to_python(const Description& description) {
   result["arena_bytes"] = description.arena_bytes;
   result["live_bytes"] = description.live_bytes;
   result["workspace_bytes"] = description.workspace_bytes;
-  result["notes"] = to_texts(description.notes);
+  result["notes"] = nb::tuple(to_python(description.notes));
   result["kernels_compiled"] = description.kernels_compiled;
   result["from_cache"] = description.from_cache;
   result["kernels"] = to_python(description.kernels);

@@ -18,6 +18,8 @@ bool from_text(nb::handle text, std::string& bytes);
 /// Throws for anything else.
 std::string text_of(nb::handle text);
 
+inline nb::object to_python(const std::string& text) { return to_text(text); }
+
 // Plain dictionaries, from which the Python side makes its data classes.
 nb::dict to_python(const Port& port);
 nb::dict to_python(const Metadata& metadata);

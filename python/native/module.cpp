@@ -185,11 +185,7 @@ void define_builders(nb::module_& module) {
     return make_runner(engine, keywords, reporter, options, [&](const auto& source) { return load(source, options); });
   });
   module.def("compare", compare);
-  module.def("supported_operators", [] {
-    nb::list names;
-    for (const std::string& name : supported_operators()) names.append(to_text(name));
-    return names;
-  });
+  module.def("supported_operators", [] { return to_python(supported_operators()); });
   module.def("version", [] { return to_text(version()); });
 }
 

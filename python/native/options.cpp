@@ -109,9 +109,7 @@ nb::tuple translate_provider_options(const nb::dict& given) {
   const ProviderKeys keys = set_provider_options(table, texts);
   nb::dict keywords;
   for (const Option* option : keys.set) keywords[to_text(option->key)] = value_of(*option);
-  nb::list unknown;
-  for (const std::string& key : keys.unknown) unknown.append(to_text(key));
-  return nb::make_tuple(keywords, unknown);
+  return nb::make_tuple(keywords, to_python(keys.unknown));
 }
 
 }  // namespace

@@ -2,8 +2,6 @@
 
 #include <unistd.h>
 
-#include <algorithm>
-
 #include "dlpack.hpp"
 #include "numpy.hpp"
 
@@ -57,13 +55,13 @@ class Call {
     options.allocate_output = nullptr;
   }
 
-  nb::object to_python(Value value) const {
-    if (auto* tensor = std::get_if<Tensor>(&value)) return wrap(std::move(*tensor));
-    auto* sequence = std::get_if<Sequence>(&value);
-    if (sequence == nullptr) return nb::none();
-    nb::list list;
-    for (Tensor& element : *sequence) list.append(wrap(std::move(element)));
-    return list;
+  /// The outputs, but for those that `options` gave a place.
+  nb::dict by_name(const std::vector<Port>& ports, std::vector<Value> values, const RunOptions& options) const {
+    nb::dict outputs;
+    for (std::size_t i = 0; i < values.size(); ++i) {
+      if (!options.outputs.contains(ports[i].name)) outputs[to_text(ports[i].name)] = to_python(std::move(values[i]));
+    }
+    return outputs;
   }
 
  private:
@@ -96,6 +94,15 @@ class Call {
     tensor = std::move(*view);
     lenders_.push_back(nb::borrow(object));
     return true;
+  }
+
+  nb::object to_python(Value value) const {
+    if (auto* tensor = std::get_if<Tensor>(&value)) return wrap(std::move(*tensor));
+    auto* sequence = std::get_if<Sequence>(&value);
+    if (sequence == nullptr) return nb::none();
+    nb::list list;
+    for (Tensor& element : *sequence) list.append(wrap(std::move(element)));
+    return list;
   }
 
   nb::object wrap(Tensor tensor) const {
@@ -149,11 +156,7 @@ nb::object Runner::run(nb::handle feeds, std::optional<std::uintptr_t> stream) {
   RunOptions options = call.options(engine_.device(), stream);
   std::vector<Value> values;
   with_context(options, [&](Context& context) { values = context.run(call.feeds(), options); });
-  nb::dict outputs;
-  for (std::size_t i = 0; i < values.size(); ++i) {
-    outputs[to_text(engine_.outputs()[i].name)] = call.to_python(std::move(values[i]));
-  }
-  return outputs;
+  return call.by_name(engine_.outputs(), std::move(values), options);
 }
 
 nb::object Runner::run_into(nb::handle feeds, const nb::dict& given, std::optional<std::uintptr_t> stream,
@@ -178,12 +181,7 @@ nb::object Runner::run_into(nb::handle feeds, const nb::dict& given, std::option
       values = context.run(call.feeds(), options);
     }
   });
-  nb::dict outputs;
-  for (std::size_t i = 0; i < values.size(); ++i) {
-    const std::string& name = engine_.outputs()[i].name;
-    if (!options.outputs.contains(name)) outputs[to_text(name)] = call.to_python(std::move(values[i]));
-  }
-  return outputs;
+  return call.by_name(engine_.outputs(), std::move(values), options);
 }
 
 nb::bytes Runner::serialize() const {
@@ -199,30 +197,21 @@ nb::object Runner::profile(nb::handle feeds) {
   Call call;
   if (!call.read(feeds)) return nb::none();
   RunOptions options = call.options(engine_.device(), std::nullopt);
-  std::vector<KernelTime> times;
+  Profile profile;
   with_context(options, [&](Context& context) {
     options.waits = true;
     // A first run keeps the work for a new shape out of the times, and orders the context after the feeds' stream.
     context.run(call.feeds(), options);
-    const Profile profile = context.profile(call.feeds());
-    times.assign(profile.kernels.begin(), profile.kernels.end());
+    profile = context.profile(call.feeds());
   });
-  return to_python(times);
+  return to_python(profile.kernels);
 }
 
-void Runner::release_memory() {
+void Runner::on_each_context(const std::function<void(Context&)>& work) {
   const nb::gil_scoped_release release;
   for (std::size_t i = 0; Worker* worker = worker_at(i); ++i) {
     const std::lock_guard lock(worker->busy);
-    worker->context.release_memory();
-  }
-}
-
-void Runner::synchronize() {
-  const nb::gil_scoped_release release;
-  for (std::size_t i = 0; Worker* worker = worker_at(i); ++i) {
-    const std::lock_guard lock(worker->busy);
-    worker->context.synchronize();
+    work(worker->context);
   }
 }
 

@@ -33,8 +33,8 @@ class Runner {
                       bool waits, nb::handle should_stop);
   nb::bytes serialize() const;
   nb::object profile(nb::handle feeds);
-  void synchronize();
-  void release_memory();
+  void synchronize() { on_each_context(&Context::synchronize); }
+  void release_memory() { on_each_context(&Context::release_memory); }
   /// `listener` is called with each notice of a run, once that has ended.
   void send_notices_to(nb::object listener) { listener_ = std::move(listener); }
 
@@ -56,6 +56,8 @@ class Runner {
   /// Calls `work` with a context and without the GIL.
   template <class Work>
   void with_context(RunOptions& options, const Work& work);
+  /// Calls `work` with each context once that is idle, and without the GIL.
+  void on_each_context(const std::function<void(Context&)>& work);
 
   Engine engine_;
   nb::object listener_;
