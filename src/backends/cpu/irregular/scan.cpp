@@ -65,11 +65,12 @@ class ScanKernel : public Kernel {
       }
       return;
     }
-    std::array<Total, kMostLines> totals;  // NOLINT(*-member-init): written before it is read
-    std::fill_n(totals.begin(), lines, 0);
+    alignas(64) std::array<Element, 2 * kMostLines> totals;  // NOLINT(*-member-init): written before it is read
+    const std::int64_t pitch = round_up(lines, kVectorLanes);
+    std::fill_n(totals.begin(), 2 * pitch, 0);
     for (std::int64_t i = 0; i < length_; ++i) {
       if constexpr (std::is_same_v<Element, float>) {
-        simd_.add_to_totals(sums.at(i, 0), totals.data(), terms.at(i, 0), lines);
+        simd_.add_to_totals(sums.at(i, 0), {totals.data(), pitch}, terms.at(i, 0), lines);
       } else {
         for (std::int64_t j = 0; j < lines; ++j) *sums.at(i, j) = totals[j] += *terms.at(i, j);
       }

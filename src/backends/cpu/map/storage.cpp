@@ -17,11 +17,11 @@
 // The rest must follow that.
 #include <hwy/highway.h>
 
-#include "backends/cpu/simd/math-inl.hpp"
-
 HWY_BEFORE_NAMESPACE();
 namespace smelt::backends::cpu::HWY_NAMESPACE {
 namespace {
+
+namespace hn = hwy::HWY_NAMESPACE;
 
 template <class Element, class Register = Element>
 struct Plain {
@@ -60,36 +60,13 @@ struct SmallFloat {
 
 constexpr std::int64_t kRun = 16;
 
-/// Gathers whole vectors for as long as each one's addresses lie close together, between its first and its last, as
-/// those of a resized or padded row do. Returns how many elements that was.
-std::int64_t gather_neighbours([[maybe_unused]] float* out, [[maybe_unused]] const float* in,
-                               [[maybe_unused]] const std::int64_t* addresses, [[maybe_unused]] std::int64_t count) {
-  std::int64_t done = 0;
-#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
-  constexpr std::int64_t kLongestReach = 4 * kLanes;
-  constexpr hn::ScalableTag<std::int64_t> kLongs;
-  for (; done + kLanes <= count; done += kLanes) {
-    const std::int64_t first = addresses[done];
-    const std::int64_t reach = addresses[done + kLanes - 1] - first;
-    if (reach < 0 || reach >= kLongestReach) break;
-    const auto low = hn::Sub(hn::LoadU(kLongs, addresses + done), hn::Set(kLongs, first));
-    const auto high = hn::Sub(hn::LoadU(kLongs, addresses + done + kLanes / 2), hn::Set(kLongs, first));
-    const auto rest = hn::Or(hn::Sub(hn::Set(kLongs, reach), low), hn::Sub(hn::Set(kLongs, reach), high));
-    if (!hn::AllFalse(kLongs, hn::Lt(hn::Or(hn::Or(low, high), rest), hn::Zero(kLongs)))) break;
-    const Ints places = hn::ConcatEven(kInts, hn::BitCast(kInts, high), hn::BitCast(kInts, low));
-    const auto lanes = hn::IndicesFromVec(kFloats, hn::And(places, hn::Set(kInts, kLanes - 1)));
-    // From the end, where the vector may not be whole.
-    std::int64_t start = reach / kLanes * kLanes;
-    Floats chosen = hn::TableLookupLanes(load_first(in + first + start, reach - start + 1), lanes);
-    for (; start > 0; start -= kLanes) {
-      const auto is_earlier = hn::Lt(places, hn::Set(kInts, static_cast<std::int32_t>(start)));
-      chosen = hn::IfThenElse(hn::RebindMask(kFloats, is_earlier),
-                              hn::TableLookupLanes(load(in + first + start - kLanes), lanes), chosen);
-    }
-    store(chosen, out + done);
-  }
-#endif
-  return done;
+// Whether so many addresses follow on, as most of those of a padded row do.
+HWY_INLINE bool is_run(const std::int64_t* addresses) {
+  if (addresses[kRun - 1] - addresses[0] != kRun - 1) return false;
+  std::uint64_t gaps = 0;
+#pragma omp simd reduction(| : gaps)
+  for (std::int64_t i = 0; i < kRun; ++i) gaps |= static_cast<std::uint64_t>(addresses[i] - addresses[0] - i);
+  return gaps == 0;
 }
 
 template <class Codec>
@@ -120,12 +97,26 @@ struct Access {
     auto* out = static_cast<Lane*>(lanes);
     const auto* in = static_cast<const Stored*>(from);
     std::int64_t first = 0;
-    for (; guard == nullptr && first < count; first += 2 * kRun) {
-      if constexpr (kIsRegister && std::is_same_v<Lane, float>)
-        first += gather_neighbours(out + first, in, addresses + first, count - first);
-      const std::int64_t length = std::min(2 * kRun, count - first);
+    for (; guard == nullptr && first < count; first += kRun) {
+      const std::int64_t length = std::min(kRun, count - first);
+      if (length == kRun && is_run(addresses + first)) {
+        const Stored* run = in + addresses[first];
+#pragma omp simd
+        for (std::int64_t i = 0; i < kRun; ++i) out[first + i] = Codec::decode(run[i]);
+        continue;
+      }
+      std::int64_t i = first;
+      if constexpr (std::is_same_v<Stored, float> && kIsRegister) {
+        // One store for four loads is faster than four, and than the processor's own gather.
+        using Four = float __attribute__((vector_size(16)));
 #pragma GCC unroll 4
-      for (std::int64_t i = first; i < first + length; ++i) out[i] = Codec::decode(in[addresses[i]]);
+        for (; i + 4 <= first + length; i += 4) {
+          const Four four{in[addresses[i]], in[addresses[i + 1]], in[addresses[i + 2]], in[addresses[i + 3]]};
+          std::memcpy(out + i, &four, sizeof four);
+        }
+      }
+#pragma GCC unroll 4
+      for (; i < first + length; ++i) out[i] = Codec::decode(in[addresses[i]]);
     }
     if constexpr (kIsRegister) {
       // Choosing the addresses takes no branch, which a sampling's guards would mislead, and is done in vectors.

@@ -340,20 +340,22 @@ bool wrap_indices(std::int64_t* to, const std::int64_t* from, std::int64_t count
   return fits;
 }
 
-void add_to_totals(float* sums, double* totals, const float* terms, std::int64_t count) {
+// Knuth's two-sum, which is twice as fast as converting to doubles and back.
+void add_to_totals(float* sums, Rows<float> totals, const float* terms, std::int64_t count) {
+  const auto add = [&](Floats term, std::int64_t i) HWY_ATTR {
+    const Floats before = load(totals.at(0, i));
+    const Floats total = hn::Add(before, term);
+    const Floats taken = hn::Sub(total, before);
+    const Floats lost = hn::Add(hn::Sub(before, hn::Sub(total, taken)), hn::Sub(term, taken));
+    // Beside an infinity it is a NaN.
+    const Floats error = hn::Add(load(totals.at(1, i)), hn::IfThenElseZero(hn::Eq(lost, lost), lost));
+    store(total, totals.at(0, i));
+    store(error, totals.at(1, i));
+    return hn::Add(total, error);
+  };
   std::int64_t i = 0;
-#if HWY_HAVE_FLOAT64
-  constexpr hn::ScalableTag<double> kDoubles;
-  constexpr hn::Rebind<float, hn::ScalableTag<double>> kNarrow;
-  constexpr auto kWidth = static_cast<std::int64_t>(hn::MaxLanes(kDoubles));
-#pragma GCC unroll 4
-  for (; i + kWidth <= count; i += kWidth) {
-    const auto total = hn::Add(hn::LoadU(kDoubles, totals + i), hn::PromoteTo(kDoubles, hn::LoadU(kNarrow, terms + i)));
-    hn::StoreU(total, kDoubles, totals + i);
-    hn::StoreU(hn::DemoteTo(kNarrow, total), kNarrow, sums + i);
-  }
-#endif
-  for (; i < count; ++i) sums[i] = static_cast<float>(totals[i] += terms[i]);
+  for (; i + kLanes <= count; i += kLanes) store(add(load(terms + i), i), sums + i);
+  if (i < count) store_first(add(load_first(terms + i, count - i), i), sums + i, count - i);
 }
 
 void copy_bytes(std::uint8_t* to, const std::uint8_t* from, std::int64_t count) {

@@ -39,8 +39,8 @@ struct Simd {
   void (*sum_rows)(float* totals, Rows<const float> terms, std::int64_t rows, std::int64_t columns);
   /// The fold of a sum, for terms that are the products of two arguments.
   Operation sum_products;
-  /// Adds each term to its total, and rounds that into `sums`.
-  void (*add_to_totals)(float* sums, double* totals, const float* terms, std::int64_t count);
+  /// One step of running sums. `totals` has them and then their rounding errors, in rows of whole vectors.
+  void (*add_to_totals)(float* sums, Rows<float> totals, const float* terms, std::int64_t count);
   /// `memcpy` is ten times slower on AMD's processors when the two addresses lie close within their pages.
   void (*copy_bytes)(std::uint8_t* to, const std::uint8_t* from, std::int64_t count);
   /// Whether the intersection over union of `box` and any of `count` others, held by corner, exceeds the threshold.
