@@ -1,4 +1,4 @@
-// Fits the constants of Hopper's GEMM cost model to a timing cache, and prints them as gemm_cost.hpp lists them.
+// Fits the constants of a family's GEMM cost model to a timing cache, and prints them as its header lists them.
 //
 //   fit_cost_model TIMINGS
 #include <fmt/core.h>
@@ -8,6 +8,7 @@
 #include <map>
 #include <sstream>
 
+#include "backends/cuda/ops/gemm/ampere_tactic.hpp"
 #include "backends/cuda/ops/gemm/gemm_cost.hpp"
 #include "backends/cuda/tuning/timing_cache.hpp"
 #include "smelt/error.hpp"
@@ -16,23 +17,50 @@ namespace {
 
 using namespace smelt::backends::cuda;
 
-struct Trial {
+#define SMELT_ENTRY(name, value) {#name, &Costs::name},
+
+const Target& timed_gpu() {
+  static const Target kTarget = target_named("sm_90");
+  return kTarget;
+}
+
+struct HopperTrial {
+  using Costs = GemmCosts;
+  static std::vector<std::pair<const char*, double Costs::*>> constants() { return {SMELT_GEMM_COSTS(SMELT_ENTRY)}; }
+
+  void features(auto visit) { with_features(work, tactic, visit); }
+  double cycles(const Costs& costs) const { return predicted_cycles(tactic, work, timed_gpu(), costs); }
+
   GemmWork work;
   GemmTactic tactic;
   double microseconds = 0;
 };
-using Problem = std::vector<Trial>;
 
-std::vector<Problem> read_problems(const char* path) {
-  const TimingCache cache(path);
-  std::vector<Problem> problems;
+struct AmpereTrial {
+  using Costs = AmpereCosts;
+  static std::vector<std::pair<const char*, double Costs::*>> constants() { return {SMELT_AMPERE_COSTS(SMELT_ENTRY)}; }
+
+  void features(auto visit) { with_features(work, visit); }
+  double cycles(const Costs& costs) const { return predicted_cycles(work, timed_gpu(), costs); }
+
+  AmpereWork work;
+  double microseconds = 0;
+};
+
+template <class Trial>
+using Problems = std::vector<std::vector<Trial>>;
+
+// The families differ in their number of features.
+template <class Trial>
+Problems<Trial> problems_in(const TimingCache& cache) {
+  Problems<Trial> problems;
   for (const auto& [key, entry] : cache.entries()) {
-    Problem trials;
+    std::vector<Trial> trials;
     for (const TimingCache::Timing& timing : entry.timings) {
       Trial trial{.microseconds = timing.microseconds};
       std::istringstream numbers(timing.features);
-      with_features(trial.work, trial.tactic, [&](auto&... feature) { (numbers >> ... >> feature); });
-      if (numbers) trials.push_back(trial);
+      trial.features([&](auto&... feature) { (numbers >> ... >> feature); });
+      if (numbers && numbers.eof()) trials.push_back(trial);
     }
     if (trials.size() > 1) problems.push_back(std::move(trials));
   }
@@ -47,15 +75,15 @@ struct Score {
   double loss() const { return regret + misfit; }
 };
 
-Score score_of(const GemmCosts& costs, const std::vector<Problem>& problems) {
-  static const Target kTarget = target_named("sm_90");
+template <class Trial>
+Score score_of(const typename Trial::Costs& costs, const Problems<Trial>& problems) {
   Score score;
-  for (const Problem& trials : problems) {
+  for (const std::vector<Trial>& trials : problems) {
     std::map<double, double> by_prediction;
     double sum = 0;
     double squares = 0;
     for (const Trial& trial : trials) {
-      const double cycles = predicted_cycles(trial.tactic, trial.work, kTarget, costs);
+      const double cycles = trial.cycles(costs);
       by_prediction.emplace(cycles, trial.microseconds);
       const double error = std::log(trial.microseconds / cycles);
       sum += error;
@@ -69,17 +97,15 @@ Score score_of(const GemmCosts& costs, const std::vector<Problem>& problems) {
   return {score.regret / count, score.misfit / count};
 }
 
-#define SMELT_ENTRY(name, value) {#name, &GemmCosts::name},
-const std::vector<std::pair<const char*, double GemmCosts::*>> kConstants{SMELT_GEMM_COSTS(SMELT_ENTRY)};
-
 // Coordinate descent, in ever smaller steps.
-GemmCosts fit(const std::vector<Problem>& problems) {
-  GemmCosts best;
+template <class Trial>
+auto fit(const Problems<Trial>& problems) {
+  typename Trial::Costs best;
   double least = score_of(best, problems).loss();
   for (double step = 1.3; step > 1.01; step = std::pow(step, 0.8)) {
-    for (const auto& [name, member] : kConstants) {
+    for (const auto& [name, member] : Trial::constants()) {
       for (const double factor : {step, 1 / step}) {
-        GemmCosts other = best;
+        auto other = best;
         other.*member *= factor;
         const double loss = score_of(other, problems).loss();
         if (loss < least) std::tie(best, least) = std::tie(other, loss);
@@ -89,24 +115,30 @@ GemmCosts fit(const std::vector<Problem>& problems) {
   return best;
 }
 
-}  // namespace
-
-int main(int count, char** arguments) try {
-  const std::vector<Problem> problems = count == 2 ? read_problems(arguments[1]) : std::vector<Problem>{};
-  if (problems.size() < 2) {
-    fmt::print(stderr, "usage: fit_cost_model TIMINGS, a timing cache with products that were tuned on a Hopper GPU\n");
-    return 2;
-  }
+template <class Trial>
+bool report(const Problems<Trial>& problems) {
+  if (problems.size() < 2) return false;
   // Every other problem is held out, to show whether a fit gains anything on layers that it has not seen.
-  std::vector<Problem> halves[2];
+  Problems<Trial> halves[2];
   for (std::size_t i = 0; i < problems.size(); ++i) halves[i % 2].push_back(problems[i]);
   const double unseen = (score_of(fit(halves[0]), halves[1]).regret + score_of(fit(halves[1]), halves[0]).regret) / 2;
-  const GemmCosts fitted = fit(problems);
-  for (const auto& [name, member] : kConstants) fmt::print("  X({}, {:.3g})\n", name, fitted.*member);
+  const auto fitted = fit(problems);
+  for (const auto& [name, member] : Trial::constants()) fmt::print("  X({}, {:.3g})\n", name, fitted.*member);
   fmt::print("Time lost to wrong choices in {} problems: {:.2f}% now, {:.2f}% fitted, {:.2f}% held out\n",
              problems.size(), 100 * score_of({}, problems).regret, 100 * score_of(fitted, problems).regret,
              100 * unseen);
-  return 0;
+  return true;
+}
+
+}  // namespace
+
+int main(int count, char** arguments) try {
+  if (count == 2) {
+    const TimingCache cache(arguments[1]);
+    if (report(problems_in<HopperTrial>(cache)) || report(problems_in<AmpereTrial>(cache))) return 0;
+  }
+  fmt::print(stderr, "usage: fit_cost_model TIMINGS, a timing cache with products that were tuned on a Hopper GPU\n");
+  return 2;
 } catch (const smelt::Error& error) {
   fmt::print(stderr, "{}\n", error.what());
   return 1;

@@ -75,14 +75,33 @@ def test_a_product_of_few_rows(gpu, case, precision):
 
 
 @pytest.mark.parametrize("precision", LIMITS)
+@pytest.mark.parametrize("arch", ["sm_80", None])
 @pytest.mark.parametrize("planned", [60, 900])
 @pytest.mark.parametrize("case", PACKED_CASES, ids=str)
-def test_a_prompt_unpacks_weights_in_registers(gpu, case, planned, precision):
+def test_a_prompt_unpacks_weights_in_registers(gpu, case, planned, arch, precision):
     model, shapes = packed_product(*case), {"x": (1, planned, case[1])}
-    engine = smelt.build(model, device=gpu, arch="sm_80", multiprocessors=4, precision=precision, shapes=shapes)
-    for rows in (49, 131):
+    engine = smelt.build(model, device=gpu, arch=arch, multiprocessors=8, precision=precision, shapes=shapes)
+    for rows in (49, 131, 333):
         assert_close(engine, model, rows_for(model, rows), precision)
     assert f"from {case[3]} bits" in engine.inspect().kernels[-1].detail
+
+
+@pytest.mark.parametrize("bits", [4, 8])
+def test_a_prompt_unpacks_the_weights_of_a_half_model_exactly(gpu, bits):
+    depth, columns = 416, 200
+    codes = rng.integers(0, 2**bits, (columns, depth), np.uint8)
+    scales = normal(columns, depth // 32).astype(np.float16)
+    packed = codes if bits == 8 else codes[:, ::2] | codes[:, 1::2] << 4
+    body = f"y = com.microsoft.MatMulNBits<K = {depth}, N = {columns}, bits = {bits}, block_size = 32>(x, w, scales)"
+    model = make_model(
+        f"(float16[N, {depth}] x) => (float16[N, {columns}] y) {{ {body} }}",
+        {"w": packed.reshape(columns, depth // 32, -1), "scales": scales.ravel()},
+        domains={"com.microsoft": 1},
+    )
+    weights = (codes.astype(np.float16) - 2 ** (bits - 1)) * scales.repeat(32, axis=1)
+    engine = smelt.build(model, device=gpu)
+    for rows in (depth, 100):
+        np.testing.assert_array_equal(engine.run({"x": np.eye(rows, depth, dtype=np.float16)})["y"], weights.T[:rows])
 
 
 def test_a_load_hook_that_overflows_is_widened(gpu):
@@ -94,10 +113,11 @@ def test_a_load_hook_that_overflows_is_widened(gpu):
     assert len(notices) == 1 and "overflowed" in notices[0]
 
 
+@pytest.mark.parametrize("arch", ["sm_87", "sm_90"])
 @pytest.mark.parametrize("rows", [1, 2000])
-def test_packed_weights_take_no_room(rows):
+def test_packed_weights_take_no_room(rows, arch):
     model = packed_product("plain", 2048, 1024, 4, 32, False)
-    engine = smelt.build(model, device="cuda", arch="sm_87", precision="fp16", shapes={"x": (1, rows, 2048)})
+    engine = smelt.build(model, device="cuda", arch=arch, precision="fp16", shapes={"x": (1, rows, 2048)})
     assert engine.inspect().arena_bytes < 2048 * 1024 // 8 + rows * 2048 * 2
 
 
@@ -152,7 +172,7 @@ def test_compiles_and_stays_in_registers(make, case, arch, tmp_path, monkeypatch
     sources = [
         source
         for source in tmp_path.glob("*.cu")
-        if re.search("gemv.cuh|ampere_gemm.cuh|split_attention.cuh", source.read_text())
+        if re.search("gemv.cuh|_gemm.cuh|split_attention.cuh", source.read_text())
     ]
     assert sources
     for source in sources:

@@ -321,6 +321,21 @@ def test_a_small_gpus_tiles(gpu, case):
     assert_close(smelt.build(model, device=gpu, arch="sm_80", multiprocessors=8, precision="fp16"), model, "fp16")
 
 
+@pytest.mark.parametrize("family", OLDER_ARCHS)
+def test_split_k_serves_any_shape_and_repeats_its_results(gpu, family):
+    weights = {name: normal(2056, 72, scale=0.02) for name in "uv"} | {"b": normal(72)}
+    body = "p = MatMul(x, u)  q = MatMul(z, v)  s = Add(p, b)  t = Tanh(q)  y = Concat <axis = 1> (s, t)"
+    model = graph({"x": ("N", 2056), "z": ("N", 2056)}, 2, body, weights)
+    shapes = dict.fromkeys("xz", (40, 2056))
+    engine = smelt.build(model, device=gpu, arch=OLDER_ARCHS[family], precision="fp16", shapes=shapes)
+    assert sum("split-K" in kernel.detail for kernel in engine.inspect().kernels) == 2
+    for rows in (40, 1, 150, 701, 40):
+        feeds = {name: normal(rows, 2056) for name in "xz"}
+        first = engine.run(feeds)["y"]
+        np.testing.assert_allclose(first, run_onnxruntime(model, feeds)["y"], atol=5e-3)
+        np.testing.assert_array_equal(engine.run(feeds)["y"], first)
+
+
 @pytest.mark.parametrize("case", CASES)
 def test_compiles_for_hopper_and_stays_in_registers(case, tmp_path, monkeypatch):
     monkeypatch.setenv("SMELT_DUMP_KERNELS", str(tmp_path))

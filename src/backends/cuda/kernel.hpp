@@ -14,7 +14,7 @@
 namespace smelt::backends::cuda {
 
 struct Address {
-  enum class Space : std::uint8_t { Buffer, Weight, Fault };
+  enum class Space : std::uint8_t { Buffer, Weight, Fault, Tickets };
   Space space = Space::Buffer;
   int id = 0;  ///< The schedule's buffer, or the entry in the weight table.
   ir::Expr byte_offset{};
@@ -41,8 +41,8 @@ struct TensorMapSpec {
   std::optional<Windows> windows{};
 };
 
-/// The kernel's one parameter holds the maps, the pointers, the scalars, its step's direction and the handle of the
-/// conditional node that it steers, in that order.
+/// The kernel's one parameter holds the maps, the pointers, the scalars, its step's direction, the handle of the
+/// conditional node that it steers and the address of newer arguments, in that order.
 struct Kernel {
   KernelInfo info;
   std::string source;
@@ -62,6 +62,8 @@ struct Kernel {
   int shared_bytes = 0;
   /// Its blocks wait for each other, so they must all run at once. It is launched with no more than the GPU holds.
   bool is_cooperative = false;
+  /// It can take its arguments from the device's memory, where a decoder's new length costs no patch of the graph.
+  bool takes_newer_arguments = false;
   /// If one of these reaches `kNarrowIndexLimit`, the entry with 64-bit indices runs. Empty if there is one entry.
   std::vector<ir::Expr> index_ranges;
   /// Predicted cycles, where there are alternatives to choose from.

@@ -84,7 +84,7 @@ void add_workspaces(const Compilation& compilation, ir::Graph& graph) {
   for (ir::Node& node : graph.nodes) {
     const auto workspace = node.as<ir::Concat>() ? nullptr : generator_for(compilation, graph, node).workspace;
     if (workspace == nullptr) continue;
-    for (const ir::Type& type : workspace(graph, node)) node.outputs.push_back(graph.add_value(type));
+    for (const ir::Type& type : workspace(compilation, graph, node)) node.outputs.push_back(graph.add_value(type));
   }
 }
 

@@ -35,6 +35,10 @@ void await_copies() {
 inline void prefetch_to_cache(const void*) {}
 inline void prefetch_to_l1(u32, const void*) {}
 
+inline u32 half2_product(u32 a, u32 b) {
+  return floats_to_half2(half_to_float(a) * half_to_float(b), half_to_float(a >> 16) * half_to_float(b >> 16));
+}
+
 inline u32 half2_sum(u32 a, u32 b) {
   return floats_to_half2(half_to_float(a) + half_to_float(b), half_to_float(a >> 16) + half_to_float(b >> 16));
 }

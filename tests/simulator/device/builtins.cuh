@@ -88,6 +88,12 @@ template <class T, class U>
 T atomicAdd(T* to, U value) {
   return (*to += value) - value;
 }
+inline unsigned atomicInc(unsigned* to, unsigned last) {
+  const unsigned old = *to;
+  *to = old >= last ? 0 : old + 1;
+  return old;
+}
+inline uint4 __ldcg(const uint4* from) { return *from; }
 template <class T>
 T atomicMax(T* to, T value) {
   const T old = *to;

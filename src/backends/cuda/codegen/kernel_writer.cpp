@@ -136,6 +136,13 @@ std::string KernelWriter::fault(const std::string& message) {
   return fmt::format("report_fault({}, {});", flag, add_scalar(code));
 }
 
+std::string KernelWriter::tickets() {
+  std::vector<const ir::Node*>& holders = lowering_.compilation.ticket_holders;
+  const auto position = std::ranges::find(holders, &lowering_.node) - holders.begin();
+  if (position == std::ssize(holders)) holders.push_back(&lowering_.node);
+  return pointer({{Address::Space::Tickets, 0, 4 * position * lowering_.compilation.tickets_of_node()}, DType::U32});
+}
+
 std::string KernelWriter::define_watch() {
   if (watched_ < 0) return "using Watch = NoWatch;\nSMELT_DEVICE Watch watch() const { return {}; }\n";
   return fmt::format(
@@ -181,14 +188,15 @@ Kernel KernelWriter::finish(std::string_view header, const std::string& body, co
   for (std::size_t i = 0; i < kernel_.maps.size(); ++i) source += fmt::format("TensorMap m{};\n", i);
   for (std::size_t i = 0; i < pointer_types_.size(); ++i) source += fmt::format("{}* p{};\n", pointer_types_[i], i);
   for (std::size_t i = 0; i < kernel_.scalars.size(); ++i) source += fmt::format("i64 n{};\n", i);
-  source += "i64 backwards;\nu64 condition;\n" + watch + "};\nusing Watch = Args::Watch;\n" + definitions_ +
-            "template <class I>\nSMELT_DEVICE void run(const Args& a) {\n" + body + "}\n";
+  source += "i64 backwards;\nu64 condition;\nconst Args* newer;\n" + watch + "};\nusing Watch = Args::Watch;\n" +
+            definitions_ + "template <class I>\nSMELT_DEVICE void run(const Args& a) {\n" + body + "}\n";
 
   const auto add_entry = [&](const char* name, const char* index_type) {
     source += fmt::format(
-        "extern \"C\" __global__ void __launch_bounds__({}{}) {}{}(const SMELT_IN_PLACE Args a) {{ run<{}>(a); }}\n",
+        "extern \"C\" __global__ void __launch_bounds__({}{}) {}{}(const SMELT_IN_PLACE Args a) {{ run<{}>({}); }}\n",
         launch.threads, launch.resident_blocks > 0 ? fmt::format(", {}", launch.resident_blocks) : "",
-        launch.cluster > 1 ? fmt::format("__cluster_dims__({}, 1, 1) ", launch.cluster) : "", name, index_type);
+        launch.cluster > 1 ? fmt::format("__cluster_dims__({}, 1, 1) ", launch.cluster) : "", name, index_type,
+        launch.takes_newer_arguments ? "newest(a)" : "a");
   };
   // A tensor-core kernel indexes little by itself, so one entry that is always right beats compiling it twice.
   always_wide_ |= launch.shared_bytes > 0 && !kernel_.index_ranges.empty();
@@ -199,6 +207,7 @@ Kernel KernelWriter::finish(std::string_view header, const std::string& body, co
   kernel_.blocks = launch.blocks;
   kernel_.threads = launch.threads;
   kernel_.is_cooperative = launch.is_cooperative;
+  kernel_.takes_newer_arguments = launch.takes_newer_arguments;
   kernel_.shared_bytes = launch.shared_bytes;
   kernel_.info.detail = std::move(detail);
   return std::move(kernel_);

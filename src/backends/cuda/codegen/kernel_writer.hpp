@@ -49,6 +49,8 @@ class KernelWriter {
   std::string scalar(const ir::Expr& value);
   /// A statement that fails the run with `message`.
   std::string fault(const std::string& message);
+  /// A pointer to the node's own tickets: words that are zeros between its launches.
+  std::string tickets();
   /// Whether the values that are stored in this output must be shown to the `Watch`.
   bool watches(ir::ValueId output) const { return output == watched_; }
   /// Makes a watch for the result of a Map that the kernel computes as it loads. Empty if that needs none.
@@ -72,6 +74,7 @@ class KernelWriter {
     int resident_blocks = 0;  ///< How many blocks the registers must leave room for, if it matters.
     int cluster = 1;
     bool is_cooperative = false;
+    bool takes_newer_arguments = false;
   };
   Kernel finish(std::string_view header, const std::string& body, const Launch& launch, std::string detail);
 

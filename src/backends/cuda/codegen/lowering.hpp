@@ -20,8 +20,9 @@ struct Compilation {
   /// Values of the symbols to tune for. The first is the likeliest; a GEMM gets a variant for each.
   std::vector<ir::Bindings> hints;
   WeightTable weights{};
-  std::vector<std::string> faults{};     ///< The message of each fault code, from 1 on.
-  std::vector<ir::Narrowing> watched{};  ///< The tensor of each overflow flag.
+  std::vector<std::string> faults{};              ///< The message of each fault code, from 1 on.
+  std::vector<ir::Narrowing> watched{};           ///< The tensor of each overflow flag.
+  std::vector<const ir::Node*> ticket_holders{};  ///< Each has its own, as they may run side by side.
   passes::Pins pins{};
   std::map<std::string, int> widened{};  ///< As `Settings` has them.
 
@@ -35,6 +36,7 @@ struct Compilation {
   }
   /// The memory that kernels report to: a word for the code of a fault, and then the overflow flags.
   std::size_t fault_words() const { return 1 + watched.size(); }
+  std::int64_t tickets_of_node() const { return std::int64_t{4} * target.multiprocessors; }
 };
 
 /// One node on its way to kernels.

@@ -2,6 +2,7 @@
 
 #include "backends/cuda/device/faults.hpp"
 #include "backends/cuda/device/launch_graph.hpp"
+#include "backends/cuda/device/tickets.hpp"
 #include "base/fail.hpp"
 
 namespace smelt::backends::cuda {
@@ -61,7 +62,7 @@ class Capture final : public Session {
       arena_bytes_ = bytes;
     }
     Placement placement(own, schedule::plan_memory(own.schedule(), *arguments.symbols), *arguments.symbols, residents_,
-                        faults_.words(), arena_);
+                        faults_.words(), tickets_.get(), arena_);
     placement.bind(arguments);
     std::vector<Job> jobs = placement.jobs();
     if (jobs.empty()) return;
@@ -112,6 +113,7 @@ class Capture final : public Session {
   CUcontext context_;
   CUstream stream_;
   Faults faults_;
+  std::shared_ptr<void> tickets_ = make_tickets(compilation_);
   std::weak_ptr<int> graphs_;
   std::vector<std::shared_ptr<void>> memory_;
   void* arena_ = nullptr;

@@ -27,12 +27,12 @@ std::vector<std::size_t> last_jobs(const std::vector<Job>& jobs) {
 }
 
 Placement::Placement(const CudaProgram& program, schedule::MemoryPlan memory, ir::Bindings symbols,
-                     const Residents& residents, void* fault, void* arena)
+                     const Residents& residents, void* fault, void* tickets, void* arena)
     : program_(program),
       memory_(std::move(memory)),
       symbols_(std::move(symbols)),
       arena_(static_cast<std::byte*>(arena)),
-      frames_{{&residents, fault, &program.schedule(), addresses_in(arena_, memory_)}} {
+      frames_{{&residents, fault, tickets, &program.schedule(), addresses_in(arena_, memory_)}} {
   for (std::size_t id = 0; id < program.schedule().buffers.size(); ++id) {
     const schedule::Buffer::Kind kind = program.schedule().buffers[id].kind;
     if (kind == schedule::Buffer::Kind::Input || kind == schedule::Buffer::Kind::Output)
@@ -70,8 +70,8 @@ std::vector<Job> Placement::jobs_of(const CudaProgram& program, const schedule::
     for (const Region& region : step.regions) {
       const schedule::Schedule& schedule = region.program->schedule();
       const schedule::MemoryPlan own = schedule::plan_memory(schedule, symbols_);
-      const Places& inner = frames_.emplace_back(
-          Places{places.residents, places.fault, &schedule, addresses_in(free_arena, own), &region, &places});
+      const Places& inner = frames_.emplace_back(Places{places.residents, places.fault, places.tickets, &schedule,
+                                                        addresses_in(free_arena, own), &region, &places});
       auto& body = job.regions.emplace_back(jobs_of(*region.program, own, inner, free_arena + own.arena_bytes, choose));
       if (step.advance) body.push_back({Launch(*step.advance, false, symbols_, places), nullptr, last_jobs(body)});
     }

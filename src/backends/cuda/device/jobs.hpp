@@ -26,7 +26,7 @@ class Placement {
  public:
   /// `memory` is the program's own plan, and `arena` holds the program's `arena_bytes`.
   Placement(const CudaProgram& program, schedule::MemoryPlan memory, ir::Bindings symbols, const Residents& residents,
-            void* fault, void* arena);
+            void* fault, void* tickets, void* arena);
   Placement(const Placement&) = delete;
   Placement& operator=(const Placement&) = delete;
 

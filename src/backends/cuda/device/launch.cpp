@@ -107,6 +107,8 @@ void mark_as_streaming(CUgraphNode node, void* start, std::size_t bytes) {
 
 void* Places::resolve(const Address& address, const ir::Bindings& symbols) const {
   if (address.space == Address::Space::Fault) return static_cast<std::byte*>(fault) + address.byte_offset.constant();
+  if (address.space == Address::Space::Tickets)
+    return static_cast<std::byte*>(tickets) + address.byte_offset.constant();
   const schedule::Buffer* lent = region != nullptr ? boundary_buffer(*this, address) : nullptr;
   void* start = address.space == Address::Space::Weight ? residents->weight(address.id)
                 : lent != nullptr                       ? outer->resolve(in_outer(*region, *lent), symbols)
@@ -139,7 +141,7 @@ Launch::Launch(const Kernel& kernel, bool backwards, const ir::Bindings& symbols
   const LaunchSizes sizes(kernel, symbols);
   if (sizes.blocks == 0) return;
   constexpr std::int64_t kNoCondition = -1;
-  const std::array<std::int64_t, 2> last_words{backwards ? 1 : 0, kNoCondition};
+  const std::array<std::int64_t, 3> last_words{backwards ? 1 : 0, kNoCondition, 0};
   const std::size_t words = kernel.pointers.size() + kernel.scalars.size();
   arguments_.resize(kernel.maps.size() + (words + last_words.size()) * sizeof(std::int64_t) / sizeof(CUtensorMap) + 1);
   std::ranges::copy(std::as_bytes(std::span(last_words)), word(words));
@@ -194,6 +196,14 @@ void Launch::patch(CUgraphExec graph, CUgraphNode node) {
   std::optional<ContextScope> scope;
   if (p.ctx != nullptr) scope.emplace(p.ctx);
   check(driver().graph_update_kernel(graph, node, &p), "give a kernel new arguments");
+}
+
+void Launch::patch_to_read(const void* newer, CUgraphExec graph, CUgraphNode node) {
+  if (reading_node_ == std::pair{function_, blocks_}) return;
+  std::memcpy(word(kernel_->pointers.size() + kernel_->scalars.size() + 2), static_cast<const void*>(&newer),
+              sizeof newer);
+  patch(graph, node);
+  reading_node_ = {function_, blocks_};
 }
 
 void Launch::enqueue(CUstream stream) {

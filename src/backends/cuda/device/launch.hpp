@@ -13,6 +13,7 @@ namespace smelt::backends::cuda {
 struct Places {
   const Residents* residents = nullptr;
   void* fault = nullptr;
+  void* tickets = nullptr;
   const schedule::Schedule* schedule = nullptr;
   std::vector<void*> buffers{};  ///< By the schedule's buffer.
   /// For a region's program, whose inputs and outputs lie in `outer`.
@@ -53,6 +54,9 @@ class Launch {
   CUgraphNode add_to(CUgraph graph, std::span<const CUgraphNode> before);
   /// Gives a node that `add_to` made the present arguments.
   void patch(CUgraphExec graph, CUgraphNode node);
+  std::span<const CUtensorMap> arguments() const { return arguments_; }
+  /// Makes its node read its arguments at `newer`. Only a change of its grid or its entry then needs a patch.
+  void patch_to_read(const void* newer, CUgraphExec graph, CUgraphNode node);
   /// Outside any graph.
   void enqueue(CUstream stream);
 
@@ -70,6 +74,7 @@ class Launch {
   std::vector<CUtensorMap> arguments_;  ///< The maps, and then the other arguments in slots of the same alignment.
   std::vector<void*> addresses_;        ///< Of the maps and the pointers.
   void* argument_list_ = nullptr;
+  std::pair<CUfunction, unsigned> reading_node_{};  ///< The entry and the blocks of a node that reads its arguments.
 };
 
 }  // namespace smelt::backends::cuda

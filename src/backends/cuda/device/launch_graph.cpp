@@ -44,6 +44,10 @@ std::vector<CUgraphNode> LaunchGraph::add(CUgraph graph, std::vector<Job>& jobs,
       if (starts_early) check(d.graph_add_edges(graph, &earlier, &node, &early_start, 1), "order two kernels");
     }
     if (job.launch.may_move()) movable_.emplace_back(&job.launch, node);
+    if (job.launch.kernel().takes_newer_arguments) {
+      places_in_table_[&job.launch] = table_.size();
+      table_.resize(table_.size() + job.launch.arguments().size());
+    }
     ends.push_back(job.regions.empty() ? node : add_regions(graph, job, node, condition));
   }
   return ends;
@@ -64,23 +68,39 @@ CUgraphNode LaunchGraph::add_regions(CUgraph graph, Job& job, CUgraphNode decide
   return node;
 }
 
-void LaunchGraph::update(const ir::Bindings& symbols) {
+void LaunchGraph::patch(Launch& launch, CUgraphNode node, Queue& queue) {
+  if (!launch.kernel().takes_newer_arguments) return launch.patch(executable_.get(), node);
+  if (!table_on_device_) table_on_device_ = queue.allocate(std::span(table_).size_bytes(), "the kernels' arguments");
+  const std::size_t place = places_in_table_.at(&launch);
+  std::ranges::copy(launch.arguments(), &table_[place]);
+  is_table_stale_ = true;
+  launch.patch_to_read(static_cast<CUtensorMap*>(table_on_device_.get()) + place, executable_.get(), node);
+}
+
+void LaunchGraph::update(const ir::Bindings& symbols, Queue& queue) {
   for (const auto& [launch, node] : movable_) {
-    if (launch->update(symbols)) launch->patch(executable_.get(), node);
+    if (launch->update(symbols)) patch(*launch, node, queue);
   }
 }
 
-void LaunchGraph::resize(std::size_t job, const LaunchSizes& sizes, const ir::Bindings& symbols) {
+void LaunchGraph::resize(std::size_t job, const LaunchSizes& sizes, const ir::Bindings& symbols, Queue& queue) {
   Launch& launch = jobs_[job].launch;
   launch.resize(sizes, symbols);
-  launch.patch(executable_.get(), ends_[job]);
+  patch(launch, ends_[job], queue);
 }
 
-void LaunchGraph::enqueue(CUstream stream) const {
+void LaunchGraph::enqueue(CUstream stream) {
+  if (is_table_stale_) {
+    // The driver has taken a copy of ordinary memory when it returns.
+    check(
+        driver().upload(device_address(table_on_device_.get()), table_.data(), std::span(table_).size_bytes(), stream),
+        "copy to the GPU");
+    is_table_stale_ = false;
+  }
   if (executable_) check(driver().graph_launch(executable_.get(), stream), "launch a graph");
 }
 
-std::vector<double> LaunchGraph::time(int rounds, CUstream stream) const {
+std::vector<double> LaunchGraph::time(int rounds, CUstream stream) {
   // One more run comes first, to hide the host's part in the next.
   std::vector<Owned<CUevent>> marks(static_cast<std::size_t>(rounds) + 1);
   std::ranges::generate(marks, [] { return make_event(true); });

@@ -101,7 +101,7 @@ bool Plan::serves(const ir::Bindings& symbols) const {
   return std::ranges::all_of(free_buffers_, fits) && std::ranges::all_of(free_steps_, stays);
 }
 
-void Plan::run(const Arguments& arguments, CUstream stream) {
+void Plan::run(const Arguments& arguments, Queue& queue) {
   const ir::Bindings& symbols = *arguments.symbols;
   const bool has_moved = placement_->bind(arguments);
   if (const SymbolMask changed = changes(symbols); changed != 0) {
@@ -110,12 +110,12 @@ void Plan::run(const Arguments& arguments, CUstream stream) {
     for (const FreeSteps& free : free_steps_) {
       if (free.jobs.empty() || (free.symbols & changed) == 0) continue;
       const LaunchSizes sizes(graph_.jobs()[free.jobs.front()].launch.kernel(), symbols);
-      for (const std::size_t job : free.jobs) graph_.resize(job, sizes, symbols);
+      for (const std::size_t job : free.jobs) graph_.resize(job, sizes, symbols, queue);
     }
     symbols_ = symbols;
   }
-  if (has_moved) graph_.update(symbols);
-  graph_.enqueue(stream);
+  if (has_moved) graph_.update(symbols, queue);
+  graph_.enqueue(queue.stream());
 }
 
 }  // namespace smelt::backends::cuda

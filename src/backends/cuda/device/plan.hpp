@@ -17,7 +17,7 @@ class Plan {
   bool serves(const ir::Bindings& symbols) const;
   bool is_at(const ir::Bindings& symbols) const { return changes(symbols) == 0; }
   /// At a shape that it serves. Only the kernels whose arguments differ from the last run's are patched.
-  void run(const Arguments& arguments, CUstream stream);
+  void run(const Arguments& arguments, Queue& queue);
 
  private:
   /// A bit for each symbol, which several may share.

@@ -12,6 +12,7 @@
 #include "backends/cuda/device/mapped_memory.hpp"
 #include "backends/cuda/device/plan_store.hpp"
 #include "backends/cuda/device/queue.hpp"
+#include "backends/cuda/device/tickets.hpp"
 #include "backends/cuda/program.hpp"
 #include "base/fail.hpp"
 #include "base/memory_budget.hpp"
@@ -118,7 +119,7 @@ class CudaSession final : public Session {
     if (plan == nullptr)
       plan =
           &plans_.add(*arguments.symbols, [&](bool headroom) { return place(own, arguments, headroom && !budget_); });
-    plan->run(arguments, queue_->stream());
+    plan->run(arguments, *queue_);
   }
 
   std::vector<KernelTime> profile(const Program& program, const Arguments& arguments) override {
@@ -211,7 +212,7 @@ class CudaSession final : public Session {
     schedule::MemoryPlan memory = schedule::plan_memory(program.schedule(), *arguments.symbols, headroom);
     reserve_arena(program.regions().empty() ? memory.arena_bytes : program.arena_bytes(*arguments.symbols));
     auto placement = std::make_unique<Placement>(program, std::move(memory), *arguments.symbols, residents_,
-                                                 faults_.words(), arena_.get());
+                                                 faults_.words(), tickets_.get(), arena_.get());
     placement->bind(arguments);
     return placement;
   }
@@ -224,6 +225,7 @@ class CudaSession final : public Session {
   std::mutex& upload_turn_;
   std::shared_ptr<MemoryBudget> budget_;
   Faults faults_;
+  std::shared_ptr<void> tickets_ = make_tickets(compilation_);
   std::shared_ptr<void> arena_;
   std::size_t arena_bytes_ = 0;
   PlanStore plans_;

@@ -68,6 +68,11 @@ SMELT_DEVICE u32 half2_sum(u32 a, u32 b) {
   return a;
 }
 
+SMELT_DEVICE u32 half2_product(u32 a, u32 b) {
+  asm("mul.rn.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+  return a;
+}
+
 /// (x & mask) | bits in one instruction, where the compiler would take two for its constants.
 SMELT_DEVICE u32 masked_into(u32 x, u32 mask, u32 bits) {
   asm("lop3.b32 %0, %0, %1, %2, 0xEA;" : "+r"(x) : "r"(mask), "r"(bits));

@@ -116,4 +116,11 @@ SMELT_DEVICE void fold_team(Array<T, kCount>& values, Combine combine) {
   }
 }
 
+/// No kernel writes the newer arguments, so they may be read before the wait.
+template <class Args>
+SMELT_DEVICE Args newest(Args given) {
+  if (given.newer != nullptr) given = *given.newer;
+  return given;
+}
+
 }  // namespace smelt

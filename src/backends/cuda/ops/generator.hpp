@@ -39,7 +39,7 @@ struct Generator {
   /// The layout that it needs of an input or of the result, as `schedule::LayoutRule` gives it.
   std::optional<schedule::Demand> (*demand)(const ir::Graph&, const ir::Node&, int slot) = nullptr;
   /// Dense scratch tensors, which become the node's last outputs.
-  std::vector<ir::Type> (*workspace)(const ir::Graph&, const ir::Node&) = nullptr;
+  std::vector<ir::Type> (*workspace)(const Compilation&, const ir::Graph&, const ir::Node&) = nullptr;
   /// The ways to run the node in one launch at a shape, from the likeliest to be fastest.
   std::vector<Tactic> (*tactics)(const Lowering&, const ir::Bindings&) = nullptr;
   /// Where there is no choice: its launches, in order.

@@ -4,6 +4,7 @@
 #include <array>
 #include <utility>
 
+#include "backends/cuda/device/tickets.hpp"
 #include "base/fail.hpp"
 #include "base/hash.hpp"
 
@@ -62,8 +63,10 @@ TestBench::TestBench(const CudaProgram& program, const Target& target, ir::Bindi
   };
   arena_ = allocate(memory_.arena_bytes);
   verdict_ = allocate(2 * sizeof(float));
-  placement_.emplace(program, memory_, symbols_, residents,
-                     allocate(program.compilation().fault_words() * sizeof(std::uint32_t)), arena_);
+  placement_.emplace(
+      program, memory_, symbols_, residents, allocate(program.compilation().fault_words() * sizeof(std::uint32_t)),
+      allocations_.emplace_back(make_tickets(program.compilation(), program.schedule().graph.nodes.size())).get(),
+      arena_);
   std::size_t largest = 0;
   for (std::size_t id = 0; id < memory_.sizes.size(); ++id) {
     const Buffer::Kind kind = program.schedule().buffers[id].kind;

@@ -207,7 +207,8 @@ class LoopLowering {
 };
 
 // A loop's state, and a place for each result of one iteration.
-std::vector<ir::Type> workspace_of(const ir::Graph& /*graph*/, const ir::Node& node) {
+std::vector<ir::Type> workspace_of(const Compilation& /*compilation*/, const ir::Graph& /*graph*/,
+                                   const ir::Node& node) {
   const auto* loop = node.as<ir::Loop>();
   if (loop == nullptr) return {};
   std::vector<ir::Type> types{{DType::I64, {3}}};

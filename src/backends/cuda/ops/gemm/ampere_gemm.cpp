@@ -4,14 +4,19 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
 #include <memory>
 
 #include "backends/cuda/codegen/load_hook.hpp"
 #include "backends/cuda/codegen/tensor_core_text.hpp"
+#include "backends/cuda/ops/gemm/ampere_tactic.hpp"
 #include "backends/cuda/ops/gemm/exact_sums.hpp"
+#include "backends/cuda/ops/gemm/gemm_cost.hpp"
 #include "backends/cuda/ops/gemm/tensor_core_gemm.hpp"
+#include "backends/cuda/ops/gemv/gemv.hpp"
 #include "base/fail.hpp"
+#include "passes/analysis/contraction.hpp"
 #include "passes/analysis/estimate.hpp"
 
 namespace smelt::backends::cuda {
@@ -20,22 +25,10 @@ namespace {
 using ir::Expr;
 
 constexpr int kRun = 8;
+constexpr int kLargestSplitTile = 128 * 64;
+constexpr std::int64_t kLeastBytesOfSplit = 384;  // of each row
 
-// How ampere_gemm.cuh is instantiated.
-struct Tile {
-  int warps_down;
-  int warps_across;
-  int blocks_down;  // of 16 rows, for each warp
-  int runs_across;  // of 32 columns
-
-  int rows() const { return warps_down * blocks_down * 16; }
-  int columns() const { return warps_across * runs_across * 32; }
-  int warps() const { return warps_down * warps_across; }
-  // The most blocks whose registers a multiprocessor holds.
-  int resident() const {
-    return std::max((blocks_down * runs_across > 4 ? 8 : blocks_down * runs_across > 2 ? 12 : 16) / warps(), 1);
-  }
-};
+using Tile = AmpereTile;
 
 constexpr std::array<Tile, 21> kTiles{
     {{2, 4, 7, 1}, {1, 4, 7, 1}, {1, 4, 5, 1}, {2, 4, 3, 2}, {4, 2, 3, 2}, {2, 2, 3, 2}, {4, 1, 3, 2},
@@ -85,27 +78,43 @@ class AmpereGemm : private TensorCoreGemm {
   }
 
   std::string name(const Tile& tile) const {
-    return fmt::format("{}x{}, {} stages of {} bytes", tile.rows(), tile.columns(), stages(tile), row_bytes_);
+    return fmt::format("{}x{}{}, {} stages of {} bytes", tile.rows(), tile.columns(),
+                       split_k_ > 1 ? fmt::format(" split-K {}", split_k_) : "", stages(tile), row_bytes_);
   }
 
-  // For each multiprocessor and cycle. The rates of products and loads are those that large layers reach on 8 of
-  // Hopper's.
-  double cycles(const Tile& tile, const ir::Bindings& symbols, std::optional<std::int64_t> rows = {}) const {
-    constexpr double kProductCycles = 2.5;  // for 16 x 8 x 32 bytes
-    constexpr double kSharedRate = 128;
-    constexpr double kLoadRate = 34;
-    constexpr double kLatency = 700;
-    const auto real = [&](const Expr& size) { return std::max(static_cast<double>(ir::evaluate(size, symbols)), 1.0); };
-    const double each = std::ceil(real(blocks(tile, rows ? Expr(*rows) : view_.rows())) / target().multiprocessors);
-    const double together = std::min<double>(each, resident(tile));
-    const double depth = row_bytes_ / 32.0;
-    const double products = tile.rows() / 16.0 * tile.columns() / 8 * depth * kProductCycles;
-    const double reads = tile.warps() * (tile.blocks_down + 2 * tile.runs_across) * depth * 512;
-    const double busy = std::max({products, (reads + stage_bytes(tile)) / kSharedRate, stage_bytes(tile) / kLoadRate});
-    // What one block waits for, the others beside it fill.
-    const double step = std::max(busy + 60 / together, kLatency / ((stages(tile) - 1) * together));
-    const double epilogue = tile.rows() * tile.columns() / 128.0 * (6 + epilogue_cost());
-    return each * (real(steps()) * step + (epilogue + 2 * kLatency) / together);
+  // The same with the depth shared among blocks, in each way that could pay.
+  std::vector<AmpereGemm> splits_of(const Tile& tile) const {
+    std::vector<AmpereGemm> ways;
+    const std::int64_t tiles = lowering_.likely(tile_count(tile));
+    for (const int split_k : {2, 3, 4, 6, 8, 12}) {
+      if (!has_workspace() || tile.area() > kLargestSplitTile || tiles * split_k * tile.area() > workspace_size() ||
+          lowering_.likely(steps()) * row_bytes_ < split_k * kLeastBytesOfSplit)
+        break;
+      ways.emplace_back(*this).split_k_ = split_k;
+    }
+    return ways;
+  }
+
+  AmpereWork work(const Tile& tile, const ir::Bindings& symbols) const {
+    const auto size = [&](const Expr& expr) { return std::max<std::int64_t>(ir::evaluate(expr, symbols), 1); };
+    return {.tile = tile,
+            .stages = stages(tile),
+            .stage_bytes = stage_bytes(tile),
+            .resident = resident(tile),
+            .split_k = static_cast<int>(size(splits(tile))),
+            .batches = size(view_.batches()),
+            .rows = size(view_.rows()),
+            .columns = size(view_.weight_columns()),
+            .steps = size(steps()),
+            .row_bytes = row_bytes_,
+            .taps = static_cast<int>(taps()),
+            .epilogue_cost = epilogue_cost(),
+            .epilogue_bytes = epilogue_bytes(),
+            .multiprocessors = target().multiprocessors};
+  }
+
+  double cycles(const Tile& tile, const ir::Bindings& symbols) const {
+    return predicted_cycles(work(tile, symbols), target());
   }
 
   Kernel kernel(const Tile& tile) const {
@@ -121,6 +130,7 @@ class AmpereGemm : private TensorCoreGemm {
                           {"kStages", stages(tile)},
                           {"kRowBytes", row_bytes_},
                           {"kStageBytes", stage_bytes(tile)},
+                          {"kPrefetchedBytes", prefetched_bytes(tile)},
                           {"kTapsDeep", filter_.taps[kDeep]},
                           {"kTapsDown", filter_.taps[kDown]},
                           {"kTapsAcross", filter_.taps[kAcross]},
@@ -129,6 +139,7 @@ class AmpereGemm : private TensorCoreGemm {
                           {"kDilationAcross", filter_.dilations[kAcross]}});
     problem += flags({{"kTuring", is_turing()},
                       {"kVolta", !target().has(kMmaSync)},
+                      {"kSplitsK", split_k_ > 1},
                       {"kHasBias", lowering_.node.anchor()->has_bias},
                       {"kHasLeftHook", left_map_ != nullptr},
                       {"kRightIsConstant", right_is_constant_},
@@ -138,8 +149,13 @@ class AmpereGemm : private TensorCoreGemm {
     for (const auto& [name, size] : {std::pair{"batches", view_.batches()},
                                      {"rows", view_.rows()},
                                      {"columns", view_.weight_columns()},
-                                     {"steps", steps()}}) {
+                                     {"steps", steps()},
+                                     {"splits", splits(tile)}}) {
       problem += size_hook(writer, name, size);
+    }
+    if (split_k_ > 1) {
+      problem += getter("void*", "partial_sums", writer.pointer(writer.operand(lowering_.node.outputs.back())));
+      problem += getter("u32*", "tickets", writer.tickets());
     }
     problem += left_hooks(writer);
     problem += computing_hooks(writer);
@@ -151,7 +167,7 @@ class AmpereGemm : private TensorCoreGemm {
     problem += finish_hooks(writer, tile);
     writer.define(problem + "};\n");
     return writer.finish("ampere_gemm.cuh", "ampere_gemm<Problem<I>, I>(a);\n",
-                         {blocks(tile, view_.rows()), 32 * tile.warps(), shared_bytes(tile),
+                         {tile_count(tile) * splits(tile), 32 * tile.warps(), shared_bytes(tile),
                           is_turing() ? std::min(resident(tile), 8 / tile.warps()) : resident(tile)},
                          detail((packed_                ? fmt::format(" from {} bits, ", packed_->bits())
                                  : left_map_ != nullptr ? " with a load hook, "
@@ -175,8 +191,32 @@ class AmpereGemm : private TensorCoreGemm {
     // Unpacking takes further registers.
     return std::min(packed_ ? 8 / tile.warps() : tile.resident(), target().shared_bytes / (shared_bytes(tile) + 1024));
   }
-  Expr blocks(const Tile& tile, const Expr& rows) const {
-    return view_.batches() * ir::ceil_div(rows, tile.rows()) * ir::ceil_div(view_.weight_columns(), tile.columns());
+  Expr tile_count(const Tile& tile) const {
+    return view_.batches() * ir::ceil_div(view_.rows(), tile.rows()) *
+           ir::ceil_div(view_.weight_columns(), tile.columns());
+  }
+  std::int64_t workspace_size() const {
+    return lowering_.graph().shape(lowering_.node.outputs.back()).front().constant();
+  }
+  // At a larger shape, fewer blocks share a tile, so that their sums fit.
+  Expr splits(const Tile& tile) const {
+    if (split_k_ == 1) return 1;
+    return max(min(min(Expr(workspace_size() / tile.area()) / max(tile_count(tile), 1), steps()), split_k_), 1);
+  }
+  int epilogue_bytes() const {
+    const ir::Graph& graph = lowering_.graph();
+    std::size_t bytes = size_of(lowering_.result_dtype());
+    for (const ir::ValueId operand : std::span(lowering_.node.inputs).subspan(2))
+      bytes += graph.shape(operand) == graph.shape(lowering_.result()) ? size_of(graph.dtype(operand)) : 0;
+    return static_cast<int>(bytes);
+  }
+  // Of each column's weights. The blocks that run together must leave room in the L2 cache.
+  std::int64_t prefetched_bytes(const Tile& tile) const {
+    if (!right_is_constant_ || is_turing() || steps().bounds().high <= stages(tile)) return 0;
+    const double columns = std::min<double>(lowering_.likely(view_.batches() * view_.weight_columns()) * split_k_,
+                                            target().multiprocessors * resident(tile) * tile.columns());
+    return static_cast<std::int64_t>(
+        std::bit_floor(static_cast<std::uint64_t>(std::min(target().l2_bytes / 4 / columns, 16384.0))));
   }
   ir::Index batch_index(Code& code) const {
     return ir::unflatten(code.coordinate("batch", view_.batches()), view_.batch_shape());
@@ -289,21 +329,46 @@ class AmpereGemm : private TensorCoreGemm {
 
   std::optional<PackedFactor> packed_;
   const ir::Node* left_map_ = nullptr;
+  int split_k_ = 1;
 };
 
 }  // namespace
 
 std::vector<Tactic> ampere_gemm_tactics(const Lowering& lowering) {
   std::vector<Tactic> tactics;
+  const auto add = [&](const std::shared_ptr<const AmpereGemm>& gemm, const Tile& tile) {
+    tactics.push_back({gemm->name(tile), [=] { return gemm->kernel(tile); },
+                       [=](const ir::Bindings& symbols) { return gemm->cycles(tile, symbols); },
+                       [=, &hints = lowering.graph().hints] {
+                         const AmpereWork work = gemm->work(tile, hints);
+                         return with_features(work, kListFeatures);
+                       }});
+  };
   for (AmpereGemm& form : AmpereGemm(lowering).forms()) {
     const auto gemm = std::make_shared<const AmpereGemm>(std::move(form));
     for (const Tile& tile : kTiles) {
       if (gemm->stages(tile) == 0 || !gemm->has_parts_for(tile.columns())) continue;
-      tactics.push_back({gemm->name(tile), [=] { return gemm->kernel(tile); },
-                         [=](const ir::Bindings& symbols) { return gemm->cycles(tile, symbols); }});
+      add(gemm, tile);
+      for (AmpereGemm& split : gemm->splits_of(tile)) add(std::make_shared<const AmpereGemm>(std::move(split)), tile);
     }
   }
   return tactics;
+}
+
+std::vector<ir::Type> split_k_workspace(const Compilation& compilation, const ir::Graph& graph,
+                                        const ir::Node& anchor) {
+  // No tile has fewer than 1024 sums, and each that is split takes a ticket.
+  const std::int64_t most_sums = 2 * 1024 * compilation.tickets_of_node();
+  const GemmView view(graph, anchor);
+  const std::int64_t sums =
+      graph.likely(view.batches() * ir::round_up(view.rows(), 32) * ir::round_up(view.weight_columns(), 64));
+  const std::int64_t depth = graph.likely(ir::product(passes::summed_extents(graph, anchor)));
+  const std::int64_t splits = std::min<std::int64_t>(
+      depth * static_cast<std::int64_t>(size_of(graph.dtype(anchor.inputs[0]))) / kLeastBytesOfSplit, 12);
+  if (compilation.target.has(kWgmma) || splits < 2 || sums == 0 || 2 * sums > most_sums ||
+      (anchor.as<ir::MatMul>() != nullptr && expects_few_rows(compilation, graph, anchor)))
+    return {};
+  return {{DType::F32, {std::min(2 * splits * sums, most_sums)}}};
 }
 
 std::optional<Shortcut> hooked_gemm_shortcut(const Lowering& lowering, const ir::Node* left_map) {
@@ -340,30 +405,13 @@ std::optional<Shortcut> hooked_gemm_shortcut(const Lowering& lowering, const ir:
   return best ? std::optional(Shortcut{best->first.kernel(best->second), 1, {{0, 1}}}) : std::nullopt;
 }
 
-std::optional<Shortcut> packed_gemm_shortcut(const Lowering& lowering, const PackedFactor& packed, const Expr& taken) {
-  // With more rows, or with too few columns to fill the GPU, `wgmma` repays unpacking a layer's weights to memory.
-  constexpr std::int64_t kMostRowsBesideWgmma = 192;
-  constexpr std::int64_t kUsualPromptRows = 256;
-  const Target& target = lowering.compilation.target;
-  const DType dtype = lowering.graph().dtype(lowering.input(0));
-  if (lowering.node.as<ir::MatMul>() == nullptr || !target.has(kAsyncCopy) || !is_float(dtype) || size_of(dtype) == 1 ||
-      !packed.fits(dtype)) {
-    return std::nullopt;
-  }
-  const GemmView view(lowering.graph(), lowering.node);
-  if (target.has(kWgmma) &&
-      view.columns().constant() < std::int64_t{kPackedTiles.back().columns()} * target.multiprocessors)
-    return std::nullopt;
-  const Expr rows = view.rows();
-  const Expr applies = (target.has(kWgmma) ? ir::is_non_negative(kMostRowsBesideWgmma - rows) : Expr(1)) - taken;
-  if (applies == 0) return std::nullopt;
-  const std::int64_t usual = target.has(kWgmma) ? kMostRowsBesideWgmma * 2 / 3 : kUsualPromptRows;
-  const std::int64_t planned = lowering.likely(applies) != 0 ? lowering.likely(rows) : usual;
+Kernel ampere_packed_kernel(const Lowering& lowering, const PackedFactor& packed, std::int64_t rows) {
   const AmpereGemm gemm(lowering, packed);
-  const Tile best = std::ranges::min(kPackedTiles, {}, [&](const Tile& tile) {
-    return gemm.stages(tile) == 0 ? HUGE_VAL : gemm.cycles(tile, lowering.graph().hints, planned);
-  });
-  return Shortcut{gemm.kernel(best), applies, {{1, applies}}};
+  return gemm.kernel(std::ranges::min(kPackedTiles, {}, [&](const Tile& tile) {
+    AmpereWork work = gemm.work(tile, lowering.graph().hints);
+    work.rows = rows;
+    return work.stages == 0 ? HUGE_VAL : predicted_cycles(work, lowering.compilation.target);
+  }));
 }
 
 }  // namespace smelt::backends::cuda

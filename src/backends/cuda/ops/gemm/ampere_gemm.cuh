@@ -2,6 +2,7 @@
 
 #include "ampere_gemm_epilogue.cuh"
 #include "ampere_gemm_loader.cuh"
+#include "ampere_gemm_split.cuh"
 #include "exact_sums.cuh"
 #include "volta_gemm_multiplier.cuh"
 
@@ -86,15 +87,19 @@ SMELT_DEVICE void ampere_gemm(const Args& a) {
   typename AmpereTile<P, Args>::Sums sums;
   loader.locate_rows();
   multiplier.start_from_bias(sums);
+  if constexpr (P::kPrefetchedBytes > 0) loader.prefetch_weights();
   release_next_kernel();
   wait_for_earlier_kernels();
   const auto meanwhile = [&] {
     if constexpr (P::kGivenParts > 0) work_out_norms(a, tile);
   };
   if constexpr (P::kTuring || P::kHasLeftHook || P::kRowBytes == 32) {
-    multiply_by_steps<P>(loader, multiplier, sums, P::steps(a), meanwhile);
+    multiply_by_steps<P>(loader, multiplier, sums, tile.steps, meanwhile);
   } else {
-    multiply_by_slices<P>(loader, multiplier, sums, P::steps(a), meanwhile);
+    multiply_by_slices<P>(loader, multiplier, sums, tile.steps, meanwhile);
+  }
+  if constexpr (P::kSplitsK) {
+    if (!join_partial_sums(a, tile, sums)) return;
   }
   if constexpr (P::kMendsSums) {
     mend_sums<P, 2 * P::kBlocksDown, 8 * P::kRunsAcross>(

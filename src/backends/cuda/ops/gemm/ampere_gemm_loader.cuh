@@ -65,6 +65,21 @@ struct AmpereGemmLoader {
     }
   }
 
+  /// The first blocks of each column bring its weights into the L2 cache, further ahead than the stages reach.
+  SMELT_DEVICE void prefetch_weights() const {
+    if (tile.first_row > 0) return;
+#pragma unroll 1
+    for (int line = threadIdx.x % kChunks; line * 128 < min(tile.steps * P::kRowBytes, P::kPrefetchedBytes);
+         line += kChunks) {
+#pragma unroll
+      for (int i = 0; i < kRightCopies; ++i) {
+        if (own_line + i * kRowsAtOnce >= T::kColumns) continue;
+        prefetch_to_cache(reinterpret_cast<const u8*>(P::right(a) + right_rows[i]) +
+                          (tile.first_step * P::kRowBytes + line * 128));
+      }
+    }
+  }
+
   // Calls visit(i, address) for each of this thread's chunks among `kRows` rows.
   template <int kRows, class Visit>
   SMELT_DEVICE void for_each_chunk(u32 start, Visit visit) const {
@@ -77,6 +92,7 @@ struct AmpereGemmLoader {
 
   /// Starts one of `parts` shares of a step's copies, if it is `wanted`.
   SMELT_DEVICE void fetch(int step, int stage, bool wanted = true, int part = 0, int parts = 1) {
+    step += tile.first_step;
     constexpr int kChunkElements = 16 / sizeof(Left);
     const int first = threadIdx.x % kChunks * kChunkElements;
     const Place<I> tap = P::locate_step(a, step);

@@ -37,7 +37,11 @@ struct AmpereTile {
   const u32 shared = shared_base();
   const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
   // Columns vary fastest, so that blocks that run together share rows of the left factor in the L2 cache.
-  const u32 index = block_in_order(a.backwards);
+  const u32 index = block_in_order(a.backwards) / u32(P::splits(a));
+  /// With split-K, the block's share of the tile's depth.
+  const int rank = block_in_order(a.backwards) % u32(P::splits(a));
+  const int first_step = P::steps(a) * rank / P::splits(a);
+  const int steps = P::steps(a) * (rank + 1) / P::splits(a) - first_step;
   const u32 tiles_across = (P::columns(a) + kColumns - 1) / kColumns;
   const u32 tiles_down = (P::rows(a) + kRows - 1) / kRows;
   const int batch = P::batches(a) == 1 ? 0 : index / tiles_across / tiles_down;

@@ -2,19 +2,11 @@
 
 #include <algorithm>
 #include <cmath>
-#include <initializer_list>
 
 namespace smelt::backends::cuda {
 namespace {
 
 double real(std::int64_t count) { return static_cast<double>(count); }
-
-// Stages that overlap take a little longer than the slowest, the more so the closer they are.
-double overlapped(std::initializer_list<double> times) {
-  double sum = 0;
-  for (const double time : times) sum += time * time * time * time;
-  return std::sqrt(std::sqrt(sum));
-}
 
 // The least that must pass through the cache.
 double traffic_bytes(const GemmWork& work) {
@@ -41,7 +33,7 @@ double step_cycles(const GemmTactic& tactic, const GemmWork& work, const Target&
   const double round_trip = c.round_trip + c.memory_trip * std::min(traffic_bytes(work) / target.l2_bytes, 1.0);
   const double latency = laps ? round_trip / ((tactic.stages - 1) * blocks) : 0;
   const double multicast = !tactic.multicast ? 0 : loads_windows ? c.multicast_im2col_step : c.multicast_step;
-  return overlapped({multiply, load, latency}) + c.step + multicast;
+  return overlapped({multiply, load, latency, work.unpacking * columns}) + c.step + multicast;
 }
 
 // What a kernel pays once.
@@ -58,6 +50,12 @@ double fixed_cycles(const GemmTactic& tactic, const GemmWork& work, const Target
 }
 
 }  // namespace
+
+double overlapped(std::initializer_list<double> times) {
+  double sum = 0;
+  for (const double time : times) sum += time * time * time * time;
+  return std::sqrt(std::sqrt(sum));
+}
 
 double predicted_cycles(const GemmTactic& tactic, const GemmWork& work, const Target& target, const GemmCosts& c) {
   const double jobs = real(std::max<std::int64_t>(tactic.jobs(work), 1));

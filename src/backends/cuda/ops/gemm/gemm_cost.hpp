@@ -1,5 +1,9 @@
 #pragma once
 
+#include <fmt/ranges.h>
+
+#include <initializer_list>
+
 #include "backends/cuda/ops/gemm/gemm_tactic.hpp"
 
 namespace smelt::backends::cuda {
@@ -42,9 +46,16 @@ struct GemmCosts {
 #undef SMELT_MEMBER
 };
 
+/// Stages that overlap take a little longer than the slowest, the more so the closer they are.
+double overlapped(std::initializer_list<double> times);
+
 /// The time of a product on Hopper's tensor cores. It is only good for comparing tactics.
 double predicted_cycles(const GemmTactic& tactic, const GemmWork& work, const Target& target,
                         const GemmCosts& costs = {});
+
+inline constexpr auto kListFeatures = [](auto... numbers) {
+  return fmt::format("{}", fmt::join({std::int64_t{numbers}...}, " "));
+};
 
 /// Calls `visit` with all the numbers that a prediction depends on, in the order in which timings list them.
 template <class Work, class Choice, class Visit>

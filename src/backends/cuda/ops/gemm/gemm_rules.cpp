@@ -1,5 +1,3 @@
-#include <fmt/ranges.h>
-
 #include <algorithm>
 #include <map>
 #include <memory>
@@ -98,11 +96,7 @@ std::vector<Tactic> tactics_of(const Lowering& lowering, const ir::Bindings& sym
                                [gemm, tactic, &target](const ir::Bindings& other) {
                                  return predicted_cycles(tactic, gemm->work(other), target);
                                },
-                               [work, tactic] {
-                                 return with_features(work, tactic, [](auto... numbers) {
-                                   return fmt::format("{}", fmt::join({std::int64_t{numbers}...}, " "));
-                                 });
-                               }});
+                               [work, tactic] { return with_features(work, tactic, kListFeatures); }});
       }
     }
   }
@@ -111,6 +105,30 @@ std::vector<Tactic> tactics_of(const Lowering& lowering, const ir::Bindings& sym
   tactics.reserve(by_time.size());
   for (auto& entry : by_time) tactics.push_back(std::move(entry.second));
   return tactics;
+}
+
+// For the shapes at which `taken` is 0.
+void add_packed_shortcuts(const Lowering& lowering, const PackedFactor& packed, const Expr& taken,
+                          std::vector<Shortcut>& shortcuts) {
+  constexpr std::int64_t kLongestShortPrompt = 192;
+  constexpr std::int64_t kColumnsOfMultiprocessor = 64;
+  const Target& target = lowering.compilation.target;
+  const DType dtype = lowering.graph().dtype(lowering.input(0));
+  if (lowering.node.as<ir::MatMul>() == nullptr || !target.has(kAsyncCopy) || !is_float(dtype) || size_of(dtype) == 1 ||
+      !packed.fits(dtype))
+    return;
+  const GemmView view(lowering.graph(), lowering.node);
+  const auto add = [&](const Expr& applies, std::int64_t usual_rows, auto make) {
+    if (applies == 0) return;
+    const std::int64_t rows = lowering.likely(applies) != 0 ? lowering.likely(view.rows()) : usual_rows;
+    shortcuts.push_back({make(lowering, packed, std::max<std::int64_t>(rows, 1)), applies, {{1, applies}}});
+  };
+  if (!target.has(kWgmma)) return add(1 - taken, 256, ampere_packed_kernel);
+  // A short prompt is bound by the unpacking, which the Ampere family's kernel shares among all its warps.
+  const bool fills_gpu = view.columns().constant() >= kColumnsOfMultiprocessor * target.multiprocessors;
+  const Expr is_short = ir::is_non_negative(kLongestShortPrompt - view.rows());
+  add(is_short - taken, 128, fills_gpu ? ampere_packed_kernel : HopperGemm::packed_kernel);
+  add(1 - is_short, 512, HopperGemm::packed_kernel);
 }
 
 std::vector<Shortcut> shortcuts_of(const Lowering& lowering, const HookableMaps& hookable) {
@@ -123,15 +141,18 @@ std::vector<Shortcut> shortcuts_of(const Lowering& lowering, const HookableMaps&
     shortcuts.push_back(*std::move(hooked));
   if (!packed) return shortcuts;
   const Expr taken = shortcuts.empty() ? Expr(0) : shortcuts.front().applies;
-  if (std::optional<Shortcut> gemm = packed_gemm_shortcut(lowering, *packed, taken))
-    shortcuts.push_back(*std::move(gemm));
+  add_packed_shortcuts(lowering, *packed, taken, shortcuts);
   return shortcuts;
 }
 
 }  // namespace
 
 Generator tensor_core_gemm_generator() {
-  return {.accepts = accepts, .demand = demand_of, .tactics = tactics_of, .shortcuts = shortcuts_of};
+  return {.accepts = accepts,
+          .demand = demand_of,
+          .workspace = split_k_workspace,
+          .tactics = tactics_of,
+          .shortcuts = shortcuts_of};
 }
 
 }  // namespace smelt::backends::cuda

@@ -25,6 +25,7 @@ struct GemmWork {
   int staged_bytes = 0;  ///< Of a result, if they leave through shared memory.
   bool has_residual = false;
   bool can_keep_right = false;  ///< Whether the right factor is one constant matrix.
+  double unpacking = 0;         ///< Cycles for each column of a step, if the right factor is packed.
 };
 
 /// How hopper_gemm.cuh is instantiated.
@@ -45,7 +46,9 @@ struct GemmTactic {
   int chunk_columns(const GemmWork& work) const { return std::gcd(columns, 128 / std::max(work.staged_bytes, 1)); }
   /// Whether the producer's warpgroup hands its registers to the others.
   bool moves_registers() const { return groups == 2 && slabs * columns > 128; }
-  int threads() const { return 128 * groups + (moves_registers() ? 128 : 32); }
+  int threads(const GemmWork& work) const {
+    return 128 * groups + (moves_registers() || work.unpacking > 0 ? 128 : 32);
+  }
   int staging_slots(const GemmWork& work) const;
   int shared_bytes(const GemmWork& work) const;
   /// Blocks, if each took one tile or its share of one.

@@ -8,6 +8,7 @@
 #include "backends/cuda/codegen/tensor_core_text.hpp"
 #include "backends/cuda/codegen/tma.hpp"
 #include "backends/cuda/ops/gemm/exact_sums.hpp"
+#include "backends/cuda/ops/gemm/gemm_cost.hpp"
 #include "base/fail.hpp"
 
 namespace smelt::backends::cuda {
@@ -71,6 +72,24 @@ std::vector<HopperGemm> HopperGemm::forms(const Lowering& lowering) {
   return forms;
 }
 
+Kernel HopperGemm::packed_kernel(const Lowering& lowering, const PackedFactor& packed, std::int64_t rows) {
+  // A thread of the producer holds the codes of several steps.
+  constexpr int kWidestTile = 128;
+  const Target& target = lowering.compilation.target;
+  HopperGemm gemm(lowering);
+  gemm.packed_ = packed;
+  GemmWork work = gemm.work(lowering.graph().hints);
+  work.rows = rows;
+  std::vector<GemmTactic> tactics = possible_tactics(work, target);
+  std::erase_if(tactics, [&](const GemmTactic& tactic) {
+    return tactic.multicast || tactic.blocks_per_multiprocessor > 1 || tactic.columns > kWidestTile ||
+           !gemm.has_parts_for(tactic.columns);
+  });
+  ensure(!tactics.empty(), "some tile fits every product");
+  return gemm.kernel(
+      std::ranges::min(tactics, {}, [&](const GemmTactic& tactic) { return predicted_cycles(tactic, work, target); }));
+}
+
 std::string HopperGemm::name(const GemmTactic& tactic) const {
   return fmt::format("{}{}{}", to_string(tactic), halo_ ? ", halo" : "",
                      row_bytes_ < 128 ? fmt::format(", {}-byte rows", row_bytes_) : "");
@@ -110,7 +129,8 @@ GemmWork HopperGemm::work(const ir::Bindings& symbols) const {
           epilogue_cost(),
           staged_bytes(),
           residual_ >= 0,
-          right_is_constant_ && view_.batches() == 1 && steps().is_constant()};
+          right_is_constant_ && view_.batches() == 1 && steps().is_constant(),
+          packed_ ? packed_->unpacking_cycles(dtype_) : 0};
 }
 
 std::string HopperGemm::left_hook(KernelWriter& writer, const GemmTactic& tactic) const {
@@ -164,11 +184,13 @@ std::string HopperGemm::window_hook(KernelWriter& writer, const GemmTactic& tact
 }
 
 std::string HopperGemm::right_hooks(KernelWriter& writer, const GemmTactic& tactic) const {
+  if (packed_) return fmt::format("using Element = {};\n", element_name(dtype_)) + packed_->hooks(writer);
   const auto [right, layout, columns, depth] = right_factor(writer, staged_bytes() == 1);
   const MatrixMap map = matrix_map(writer, right, layout, view_.batch_shape(), columns, depth,
                                    tactic.columns / (tactic.multicast ? 2 : 1), static_cast<int>(step_elements()));
   const std::string box = fmt::format("{}, step * {}, column, {}", map.name, step_elements(), map.outer_coords);
-  return member("void load_right(const Args& a, u32 to, u32 full, int batch, int column, int step)",
+  return flags({{"kIsPacked", false}}) +
+         member("void load_right(const Args& a, u32 to, u32 full, int batch, int column, int step)",
                 fmt::format("{}(to, full, {});", tactic.multicast ? "tma_load_multicast" : "tma_load", box)) +
          member("void prefetch_right(const Args& a, int batch, int column, int step)", "tma_prefetch(" + box + ");");
 }
@@ -295,12 +317,13 @@ Kernel HopperGemm::kernel(const GemmTactic& tactic) const {
   const Expr jobs = view_.batches() * ir::ceil_div(rows(), tactic.multicast ? 2 * tactic.rows() : tactic.rows()) *
                     ir::ceil_div(view_.weight_columns(), tactic.columns) * tactic.cluster();
   const Expr blocks = tactic.split_k > 1 ? jobs : min(jobs, tactic.most_blocks(likely, target));
-  const int resident = tactic.moves_registers() || tactic.slabs * tactic.columns > 128 ? 1
-                       : tactic.groups == 1                                            ? 2
+  const int resident = packed_ || tactic.moves_registers() || tactic.slabs * tactic.columns > 128 ? 1
+                       : tactic.groups == 1                                                       ? 2
                                             : tactic.blocks_per_multiprocessor;
   return writer.finish("hopper_gemm.cuh", "HopperGemm<Problem<I>, Args>(a).run();\n",
-                       {blocks, tactic.threads(), tactic.shared_bytes(likely), resident, tactic.cluster()},
-                       detail(fmt::format("{}, {}", residual_ >= 0 ? " with residual" : "", name(tactic))));
+                       {blocks, tactic.threads(likely), tactic.shared_bytes(likely), resident, tactic.cluster()},
+                       detail(fmt::format("{}{}, {}", packed_ ? fmt::format(" from {} bits", packed_->bits()) : "",
+                                          residual_ >= 0 ? " with residual" : "", name(tactic))));
 }
 
 }  // namespace smelt::backends::cuda

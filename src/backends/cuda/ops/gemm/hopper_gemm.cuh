@@ -3,6 +3,7 @@
 #include "hopper_gemm_epilogue.cuh"
 #include "hopper_gemm_loader.cuh"
 #include "hopper_gemm_multiplier.cuh"
+#include "hopper_gemm_unpacker.cuh"
 
 namespace smelt {
 
@@ -30,9 +31,10 @@ class HopperGemm {
       if (lane == 0) P::prefetch_maps(a);
       for (u32 barrier = L::kFull + 8 * lane; barrier < L::kEnd; barrier += 8 * 32) {
         const bool counts_warps = barrier >= L::kEmpty && barrier < L::kResidual;
-        barrier_init(shared + barrier, !counts_warps        ? 1
-                                       : barrier < L::kTurn ? L::kTileWarps * L::kMulticastBlocks
-                                                            : L::kTileWarps);
+        barrier_init(shared + barrier, P::kIsPacked && barrier < L::kEmpty ? 1 + 4
+                                       : !counts_warps                     ? 1
+                                       : barrier < L::kTurn                ? L::kTileWarps * L::kMulticastBlocks
+                                                                           : L::kTileWarps);
       }
       publish_barriers();
     }
@@ -40,12 +42,16 @@ class HopperGemm {
     if constexpr (L::kCluster > 1) cluster_arrive();
     release_next_kernel();
     if (warp >= L::kConsumerWarps) {
-      if constexpr (P::kMovesRegisters) shrink_registers<40>();
+      if constexpr (P::kMovesRegisters) shrink_registers<P::kIsPacked ? 88 : 40>();
       if constexpr (P::kMulticast) cluster_wait();
-      if (warp == L::kConsumerWarps && elect_one()) HopperGemmLoader<P, Args>{a, work, shared}.produce();
+      if constexpr (P::kIsPacked) {
+        HopperGemmUnpacker<P, Args>{a, work, shared}.produce();
+      } else if (warp == L::kConsumerWarps && elect_one()) {
+        HopperGemmLoader<P, Args>{a, work, shared}.produce();
+      }
       if constexpr (P::kSplitK > 1) __syncwarp(), cluster_wait();
     } else {
-      if constexpr (P::kMovesRegisters) grow_registers<232>();
+      if constexpr (P::kMovesRegisters) grow_registers<P::kIsPacked ? 208 : 232>();
       consume();
     }
   }

@@ -6,6 +6,7 @@
 #include "backends/cuda/ops/gemm/gemm_tactic.hpp"
 #include "backends/cuda/ops/gemm/halo.hpp"
 #include "backends/cuda/ops/gemm/tensor_core_gemm.hpp"
+#include "backends/cuda/ops/gemv/packed_factor.hpp"
 
 namespace smelt::backends::cuda {
 
@@ -14,6 +15,9 @@ class HopperGemm : private TensorCoreGemm {
  public:
   /// The ways to bring its left factor into shared memory.
   static std::vector<HopperGemm> forms(const Lowering& lowering);
+
+  /// Its kernel for packed weights, which it unpacks in registers. It is planned for that many rows.
+  static Kernel packed_kernel(const Lowering& lowering, const PackedFactor& packed, std::int64_t rows);
 
   using TensorCoreGemm::has_parts_for;
   GemmWork work(const ir::Bindings& symbols) const;
@@ -43,6 +47,7 @@ class HopperGemm : private TensorCoreGemm {
   std::string finish_hook(KernelWriter& writer, const GemmTactic& tactic) const;
 
   std::optional<Halo> halo_;
+  std::optional<PackedFactor> packed_;
   std::optional<MatrixLayout> staged_;  ///< The result's, if it leaves through the TMA.
   int residual_ = -1;                   ///< The epilogue's load that the TMA serves.
   schedule::Layout residual_layout_;    ///< Of what that load reads, in the result's shape.

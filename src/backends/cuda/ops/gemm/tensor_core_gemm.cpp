@@ -222,7 +222,7 @@ std::string TensorCoreGemm::moment_hooks(KernelWriter& writer) const {
            getter("float*", name, writer.pointer(writer.operand(value)));
   };
   std::string hooks = hook("kGivenParts", "given_moments", reads_moments(), lowering_.node.inputs.back());
-  hooks += hook("kMadeParts", "made_moments", gives_moments(), lowering_.node.outputs.back());
+  hooks += hook("kMadeParts", "made_moments", gives_moments(), lowering_.node.outputs[gives_moments() ? 1 : 0]);
   hooks += statistics_hooks(writer);
   return reads_moments() ? hooks + factor_hook(writer) : hooks;
 }

@@ -64,9 +64,11 @@ class TensorCoreGemm {
   /// The epilogue's arithmetic for each sum.
   int epilogue_cost() const;
   bool reads_moments() const;
-  bool gives_moments() const { return lowering_.node.outputs.size() > 1 && !gives_statistics(); }
-  bool gives_statistics() const {
-    return lowering_.node.outputs.size() > 1 && lowering_.node.as<ir::Conv>() != nullptr;
+  bool gives_moments() const { return has_table() && !gives_statistics(); }
+  bool gives_statistics() const { return has_table() && lowering_.node.as<ir::Conv>() != nullptr; }
+  /// Whether it has room for the partial sums of split-K, as its last output. No table of moments is a plain vector.
+  bool has_workspace() const {
+    return lowering_.node.outputs.size() > 1 && lowering_.graph().type(lowering_.node.outputs.back()).rank() == 1;
   }
   std::string detail(const std::string& tactic) const;
 
@@ -80,6 +82,7 @@ class TensorCoreGemm {
   std::optional<MatrixLayout> left_;  ///< Unset if it is read in windows.
 
  private:
+  bool has_table() const { return lowering_.node.outputs.size() > (has_workspace() ? 2 : 1); }
   void describe_filter(const ir::Conv& conv);
 
   std::string factor_hook(KernelWriter& writer) const;

@@ -7,11 +7,12 @@ namespace smelt {
 /// A word of codes, less their zero point, as factors of type `T` in their order. Such small whole numbers are exact in
 /// each of the types.
 template <int kBits, class T, int kWords>
-SMELT_DEVICE void unpack_codes(T, u32 codes, u32 zero, u32 (&words)[kWords]) {
+SMELT_DEVICE void unpack_codes(T, u32 codes, u32 zero, u32 (&words)[kWords], float scale = 1) {
   // In the low bits of 2^23, a code needs no conversion.
   const auto value = [&](int i) {
-    return bit_cast<float>(masked_into(codes >> kBits * i, (1 << kBits) - 1, 0x4B000000)) -
-           bit_cast<float>(0x4B000000 | zero);
+    return (bit_cast<float>(masked_into(codes >> kBits * i, (1 << kBits) - 1, 0x4B000000)) -
+            bit_cast<float>(0x4B000000 | zero)) *
+           scale;
   };
 #pragma unroll
   for (int i = 0; i < kWords; ++i) {
@@ -35,6 +36,23 @@ SMELT_DEVICE void unpack_codes(f16, u32 codes, u32 zero, u32 (&words)[kWords]) {
       words[i] = half2_sum(__byte_perm(codes, 0x64, 0x4140 + 0x0202 * i), 0xE400E400 + zero * 0x10001);
     }
   }
+}
+
+/// The same times their scale, rounded once.
+template <int kBits, class T, class Scale, int kWords>
+SMELT_DEVICE void unpack_weights(T, u32 codes, u32 zero, Scale scale, u32 (&words)[kWords]) {
+  unpack_codes<kBits>(T{}, codes, zero, words, widen(scale));
+#pragma unroll
+  for (int i = 0; i < kWords; ++i) {
+    if constexpr (sizeof(T) == 4) words[i] = round_to_tf32(words[i]);
+  }
+}
+
+template <int kBits, int kWords>
+SMELT_DEVICE void unpack_weights(f16, u32 codes, u32 zero, f16 scale, u32 (&words)[kWords]) {
+  unpack_codes<kBits>(f16{}, codes, zero, words);
+#pragma unroll
+  for (int i = 0; i < kWords; ++i) words[i] = half2_product(words[i], scale.bits * 0x10001u);
 }
 
 }  // namespace smelt

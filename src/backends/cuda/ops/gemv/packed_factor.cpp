@@ -51,6 +51,12 @@ bool PackedFactor::fits(DType dtype) const {
   return true;
 }
 
+// Only FP16 with scales of its own type is worked out in pairs.
+double PackedFactor::unpacking_cycles(DType dtype) const {
+  const bool is_in_pairs = dtype == DType::F16 && graph_->dtype(weights_.scales) == dtype;
+  return is_in_pairs || dtype == DType::F32 ? 2.5 : 4;
+}
+
 // As they are given, a step's scales would take as many requests to memory as its weights.
 Tensor PackedFactor::make_records() const {
   const Dims& codes = graph_->constant(weights_.codes)->shape();

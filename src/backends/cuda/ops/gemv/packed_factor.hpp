@@ -19,6 +19,8 @@ class PackedFactor {
   std::int64_t record_bytes() const;
   /// Whether every weight is finite in `dtype`, whatever its code.
   bool fits(DType dtype) const;
+  /// For a warpgroup to make 128 bytes of weights of this type.
+  double unpacking_cycles(DType dtype) const;
   /// The constants and functions that describe it to a kernel.
   std::string hooks(KernelWriter& writer) const;
 

@@ -118,7 +118,7 @@ bool accepts(const Compilation& /*compilation*/, const ir::Graph& /*graph*/, con
          node.as<ir::Determinant>();
 }
 
-std::vector<ir::Type> workspace_of(const ir::Graph& graph, const ir::Node& node) {
+std::vector<ir::Type> workspace_of(const Compilation& /*compilation*/, const ir::Graph& graph, const ir::Node& node) {
   const ir::Shape& shape = graph.shape(node.inputs.front());
   if (node.as<ir::Determinant>() != nullptr) return {graph.type(node.inputs.front())};
   const auto* scatter = node.as<ir::Scatter>();

@@ -91,10 +91,12 @@ std::vector<Shortcut> shortcuts_of(const Lowering& lowering, const HookableMaps&
   problem += getter("u32", "lines_of_sequence", writer.scalar(ir::product(std::span(parts.lines).subspan(1))));
   problem += write_hook(writer, map, width);
   writer.define(problem + "};\n");
-  Shortcut shortcut{writer.finish("update.cuh", "update_cache<Problem<I>, I>(a);\n",
-                                  {lines * blocks * min(ir::product(shape), 1), kThreads},
-                                  describe(graph, lowering.result()) + (map != nullptr ? " with a load hook" : "")),
-                    1};
+  Shortcut shortcut{
+      writer.finish(
+          "update.cuh", "update_cache<Problem<I>, I>(a);\n",
+          {.blocks = lines * blocks * min(ir::product(shape), 1), .threads = kThreads, .takes_newer_arguments = true},
+          describe(graph, lowering.result()) + (map != nullptr ? " with a load hook" : "")),
+      1};
   if (map != nullptr) shortcut.hooks.push_back({kRows, 1});
   return {std::move(shortcut)};
 }

@@ -1,0 +1,87 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+#include "backends/cuda/target.hpp"
+
+namespace smelt::backends::cuda {
+
+/// How a block of ampere_gemm.cuh divides its results among warps.
+struct AmpereTile {
+  int warps_down = 1;
+  int warps_across = 1;
+  int blocks_down = 1;  ///< Of 16 rows, for each warp.
+  int runs_across = 1;  ///< Of 32 columns.
+
+  int rows() const { return warps_down * blocks_down * 16; }
+  int columns() const { return warps_across * runs_across * 32; }
+  int area() const { return rows() * columns(); }
+  int warps() const { return warps_down * warps_across; }
+  /// The most blocks whose registers a multiprocessor holds.
+  int resident() const {
+    return std::max((blocks_down * runs_across > 4 ? 8 : blocks_down * runs_across > 2 ? 12 : 16) / warps(), 1);
+  }
+};
+
+/// A product at one shape, in one of the Ampere family's tactics.
+struct AmpereWork {
+  AmpereTile tile;
+  int stages = 2;
+  int stage_bytes = 0;
+  int resident = 1;  ///< Blocks on a multiprocessor, by registers and shared memory.
+  int split_k = 1;   ///< Blocks that share a tile's depth.
+  std::int64_t batches = 1;
+  std::int64_t rows = 1;
+  std::int64_t columns = 1;
+  std::int64_t steps = 1;  ///< The depth, in stages of `row_bytes`.
+  int row_bytes = 128;
+  int taps = 1;
+  int epilogue_cost = 0;
+  int epilogue_bytes = 0;  ///< Stored and loaded for each result.
+  int multiprocessors = 1;
+};
+
+// In cycles, or as factors. bench/cost_model/ holds timings, and the program that fits these to them.
+// clang-format off
+#define SMELT_AMPERE_COSTS(X) \
+  X(product, 1.9) /* of 16 x 8 x 32 bytes, for the whole multiprocessor */ \
+  X(shared_rate, 128) /* bytes a cycle */ \
+  X(multiprocessor_rate, 45) /* from the L2 cache */ \
+  X(cache_rate, 5000) /* and for a whole H100 */ \
+  X(short_row, 8) /* bytes more that each row's load costs */ \
+  X(warp_step, 60) /* what a warp takes by itself for a step */ \
+  X(warp_product, 8) /* and for each of its products */ \
+  X(warp_read, 6) \
+  X(warp_copy, 10) \
+  X(window_copy, 1.5) /* times as long, with bounds to check */ \
+  X(crowded_warps, 0.7) /* the share of a warp's time for which it holds up its scheduler's others */ \
+  X(round_trip, 700) \
+  X(launch, 2000) \
+  X(tile, 1200) \
+  X(result, 6) /* for each of a thread's */ \
+  X(epilogue_operation, 1) \
+  X(epilogue_rate, 40) /* bytes a cycle */ \
+  X(hidden, 0.7) /* of a block's start and end, where another block is beside it */ \
+  X(split_k, 1800) \
+  X(split_k_rate, 50) /* bytes a cycle, of partial sums */
+// clang-format on
+
+struct AmpereCosts {
+#define SMELT_MEMBER(name, value) double name = value;
+  SMELT_AMPERE_COSTS(SMELT_MEMBER)
+#undef SMELT_MEMBER
+};
+
+/// It is only good for comparing tactics.
+double predicted_cycles(const AmpereWork& work, const Target& target, const AmpereCosts& costs = {});
+
+/// Calls `visit` with all the numbers that a prediction depends on, in the order in which timings list them.
+template <class Work, class Visit>
+auto with_features(Work& w, Visit visit) {
+  return visit(w.tile.warps_down, w.tile.warps_across, w.tile.blocks_down, w.tile.runs_across, w.stages, w.stage_bytes,
+               w.resident, w.split_k, w.batches, w.rows, w.columns, w.steps, w.row_bytes, w.taps, w.epilogue_cost,
+               w.epilogue_bytes, w.multiprocessors);
+}
+
+}  // namespace smelt::backends::cuda
