@@ -336,6 +336,32 @@ def test_split_k_serves_any_shape_and_repeats_its_results(gpu, family):
         np.testing.assert_array_equal(engine.run(feeds)["y"], first)
 
 
+@pytest.mark.parametrize("precision", ["fp16", "tf32"])
+@pytest.mark.parametrize(
+    ("channels", "taps", "dilations", "pads"),
+    [
+        (16, (3, 3), [1, 1], [1, 1, 1, 1]),
+        (72, (3, 3), [2, 4], [2, 1, 2, 7]),
+        (64, (1, 2), [1, 1], [0, 0, 0, 1]),
+        (40, (5,), [3], [12, 0]),
+        (32, (2, 3, 3), [1, 1, 1], [1, 0, 1, 0, 1, 1]),
+    ],
+    ids=str,
+)
+def test_a_halo_keeps_to_its_line(gpu, channels, taps, dilations, pads, precision):
+    weights = {"w": normal(24, channels, *taps, scale=(channels * np.prod(taps)) ** -0.5)}
+    body = f"y = Conv <dilations = {dilations}, pads = {pads}> (x, w)"
+    model = graph({"x": ("N", channels, *"DHW"[-len(taps) :])}, 2 + len(taps), body, weights)
+    shapes = {"x": (900, channels, *[20] * len(taps))}
+    engine = smelt.build(model, device=gpu, arch="sm_80", multiprocessors=8, precision=precision, shapes=shapes)
+    assert any("halo" in kernel.detail for kernel in engine.inspect().kernels)
+    for width in (1, 2, 37):
+        x = normal(3, channels, *[5] * (len(taps) - 1), width)
+        x[1, 0, ..., -1] = np.nan
+        expected = run_onnxruntime(model, {"x": x})["y"]
+        np.testing.assert_allclose(engine.run({"x": x})["y"], expected, atol=5e-3)
+
+
 @pytest.mark.parametrize("case", CASES)
 def test_compiles_for_hopper_and_stays_in_registers(case, tmp_path, monkeypatch):
     monkeypatch.setenv("SMELT_DUMP_KERNELS", str(tmp_path))

@@ -64,11 +64,38 @@ class AmpereGemm : private TensorCoreGemm {
     return forms;
   }
 
+  // The same with a halo, if neighbouring results read neighbouring pixels of a line that is as long as theirs.
+  std::vector<AmpereGemm> halo_forms() const {
+    constexpr std::int64_t kMostShifts = 7;
+    constexpr std::int64_t kLongestReach = 31;
+    const Expr& pad = filter_.pads[kAcross];
+    const std::int64_t reach = (filter_.taps[kAcross] - 1) * filter_.dilations[kAcross];
+    if (is_turing() || !right_is_constant_ || reach == 0 || reach > kLongestReach ||
+        filter_.taps[kAcross] > kMostShifts || filter_.strides[kAcross] != 1 || !pad.is_constant() ||
+        pad.constant() < 0 || pad.constant() > reach ||
+        lowering_.graph().shape(lowering_.input(0)).back() != lowering_.graph().shape(lowering_.result()).back()) {
+      return {};
+    }
+    std::vector<AmpereGemm> halos = forms();
+    for (AmpereGemm& halo : halos) {
+      halo.shifts_ = static_cast<int>(filter_.taps[kAcross]);
+      halo.halo_lines_ = static_cast<int>(reach / 8 + 1) * 8;
+    }
+    return halos;
+  }
+
   // As many as fit beside the blocks that the registers allow, or beside fewer if that leaves too few. 0 if none do.
   int stages(const Tile& tile) const {
     // Longer rows would not leave Turing or a hook the registers in which they wait.
     if (is_turing() && stage_bytes(tile) > 2048 * 2 * tile.warps()) return 0;
     if (left_map_ != nullptr && tile.rows() * row_bytes_ > 2048 * tile.warps()) return 0;
+    // A halo's steps are long, so that one ahead is enough, and few.
+    if (shifts_ > 1) {
+      const auto fit = [&](int blocks) { return (target().shared_bytes / blocks - 1024) / stage_bytes(tile); };
+      int blocks = tile.resident();
+      while (blocks > 1 && fit(blocks) < 2) --blocks;
+      return fit(blocks) < 2 ? 0 : std::min(fit(blocks), steps().constant() > 2 ? 3 : 2);
+    }
     const int least = is_turing() || left_map_ != nullptr || steps().bounds().high <= 2 ? 2 : 3;
     for (int blocks = tile.resident(); blocks > 0; --blocks) {
       const int fit = (target().shared_bytes / blocks - 1024 - norm_bytes(tile)) / stage_bytes(tile);
@@ -78,8 +105,9 @@ class AmpereGemm : private TensorCoreGemm {
   }
 
   std::string name(const Tile& tile) const {
-    return fmt::format("{}x{}{}, {} stages of {} bytes", tile.rows(), tile.columns(),
-                       split_k_ > 1 ? fmt::format(" split-K {}", split_k_) : "", stages(tile), row_bytes_);
+    return fmt::format("{}x{}{}, {} stages of {} bytes{}", tile.rows(), tile.columns(),
+                       split_k_ > 1 ? fmt::format(" split-K {}", split_k_) : "", stages(tile), row_bytes_,
+                       shifts_ > 1 ? ", halo" : "");
   }
 
   // The same with the depth shared among blocks, in each way that could pay.
@@ -88,7 +116,8 @@ class AmpereGemm : private TensorCoreGemm {
     const std::int64_t tiles = lowering_.likely(tile_count(tile));
     for (const int split_k : {2, 3, 4, 6, 8, 12}) {
       if (!has_workspace() || tile.area() > kLargestSplitTile || tiles * split_k * tile.area() > workspace_size() ||
-          lowering_.likely(steps()) * row_bytes_ < split_k * kLeastBytesOfSplit)
+          lowering_.likely(steps()) < split_k ||
+          lowering_.likely(steps()) * shifts_ * row_bytes_ < split_k * kLeastBytesOfSplit)
         break;
       ways.emplace_back(*this).split_k_ = split_k;
     }
@@ -108,6 +137,7 @@ class AmpereGemm : private TensorCoreGemm {
             .steps = size(steps()),
             .row_bytes = row_bytes_,
             .taps = static_cast<int>(taps()),
+            .shifts = shifts_,
             .epilogue_cost = epilogue_cost(),
             .epilogue_bytes = epilogue_bytes(),
             .multiprocessors = target().multiprocessors};
@@ -133,7 +163,11 @@ class AmpereGemm : private TensorCoreGemm {
                           {"kPrefetchedBytes", prefetched_bytes(tile)},
                           {"kTapsDeep", filter_.taps[kDeep]},
                           {"kTapsDown", filter_.taps[kDown]},
-                          {"kTapsAcross", filter_.taps[kAcross]},
+                          {"kTapsAcross", filter_.taps[kAcross] / shifts_},
+                          {"kShifts", shifts_},
+                          {"kHaloLines", halo_lines_},
+                          {"kPadAcross", shifts_ > 1 ? filter_.pads[kAcross].constant() : 0},
+                          {"kStepsOfTap", shifts_ > 1 ? steps_per_tap().constant() : 0},
                           {"kDilationDeep", filter_.dilations[kDeep]},
                           {"kDilationDown", filter_.dilations[kDown]},
                           {"kDilationAcross", filter_.dilations[kAcross]}});
@@ -157,6 +191,7 @@ class AmpereGemm : private TensorCoreGemm {
       problem += getter("void*", "partial_sums", writer.pointer(writer.operand(lowering_.node.outputs.back())));
       problem += getter("u32*", "tickets", writer.tickets());
     }
+    if (shifts_ > 1) problem += size_hook(writer, "width", lowering_.graph().shape(lowering_.result()).back());
     problem += left_hooks(writer);
     problem += computing_hooks(writer);
     problem += moment_hooks(writer);
@@ -178,9 +213,9 @@ class AmpereGemm : private TensorCoreGemm {
  private:
   const Target& target() const { return lowering_.compilation.target; }
   bool is_turing() const { return !target().has(kAsyncCopy); }
-  Expr steps() const { return steps_per_tap() * taps(); }
+  Expr steps() const { return steps_per_tap() * (taps() / shifts_); }
   int stage_bytes(const Tile& tile) const {
-    if (!packed_) return (tile.rows() + tile.columns()) * row_bytes_;
+    if (!packed_) return (tile.rows() + halo_lines_ + shifts_ * tile.columns()) * row_bytes_;
     const std::int64_t right =
         tile.columns() * step_elements() * packed_->bits() / 8 + tile.columns() / 16 * packed_->record_bytes();
     return tile.rows() * row_bytes_ + static_cast<int>((right + 127) / 128 * 128);
@@ -234,7 +269,10 @@ class AmpereGemm : private TensorCoreGemm {
     Code of_row(writer);
     Code of_step(writer);
     const Expr row = of_row.coordinate("row", view_.rows());
-    const Tap tap = tap_of(of_step.coordinate("step", steps()));
+    const Expr step = of_step.coordinate("step", steps());
+    // A halo's stage holds the pixels that lie under its results, for the first of its taps.
+    Tap tap = tap_of(shifts_ == 1 ? step : step + step / steps_per_tap() * steps_per_tap() * (shifts_ - 1));
+    if (shifts_ > 1) tap.shift[kAcross] = 0;
     ir::Index start{0, 0, 0, 0};
     ir::Index shift{tap.channel, tap.shift[kDeep], tap.shift[kDown], tap.shift[kAcross]};
     std::string inside = "true";
@@ -243,7 +281,8 @@ class AmpereGemm : private TensorCoreGemm {
     } else {
       const ir::Shape shape = in_three_dimensions(lowering_.graph().shape(lowering_.input(0)), 1);
       const ir::Shape strides = in_three_dimensions(input.strides, 0);
-      const Window window = window_of(row);
+      Window window = window_of(row);
+      if (shifts_ > 1) window.corner[kAcross] += filter_.pads[kAcross];
       start[0] = batch_index(of_row).front() * depth_ + window.image * strides[0];
       for (std::size_t axis = 0; axis < kAxes; ++axis) {
         start[1 + axis] = window.corner[axis];
@@ -330,6 +369,8 @@ class AmpereGemm : private TensorCoreGemm {
   std::optional<PackedFactor> packed_;
   const ir::Node* left_map_ = nullptr;
   int split_k_ = 1;
+  int shifts_ = 1;
+  int halo_lines_ = 0;
 };
 
 }  // namespace
@@ -344,7 +385,10 @@ std::vector<Tactic> ampere_gemm_tactics(const Lowering& lowering) {
                          return with_features(work, kListFeatures);
                        }});
   };
-  for (AmpereGemm& form : AmpereGemm(lowering).forms()) {
+  const AmpereGemm plain(lowering);
+  std::vector<AmpereGemm> forms = plain.forms();
+  std::ranges::move(plain.halo_forms(), std::back_inserter(forms));
+  for (AmpereGemm& form : forms) {
     const auto gemm = std::make_shared<const AmpereGemm>(std::move(form));
     for (const Tile& tile : kTiles) {
       if (gemm->stages(tile) == 0 || !gemm->has_parts_for(tile.columns())) continue;

@@ -28,7 +28,7 @@ SMELT_DEVICE void multiply_by_steps(Loader& loader, Multiplier& multiplier, Sums
     if (step + kAhead < steps) loader.fetch(step + kAhead, free_stage);
     Copy::commit();
 #pragma unroll
-    for (int slice = 0; slice < P::kRowBytes / 32; ++slice)
+    for (int slice = 0; slice < Loader::T::kSlices; ++slice)
       multiplier.multiply(sums, multiplier.load(step, stage, slice));
     if (step + kAhead < steps) loader.deposit(free_stage);
     free_stage = stage;
@@ -36,11 +36,13 @@ SMELT_DEVICE void multiply_by_steps(Loader& loader, Multiplier& multiplier, Sums
   }
 }
 
-/// A slice is 32 bytes of the depth. Each is multiplied while the next one's fragments and a part of a later step are
+/// Each slice is multiplied while the next one's fragments and a part of a later step are
 /// on their way, and the barrier comes before a step's last, so the tensor cores have work when it opens.
 template <class P, class Loader, class Multiplier, class Sums, class Work>
 SMELT_DEVICE void multiply_by_slices(Loader& loader, Multiplier& multiplier, Sums& sums, int steps, Work meanwhile) {
-  constexpr int kSlices = P::kRowBytes / 32, kAhead = P::kStages - 1;
+  constexpr int kSlices = Loader::T::kSlices, kAhead = P::kStages - 1;
+  // With two stages, the copies must have time to arrive within their step.
+  constexpr int kFetchingSlices = kAhead == 1 ? (kSlices + 2) / 3 : kSlices - 1;
 #pragma unroll
   for (int step = 0; step < P::kStages; ++step) {
     if (step < steps) loader.fetch(step, step);
@@ -62,8 +64,8 @@ SMELT_DEVICE void multiply_by_slices(Loader& loader, Multiplier& multiplier, Sum
         stage = stage == kAhead ? 0 : stage + 1;
       }
       fragments[(slice + 1) % 2] = multiplier.load(step + (slice + 1) / kSlices, stage, (slice + 1) % kSlices);
-      if (slice < kSlices - 1)
-        loader.fetch(step + kAhead, free_stage, step > 0 && step + kAhead < steps, slice, kSlices - 1);
+      if (slice < kFetchingSlices)
+        loader.fetch(step + kAhead, free_stage, step > 0 && step + kAhead < steps, slice, kFetchingSlices);
       multiplier.multiply(sums, fragments[slice % 2]);
     }
   }
@@ -86,6 +88,7 @@ SMELT_DEVICE void ampere_gemm(const Args& a) {
   }();
   typename AmpereTile<P, Args>::Sums sums;
   loader.locate_rows();
+  if constexpr (P::kShifts > 1) multiplier.find_edges();
   multiplier.start_from_bias(sums);
   if constexpr (P::kPrefetchedBytes > 0) loader.prefetch_weights();
   release_next_kernel();

@@ -19,7 +19,7 @@ struct AmpereGemmLoader {
   using Left = typename P::Left;
   static constexpr int kChunks = P::kRowBytes / 16;
   static constexpr int kRowsAtOnce = 32 * P::kWarpsDown * P::kWarpsAcross / kChunks;
-  static constexpr int kLeftCopies = (T::kRows + kRowsAtOnce - 1) / kRowsAtOnce;
+  static constexpr int kLeftCopies = (T::kLeftLines + kRowsAtOnce - 1) / kRowsAtOnce;
   static constexpr int kRightCopies = P::kIsPacked ? 1 : (T::kColumns + kRowsAtOnce - 1) / kRowsAtOnce;
 
   static constexpr int kTapLines = P::kTapsDeep + P::kTapsDown + P::kTapsAcross;
@@ -41,6 +41,8 @@ struct AmpereGemmLoader {
 
   SMELT_DEVICE bool is_inside(int i, const Place<I>& tap) const {
     const Place<I>& start = left_rows[i];
+    if (P::kShifts > 1 && (i + 1) * kRowsAtOnce >= T::kLeftLines && own_line + i * kRowsAtOnce == T::kLeftLines - 1)
+      return false;
     if constexpr (!kHasMasks) return P::inside(a, start.z + tap.z, start.y + tap.y, start.x + tap.x);
     const u32 needed = 1u << u32(tap.y) / P::kDilationDown | 1u << (P::kTapsDown + u32(tap.x) / P::kDilationAcross) |
                        1u << (P::kTapsDown + P::kTapsAcross + u32(tap.z) / P::kDilationDeep);
@@ -51,8 +53,10 @@ struct AmpereGemmLoader {
   SMELT_DEVICE void locate_rows() {
 #pragma unroll
     for (int i = 0; i < kLeftCopies; ++i) {
-      const int row = tile.first_row + own_line + i * kRowsAtOnce;
-      left_rows[i] = P::locate_row(a, tile.batch, P::kWholeRows ? row : min(row, P::rows(a) - 1));
+      int row = tile.first_row + own_line + i * kRowsAtOnce;
+      if constexpr (P::kShifts > 1) row = max(row - P::kPadAcross, 0);
+      left_rows[i] = P::locate_row(
+          a, tile.batch, P::kWholeRows && i * kRowsAtOnce + kRowsAtOnce <= T::kRows ? row : min(row, P::rows(a) - 1));
       if constexpr (kHasMasks) taps_inside[i] = mask_of(left_rows[i]);
     }
     if constexpr (!P::kIsPacked) {
@@ -69,13 +73,13 @@ struct AmpereGemmLoader {
   SMELT_DEVICE void prefetch_weights() const {
     if (tile.first_row > 0) return;
 #pragma unroll 1
-    for (int line = threadIdx.x % kChunks; line * 128 < min(tile.steps * P::kRowBytes, P::kPrefetchedBytes);
-         line += kChunks) {
+    for (int line = threadIdx.x % kChunks;
+         line * 128 < min(tile.steps * P::kShifts * P::kRowBytes, P::kPrefetchedBytes); line += kChunks) {
 #pragma unroll
       for (int i = 0; i < kRightCopies; ++i) {
         if (own_line + i * kRowsAtOnce >= T::kColumns) continue;
         prefetch_to_cache(reinterpret_cast<const u8*>(P::right(a) + right_rows[i]) +
-                          (tile.first_step * P::kRowBytes + line * 128));
+                          (tile.first_step * P::kShifts * P::kRowBytes + line * 128));
       }
     }
   }
@@ -98,8 +102,8 @@ struct AmpereGemmLoader {
     const Place<I> tap = P::locate_step(a, step);
     const int bytes =
         P::kWholeSteps ? 16 : min(max(P::depth_from(a, step) - first, 0), kChunkElements) * int(sizeof(Left));
-    const auto is_due = [&](int copy) { return copy * parts / (kLeftCopies + kRightCopies) == part; };
-    for_each_chunk<T::kRows>(tile.stage_address(stage), [&](int i, u32 to) {
+    const auto is_due = [&](int copy) { return copy * parts / (kLeftCopies + P::kShifts * kRightCopies) == part; };
+    for_each_chunk<T::kLeftLines>(tile.stage_address(stage), [&](int i, u32 to) {
       if constexpr (P::kHasLeftHook) {
         const int row = min(tile.first_row + own_line + i * kRowsAtOnce, P::rows(a) - 1);
         left_copies[i].word = P::compute_left(a, watch, tile.batch, row, step, threadIdx.x % kChunks);
@@ -112,11 +116,15 @@ struct AmpereGemmLoader {
       if (is_due(kLeftCopies)) PackedStage<P, Args>::fetch(a, tile, step, stage, wanted);
     } else {
       // Weights are padded with zeros to whole steps.
-      const auto* const right = P::right(a) + (I(step) * (kChunks * kChunkElements) + first);
-      for_each_chunk<T::kColumns>(tile.stage_address(stage) + T::kRight, [&](int i, u32 to) {
-        if (is_due(kLeftCopies + i))
-          right_copies[i].fetch(to, right + right_rows[i], P::kRightIsConstant ? 16 : bytes, wanted);
-      });
+      if constexpr (P::kShifts > 1) step += u32(step) / P::kStepsOfTap * P::kStepsOfTap * (P::kShifts - 1);
+#pragma unroll
+      for (int shift = 0; shift < P::kShifts; ++shift) {
+        const auto* const right = P::right(a) + (I(step + shift * P::kStepsOfTap) * (kChunks * kChunkElements) + first);
+        for_each_chunk<T::kColumns>(tile.stage_address(stage) + T::kRight + shift * T::kRightBytes, [&](int i, u32 to) {
+          if (is_due(kLeftCopies + shift * kRightCopies + i))
+            right_copies[i].fetch(to, right + right_rows[i], P::kRightIsConstant ? 16 : bytes, wanted);
+        });
+      }
     }
   }
 

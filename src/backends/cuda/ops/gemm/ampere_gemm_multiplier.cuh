@@ -23,6 +23,18 @@ struct AmpereGemmMultiplier {
     }
   }
 
+  /// For each shift, a bit for each block of rows in which the pixel that this lane names stays inside its line.
+  SMELT_DEVICE void find_edges() {
+#pragma unroll
+    for (int i = 0; i < P::kBlocksDown; ++i) {
+      const int row = tile.first_row + (tile.warp / P::kWarpsAcross * P::kBlocksDown + i) * 16 + tile.lane % 16;
+      const int x = u32(row) % u32(P::width(a)) - P::kPadAcross;
+#pragma unroll
+      for (int shift = 0; shift < P::kShifts; ++shift)
+        stays_inside[shift] |= u32(u32(x + shift * P::kDilationAcross) < u32(P::width(a))) << i;
+    }
+  }
+
   /// A warp's share of one slice, in blocks of 16 rows or columns.
   struct Fragments {
     u32 rows[P::kBlocksDown][4], columns[2 * P::kRunsAcross][4];
@@ -33,9 +45,15 @@ struct AmpereGemmMultiplier {
     const u32 left = tile.stage_address(stage) + tile.warp / P::kWarpsAcross * P::kBlocksDown * kBlockBytes;
     const int first_line = tile.warp % P::kWarpsAcross * P::kRunsAcross * 32;
     Fragments x;
+    const int shift = slice / (P::kRowBytes / 32), reach = shift * P::kDilationAcross;
+    slice %= P::kRowBytes / 32;
+    const u32 own = swizzled<P::kRowBytes>((tile.lane % 16 + reach) * P::kRowBytes + tile.lane / 16 * 16) ^ slice * 32;
+    const u32 zeros = tile.stage_address(stage) + T::kRight - P::kRowBytes;
 #pragma unroll
-    for (int i = 0; i < P::kBlocksDown; ++i)
-      load_matrices(piece_address<P::kRowBytes>(left + i * kBlockBytes, tile.lane, slice), x.rows[i]);
+    for (int i = 0; i < P::kBlocksDown; ++i) {
+      const bool is_inside = P::kShifts == 1 || reach == P::kPadAcross || (stays_inside[shift] >> i & 1) != 0;
+      load_matrices(is_inside ? left + i * kBlockBytes + own : zeros, x.rows[i]);
+    }
     if constexpr (P::kIsPacked) {
 #pragma unroll
       for (int j = 0; j < 4 * P::kRunsAcross; ++j) {
@@ -44,7 +62,7 @@ struct AmpereGemmMultiplier {
       }
       return x;
     }
-    const u32 right = tile.stage_address(stage) + T::kRight + first_line * P::kRowBytes;
+    const u32 right = tile.stage_address(stage) + T::kRight + shift * T::kRightBytes + first_line * P::kRowBytes;
     // Each product wants its two words of the right factor side by side.
     const int line = tile.lane % 8 + tile.lane / 16 * 8 + tile.lane / 8 % 2 * 16;
 #pragma unroll
@@ -69,6 +87,7 @@ struct AmpereGemmMultiplier {
 
   const Args& a;
   const T& tile;
+  u32 stays_inside[P::kShifts] = {};
   float scalings[4 * P::kRunsAcross][2];  ///< Of packed weights: the scale and the zero point of each line's block.
 };
 

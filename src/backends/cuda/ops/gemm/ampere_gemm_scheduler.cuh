@@ -9,7 +9,13 @@ template <class P, class Args>
 struct AmpereTile {
   static constexpr int kRows = P::kWarpsDown * P::kBlocksDown * 16;
   static constexpr int kColumns = P::kWarpsAcross * P::kRunsAcross * 32;
-  static constexpr u32 kRight = kRows * P::kRowBytes;
+  /// With a halo, a stage serves `kShifts` taps along the width. Its left factor then has the pixels that they reach on
+  /// either side, and ends in a line of zeros for the taps that leave the image.
+  static constexpr int kLeftLines = kRows + P::kHaloLines;
+  static constexpr u32 kRight = kLeftLines * P::kRowBytes;
+  static constexpr u32 kRightBytes = kColumns * P::kRowBytes;
+  /// A slice is 32 bytes of one tap's depth.
+  static constexpr int kSlices = P::kShifts * P::kRowBytes / 32;
 
   using Sums = typename P::Sum[P::kBlocksDown][P::kRunsAcross * 16];
 

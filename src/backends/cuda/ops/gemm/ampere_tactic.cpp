@@ -13,7 +13,7 @@ double tiles_in(std::int64_t size, int tile) { return std::ceil(real(size) / til
 // For `together` blocks on one of `busy` multiprocessors to make a tile each.
 double round_cycles(const AmpereWork& work, const AmpereCosts& c, double together, double busy) {
   const AmpereTile& tile = work.tile;
-  const double slices = work.row_bytes / 32.0;
+  const double slices = work.shifts * work.row_bytes / 32.0;
   const double products = tile.blocks_down * tile.runs_across * 4 * slices;
   const double reads = (tile.blocks_down + 2 * tile.runs_across) * slices;
   const double copies = work.stage_bytes / 512.0 / tile.warps() * (work.taps > 1 ? c.window_copy : 1);
@@ -38,7 +38,7 @@ double round_cycles(const AmpereWork& work, const AmpereCosts& c, double togethe
 
 // Weights that the L2 cache does not keep are read again for each wave of blocks.
 double memory_cycles(const AmpereWork& work, const Target& target) {
-  const double depth = real(work.steps) * work.row_bytes;
+  const double depth = real(work.steps) * work.shifts * work.row_bytes;
   const double right = depth * real(work.columns);
   const double rows_of_wave =
       std::max(work.multiprocessors * work.resident / tiles_in(work.columns, work.tile.columns()), 1.0) *

@@ -37,6 +37,7 @@ struct AmpereWork {
   std::int64_t steps = 1;  ///< The depth, in stages of `row_bytes`.
   int row_bytes = 128;
   int taps = 1;
+  int shifts = 1;  ///< Taps that each stage serves; more than one only with a halo.
   int epilogue_cost = 0;
   int epilogue_bytes = 0;  ///< Stored and loaded for each result.
   int multiprocessors = 1;
@@ -80,8 +81,8 @@ double predicted_cycles(const AmpereWork& work, const Target& target, const Ampe
 template <class Work, class Visit>
 auto with_features(Work& w, Visit visit) {
   return visit(w.tile.warps_down, w.tile.warps_across, w.tile.blocks_down, w.tile.runs_across, w.stages, w.stage_bytes,
-               w.resident, w.split_k, w.batches, w.rows, w.columns, w.steps, w.row_bytes, w.taps, w.epilogue_cost,
-               w.epilogue_bytes, w.multiprocessors);
+               w.resident, w.split_k, w.batches, w.rows, w.columns, w.steps, w.row_bytes, w.taps, w.shifts,
+               w.epilogue_cost, w.epilogue_bytes, w.multiprocessors);
 }
 
 }  // namespace smelt::backends::cuda
