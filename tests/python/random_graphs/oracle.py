@@ -106,7 +106,7 @@ class Oracle:
         """What is wrong with the results of feed number `run`, or None."""
         with np.errstate(all="ignore"):
             doubts = [Doubt(name, results[name], self.values[run][name], self.precision) for name in self.case.outputs]
-            has_steps = any(node.op in ("QuantizeLinear", "Hardmax") for node in self.case.nodes)
+            has_steps = any(node.op in ("QuantizeLinear", "ort.Hardmax") for node in self.case.nodes)
             for trial in range(trials * MORE_FOR_INDICES):
                 if not (doubts := [doubt for doubt in doubts if doubt.remains()]):
                     return None
