@@ -8,7 +8,7 @@
 #include <map>
 #include <sstream>
 
-#include "backends/cuda/ops/gemm/ampere_tactic.hpp"
+#include "backends/cuda/ops/ampere/ampere_tactic.hpp"
 #include "backends/cuda/ops/gemm/gemm_cost.hpp"
 #include "backends/cuda/tuning/timing_cache.hpp"
 #include "smelt/error.hpp"

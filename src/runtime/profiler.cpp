@@ -56,9 +56,13 @@ void Profiler::add_program(const backends::Program& program, std::vector<KernelT
       continue;
     }
     position = std::min(position, nodes.size() - 1);
-    next = position + 1;
     KernelProfile& total = kernels_[&program][position];
     Work work = work_of(schedule, nodes[position], symbols);
+    // Products with no kernel of their own are the earlier links of its chain.
+    for (; next < position; ++next) {
+      if (nodes[next].anchor() != nullptr) work.flops += work_of(schedule, nodes[next], symbols).flops;
+    }
+    next = position + 1;
     // The graph does not say whether a kernel rounds its FP32 factors.
     if (work.is_product) work.precision = time.kernel.precision;
     work.flops += total.work.flops;

@@ -82,10 +82,16 @@ Work work_of(const schedule::Schedule& schedule, const ir::Node& node, const ir:
     if (elements > largest) work.precision = passes::precision_name(operand.dtype);
     largest = std::max(largest, elements);
   };
-  for (const Operand& output : work.outputs) count(output, points(output.shape));
+  for (const Operand& output : work.outputs) {
+    // A product's workspace for split-K is seldom filled, and stays in the cache.
+    const bool is_workspace = node.anchor() != nullptr && &output != work.outputs.data() && output.shape.size() == 1;
+    if (!is_workspace) count(output, points(output.shape));
+  }
   for (std::size_t i = 0; i < work.inputs.size(); ++i) {
-    // A gather reads only a part of its table.
-    const double all = is_stored(schedule, node.inputs[i], symbols) ? points(work.inputs[i].shape) : 0;
+    // A chain of products reads what it has written from shared memory, and a gather only a part of its table.
+    const bool is_read =
+        is_stored(schedule, node.inputs[i], symbols) && std::ranges::count(node.outputs, node.inputs[i]) == 0;
+    const double all = is_read ? points(work.inputs[i].shape) : 0;
     count(work.inputs[i], node.as<ir::Map>() != nullptr ? std::min(all, loads[i]) : all);
   }
   if (work.is_product) work.precision = passes::precision_name(schedule.graph, node);

@@ -24,8 +24,8 @@ constexpr std::int64_t kFewScores = 1 << 20;
 constexpr std::int64_t kScoresInCache = 1 << 24;
 constexpr std::int64_t kLargestWideHead = 512;
 constexpr int kSharedBytesOfWideHead = 96 << 10;
-// A smaller sum stays in the L2 cache, and its terms are better computed side by side.
-constexpr std::int64_t kLeastElementsWorthMerging = std::int64_t{6} << 20U;
+// For each multiprocessor. A smaller sum stays in the L2 cache, and its terms are better computed side by side.
+constexpr std::int64_t kLeastElementsWorthMerging = 47'000;
 
 std::optional<DType> narrow_type(Precision precision) {
   if (precision == Precision::Fp16 || precision == Precision::Int8 || precision == Precision::Fp8) return DType::F16;
@@ -106,7 +106,7 @@ void plan_arithmetic(Compilation& compilation, ir::Graph& graph) {
   const auto as_factor = [&](DType dtype) { return dtype == DType::F32 ? narrow.value_or(dtype) : dtype; };
 
   const auto is_large = [&](const ir::Shape& sum) {
-    return graph.likely(ir::product(sum)) >= kLeastElementsWorthMerging;
+    return graph.likely(ir::product(sum)) >= kLeastElementsWorthMerging * compilation.target.multiprocessors;
   };
   const auto is_for_tensor_cores = [&](const ir::Node& conv) {
     return has_tile_types(graph, conv) && compilation.has_tensor_cores(as_factor(graph.dtype(conv.inputs[0]))) &&

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "backends/cuda/chains.hpp"
 #include "backends/cuda/ops/control_flow/control_flow.hpp"
 #include "backends/cuda/prepare.hpp"
 #include "backends/cuda/shortcuts.hpp"
@@ -25,11 +26,14 @@ CudaProgram::CudaProgram(Compilation& compilation, ir::Graph segment, const std:
   symbols_.assign(used.begin(), used.end());
   schedule_ = prepare(compilation, std::move(segment));
   Shortcuts shortcuts(compilation, schedule_);
+  const Chains chains(compilation, schedule_, shortcuts);
   for (int node = 0; node < std::ssize(schedule_.graph.nodes); ++node) {
     const std::size_t first = steps_.size();
     if (!lowering(node).node.regions().empty()) {
       lower_regions(node, compile_region);
-    } else if (shortcuts.is_needed(node) != 0) {
+    } else if (const Kernel* chain = chains.kernel_at(node)) {
+      steps_.push_back({.node = node, .alternatives = {*chain}, .is_shortcut = true});
+    } else if (!chains.holds(node) && shortcuts.is_needed(node) != 0) {
       lower(node, tuned.contains(node) ? tuned.at(node) : "");
     }
     for (Step& step : std::span(steps_).subspan(first)) step.runs = shortcuts.is_needed(node);
@@ -40,6 +44,7 @@ CudaProgram::CudaProgram(Compilation& compilation, ir::Graph segment, const std:
   }
   choose_directions();
   shortcuts.note_hooks_in(schedule_);
+  chains.note_in(schedule_);
   check_accesses();
 }
 

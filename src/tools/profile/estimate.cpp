@@ -8,15 +8,16 @@ namespace smelt::tools {
 namespace {
 
 double activation_bytes_of(const Work& work) {
-  double bytes = 0;
+  double activations = 0;
+  double weights = 0;
   for (const auto* operands : {&work.inputs, &work.outputs}) {
     for (const Operand& operand : *operands) {
-      if (!operand.is_weight)
-        bytes += static_cast<double>(element_count(operand.shape)) * static_cast<double>(size_of(operand.dtype));
+      (operand.is_weight ? weights : activations) +=
+          static_cast<double>(element_count(operand.shape)) * static_cast<double>(size_of(operand.dtype));
     }
   }
-  // A slice reads only a part of its input.
-  return std::min(bytes, work.bytes);
+  // A product reads all its weights, but may keep a factor on chip. A slice reads only a part of its input.
+  return work.is_product ? std::max(work.bytes - weights, 0.0) : std::min(activations, work.bytes);
 }
 
 }  // namespace

@@ -23,6 +23,10 @@ template <class T>
 T* after_wait(T* pointer) {
   return pointer;
 }
+template <class T>
+T as_is(T value) {
+  return value;
+}
 
 inline u8* shared_memory() { return simulator::shared_at(0, 0); }
 

@@ -66,11 +66,22 @@ std::string getter(std::string_view type, std::string_view name, std::string_vie
   return member(fmt::format("{} {}(const Args& a)", type, name), fmt::format("return {};", value));
 }
 
-KernelWriter::KernelWriter(const Lowering& lowering, std::string name) : lowering_(lowering) {
+KernelWriter::KernelWriter(const Lowering& lowering, std::string name) : lowering_(&lowering) {
   kernel_.info = {std::move(name), "cuda", "", lowering.node.origins,
                   passes::precision_name(lowering.graph(), lowering.node)};
-  for (const ir::ValueId output : lowering.node.outputs) {
-    if (passes::may_overflow(lowering.graph(), lowering.node, output)) watched_ = output;
+  find_watched();
+}
+
+void KernelWriter::go_on_to(const Lowering& next) {
+  lowering_ = &next;
+  std::ranges::copy(next.node.origins, std::back_inserter(kernel_.info.nodes));
+  find_watched();
+}
+
+void KernelWriter::find_watched() {
+  watched_ = -1;
+  for (const ir::ValueId output : lowering_->node.outputs) {
+    if (passes::may_overflow(lowering_->graph(), lowering_->node, output)) watched_ = output;
   }
 }
 
@@ -79,11 +90,11 @@ void KernelWriter::multiplies_on_tensor_cores() {
 }
 
 Operand KernelWriter::operand(const schedule::Layout& layout) const {
-  const schedule::Buffer& buffer = lowering_.schedule.buffers[static_cast<std::size_t>(layout.buffer)];
+  const schedule::Buffer& buffer = lowering_->schedule.buffers[static_cast<std::size_t>(layout.buffer)];
   Operand operand{{Address::Space::Buffer, layout.buffer}, buffer.dtype, {}, buffer.element_count};
   if (buffer.kind == schedule::Buffer::Kind::Constant) {
     operand =
-        repacked(buffer.source, buffer.dtype, lowering_.schedule.layout(buffer.source).strides, buffer.element_count);
+        repacked(buffer.source, buffer.dtype, lowering_->schedule.layout(buffer.source).strides, buffer.element_count);
   }
   operand.base.byte_offset = layout.offset * static_cast<std::int64_t>(size_of(buffer.dtype));
   operand.strides = layout.strides;
@@ -92,9 +103,9 @@ Operand KernelWriter::operand(const schedule::Layout& layout) const {
 
 Operand KernelWriter::repacked(ir::ValueId value, DType dtype, const ir::Shape& strides, const ir::Expr& element_count,
                                std::optional<int> interleaved_axis) const {
-  const int id = lowering_.compilation.weights.add(
-      {*lowering_.graph().constant(value), dtype, ir::evaluate(strides, {}), element_count.constant(), interleaved_axis,
-       lowering_.graph().values[static_cast<std::size_t>(value)].blend});
+  const int id = lowering_->compilation.weights.add(
+      {*lowering_->graph().constant(value), dtype, ir::evaluate(strides, {}), element_count.constant(),
+       interleaved_axis, lowering_->graph().values[static_cast<std::size_t>(value)].blend});
   return {{Address::Space::Weight, id}, dtype, strides, element_count};
 }
 
@@ -126,8 +137,8 @@ std::string KernelWriter::scalar(const ir::Expr& value) {
 
 std::string KernelWriter::fault(const std::string& message) {
   std::string where;
-  for (const std::string& origin : lowering_.node.origins) where += (where.empty() ? "" : ", ") + origin;
-  std::vector<std::string>& faults = lowering_.compilation.faults;
+  for (const std::string& origin : lowering_->node.origins) where += (where.empty() ? "" : ", ") + origin;
+  std::vector<std::string>& faults = lowering_->compilation.faults;
   const std::string text = where.empty() ? message : where + ": " + message;
   const auto code = std::ranges::find(faults, text) - faults.begin() + 1;
   if (code > std::ssize(faults)) faults.push_back(text);
@@ -137,22 +148,22 @@ std::string KernelWriter::fault(const std::string& message) {
 }
 
 std::string KernelWriter::tickets() {
-  std::vector<const ir::Node*>& holders = lowering_.compilation.ticket_holders;
-  const auto position = std::ranges::find(holders, &lowering_.node) - holders.begin();
-  if (position == std::ssize(holders)) holders.push_back(&lowering_.node);
-  return pointer({{Address::Space::Tickets, 0, 4 * position * lowering_.compilation.tickets_of_node()}, DType::U32});
+  std::vector<const ir::Node*>& holders = lowering_->compilation.ticket_holders;
+  const auto position = std::ranges::find(holders, &lowering_->node) - holders.begin();
+  if (position == std::ssize(holders)) holders.push_back(&lowering_->node);
+  return pointer({{Address::Space::Tickets, 0, 4 * position * lowering_->compilation.tickets_of_node()}, DType::U32});
 }
 
 std::string KernelWriter::define_watch() {
   if (watched_ < 0) return "using Watch = NoWatch;\nSMELT_DEVICE Watch watch() const { return {}; }\n";
   return fmt::format(
       "using Watch = OverflowWatch<{}>;\nSMELT_DEVICE Watch watch() const {{ const Args& a = *this; return {}; }}\n",
-      element_name(lowering_.graph().dtype(watched_)), watch_arguments(watched_));
+      element_name(lowering_->graph().dtype(watched_)), watch_arguments(watched_));
 }
 
 std::string KernelWriter::watch_arguments(ir::ValueId narrowed) {
-  const ir::Narrowing& narrowing = *lowering_.graph().values[static_cast<std::size_t>(narrowed)].narrowing;
-  std::vector<ir::Narrowing>& watched = lowering_.compilation.watched;
+  const ir::Narrowing& narrowing = *lowering_->graph().values[static_cast<std::size_t>(narrowed)].narrowing;
+  std::vector<ir::Narrowing>& watched = lowering_->compilation.watched;
   const auto position = std::ranges::find(watched, narrowing.tensor, &ir::Narrowing::tensor) - watched.begin();
   if (position == std::ssize(watched)) watched.push_back(narrowing);
   // The flag's place is in its pointer, so that layers which differ in nothing else compile and are tuned once.
@@ -161,10 +172,10 @@ std::string KernelWriter::watch_arguments(ir::ValueId narrowed) {
   return fmt::format("{{{}, {}}}", fault, flag);
 }
 
-std::string KernelWriter::watch_of_hook(const ir::Node& map) {
-  const ir::ValueId value = map.outputs.front();
-  if (!passes::may_overflow(lowering_.graph(), map, value)) return "";
-  return fmt::format("OverflowWatch<{}>{}", element_name(lowering_.graph().dtype(value)), watch_arguments(value));
+std::string KernelWriter::watch_of(const ir::Node& node) {
+  const ir::ValueId value = node.outputs.front();
+  if (!passes::may_overflow(lowering_->graph(), node, value)) return "";
+  return fmt::format("OverflowWatch<{}>{}", element_name(lowering_->graph().dtype(value)), watch_arguments(value));
 }
 
 void KernelWriter::note_range(const ir::Expr& value) {

@@ -35,9 +35,11 @@ class KernelWriter {
  public:
   KernelWriter(const Lowering& lowering, std::string name);
 
-  const Lowering& lowering() const { return lowering_; }
+  const Lowering& lowering() const { return *lowering_; }
+  /// Makes the kernel that of a further node too, whose hooks are written from now on.
+  void go_on_to(const Lowering& next);
   Operand operand(const schedule::Layout& layout) const;
-  Operand operand(ir::ValueId value) const { return operand(lowering_.schedule.layout(value)); }
+  Operand operand(ir::ValueId value) const { return operand(lowering_->schedule.layout(value)); }
   /// A constant in a form of this kernel's choosing.
   Operand repacked(ir::ValueId value, DType dtype, const ir::Shape& strides, const ir::Expr& element_count,
                    std::optional<int> interleaved_axis = {}) const;
@@ -53,8 +55,8 @@ class KernelWriter {
   std::string tickets();
   /// Whether the values that are stored in this output must be shown to the `Watch`.
   bool watches(ir::ValueId output) const { return output == watched_; }
-  /// Makes a watch for the result of a Map that the kernel computes as it loads. Empty if that needs none.
-  std::string watch_of_hook(const ir::Node& map);
+  /// Makes a watch for the result of a node that the kernel computes on its way. Empty if that needs none.
+  std::string watch_of(const ir::Node& node);
   /// States bytes that the kernel may touch, beyond the elements of its node's inputs and outputs.
   void note_access(schedule::Access access) { kernel_.further_accesses.push_back(std::move(access)); }
   /// Its F32 factors are therefore TF32.
@@ -79,11 +81,12 @@ class KernelWriter {
   Kernel finish(std::string_view header, const std::string& body, const Launch& launch, std::string detail);
 
  private:
+  void find_watched();
   std::string define_watch();
   std::string watch_arguments(ir::ValueId narrowed);
   std::string add_scalar(const ir::Expr& value);
 
-  const Lowering& lowering_;
+  const Lowering* lowering_;
   Kernel kernel_;
   std::vector<std::string> pointer_types_;
   std::string definitions_;

@@ -30,10 +30,12 @@ SMELT_DEVICE u32 piece_address(u32 tile, int lane, int piece) {
 /// 16 bytes on their way to shared memory. On Turing they wait in registers between `fetch` and `deposit`.
 template <bool kTuring>
 struct Transfer {
-  /// Bytes past `bytes` become zeros, and `from` is not read if that is all of them. Turing's are all wanted.
+  /// Bytes past `bytes` become zeros, and `from` is not read if that is all of them.
   SMELT_DEVICE void fetch(u32 to, const void* from, int bytes, bool wanted = true) {
     if constexpr (!kTuring) {
       copy_async_if(wanted, to, from, bytes);
+    } else if (!wanted) {
+      word = {};
     } else if (bytes == 16) {
       word = *static_cast<const Word<16>*>(from);
     } else {

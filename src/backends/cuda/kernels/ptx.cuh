@@ -42,6 +42,19 @@ SMELT_DEVICE T* after_wait(T* pointer) {
   return pointer;
 }
 
+/// The pointer, such that the compiler does not work out what is added to it from its parts again.
+template <class T>
+SMELT_DEVICE T* as_is(T* pointer) {
+  asm("" : "+l"(pointer));
+  return pointer;
+}
+
+/// Likewise, so that it does not keep a register for each bit.
+SMELT_DEVICE u32 as_is(u32 bits) {
+  asm("" : "+r"(bits));
+  return bits;
+}
+
 /// The block's dynamic shared memory, aligned as the widest swizzle needs.
 SMELT_DEVICE u8* shared_memory() {
   extern __shared__ __align__(1024) u8 dynamic_shared[];

@@ -137,7 +137,7 @@ std::vector<Shortcut> split_attention_shortcuts(const Lowering& lowering, const 
   problem += reads_wide ? wide_row_locator(writer, "value_row", *value_map)
                         : row_locator(writer, "value_row", lowering.input(2));
   // A result can overflow only if the values would have.
-  const std::string watch = reads_wide ? writer.watch_of_hook(*value_map) : "";
+  const std::string watch = reads_wide ? writer.watch_of(*value_map) : "";
   problem += member("void check(const Args& a, const float (&results)[4])",
                     watch.empty() ? "" : "auto watch = " + watch + ";\nfor (const float x : results) watch.see(x);\n");
   problem += row_locator(writer, "result_row", lowering.result());

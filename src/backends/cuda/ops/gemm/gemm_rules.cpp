@@ -3,7 +3,7 @@
 #include <memory>
 
 #include "backends/cuda/codegen/tma.hpp"
-#include "backends/cuda/ops/gemm/ampere_gemm.hpp"
+#include "backends/cuda/ops/ampere/ampere_rules.hpp"
 #include "backends/cuda/ops/gemm/gemm_cost.hpp"
 #include "backends/cuda/ops/gemm/hopper_gemm.hpp"
 #include "backends/cuda/ops/gemv/gemv.hpp"
@@ -53,13 +53,6 @@ bool suits_im2col(const ir::Graph& graph, const ir::Node& anchor) {
     if (std::abs(passes::value_when_long(overhang)) > furthest_corner) return false;
   }
   return true;
-}
-
-bool accepts(const Compilation& compilation, const ir::Graph& graph, const ir::Node& node) {
-  if (node.anchor() == nullptr) return false;
-  const DType factor = graph.dtype(node.inputs[0]);
-  if (factor == DType::F32 && compilation.pins.covers_product(node)) return false;
-  return compilation.has_tensor_cores(factor) && suits_tensor_cores(graph, node);
 }
 
 std::optional<schedule::Demand> demand_of(const ir::Graph& graph, const ir::Node& anchor, int slot) {
@@ -147,8 +140,15 @@ std::vector<Shortcut> shortcuts_of(const Lowering& lowering, const HookableMaps&
 
 }  // namespace
 
+bool runs_on_tensor_cores(const Compilation& compilation, const ir::Graph& graph, const ir::Node& node) {
+  if (node.anchor() == nullptr) return false;
+  const DType factor = graph.dtype(node.inputs[0]);
+  if (factor == DType::F32 && compilation.pins.covers_product(node)) return false;
+  return compilation.has_tensor_cores(factor) && suits_tensor_cores(graph, node);
+}
+
 Generator tensor_core_gemm_generator() {
-  return {.accepts = accepts,
+  return {.accepts = runs_on_tensor_cores,
           .demand = demand_of,
           .workspace = split_k_workspace,
           .tactics = tactics_of,

@@ -9,6 +9,8 @@
 
 namespace smelt::backends::cuda {
 
+bool runs_on_tensor_cores(const Compilation& compilation, const ir::Graph& graph, const ir::Node& node);
+
 /// An anchor as the tensor cores of every family see it: factors whose depth is contiguous, and is taken in steps.
 class TensorCoreGemm {
  protected:

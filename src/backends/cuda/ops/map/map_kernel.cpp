@@ -50,7 +50,7 @@ class MapEmitter {
     ir::Index coords = ir::unflatten(code_.coordinate("row", ir::product(row_shape)), row_shape);
     coords.resize(shape.size() + std::get<ir::Map>(lowering_.node.primitive).reduced.size());
     rows_.push_back({std::move(coords)});
-    const std::string watch = writer_.watch_of_hook(lowering_.node);
+    const std::string watch = writer_.watch_of(lowering_.node);
     if (!watch.empty()) code_.line(fmt::format("auto watch = {};", watch));
     code_.line("const int member = threadIdx.x;");
     for (const std::vector<int>& loop : reductions_by_loop()) reduce(loop);

@@ -19,7 +19,7 @@ struct AmpereGemmLoader {
   using Left = typename P::Left;
   static constexpr int kChunks = P::kRowBytes / 16;
   static constexpr int kRowsAtOnce = 32 * P::kWarpsDown * P::kWarpsAcross / kChunks;
-  static constexpr int kLeftCopies = (T::kLeftLines + kRowsAtOnce - 1) / kRowsAtOnce;
+  static constexpr int kLeftCopies = P::kLeftIsOnChip ? 1 : (T::kLeftLines + kRowsAtOnce - 1) / kRowsAtOnce;
   static constexpr int kRightCopies = P::kIsPacked ? 1 : (T::kColumns + kRowsAtOnce - 1) / kRowsAtOnce;
 
   static constexpr int kTapLines = P::kTapsDeep + P::kTapsDown + P::kTapsAcross;
@@ -40,24 +40,56 @@ struct AmpereGemmLoader {
   }
 
   SMELT_DEVICE bool is_inside(int i, const Place<I>& tap) const {
+    if constexpr (P::kShifts > 1) return (copies_inside(tap) >> i & 1) != 0;
     const Place<I>& start = left_rows[i];
-    if (P::kShifts > 1 && (i + 1) * kRowsAtOnce >= T::kLeftLines && own_line + i * kRowsAtOnce == T::kLeftLines - 1)
-      return false;
     if constexpr (!kHasMasks) return P::inside(a, start.z + tap.z, start.y + tap.y, start.x + tap.x);
     const u32 needed = 1u << u32(tap.y) / P::kDilationDown | 1u << (P::kTapsDown + u32(tap.x) / P::kDilationAcross) |
                        1u << (P::kTapsDown + P::kTapsAcross + u32(tap.z) / P::kDilationDeep);
     return (needed & ~taps_inside[i]) == 0;
   }
 
-  // Rows and columns past the edge repeat the last one, and their results are dropped.
-  SMELT_DEVICE void locate_rows() {
+  // A halo's pixels lie at even distances. Each row and plane of the filter gets a bit for each copy that it finds
+  // inside the image, which the last line never is.
+  SMELT_DEVICE void locate_halo() {
+    const int first_row = tile.first_row + own_line - P::kPadAcross;
+    left_rows[0].offset = P::locate_row(a, tile.batch, 0).offset + first_row * P::row_stride(a);
 #pragma unroll
     for (int i = 0; i < kLeftCopies; ++i) {
-      int row = tile.first_row + own_line + i * kRowsAtOnce;
-      if constexpr (P::kShifts > 1) row = max(row - P::kPadAcross, 0);
-      left_rows[i] = P::locate_row(
-          a, tile.batch, P::kWholeRows && i * kRowsAtOnce + kRowsAtOnce <= T::kRows ? row : min(row, P::rows(a) - 1));
-      if constexpr (kHasMasks) taps_inside[i] = mask_of(left_rows[i]);
+      const int row = first_row + i * kRowsAtOnce;
+      const bool exists = u32(row) < u32(P::rows(a)) && own_line + i * kRowsAtOnce < T::kLeftLines - 1;
+      const Place<I> start = P::locate_row(a, tile.batch, exists ? row : 0);
+#pragma unroll
+      for (int y = 0; y < P::kTapsDown; ++y)
+        copies_of_row[y] |= u32(exists && P::inside(a, 0, start.y + y * P::kDilationDown, 0)) << i;
+#pragma unroll
+      for (int z = 0; z < P::kTapsDeep; ++z)
+        copies_of_plane[z] |= u32(P::inside(a, start.z + z * P::kDilationDeep, 0, 0)) << i;
+    }
+  }
+
+  SMELT_DEVICE u32 copies_inside(const Place<I>& tap) const {
+    // A choice among them would become an index, and put the whole loader in memory.
+    u32 outside = 0;
+#pragma unroll
+    for (int y = 0; y < P::kTapsDown; ++y) outside |= as_is(~copies_of_row[y]) & -u32(tap.y == y * P::kDilationDown);
+#pragma unroll
+    for (int z = 0; z < P::kTapsDeep && P::kTapsDeep > 1; ++z)
+      outside |= as_is(~copies_of_plane[z]) & -u32(tap.z == z * P::kDilationDeep);
+    return as_is(~outside);
+  }
+
+  // Rows and columns past the edge repeat the last one, and their results are dropped.
+  SMELT_DEVICE void locate_rows() {
+    if constexpr (P::kShifts > 1) {
+      locate_halo();
+    } else {
+#pragma unroll
+      for (int i = 0; i < kLeftCopies; ++i) {
+        const int row = tile.first_row + own_line + i * kRowsAtOnce;
+        left_rows[i] = P::locate_row(
+            a, tile.batch, P::kWholeRows && (i + 1) * kRowsAtOnce <= T::kRows ? row : min(row, P::rows(a) - 1));
+        if constexpr (kHasMasks) taps_inside[i] = mask_of(left_rows[i]);
+      }
     }
     if constexpr (!P::kIsPacked) {
 #pragma unroll
@@ -84,13 +116,14 @@ struct AmpereGemmLoader {
     }
   }
 
-  // Calls visit(i, address) for each of this thread's chunks among `kRows` rows.
+  // Calls visit(i, address, exists) for each of this thread's chunks among `kRows` rows. A branch would keep the copies
+  // from lying between the products.
   template <int kRows, class Visit>
   SMELT_DEVICE void for_each_chunk(u32 start, Visit visit) const {
 #pragma unroll
     for (int i = 0; i * kRowsAtOnce < kRows; ++i) {
-      if (kRows % kRowsAtOnce != 0 && own_line + i * kRowsAtOnce >= kRows) continue;
-      visit(i, start + i * kRowsAtOnce * P::kRowBytes + swizzled<P::kRowBytes>(16 * threadIdx.x));
+      visit(i, start + i * kRowsAtOnce * P::kRowBytes + swizzled<P::kRowBytes>(16 * threadIdx.x),
+            (i + 1) * kRowsAtOnce <= kRows || own_line + i * kRowsAtOnce < kRows);
     }
   }
 
@@ -103,13 +136,16 @@ struct AmpereGemmLoader {
     const int bytes =
         P::kWholeSteps ? 16 : min(max(P::depth_from(a, step) - first, 0), kChunkElements) * int(sizeof(Left));
     const auto is_due = [&](int copy) { return copy * parts / (kLeftCopies + P::kShifts * kRightCopies) == part; };
-    for_each_chunk<T::kLeftLines>(tile.stage_address(stage), [&](int i, u32 to) {
+    // Rows at even distances share one address, with a constant offset for each.
+    constexpr bool kIsLeftEven = P::kShifts > 1 || (P::kWholeRows && P::kLeftIsMatrix);
+    const Left* const left = as_is(P::left(a) + (tap.offset + first + (kIsLeftEven ? left_rows[0].offset : 0)));
+    for_each_chunk<T::kLeftLines>(tile.stage_address(stage), [&](int i, u32 to, bool exists) {
       if constexpr (P::kHasLeftHook) {
         const int row = min(tile.first_row + own_line + i * kRowsAtOnce, P::rows(a) - 1);
         left_copies[i].word = P::compute_left(a, watch, tile.batch, row, step, threadIdx.x % kChunks);
       } else if (is_due(i)) {
-        left_copies[i].fetch(to, P::left(a) + (tap.offset + first) + left_rows[i].offset, is_inside(i, tap) ? bytes : 0,
-                             wanted);
+        const I offset = kIsLeftEven ? i * kRowsAtOnce * P::row_stride(a) : left_rows[i].offset;
+        left_copies[i].fetch(to, left + offset, is_inside(i, tap) ? bytes : 0, wanted & exists);
       }
     });
     if constexpr (P::kIsPacked) {
@@ -117,21 +153,30 @@ struct AmpereGemmLoader {
     } else {
       // Weights are padded with zeros to whole steps.
       if constexpr (P::kShifts > 1) step += u32(step) / P::kStepsOfTap * P::kStepsOfTap * (P::kShifts - 1);
+      constexpr int kStepElements = kChunks * kChunkElements;
+      const auto* const right =
+          as_is(P::right(a) + (I(step) * kStepElements + first + (P::kWholeColumns ? right_rows[0] : 0)));
 #pragma unroll
       for (int shift = 0; shift < P::kShifts; ++shift) {
-        const auto* const right = P::right(a) + (I(step + shift * P::kStepsOfTap) * (kChunks * kChunkElements) + first);
-        for_each_chunk<T::kColumns>(tile.stage_address(stage) + T::kRight + shift * T::kRightBytes, [&](int i, u32 to) {
-          if (is_due(kLeftCopies + shift * kRightCopies + i))
-            right_copies[i].fetch(to, right + right_rows[i], P::kRightIsConstant ? 16 : bytes, wanted);
-        });
+        for_each_chunk<T::kColumns>(
+            tile.stage_address(stage) + T::kRight + shift * T::kRightBytes, [&](int i, u32 to, bool exists) {
+              if (!is_due(kLeftCopies + shift * kRightCopies + i)) return;
+              const I offset =
+                  P::kWholeColumns ? P::locate_column(a, 0, T::interleaved_column(i * kRowsAtOnce)) : right_rows[i];
+              right_copies[i].fetch(to, right + offset + shift * P::kStepsOfTap * kStepElements,
+                                    P::kRightIsConstant ? 16 : bytes, wanted & exists);
+            });
       }
     }
   }
 
   SMELT_DEVICE void deposit(int stage) const {
-    for_each_chunk<T::kRows>(tile.stage_address(stage), [&](int i, u32 to) { left_copies[i].deposit(to); });
-    for_each_chunk<T::kColumns>(tile.stage_address(stage) + T::kRight,
-                                [&](int i, u32 to) { right_copies[i].deposit(to); });
+    for_each_chunk<T::kRows>(tile.stage_address(stage), [&](int i, u32 to, bool exists) {
+      if (exists) left_copies[i].deposit(to);
+    });
+    for_each_chunk<T::kColumns>(tile.stage_address(stage) + T::kRight, [&](int i, u32 to, bool exists) {
+      if (exists) right_copies[i].deposit(to);
+    });
   }
 
   const Args& a;
@@ -139,6 +184,7 @@ struct AmpereGemmLoader {
   const int own_line = threadIdx.x / kChunks;
   Place<I> left_rows[kLeftCopies];
   u32 taps_inside[kLeftCopies];
+  u32 copies_of_row[P::kTapsDown] = {}, copies_of_plane[P::kTapsDeep] = {};
   I right_rows[kRightCopies];
   Transfer<P::kTuring || P::kHasLeftHook> left_copies[kLeftCopies];
   Transfer<P::kTuring> right_copies[kRightCopies];

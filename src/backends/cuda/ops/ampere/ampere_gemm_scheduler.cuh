@@ -11,7 +11,7 @@ struct AmpereTile {
   static constexpr int kColumns = P::kWarpsAcross * P::kRunsAcross * 32;
   /// With a halo, a stage serves `kShifts` taps along the width. Its left factor then has the pixels that they reach on
   /// either side, and ends in a line of zeros for the taps that leave the image.
-  static constexpr int kLeftLines = kRows + P::kHaloLines;
+  static constexpr int kLeftLines = P::kLeftIsOnChip ? 0 : kRows + P::kHaloLines;
   static constexpr u32 kRight = kLeftLines * P::kRowBytes;
   static constexpr u32 kRightBytes = kColumns * P::kRowBytes;
   /// A slice is 32 bytes of one tap's depth.
@@ -20,6 +20,10 @@ struct AmpereTile {
   using Sums = typename P::Sum[P::kBlocksDown][P::kRunsAcross * 16];
 
   SMELT_DEVICE u32 stage_address(int stage) const { return shared + stage * P::kStageBytes; }
+  SMELT_DEVICE u32 left_address(int step, int stage) const {
+    // The last step also asks for the next one's first slice, and drops it.
+    return P::kLeftIsOnChip ? shared + P::kLeftAt + min(step, steps - 1) * kRows * P::kRowBytes : stage_address(stage);
+  }
 
   /// The column that a line of the right factor holds. A lane's sums are its pair of lines in each of four groups of 8,
   /// so exchanging the numbers of the pair and of the group makes them 8 neighbours.
@@ -40,12 +44,13 @@ struct AmpereTile {
   }
 
   const Args& a;
+  const u32 job;
   const u32 shared = shared_base();
   const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
   // Columns vary fastest, so that blocks that run together share rows of the left factor in the L2 cache.
-  const u32 index = block_in_order(a.backwards) / u32(P::splits(a));
+  const u32 index = job / u32(P::splits(a));
   /// With split-K, the block's share of the tile's depth.
-  const int rank = block_in_order(a.backwards) % u32(P::splits(a));
+  const int rank = job % u32(P::splits(a));
   const int first_step = P::steps(a) * rank / P::splits(a);
   const int steps = P::steps(a) * (rank + 1) / P::splits(a) - first_step;
   const u32 tiles_across = (P::columns(a) + kColumns - 1) / kColumns;

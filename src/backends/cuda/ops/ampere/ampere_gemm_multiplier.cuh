@@ -42,17 +42,18 @@ struct AmpereGemmMultiplier {
 
   SMELT_DEVICE Fragments load(int step, int stage, int slice) {
     constexpr u32 kBlockBytes = 16 * P::kRowBytes;
-    const u32 left = tile.stage_address(stage) + tile.warp / P::kWarpsAcross * P::kBlocksDown * kBlockBytes;
+    const u32 left = tile.left_address(step, stage) + tile.warp / P::kWarpsAcross * P::kBlocksDown * kBlockBytes;
     const int first_line = tile.warp % P::kWarpsAcross * P::kRunsAcross * 32;
     Fragments x;
     const int shift = slice / (P::kRowBytes / 32), reach = shift * P::kDilationAcross;
     slice %= P::kRowBytes / 32;
-    const u32 own = swizzled<P::kRowBytes>((tile.lane % 16 + reach) * P::kRowBytes + tile.lane / 16 * 16) ^ slice * 32;
+    const u32 own =
+        (left + swizzled<P::kRowBytes>((tile.lane % 16 + reach) * P::kRowBytes + tile.lane / 16 * 16)) ^ slice * 32;
     const u32 zeros = tile.stage_address(stage) + T::kRight - P::kRowBytes;
 #pragma unroll
     for (int i = 0; i < P::kBlocksDown; ++i) {
-      const bool is_inside = P::kShifts == 1 || reach == P::kPadAcross || (stays_inside[shift] >> i & 1) != 0;
-      load_matrices(is_inside ? left + i * kBlockBytes + own : zeros, x.rows[i]);
+      const bool is_inside = P::kShifts == 1 || reach == P::kPadAcross || (as_is(stays_inside[shift]) >> i & 1) != 0;
+      load_matrices(is_inside ? own + i * kBlockBytes : zeros, x.rows[i]);
     }
     if constexpr (P::kIsPacked) {
 #pragma unroll
@@ -62,12 +63,14 @@ struct AmpereGemmMultiplier {
       }
       return x;
     }
-    const u32 right = tile.stage_address(stage) + T::kRight + shift * T::kRightBytes + first_line * P::kRowBytes;
+    const u32 right = tile.stage_address(stage) + first_line * P::kRowBytes;
     // Each product wants its two words of the right factor side by side.
     const int line = tile.lane % 8 + tile.lane / 16 * 8 + tile.lane / 8 % 2 * 16;
 #pragma unroll
     for (int j = 0; j < 2 * P::kRunsAcross; ++j)
-      load_matrices(piece_address<P::kRowBytes>(right + j * kBlockBytes, line, slice), x.columns[j]);
+      load_matrices((piece_address<P::kRowBytes>(right, line, 0) ^ slice * 32) + T::kRight + shift * T::kRightBytes +
+                        j * kBlockBytes,
+                    x.columns[j]);
     return x;
   }
 

@@ -79,6 +79,18 @@ SMELT_DEVICE void give_moments(const Args& a, const AmpereTile<P, Args>& tile,
   }
 }
 
+/// Leaves a run where the next link of a chain reads its left factor, with zeros up to a multiple of 32 columns.
+template <class P, class Args>
+SMELT_DEVICE void hand_on(const Args& a, const AmpereTile<P, Args>& tile, int row, u32 run, const Array<float, 8>& x) {
+  constexpr u32 kRunsOfStep = P::kNextRowBytes / 16, kStepBytes = AmpereTile<P, Args>::kRows * P::kNextRowBytes;
+  Word<16> word = pack<typename P::Result>(x.at[0], x.at[1], x.at[2], x.at[3], x.at[4], x.at[5], x.at[6], x.at[7]);
+  if (!P::kWholeColumns && 8 * run >= P::columns(a)) word = {};
+  if (!P::kWholeColumns && run / 4 * 32 >= P::columns(a)) return;
+  write_words(tile.shared + P::kResultAt + run / kRunsOfStep * kStepBytes +
+                  swizzled<P::kNextRowBytes>((row - tile.first_row) * P::kNextRowBytes + run % kRunsOfStep * 16),
+              word.at);
+}
+
 /// A thread's way from its sums to memory. Several runs are computed before any is stored, since a store would hold up
 /// the loads of the next one.
 template <class P, class Args>
@@ -86,7 +98,7 @@ SMELT_DEVICE void finish_tile(const Args& a, const AmpereTile<P, Args>& tile, ty
                               RowMoments (&moments)[2 * P::kBlocksDown]) {
   constexpr int kBlocksAtOnce = P::kBlocksDown % 2 == 0 ? 2 : P::kBlocksDown;
   constexpr int kRunsAtOnce = 2 * kBlocksAtOnce * P::kRunsAcross;
-  auto watch = a.watch();
+  auto watch = P::watch(a);
   const auto row_of = [&](int i) { return tile.row_of(i / P::kRunsAcross); };
   const auto run_of = [&](int i) { return tile.own_column / 8 + i % P::kRunsAcross * 4; };
   const auto compute = [&](int i) {
@@ -110,6 +122,7 @@ SMELT_DEVICE void finish_tile(const Args& a, const AmpereTile<P, Args>& tile, ty
     for (int i = 0; i < kRunsAtOnce; ++i) {
       if (row_of(first + i) < P::rows(a) && 8 * run_of(i) < P::columns(a))
         P::put(a, watch, tile.batch, row_of(first + i), run_of(i), results[i]);
+      if constexpr (P::kNextRowBytes > 0) hand_on(a, tile, row_of(first + i), run_of(i), results[i]);
     }
   }
   if constexpr (P::kMadeParts > 0) give_moments(a, tile, moments);

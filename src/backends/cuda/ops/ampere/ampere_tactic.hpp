@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <span>
 
 #include "backends/cuda/target.hpp"
 
@@ -41,6 +42,7 @@ struct AmpereWork {
   int epilogue_cost = 0;
   int epilogue_bytes = 0;  ///< Stored and loaded for each result.
   int multiprocessors = 1;
+  bool left_is_on_chip = false;
 };
 
 // In cycles, or as factors. bench/cost_model/ holds timings, and the program that fits these to them.
@@ -76,6 +78,8 @@ struct AmpereCosts {
 
 /// It is only good for comparing tactics.
 double predicted_cycles(const AmpereWork& work, const Target& target, const AmpereCosts& costs = {});
+/// Likewise where a block makes all the tiles of its rows, for each link in turn.
+double predicted_chain_cycles(std::span<const AmpereWork> links, const Target& target);
 
 /// Calls `visit` with all the numbers that a prediction depends on, in the order in which timings list them.
 template <class Work, class Visit>

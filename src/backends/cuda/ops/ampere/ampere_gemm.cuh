@@ -46,10 +46,11 @@ SMELT_DEVICE void multiply_by_slices(Loader& loader, Multiplier& multiplier, Sum
 #pragma unroll
   for (int step = 0; step < P::kStages; ++step) {
     if (step < steps) loader.fetch(step, step);
-    commit_copies();
+    // The first step, which fetches nothing, commits the last of these.
+    if (step < kAhead) commit_copies();
   }
   meanwhile();
-  Transfer<false>::await<kAhead>();
+  Transfer<false>::await<kAhead - 1>();
   typename Multiplier::Fragments fragments[2];
   fragments[0] = multiplier.load(0, 0, 0);
   int stage = 0, free_stage = kAhead;
@@ -58,7 +59,7 @@ SMELT_DEVICE void multiply_by_slices(Loader& loader, Multiplier& multiplier, Sum
 #pragma unroll
     for (int slice = 0; slice < kSlices; ++slice) {
       if (slice == kSlices - 1) {
-        if (step > 0) commit_copies();
+        commit_copies();
         Transfer<false>::await<kAhead - 1>();
         free_stage = stage;
         stage = stage == kAhead ? 0 : stage + 1;
@@ -76,8 +77,8 @@ SMELT_DEVICE void multiply_by_slices(Loader& loader, Multiplier& multiplier, Sum
 ///
 /// `P` gives the tactic, the sizes, and hooks that locate the factors and finish the results.
 template <class P, class I, class Args>
-SMELT_DEVICE void ampere_gemm(const Args& a) {
-  const AmpereTile<P, Args> tile{a};
+SMELT_DEVICE void ampere_gemm(const Args& a, u32 job) {
+  const AmpereTile<P, Args> tile{a, job};
   AmpereGemmLoader<P, I, Args> loader{a, tile};
   auto multiplier = [&] {
     if constexpr (P::kVolta) {
@@ -91,8 +92,10 @@ SMELT_DEVICE void ampere_gemm(const Args& a) {
   if constexpr (P::kShifts > 1) multiplier.find_edges();
   multiplier.start_from_bias(sums);
   if constexpr (P::kPrefetchedBytes > 0) loader.prefetch_weights();
-  release_next_kernel();
-  wait_for_earlier_kernels();
+  if constexpr (!P::kLeftIsOnChip) {
+    release_next_kernel();
+    wait_for_earlier_kernels();
+  }
   const auto meanwhile = [&] {
     if constexpr (P::kGivenParts > 0) work_out_norms(a, tile);
   };
@@ -113,6 +116,18 @@ SMELT_DEVICE void ampere_gemm(const Args& a) {
   if constexpr (P::kGivenParts > 0) take_norms(tile, moments);
   if constexpr (P::kGivenParts > 0 && P::kHasBias) add_bias_of_norm(a, tile, sums, moments);
   finish_tile(a, tile, sums, moments);
+}
+
+/// One link of a chain. A block makes all the tiles of its rows, so that the next link finds them in shared memory.
+template <class P, class I, class Args>
+SMELT_DEVICE void ampere_link(const Args& a) {
+  const u32 tiles = (P::columns(a) + AmpereTile<P, Args>::kColumns - 1) / AmpereTile<P, Args>::kColumns;
+#pragma unroll 1
+  for (u32 tile = 0; tile < tiles; ++tile) {
+    // The last tile's stages must have been read before they are filled again.
+    if (P::kLeftIsOnChip || tile > 0) __syncthreads();
+    ampere_gemm<P, I>(a, block_in_order(a.backwards) * tiles + tile);
+  }
 }
 
 }  // namespace smelt

@@ -1,4 +1,4 @@
-#include "backends/cuda/ops/gemm/ampere_tactic.hpp"
+#include "backends/cuda/ops/ampere/ampere_tactic.hpp"
 
 #include <cmath>
 
@@ -45,9 +45,17 @@ double memory_cycles(const AmpereWork& work, const Target& target) {
       work.tile.rows();
   const double readings = 2 * right > target.l2_bytes ? std::ceil(real(work.rows) / rows_of_wave) : 1;
   const double bytes =
-      real(work.batches) *
-      (right * readings + real(work.rows) * (depth / work.taps + real(work.columns) * work.epilogue_bytes));
+      real(work.batches) * (right * readings + real(work.rows) * ((work.left_is_on_chip ? 0 : depth / work.taps) +
+                                                                  real(work.columns) * work.epilogue_bytes));
   return std::min(bytes / target.l2_bytes, 1.0) * bytes / target.memory_bytes_per_cycle;
+}
+
+// For the multiprocessor that has the most blocks, given `round(together, busy)`.
+double all_rounds(double blocks, int multiprocessors, int resident, auto round) {
+  const double busy = std::min<double>(blocks, multiprocessors);
+  const double each = std::ceil(blocks / multiprocessors);
+  const double rest = std::fmod(each, resident);
+  return std::floor(each / resident) * round(resident, busy) + (rest > 0 ? round(rest, busy) : 0);
 }
 
 }  // namespace
@@ -55,12 +63,24 @@ double memory_cycles(const AmpereWork& work, const Target& target) {
 double predicted_cycles(const AmpereWork& work, const Target& target, const AmpereCosts& c) {
   const double blocks = real(work.batches) * tiles_in(work.rows, work.tile.rows()) *
                         tiles_in(work.columns, work.tile.columns()) * work.split_k;
-  const double busy = std::min<double>(blocks, work.multiprocessors);
-  const double each = std::ceil(blocks / work.multiprocessors);
-  const double rest = std::fmod(each, work.resident);
-  const double rounds = std::floor(each / work.resident) * round_cycles(work, c, work.resident, busy) +
-                        (rest > 0 ? round_cycles(work, c, rest, busy) : 0);
+  const double rounds = all_rounds(blocks, work.multiprocessors, work.resident,
+                                   [&](double together, double busy) { return round_cycles(work, c, together, busy); });
   return c.launch + overlapped({rounds, memory_cycles(work, target)});
+}
+
+double predicted_chain_cycles(std::span<const AmpereWork> links, const Target& target) {
+  const AmpereCosts c;
+  const int resident = std::ranges::min(links, {}, &AmpereWork::resident).resident;
+  double rounds = 0;
+  double memory = 0;
+  for (const AmpereWork& link : links) {
+    rounds += tiles_in(link.columns, link.tile.columns()) *
+              all_rounds(tiles_in(link.rows, link.tile.rows()), link.multiprocessors, resident,
+                         [&](double together, double busy) { return round_cycles(link, c, together, busy); });
+    memory += memory_cycles(link, target);
+  }
+  // A kernel that starts early has its weights at hand, which is worth as much as the launch that a link saves.
+  return c.launch * (target.has(kDependentLaunch) ? real(std::ssize(links)) : 1) + overlapped({rounds, memory});
 }
 
 }  // namespace smelt::backends::cuda

@@ -1,0 +1,98 @@
+#include "backends/cuda/chains.hpp"
+
+#include <algorithm>
+
+#include "backends/cuda/ops/ampere/ampere_chain.hpp"
+
+namespace smelt::backends::cuda {
+namespace {
+
+constexpr int kMostLinks = 3;
+
+std::vector<bool> find_stored(const schedule::Schedule& schedule) {
+  std::vector<int> touches(schedule.buffers.size());
+  for (const ir::Node& node : schedule.graph.nodes) {
+    for (const auto* values : {&node.inputs, &node.outputs}) {
+      for (const ir::ValueId value : *values) ++touches[schedule.layout(value).buffer];
+    }
+  }
+  std::vector<bool> is_stored;
+  for (const ir::Node& node : schedule.graph.nodes) {
+    const ir::ValueId result = node.outputs.front();
+    is_stored.push_back(schedule.buffer_of(result).kind != schedule::Buffer::Kind::Arena ||
+                        touches[schedule.layout(result).buffer] > 2);
+  }
+  return is_stored;
+}
+
+// Other blocks may not have made the rows that an epilogue asks for.
+bool can_follow(const schedule::Schedule& schedule, std::span<const ChainLink> links, const ir::Node& next) {
+  const auto is_read_by_epilogue = [&](const ChainLink& link) {
+    return std::ranges::any_of(std::span(next.inputs).subspan(1), [&](ir::ValueId input) {
+      return schedule.layout(input).buffer == schedule.layout(link.lowering.result()).buffer;
+    });
+  };
+  return next.inputs.front() == links.back().lowering.result() &&
+         next.primitive.index() == links.back().lowering.node.primitive.index() &&
+         std::ranges::none_of(links, is_read_by_epilogue);
+}
+
+}  // namespace
+
+Chains::Chains(Compilation& compilation, const schedule::Schedule& schedule, Shortcuts& shortcuts)
+    : is_stored_(find_stored(schedule)) {
+  const std::vector<ir::Node>& nodes = schedule.graph.nodes;
+  const auto count = static_cast<int>(nodes.size());
+  // For each node, the most that chains save from it on, and the one that then starts at it.
+  struct Best {
+    double saved_cycles = 0;
+    int last = 0;
+    std::function<Kernel()> kernel{};
+  };
+  std::vector<Best> best(nodes.size() + 1);
+  for (int first = count - 1; first >= 0; --first) {
+    best[first] = {best[first + 1].saved_cycles, first};
+    std::vector<ChainLink> links;
+    for (int last = first; last < std::min(first + kMostLinks, count); ++last) {
+      if (nodes[last].anchor() == nullptr || !shortcuts.of(last).empty() ||
+          (last > first && !can_follow(schedule, links, nodes[last])))
+        break;
+      links.push_back({{compilation, schedule, nodes[last]}});
+      if (last == first) continue;
+      links[links.size() - 2].stores_result = is_stored_[last - 1];
+      const std::optional<ChainPlan> plan = plan_ampere_chain(links);
+      if (plan && plan->saved_cycles + best[last + 1].saved_cycles > best[first].saved_cycles)
+        best[first] = {plan->saved_cycles + best[last + 1].saved_cycles, last, plan->kernel};
+    }
+  }
+  for (int first = 0; first < count; first = best[first].last + 1) {
+    if (best[first].kernel) chains_.push_back({first, best[first].last, best[first].kernel()});
+  }
+}
+
+bool Chains::holds(int node) const {
+  return std::ranges::any_of(chains_, [&](const Chain& chain) { return chain.first <= node && node <= chain.last; });
+}
+
+const Kernel* Chains::kernel_at(int node) const {
+  const auto found = std::ranges::find(chains_, node, &Chain::last);
+  return found != chains_.end() ? &found->kernel : nullptr;
+}
+
+void Chains::note_in(schedule::Schedule& schedule) const {
+  for (const Chain& chain : chains_) {
+    ir::Node& last = schedule.graph.nodes[chain.last];
+    last.origins = chain.kernel.info.nodes;
+    for (int position = chain.first; position < chain.last; ++position) {
+      const ir::Node& link = schedule.graph.nodes[position];
+      last.inputs.insert(last.inputs.end(), link.inputs.begin() + (position > chain.first ? 1 : 0), link.inputs.end());
+      if (is_stored_[position]) {
+        last.outputs.push_back(link.outputs.front());
+      } else {
+        schedule.buffers[schedule.layout(link.outputs.front()).buffer].element_count = 0;
+      }
+    }
+  }
+}
+
+}  // namespace smelt::backends::cuda

@@ -1,0 +1,190 @@
+#include "backends/cuda/ops/ampere/ampere_gemm.hpp"
+
+#include <algorithm>
+#include <bit>
+
+#include "base/fail.hpp"
+#include "passes/analysis/estimate.hpp"
+
+namespace smelt::backends::cuda {
+
+using ir::Expr;
+
+// The pixels must lie under the results one for one, at even distances.
+bool AmpereGemm::suits_halo() const {
+  constexpr std::int64_t kMostTaps = 7;
+  constexpr std::int64_t kLongestReach = 31;
+  const auto reach = [&](std::size_t axis) { return (filter_.taps[axis] - 1) * filter_.dilations[axis]; };
+  if (is_turing() || !right_is_constant_ || left_map_ != nullptr || reach(kAcross) == 0 ||
+      reach(kAcross) > kLongestReach)
+    return false;
+  const ir::Shape input = in_three_dimensions(lowering_.graph().shape(lowering_.input(0)), 1);
+  const ir::Shape result = in_three_dimensions(lowering_.graph().shape(lowering_.result()), 1);
+  for (std::size_t axis = 0; axis < kAxes; ++axis) {
+    const Expr& pad = filter_.pads[axis];
+    if (filter_.taps[axis] > kMostTaps || filter_.strides[axis] != 1 || input[2 + axis] != result[2 + axis] ||
+        !pad.is_constant() || pad.constant() < 0 || pad.constant() > reach(axis))
+      return false;
+  }
+  const schedule::Layout& layout = lowering_.schedule.layout(lowering_.input(0));
+  const std::optional<MatrixLayout> pixels = view_.as_matrices(layout, depth_, dtype_);
+  return pixels && pixels->row_stride == layout.strides.back();
+}
+
+std::vector<AmpereGemm> AmpereGemm::forms() const {
+  std::vector<int> widths = row_widths();
+  // Short rows leave room for more stages of a large tile, so they are always offered.
+  if (widths.front() == 128 && std::ranges::count(widths, 64) == 0) widths.push_back(64);
+  std::vector<AmpereGemm> forms;
+  for (const int width : widths) {
+    forms.emplace_back(*this).row_bytes_ = width;
+    if (!suits_halo()) continue;
+    AmpereGemm& halo = forms.emplace_back(AmpereGemm(forms.back()));
+    halo.shifts_ = static_cast<int>(filter_.taps[kAcross]);
+    halo.halo_lines_ = static_cast<int>((halo.shifts_ - 1) * filter_.dilations[kAcross] / 8 + 1) * 8;
+  }
+  return forms;
+}
+
+std::vector<AmpereGemm> AmpereGemm::splits_of(const AmpereTile& tile) const {
+  constexpr int kLargestSplitTile = 128 * 64;
+  std::vector<AmpereGemm> ways;
+  const std::int64_t tiles = lowering_.likely(tile_count(tile));
+  for (const int split_k : {2, 3, 4, 6, 8, 12}) {
+    if (!has_workspace() || tile.area() > kLargestSplitTile || tiles * split_k * tile.area() > workspace_size() ||
+        lowering_.likely(steps()) < split_k ||
+        lowering_.likely(steps()) * shifts_ * row_bytes_ < split_k * kLeastBytesOfSplit)
+      break;
+    ways.emplace_back(*this).split_k_ = split_k;
+  }
+  return ways;
+}
+
+bool AmpereGemm::can_be_link() const {
+  const bool has_plain_result = !gives_moments() && !gives_statistics() && view_.sums_of_result() == 1;
+  return !is_turing() && right_is_constant_ && size_of(dtype_) == 2 && view_.batches() == 1 && view_.rows() != 0 &&
+         view_.columns().is_constant() && has_plain_result && !reads_moments();
+}
+
+// As many as fit beside the blocks that the registers allow, or beside fewer if that leaves too few.
+int AmpereGemm::stages(const AmpereTile& tile) const {
+  // Longer rows would not leave Turing or a hook the registers in which they wait.
+  if (is_turing() && stage_bytes(tile) > 2048 * 2 * tile.warps()) return 0;
+  if (left_map_ != nullptr && tile.rows() * row_bytes_ > 2048 * tile.warps()) return 0;
+  if (shifts_ > 1) {
+    // Nor would they leave a halo those for its edges.
+    if (row_bytes_ == 128 && tile.blocks_down * tile.runs_across > 4) return 0;
+    // Its steps are long, so that one ahead is enough.
+    const auto fit = [&](int blocks) {
+      return (target().shared_bytes / blocks - 1024 - bytes_beside_stages(tile)) / stage_bytes(tile);
+    };
+    int blocks = tile.resident();
+    while (blocks > 1 && fit(blocks) < 2) --blocks;
+    return fit(blocks) < 2 ? 0 : std::min(fit(blocks), steps().constant() > 2 ? 3 : 2);
+  }
+  const int least = is_turing() || left_map_ != nullptr || steps().bounds().high <= 2 ? 2 : 3;
+  for (int blocks = tile.resident(); blocks > 0; --blocks) {
+    const int fit = (target().shared_bytes / blocks - 1024 - bytes_beside_stages(tile)) / stage_bytes(tile);
+    if (fit >= least) return least == 2 ? 2 : std::min(fit, tile.rows() * tile.columns() > 4096 ? 4 : 6);
+  }
+  return 0;
+}
+
+double AmpereGemm::repeats(const AmpereTile& tile) const {
+  const double inputs = passes::likely_count(lowering_.graph(), lowering_.graph().shape(lowering_.input(0)));
+  const Expr tiles_across = ir::ceil_div(view_.weight_columns(), tile.columns());
+  return passes::likely_count(lowering_.graph(), {view_.batches() * view_.rows() * depth_}) *
+         static_cast<double>(taps() * lowering_.likely(tiles_across)) / inputs;
+}
+
+int AmpereGemm::stage_bytes(const AmpereTile& tile) const {
+  if (!packed_) return ((link.left_is_on_chip ? 0 : tile.rows()) + halo_lines_ + shifts_ * tile.columns()) * row_bytes_;
+  const std::int64_t right =
+      tile.columns() * step_elements() * packed_->bits() / 8 + tile.columns() / 16 * packed_->record_bytes();
+  return tile.rows() * row_bytes_ + static_cast<int>((right + 127) / 128 * 128);
+}
+
+int AmpereGemm::resident(const AmpereTile& tile) const {
+  // Unpacking takes further registers.
+  return std::min(packed_ ? 8 / tile.warps() : tile.resident(), target().shared_bytes / (shared_bytes(tile) + 1024));
+}
+
+Expr AmpereGemm::tile_count(const AmpereTile& tile) const {
+  return view_.batches() * ir::ceil_div(view_.rows(), tile.rows()) *
+         ir::ceil_div(view_.weight_columns(), tile.columns());
+}
+
+std::int64_t AmpereGemm::workspace_size() const {
+  return lowering_.graph().shape(lowering_.node.outputs.back()).front().constant();
+}
+
+// At a larger shape, fewer blocks share a tile, so that their sums fit.
+Expr AmpereGemm::splits(const AmpereTile& tile) const {
+  if (split_k_ == 1) return 1;
+  return max(min(min(Expr(workspace_size() / tile.area()) / max(tile_count(tile), 1), steps()), split_k_), 1);
+}
+
+int AmpereGemm::epilogue_bytes() const {
+  const ir::Graph& graph = lowering_.graph();
+  std::size_t bytes = link.stores_result ? size_of(lowering_.result_dtype()) : 0;
+  for (const ir::ValueId operand : std::span(lowering_.node.inputs).subspan(2))
+    bytes += graph.shape(operand) == graph.shape(lowering_.result()) ? size_of(graph.dtype(operand)) : 0;
+  return static_cast<int>(bytes);
+}
+
+// Of each column's weights. The blocks that run together must leave room in the L2 cache.
+std::int64_t AmpereGemm::prefetched_bytes(const AmpereTile& tile) const {
+  if (!right_is_constant_ || is_turing() || steps().bounds().high <= stages(tile)) return 0;
+  const double columns = std::min<double>(lowering_.likely(view_.batches() * view_.weight_columns()) * split_k_,
+                                          target().multiprocessors * resident(tile) * tile.columns());
+  return static_cast<std::int64_t>(
+      std::bit_floor(static_cast<std::uint64_t>(std::min(target().l2_bytes / 4 / columns, 16384.0))));
+}
+
+AmpereWork AmpereGemm::work(const AmpereTile& tile, const ir::Bindings& symbols) const {
+  const auto size = [&](const Expr& expr) { return std::max<std::int64_t>(ir::evaluate(expr, symbols), 1); };
+  return {.tile = tile,
+          .stages = stages(tile),
+          .stage_bytes = stage_bytes(tile),
+          .resident = resident(tile),
+          .split_k = static_cast<int>(size(splits(tile))),
+          .batches = size(view_.batches()),
+          .rows = size(view_.rows()),
+          .columns = size(view_.weight_columns()),
+          .steps = size(steps()),
+          .row_bytes = row_bytes_,
+          .taps = static_cast<int>(taps()),
+          .shifts = shifts_,
+          .epilogue_cost = epilogue_cost(),
+          .epilogue_bytes = epilogue_bytes(),
+          .multiprocessors = target().multiprocessors,
+          .left_is_on_chip = link.left_is_on_chip};
+}
+
+double AmpereGemm::cycles(const AmpereTile& tile, const ir::Bindings& symbols) const {
+  return predicted_cycles(work(tile, symbols), target());
+}
+
+std::string AmpereGemm::name(const AmpereTile& tile) const {
+  return fmt::format("{}x{}{}, {} stages of {} bytes{}", tile.rows(), tile.columns(),
+                     split_k_ > 1 ? fmt::format(" split-K {}", split_k_) : "", stages(tile), row_bytes_,
+                     shifts_ > 1 ? ", halo" : "");
+}
+
+std::string AmpereGemm::detail(const AmpereTile& tile) const {
+  return TensorCoreGemm::detail((packed_                ? fmt::format(" from {} bits, ", packed_->bits())
+                                 : left_map_ != nullptr ? " with a load hook, "
+                                                        : ", ") +
+                                name(tile));
+}
+
+Kernel AmpereGemm::kernel(const AmpereTile& tile) const {
+  KernelWriter writer(lowering_, std::string(ir::name_of(lowering_.node.primitive)));
+  define(writer, tile, "Problem");
+  return writer.finish("ampere_gemm.cuh", "ampere_gemm<Problem<I>, I>(a, block_in_order(a.backwards));\n",
+                       {tile_count(tile) * splits(tile), 32 * tile.warps(), shared_bytes(tile),
+                        is_turing() ? std::min(resident(tile), 8 / tile.warps()) : resident(tile)},
+                       detail(tile));
+}
+
+}  // namespace smelt::backends::cuda

@@ -1,0 +1,90 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "backends/cuda/ops/ampere/ampere_tactic.hpp"
+#include "backends/cuda/ops/gemm/tensor_core_gemm.hpp"
+#include "backends/cuda/ops/gemv/packed_factor.hpp"
+
+namespace smelt::backends::cuda {
+
+/// One anchor as a product on the tensor cores of the Volta, the Turing or the Ampere family, for any tile.
+class AmpereGemm : private TensorCoreGemm {
+ public:
+  /// Of each row's depth, for each block that shares it.
+  static constexpr std::int64_t kLeastBytesOfSplit = 384;
+
+  explicit AmpereGemm(const Lowering& lowering) : TensorCoreGemm(lowering) { merge_taps(); }
+  AmpereGemm(const Lowering& lowering, PackedFactor packed) : TensorCoreGemm(lowering), packed_(std::move(packed)) {}
+  AmpereGemm(const Lowering& lowering, const ir::Node& left_map) : TensorCoreGemm(lowering), left_map_(&left_map) {}
+
+  /// The same with each width of rows, and with a halo where it can have one.
+  std::vector<AmpereGemm> forms() const;
+  /// The same with the depth shared among blocks, in each way that could pay.
+  std::vector<AmpereGemm> splits_of(const AmpereTile& tile) const;
+
+  /// Its place in a chain, whose links hand their results on through shared memory.
+  struct Link {
+    bool left_is_on_chip = false;
+    bool stores_result = true;
+    int reserved_bytes = 0;  ///< For those results.
+    // Where they lie, and how the next link reads its own.
+    int left_at = 0;
+    int result_at = 0;
+    int next_row_bytes = 0;  ///< 0 for the last link.
+  } link;
+  /// Whether it does nothing that a link cannot, and whether each of its rows then reads just one of its input's.
+  bool can_be_link() const;
+  bool is_pointwise() const { return left_.has_value(); }
+  int row_bytes() const { return row_bytes_; }
+
+  using TensorCoreGemm::has_parts_for;
+  /// 0 if the tile does not fit.
+  int stages(const AmpereTile& tile) const;
+  /// How often a hook computes each element.
+  double repeats(const AmpereTile& tile) const;
+  AmpereWork work(const AmpereTile& tile, const ir::Bindings& symbols) const;
+  double cycles(const AmpereTile& tile, const ir::Bindings& symbols) const;
+
+  std::string name(const AmpereTile& tile) const;
+  std::string detail(const AmpereTile& tile) const;
+  /// Defines the template `name`, which tells ampere_gemm.cuh all about it.
+  void define(KernelWriter& writer, const AmpereTile& tile, const std::string& name) const;
+  Kernel kernel(const AmpereTile& tile) const;
+
+ private:
+  const Target& target() const { return lowering_.compilation.target; }
+  bool is_turing() const { return !target().has(kAsyncCopy); }
+  bool suits_halo() const;
+  ir::Expr steps() const { return steps_per_tap() * (taps() / shifts_); }
+  int stage_bytes(const AmpereTile& tile) const;
+  int bytes_beside_stages(const AmpereTile& tile) const {
+    return reads_moments() ? 16 * tile.rows() : link.reserved_bytes;
+  }
+  int shared_bytes(const AmpereTile& tile) const {
+    return stages(tile) * stage_bytes(tile) + bytes_beside_stages(tile);
+  }
+  int resident(const AmpereTile& tile) const;
+  ir::Expr tile_count(const AmpereTile& tile) const;
+  std::int64_t workspace_size() const;
+  ir::Expr splits(const AmpereTile& tile) const;
+  int epilogue_bytes() const;
+  std::int64_t prefetched_bytes(const AmpereTile& tile) const;
+
+  ir::Index batch_index(Code& code) const;
+  ir::Index left_index(const ir::Index& batch, const ir::Expr& row, const Tap& tap, const ir::Expr& place) const;
+  std::string left_hooks(KernelWriter& writer) const;
+  std::string computing_hooks(KernelWriter& writer) const;
+  std::string right_hooks(KernelWriter& writer) const;
+  std::string finish_hooks(KernelWriter& writer, const AmpereTile& tile) const;
+
+  std::optional<PackedFactor> packed_;
+  const ir::Node* left_map_ = nullptr;
+  int split_k_ = 1;
+  int shifts_ = 1;  ///< Taps along the width that one stage serves.
+  int halo_lines_ = 0;
+};
+
+}  // namespace smelt::backends::cuda

@@ -1,0 +1,199 @@
+// What ampere_gemm.cuh is told about a product.
+#include <fmt/ranges.h>
+
+#include "backends/cuda/codegen/load_hook.hpp"
+#include "backends/cuda/codegen/tensor_core_text.hpp"
+#include "backends/cuda/ops/ampere/ampere_gemm.hpp"
+#include "backends/cuda/ops/gemm/exact_sums.hpp"
+
+namespace smelt::backends::cuda {
+namespace {
+
+using ir::Expr;
+
+constexpr int kRun = 8;
+
+std::string place_hook(Code& code, const char* signature, const ir::Index& place) {
+  std::vector<std::string> texts;
+  for (const Expr& part : place) texts.push_back(code.index(part));
+  return code.function(signature,
+                       fmt::format("{{I({}), int({}), int({}), int({})}}", texts[0], texts[1], texts[2], texts[3]));
+}
+
+}  // namespace
+
+void AmpereGemm::define(KernelWriter& writer, const AmpereTile& tile, const std::string& name) const {
+  writer.multiplies_on_tensor_cores();
+  std::string problem =
+      fmt::format("template <class I>\nstruct {} {{\nusing Left = {};\nusing Right = {};\nusing Sum = {};\n", name,
+                  element_name(dtype_), element_name(lowering_.graph().dtype(lowering_.input(1))), sum_name(dtype_));
+  problem += constants({{"kWarpsDown", tile.warps_down},
+                        {"kWarpsAcross", tile.warps_across},
+                        {"kBlocksDown", tile.blocks_down},
+                        {"kRunsAcross", tile.runs_across},
+                        {"kStages", stages(tile)},
+                        {"kRowBytes", row_bytes_},
+                        {"kStageBytes", stage_bytes(tile)},
+                        {"kPrefetchedBytes", prefetched_bytes(tile)},
+                        {"kTapsDeep", filter_.taps[kDeep]},
+                        {"kTapsDown", filter_.taps[kDown]},
+                        {"kTapsAcross", filter_.taps[kAcross] / shifts_},
+                        {"kShifts", shifts_},
+                        {"kHaloLines", halo_lines_},
+                        {"kPadAcross", shifts_ > 1 ? filter_.pads[kAcross].constant() : 0},
+                        {"kStepsOfTap", shifts_ > 1 ? steps_per_tap().constant() : 0},
+                        {"kLeftAt", link.left_at},
+                        {"kResultAt", link.result_at},
+                        {"kNextRowBytes", link.next_row_bytes},
+                        {"kDilationDeep", filter_.dilations[kDeep]},
+                        {"kDilationDown", filter_.dilations[kDown]},
+                        {"kDilationAcross", filter_.dilations[kAcross]}});
+  problem += flags({{"kTuring", is_turing()},
+                    {"kVolta", !target().has(kMmaSync)},
+                    {"kSplitsK", split_k_ > 1},
+                    {"kLeftIsOnChip", link.left_is_on_chip},
+                    {"kLeftIsMatrix", left_.has_value()},
+                    {"kHasBias", lowering_.node.anchor()->has_bias},
+                    {"kHasLeftHook", left_map_ != nullptr},
+                    {"kRightIsConstant", right_is_constant_},
+                    {"kWholeRows", ir::is_multiple(view_.rows(), tile.rows())},
+                    {"kWholeColumns", ir::is_multiple(view_.weight_columns(), tile.columns())},
+                    {"kWholeSteps", ir::is_multiple(depth_, step_elements())}});
+  for (const auto& [hook, size] : {std::pair{"batches", view_.batches()},
+                                   {"rows", view_.rows()},
+                                   {"columns", view_.weight_columns()},
+                                   {"steps", steps()},
+                                   {"splits", splits(tile)}}) {
+    problem += size_hook(writer, hook, size);
+  }
+  if (split_k_ > 1) {
+    problem += getter("void*", "partial_sums", writer.pointer(writer.operand(lowering_.node.outputs.back())));
+    problem += getter("u32*", "tickets", writer.tickets());
+  }
+  if (shifts_ > 1) problem += size_hook(writer, "width", lowering_.graph().shape(lowering_.result()).back());
+  problem += left_hooks(writer);
+  problem += computing_hooks(writer);
+  problem += moment_hooks(writer);
+  problem += packed_ ? packed_->hooks(writer) : right_hooks(writer);
+  problem += bias_hook(writer, false);
+  problem += exact_sum_hooks(writer, {view_.rows(), std::bind_front(&GemmView::output, &view_),
+                                      [&] { return right_factor(writer, false).tensor; }});
+  problem += finish_hooks(writer, tile);
+  writer.define(problem + "};\n");
+}
+
+ir::Index AmpereGemm::batch_index(Code& code) const {
+  return ir::unflatten(code.coordinate("batch", view_.batches()), view_.batch_shape());
+}
+
+std::string AmpereGemm::left_hooks(KernelWriter& writer) const {
+  const Operand input = writer.operand(lowering_.input(0));
+  Code of_row(writer);
+  Code of_step(writer);
+  const Expr row = of_row.coordinate("row", view_.rows());
+  const Expr step = of_step.coordinate("step", steps());
+  // A halo's stage holds the pixels that lie under its results, for the first of its taps.
+  Tap tap = tap_of(shifts_ == 1 ? step : step + step / steps_per_tap() * steps_per_tap() * (shifts_ - 1));
+  if (shifts_ > 1) tap.shift[kAcross] = 0;
+  ir::Index start{0, 0, 0, 0};
+  ir::Index shift{tap.channel, tap.shift[kDeep], tap.shift[kDown], tap.shift[kAcross]};
+  std::string inside = "true";
+  if (left_) {
+    start[0] = ir::dot(batch_index(of_row), left_->batch_strides) + row * left_->row_stride;
+  } else {
+    const ir::Shape shape = in_three_dimensions(lowering_.graph().shape(lowering_.input(0)), 1);
+    const ir::Shape strides = in_three_dimensions(input.strides, 0);
+    Window window = window_of(row);
+    if (shifts_ > 1) window.corner[kAcross] += filter_.pads[kAcross];
+    start[0] = batch_index(of_row).front() * depth_ + window.image * strides[0];
+    for (std::size_t axis = 0; axis < kAxes; ++axis) {
+      start[1 + axis] = window.corner[axis];
+      start[0] += window.corner[axis] * strides[2 + axis];
+      shift[0] += tap.shift[axis] * strides[2 + axis];
+      inside += fmt::format(" && u32({}) < u32({})", "zyx"[axis], writer.scalar(shape[2 + axis]));
+    }
+  }
+  std::string hooks = place_hook(of_row, "Place<I> locate_row(const Args& a, int batch, int row)", start);
+  hooks += place_hook(of_step, "Place<I> locate_step(const Args& a, int step)", shift);
+  hooks += of_step.function("int depth_from(const Args& a, int step)", of_step.index(depth_ - tap.channel));
+  hooks += getter("I", "row_stride", writer.scalar(left_ ? left_->row_stride : input.strides.back()));
+  hooks += member("bool inside(const Args& a, int z, int y, int x)", "return " + inside + ";");
+  return hooks + getter("const Left*", "left", left_map_ != nullptr ? "nullptr" : writer.pointer(input));
+}
+
+// The left factor's index of a row and a place in a step, which may lie in the padding.
+ir::Index AmpereGemm::left_index(const ir::Index& batch, const Expr& row, const Tap& tap, const Expr& place) const {
+  if (lowering_.node.as<ir::Conv>() == nullptr) return view_.output(batch, row, tap.channel + place);
+  const Window window = window_of(row);
+  ir::Index index{window.image, batch.front() * depth_ + tap.channel + place};
+  for (std::size_t axis = 2 + kAxes - lowering_.graph().shape(lowering_.input(0)).size(); axis < kAxes; ++axis)
+    index.push_back(window.corner[axis] + tap.shift[axis]);
+  return index;
+}
+
+std::string AmpereGemm::computing_hooks(KernelWriter& writer) const {
+  const std::string watch = left_map_ != nullptr ? writer.watch_of(*left_map_) : "";
+  std::string hooks = getter("auto", "left_watch", watch.empty() ? "NoWatch{}" : watch);
+  if (left_map_ == nullptr) return hooks;
+  Code code(writer);
+  const ir::Index first =
+      left_index(batch_index(code), code.coordinate("row", view_.rows()), tap_of(code.coordinate("step", steps())),
+                 code.coordinate("chunk", row_bytes_ / 16) * kRun);
+  const std::size_t axis = lowering_.node.as<ir::Conv>() != nullptr ? 1 : first.size() - 1;
+  const std::string chunk = compute_chunk(code, *left_map_, first, axis, !watch.empty());
+  return hooks + "template <class Watch>\n" +
+         code.function("Word<16> compute_left(const Args& a, Watch& watch, int batch, int row, int step, int chunk)",
+                       chunk);
+}
+
+std::string AmpereGemm::right_hooks(KernelWriter& writer) const {
+  const RightFactor right = right_factor(writer, false);
+  Code code(writer);
+  const Expr start = ir::dot(batch_index(code), right.layout.batch_strides);
+  const std::string offset =
+      code.index(start + code.coordinate("column", view_.weight_columns()) * right.layout.row_stride);
+  return flags({{"kIsPacked", false}}) +
+         code.function("I locate_column(const Args& a, int batch, int column)", offset) +
+         getter("const Right*", "right", writer.pointer(right.tensor));
+}
+
+std::string AmpereGemm::finish_hooks(KernelWriter& writer, const AmpereTile& tile) const {
+  const int width = kRun / view_.sums_of_result();
+  std::vector<std::string> given;
+  given.reserve(kRun);
+  for (int i = 0; i < width; ++i) given.push_back(fmt::format("x.at[{}]", i));
+  const auto index_at = [&](Code& code) {
+    return [&, batch = batch_index(code), row = code.coordinate("row", view_.rows())](const Expr& column) {
+      return view_.output(batch, row, column);
+    };
+  };
+  Code finish(writer);
+  if (gives_moments()) finish.line("const bool is_inside = kWholeColumns || 8 * run < columns(a);");
+  const auto computed_at = index_at(finish);
+  std::vector<Point> points;
+  for (const Expr& column : run_columns(finish, view_.columns(), width, tile.columns() / view_.sums_of_result()))
+    points.push_back({computed_at(column)});
+  const std::vector<std::string> values = finish_run(finish, points);
+
+  Code put(writer);
+  const auto stored_at = index_at(put);
+  const Expr first = put.coordinate("run", ir::ceil_div(view_.columns(), width)) * width;
+  std::vector<ir::Index> indices;
+  indices.reserve(kRun);
+  for (int i = 0; i < width; ++i) indices.push_back(stored_at(first + i));
+  const std::string watch = writer.watch_of(lowering_.node);
+  if (link.stores_result) {
+    store_run(put, view_.columns(), first, indices, given);
+  } else if (!watch.empty()) {
+    put.line("for (const float value : x.at) watch.see(value);");
+  }
+  return fmt::format("using Result = {};\n", element_name(lowering_.result_dtype())) +
+         getter("auto", "watch", watch.empty() ? "NoWatch{}" : watch) +
+         finish.function(
+             "auto finish(const Args& a, int batch, int row, int run, const Array<Sum, 8>& x, RowMoments& moments)",
+             fmt::format("array_of({})", fmt::join(values, ", "))) +
+         "template <class Watch, class Run>\n" +
+         put.function("void put(const Args& a, Watch& watch, int batch, int row, int run, const Run& x)");
+}
+
+}  // namespace smelt::backends::cuda
