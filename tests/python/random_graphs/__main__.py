@@ -27,7 +27,7 @@ PRECISIONS = {
     "cpu": ["fp32"] * 10 + ["tf32", "fp16", "fp16", "bf16", "int8", "fp8"],
     "cuda": ["fp32", "tf32", "tf32", "fp16", "fp16", "fp16", "bf16", "int8", "fp8"],
 }
-FAMILIES = ["native", "native", "native", "ampere", "turing"]
+FAMILIES = ["native", "native", "native", "ampere", "orin", "turing"]
 KINDS = ("wrong", "error", "crash", "hang")
 
 

@@ -68,6 +68,21 @@ def activated_convolution(g, x):
     return epilogue(g, convolution(g, y, window, g.pick((3, 8, 20))))
 
 
+def chained_products(g, x):
+    """Each takes the last one's result, which may have other readers too."""
+    is_image = g.rank(x) == 4
+    g.products_left += 4
+    for link in range(g.between(2, 4)):
+        columns = g.pick((*WIDTHS[:7], 3, 21))
+        sides = [g.pick((1, 1, 1, 3) if link else (1, 2, 3, 3, 5)) for _ in range(2)]
+        near = [g.between(0, side - 1) for side in sides]
+        far = [side - 1 - pad for side, pad in zip(sides, near, strict=True)]
+        window = {"kernel_shape": sides, "pads": near + far, "strides": [1, 1]}
+        x = epilogue(g, convolution(g, x, window, columns) if is_image else linear(g, x, columns))
+        g.outputs += [x] * g.chance(0.15)
+    return x
+
+
 def upsampled_convolution(g, x):
     scales = g.number([1, 1, 2, g.pick((1, 2))])
     y = g.add("Resize", x, "", scales, mode="nearest")

@@ -12,6 +12,8 @@ from .oracle import TRIALS, Oracle
 
 # On a Hopper GPU, `arch` picks an older family of kernels.
 ARCHS = {"native": None, "hopper": "sm_90", "ampere": "sm_80", "turing": "sm_75", "volta": "sm_72", "plain": "sm_62"}
+# A small GPU gets larger tiles, and chains of products.
+ARCHS["orin"] = "orin-nano"
 
 
 @dataclass(frozen=True, order=True)
@@ -45,6 +47,7 @@ def build(case, target, seed):
         case.to_onnx(),
         precision=target.precision,
         arch=ARCHS[target.family],
+        **({"multiprocessors": 8} if target.family == "orin" else {}),
         shapes=hints,
         calibration=case.feeds if target.precision in ("int8", "fp8") else None,
         **options,

@@ -120,10 +120,10 @@ def pool(g, x):
     attributes, op = window(g, x), g.pick(("MaxPool", "MaxPool", "AveragePool", "GlobalAveragePool", "GlobalMaxPool"))
     if op.startswith("Global"):
         return g.add(op, x) if g.chance(0.5) else g.add("Mul", x, g.add("Sigmoid", g.add(op, x)))
+    if g.rank(x) == 4 and g.chance(0.2):  # Large windows are pooled axis by axis.
+        kernel = [g.pick((5, 7, 9)) for _ in range(2)]
+        attributes = {"kernel_shape": kernel, "pads": [side // 2 for side in kernel] * 2, "strides": [1, 1]}
     if op == "AveragePool":
-        if g.rank(x) == 4 and g.chance(0.3):  # Large windows are summed axis by axis.
-            kernel = [g.pick((5, 7, 9)) for _ in range(2)]
-            attributes = {"kernel_shape": kernel, "pads": [side // 2 for side in kernel] * 2, "strides": [1, 1]}
         attributes["count_include_pad"] = g.between(0, 1)
     return g.add(op, x, **attributes)
 

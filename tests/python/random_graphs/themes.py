@@ -5,7 +5,14 @@ from dataclasses import replace
 import numpy as np
 
 from .arithmetic import ARITHMETIC, POINTWISE, REDUCING, group_norm, layer_norm
-from .blocks import activated_convolution, feed_forward, rotary_attention, upsampled_convolution, weighted_pieces
+from .blocks import (
+    activated_convolution,
+    chained_products,
+    feed_forward,
+    rotary_attention,
+    upsampled_convolution,
+    weighted_pieces,
+)
 from .borrowed import BORROWED, WINDOWED, recur
 from .builder import EDGES, SMALL, Builder, UnfitError
 from .control import CONTROL
@@ -133,6 +140,12 @@ def streaming(g):
     return g.new_input(g.sizes((1, 2), 0.2), g.pick((3, 8)), *sides), (activated_convolution, upsampled_convolution), 1
 
 
+def chaining(g):
+    g.most_elements = 200_000
+    sizes = [g.sizes((1, 2, 3), 0.3), g.pick((8, 16, 40, 64)), *(g.sizes(SIDES[:14], 0.3) for _ in range(2))]
+    return g.new_input(*(sizes if g.chance(0.7) else [g.sizes(TOKENS, 0.3), sizes[1]])), (chained_products,), 1
+
+
 def recurrent(g):
     g.most_elements = 100_000
     return g.new_input(g.sizes(range(1, 10), 0.8), g.sizes((1, 2, 3, 9, 17), 0.7), g.pick(SMALL[1:])), (recur,), 2
@@ -159,7 +172,7 @@ THEMES = (
     *[convolutional] * 6,
     *[dense] * 3,
     *[attentive, decoding] * 3,
-    *[attentive_far, normalising, recurrent, transforming],
+    *[attentive_far, chaining, normalising, recurrent, transforming],
     *[indexing, controlling, quantized] * 2,
 )
 # Calibration changes nothing but products.
@@ -193,7 +206,7 @@ def random_case(seed, target):
     g = Builder(seed, 0.4 if is_for_gpu else 0.6, 2 if is_for_gpu else 5)
     themes = CALIBRATED_THEMES if target.precision in ("int8", "fp8") else THEMES
     if target.precision in ("fp16", "bf16") and is_for_gpu:
-        themes += (*[transforming] * 6, *[streaming] * 3, *[normalising] * 4)
+        themes += (*[transforming] * 6, *[streaming] * 3, *[normalising, chaining] * 4)
     theme = g.pick(themes + (convolutional, convolutional, dense, attentive) * is_for_gpu)
     while True:
         try:
