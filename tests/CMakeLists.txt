@@ -32,9 +32,11 @@ set_target_properties(count_allocations PROPERTIES BUILD_RPATH_USE_ORIGIN ON)
 
 add_executable(fit_cost_model ${PROJECT_SOURCE_DIR}/bench/cost_model/fit.cpp)
 target_link_libraries(fit_cost_model PRIVATE smelt_backends_cuda_headers smelt fmt::fmt)
-add_test(NAME cost_model COMMAND fit_cost_model ${PROJECT_SOURCE_DIR}/bench/cost_model/timings.tsv)
 # The constants in use must go on choosing well among these timings.
-set_tests_properties(cost_model PROPERTIES PASS_REGULAR_EXPRESSION "problems: [0-4]\\.[0-9]+% now")
+foreach(family ampere hopper)
+  add_test(NAME ${family}_cost_model COMMAND fit_cost_model ${PROJECT_SOURCE_DIR}/bench/cost_model/${family}.tsv)
+  set_tests_properties(${family}_cost_model PROPERTIES PASS_REGULAR_EXPRESSION "problems: [0-4]\\.[0-9]+% now")
+endforeach()
 
 add_subdirectory(fuzz)
 add_subdirectory(simulator)

@@ -24,7 +24,8 @@ inline void load_matrices_transposed(u32 row, u32 (&x)[4]) { simulator::load_mat
 
 using simulator::commit_copies;
 using simulator::copy_async;
-inline void copy_async_if(bool wanted, u32 to, const void* from, int bytes) {
+template <bool kThroughL1 = false>
+void copy_async_if(bool wanted, u32 to, const void* from, int bytes) {
   if (wanted) copy_async(to, from, bytes);
 }
 template <int kPending>

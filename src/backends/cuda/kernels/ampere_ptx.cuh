@@ -44,10 +44,19 @@ SMELT_DEVICE void copy_async(u32 to, const void* from, int bytes) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes) : "memory");
 }
 /// With a predicate, as a branch would keep it from lying between the products.
+template <bool kThroughL1 = false>
 SMELT_DEVICE void copy_async_if(bool wanted, u32 to, const void* from, int bytes) {
-  asm volatile("{ .reg .pred p; setp.ne.b32 p, %3, 0; @p cp.async.cg.shared.global [%0], [%1], 16, %2; }" ::"r"(to),
-               "l"(from), "r"(bytes), "r"(int(wanted))
-               : "memory");
+#define SMELT_COPY(level)                                                 \
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %3, 0; @p cp.async." level \
+               ".shared.global [%0], [%1], 16, %2; }" ::"r"(to),          \
+               "l"(from), "r"(bytes), "r"(int(wanted))                    \
+               : "memory")
+  if constexpr (kThroughL1) {
+    SMELT_COPY("ca");
+  } else {
+    SMELT_COPY("cg");
+  }
+#undef SMELT_COPY
 }
 SMELT_DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 template <int kPending>

@@ -31,9 +31,10 @@ SMELT_DEVICE u32 piece_address(u32 tile, int lane, int piece) {
 template <bool kTuring>
 struct Transfer {
   /// Bytes past `bytes` become zeros, and `from` is not read if that is all of them.
+  template <bool kThroughL1 = false>
   SMELT_DEVICE void fetch(u32 to, const void* from, int bytes, bool wanted = true) {
     if constexpr (!kTuring) {
-      copy_async_if(wanted, to, from, bytes);
+      copy_async_if<kThroughL1>(wanted, to, from, bytes);
     } else if (!wanted) {
       word = {};
     } else if (bytes == 16) {

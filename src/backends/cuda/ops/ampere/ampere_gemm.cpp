@@ -73,7 +73,7 @@ int AmpereGemm::stages(const AmpereTile& tile) const {
   if (left_map_ != nullptr && tile.rows() * row_bytes_ > 2048 * tile.warps()) return 0;
   if (shifts_ > 1) {
     // Nor would they leave a halo those for its edges.
-    if (row_bytes_ == 128 && tile.blocks_down * tile.runs_across > 4) return 0;
+    if (tile.blocks_down > 5 || (row_bytes_ == 128 && tile.blocks_down * tile.runs_across > 4)) return 0;
     // Its steps are long, so that one ahead is enough.
     const auto fit = [&](int blocks) {
       return (target().shared_bytes / blocks - 1024 - bytes_beside_stages(tile)) / stage_bytes(tile);
@@ -130,6 +130,15 @@ int AmpereGemm::epilogue_bytes() const {
   for (const ir::ValueId operand : std::span(lowering_.node.inputs).subspan(2))
     bytes += graph.shape(operand) == graph.shape(lowering_.result()) ? size_of(graph.dtype(operand)) : 0;
   return static_cast<int>(bytes);
+}
+
+// Where all blocks would ask for the same few lines of the L2 cache, each multiprocessor keeps its own copy. The L1
+// cache has this much beside the most shared memory, and the left factor passes it by.
+bool AmpereGemm::right_stays_in_l1(const AmpereTile& tile) const {
+  constexpr std::int64_t kLeastL1Bytes = 24 << 10;
+  return right_is_constant_ &&
+         lowering_.likely(view_.batches() * view_.weight_columns() * steps()) * shifts_ * row_bytes_ <= kLeastL1Bytes &&
+         lowering_.likely(tile_count(tile)) > target().multiprocessors;
 }
 
 // Of each column's weights. The blocks that run together must leave room in the L2 cache.

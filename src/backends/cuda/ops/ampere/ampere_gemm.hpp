@@ -71,6 +71,7 @@ class AmpereGemm : private TensorCoreGemm {
   std::int64_t workspace_size() const;
   ir::Expr splits(const AmpereTile& tile) const;
   int epilogue_bytes() const;
+  bool right_stays_in_l1(const AmpereTile& tile) const;
   std::int64_t prefetched_bytes(const AmpereTile& tile) const;
 
   ir::Index batch_index(Code& code) const;

@@ -42,7 +42,7 @@ struct AmpereGemmLoader {
   SMELT_DEVICE bool is_inside(int i, const Place<I>& tap) const {
     if constexpr (P::kShifts > 1) return (copies_inside(tap) >> i & 1) != 0;
     const Place<I>& start = left_rows[i];
-    if constexpr (!kHasMasks) return P::inside(a, start.z + tap.z, start.y + tap.y, start.x + tap.x);
+    if constexpr (!kHasMasks) return has_row(i) & P::inside(a, start.z + tap.z, start.y + tap.y, start.x + tap.x);
     const u32 needed = 1u << u32(tap.y) / P::kDilationDown | 1u << (P::kTapsDown + u32(tap.x) / P::kDilationAcross) |
                        1u << (P::kTapsDown + P::kTapsAcross + u32(tap.z) / P::kDilationDeep);
     return (needed & ~taps_inside[i]) == 0;
@@ -78,41 +78,40 @@ struct AmpereGemmLoader {
     return as_is(~outside);
   }
 
-  // Rows and columns past the edge repeat the last one, and their results are dropped.
+  // Rows and columns past the edge become zeros. If they repeated the last one, the L2 cache would serve them in turn.
+  SMELT_DEVICE bool has_row(int i) const {
+    return P::kWholeRows || i * kRowsAtOnce < P::rows(a) - tile.first_row - own_line;
+  }
+  // The interleaving moves bits about, so it can be done on each term, and the second's is a constant.
+  SMELT_DEVICE bool has_column(int i) const {
+    return P::kWholeColumns || T::interleaved_column(i * kRowsAtOnce) < P::columns(a) - own_column;
+  }
+  SMELT_DEVICE I column_offset(int i) const { return P::locate_column(a, 0, T::interleaved_column(i * kRowsAtOnce)); }
+
   SMELT_DEVICE void locate_rows() {
     if constexpr (P::kShifts > 1) {
       locate_halo();
     } else {
 #pragma unroll
       for (int i = 0; i < kLeftCopies; ++i) {
-        const int row = tile.first_row + own_line + i * kRowsAtOnce;
-        left_rows[i] = P::locate_row(
-            a, tile.batch, P::kWholeRows && (i + 1) * kRowsAtOnce <= T::kRows ? row : min(row, P::rows(a) - 1));
-        if constexpr (kHasMasks) taps_inside[i] = mask_of(left_rows[i]);
+        left_rows[i] = P::locate_row(a, tile.batch, has_row(i) ? tile.first_row + own_line + i * kRowsAtOnce : 0);
+        if constexpr (kHasMasks) taps_inside[i] = has_row(i) ? mask_of(left_rows[i]) : 0;
       }
     }
-    if constexpr (!P::kIsPacked) {
-#pragma unroll
-      for (int i = 0; i < kRightCopies; ++i) {
-        // The interleaving moves bits about, so it can be done on each term, and the second's is a constant.
-        const int column = tile.first_column + T::interleaved_column(own_line) + T::interleaved_column(i * kRowsAtOnce);
-        right_rows[i] = P::locate_column(a, tile.batch, P::kWholeColumns ? column : min(column, P::columns(a) - 1));
-      }
-    }
+    if constexpr (!P::kIsPacked) right_start = P::locate_column(a, tile.batch, has_column(0) ? own_column : 0);
   }
 
   /// The first blocks of each column bring its weights into the L2 cache, further ahead than the stages reach.
   SMELT_DEVICE void prefetch_weights() const {
     if (tile.first_row > 0) return;
+    constexpr int kStepBytes = P::kShifts * P::kRowBytes;
+    const u8* const first = reinterpret_cast<const u8*>(P::right(a) + right_start) + tile.first_step * kStepBytes;
 #pragma unroll 1
-    for (int line = threadIdx.x % kChunks;
-         line * 128 < min(tile.steps * P::kShifts * P::kRowBytes, P::kPrefetchedBytes); line += kChunks) {
-#pragma unroll
-      for (int i = 0; i < kRightCopies; ++i) {
-        if (own_line + i * kRowsAtOnce >= T::kColumns) continue;
-        prefetch_to_cache(reinterpret_cast<const u8*>(P::right(a) + right_rows[i]) +
-                          (tile.first_step * P::kShifts * P::kRowBytes + line * 128));
-      }
+    for (int at = threadIdx.x % kChunks * 128; at < min(tile.steps * kStepBytes, P::kPrefetchedBytes);
+         at += kChunks * 128) {
+      for_each_chunk<T::kColumns>(0, [&](int i, u32, bool exists) {
+        if (exists && has_column(i)) prefetch_to_cache(first + column_offset(i) * I(sizeof(Left)) + at);
+      });
     }
   }
 
@@ -137,7 +136,7 @@ struct AmpereGemmLoader {
         P::kWholeSteps ? 16 : min(max(P::depth_from(a, step) - first, 0), kChunkElements) * int(sizeof(Left));
     const auto is_due = [&](int copy) { return copy * parts / (kLeftCopies + P::kShifts * kRightCopies) == part; };
     // Rows at even distances share one address, with a constant offset for each.
-    constexpr bool kIsLeftEven = P::kShifts > 1 || (P::kWholeRows && P::kLeftIsMatrix);
+    constexpr bool kIsLeftEven = P::kShifts > 1 || P::kLeftIsMatrix;
     const Left* const left = as_is(P::left(a) + (tap.offset + first + (kIsLeftEven ? left_rows[0].offset : 0)));
     for_each_chunk<T::kLeftLines>(tile.stage_address(stage), [&](int i, u32 to, bool exists) {
       if constexpr (P::kHasLeftHook) {
@@ -154,18 +153,19 @@ struct AmpereGemmLoader {
       // Weights are padded with zeros to whole steps.
       if constexpr (P::kShifts > 1) step += u32(step) / P::kStepsOfTap * P::kStepsOfTap * (P::kShifts - 1);
       constexpr int kStepElements = kChunks * kChunkElements;
-      const auto* const right =
-          as_is(P::right(a) + (I(step) * kStepElements + first + (P::kWholeColumns ? right_rows[0] : 0)));
+      const auto* const right = as_is(P::right(a) + (I(step) * kStepElements + first + right_start));
 #pragma unroll
       for (int shift = 0; shift < P::kShifts; ++shift) {
-        for_each_chunk<T::kColumns>(
-            tile.stage_address(stage) + T::kRight + shift * T::kRightBytes, [&](int i, u32 to, bool exists) {
-              if (!is_due(kLeftCopies + shift * kRightCopies + i)) return;
-              const I offset =
-                  P::kWholeColumns ? P::locate_column(a, 0, T::interleaved_column(i * kRowsAtOnce)) : right_rows[i];
-              right_copies[i].fetch(to, right + offset + shift * P::kStepsOfTap * kStepElements,
-                                    P::kRightIsConstant ? 16 : bytes, wanted & exists);
-            });
+        for_each_chunk<T::kColumns>(tile.stage_address(stage) + T::kRight + shift * T::kRightBytes,
+                                    [&](int i, u32 to, bool exists) {
+                                      if (!is_due(kLeftCopies + shift * kRightCopies + i)) return;
+                                      right_copies[i].template fetch<P::kRightStaysInL1>(
+                                          to, right + column_offset(i) + shift * P::kStepsOfTap * kStepElements,
+                                          !has_column(i)        ? 0
+                                          : P::kRightIsConstant ? 16
+                                                                : bytes,
+                                          wanted & exists);
+                                    });
       }
     }
   }
@@ -182,10 +182,11 @@ struct AmpereGemmLoader {
   const Args& a;
   const T& tile;
   const int own_line = threadIdx.x / kChunks;
+  const int own_column = tile.first_column + T::interleaved_column(own_line);
   Place<I> left_rows[kLeftCopies];
   u32 taps_inside[kLeftCopies];
   u32 copies_of_row[P::kTapsDown] = {}, copies_of_plane[P::kTapsDeep] = {};
-  I right_rows[kRightCopies];
+  I right_start;
   Transfer<P::kTuring || P::kHasLeftHook> left_copies[kLeftCopies];
   Transfer<P::kTuring> right_copies[kRightCopies];
   decltype(P::left_watch(a)) watch = P::left_watch(a);

@@ -53,6 +53,7 @@ void AmpereGemm::define(KernelWriter& writer, const AmpereTile& tile, const std:
                     {"kSplitsK", split_k_ > 1},
                     {"kLeftIsOnChip", link.left_is_on_chip},
                     {"kLeftIsMatrix", left_.has_value()},
+                    {"kRightStaysInL1", right_stays_in_l1(tile)},
                     {"kHasBias", lowering_.node.anchor()->has_bias},
                     {"kHasLeftHook", left_map_ != nullptr},
                     {"kRightIsConstant", right_is_constant_},

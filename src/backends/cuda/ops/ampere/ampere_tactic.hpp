@@ -48,26 +48,26 @@ struct AmpereWork {
 // In cycles, or as factors. bench/cost_model/ holds timings, and the program that fits these to them.
 // clang-format off
 #define SMELT_AMPERE_COSTS(X) \
-  X(product, 1.9) /* of 16 x 8 x 32 bytes, for the whole multiprocessor */ \
-  X(shared_rate, 128) /* bytes a cycle */ \
-  X(multiprocessor_rate, 45) /* from the L2 cache */ \
-  X(cache_rate, 5000) /* and for a whole H100 */ \
-  X(short_row, 8) /* bytes more that each row's load costs */ \
-  X(warp_step, 60) /* what a warp takes by itself for a step */ \
-  X(warp_product, 8) /* and for each of its products */ \
-  X(warp_read, 6) \
-  X(warp_copy, 10) \
-  X(window_copy, 1.5) /* times as long, with bounds to check */ \
+  X(product, 2.47) /* of 16 x 8 x 32 bytes, for the whole multiprocessor */ \
+  X(shared_rate, 101) /* bytes a cycle */ \
+  X(multiprocessor_rate, 42.1) /* from the L2 cache */ \
+  X(cache_rate, 2720) /* and for a whole H100 */ \
+  X(short_row, 14.2) /* bytes more that each row's load costs */ \
+  X(warp_step, 84.3) /* what a warp takes by itself for a step */ \
+  X(warp_product, 10.4) /* and for each of its products */ \
+  X(warp_read, 5.78) \
+  X(warp_copy, 11.4) \
+  X(window_copy, 0.73) /* times as long, with bounds to check */ \
   X(crowded_warps, 0.7) /* the share of a warp's time for which it holds up its scheduler's others */ \
-  X(round_trip, 700) \
-  X(launch, 2000) \
-  X(tile, 1200) \
-  X(result, 6) /* for each of a thread's */ \
-  X(epilogue_operation, 1) \
-  X(epilogue_rate, 40) /* bytes a cycle */ \
-  X(hidden, 0.7) /* of a block's start and end, where another block is beside it */ \
-  X(split_k, 1800) \
-  X(split_k_rate, 50) /* bytes a cycle, of partial sums */
+  X(round_trip, 258) \
+  X(launch, 4200) \
+  X(tile, 689) \
+  X(result, 7.57) /* for each of a thread's */ \
+  X(epilogue_operation, 0.75) \
+  X(epilogue_rate, 26.9) /* bytes a cycle */ \
+  X(hidden, 0.72) /* of a block's start and end, where another block is beside it */ \
+  X(split_k, 3290) \
+  X(split_k_rate, 29.3) /* bytes a cycle, of partial sums */
 // clang-format on
 
 struct AmpereCosts {

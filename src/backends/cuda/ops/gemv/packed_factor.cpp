@@ -54,7 +54,7 @@ bool PackedFactor::fits(DType dtype) const {
 // Only FP16 with scales of its own type is worked out in pairs.
 double PackedFactor::unpacking_cycles(DType dtype) const {
   const bool is_in_pairs = dtype == DType::F16 && graph_->dtype(weights_.scales) == dtype;
-  return is_in_pairs || dtype == DType::F32 ? 2.5 : 4;
+  return is_in_pairs || dtype == DType::F32 ? 1.5 : 3;
 }
 
 // As they are given, a step's scales would take as many requests to memory as its weights.
