@@ -49,9 +49,9 @@ SMELT_DEVICE T* as_is(T* pointer) {
   return pointer;
 }
 
-/// Likewise, so that it does not keep a register for each bit.
+/// Likewise, so that a loop's tests of it do not each keep a register.
 SMELT_DEVICE u32 as_is(u32 bits) {
-  asm("" : "+r"(bits));
+  asm volatile("" : "+r"(bits));
   return bits;
 }
 

@@ -80,11 +80,11 @@ struct AmpereGemmLoader {
 
   // Rows and columns past the edge become zeros. If they repeated the last one, the L2 cache would serve them in turn.
   SMELT_DEVICE bool has_row(int i) const {
-    return P::kWholeRows || i * kRowsAtOnce < P::rows(a) - tile.first_row - own_line;
+    return P::kWholeRows || i * kRowsAtOnce < int(as_is(u32(P::rows(a) - tile.first_row - own_line)));
   }
   // The interleaving moves bits about, so it can be done on each term, and the second's is a constant.
   SMELT_DEVICE bool has_column(int i) const {
-    return P::kWholeColumns || T::interleaved_column(i * kRowsAtOnce) < P::columns(a) - own_column;
+    return P::kWholeColumns || T::interleaved_column(i * kRowsAtOnce) < int(as_is(u32(P::columns(a) - own_column)));
   }
   SMELT_DEVICE I column_offset(int i) const { return P::locate_column(a, 0, T::interleaved_column(i * kRowsAtOnce)); }
 
