@@ -90,7 +90,11 @@ class Watcher::Segment {
   }
 
   void after_node(std::size_t node, std::span<void* const> starts) {
-    for (const ir::ValueId result : schedule_.graph.nodes[node].outputs) {
+    std::vector<ir::ValueId> results = schedule_.graph.nodes[node].outputs;
+    // A chain of products makes its own result last.
+    if (schedule_.graph.nodes[node].anchor() != nullptr)
+      std::rotate(results.begin(), results.begin() + 1, results.end());
+    for (const ir::ValueId result : results) {
       if (!is_stored(result)) continue;
       Buffer& buffer = buffer_of(result);
       buffer.has_unseen_part |= !offer(result, node, starts);

@@ -6,6 +6,7 @@
 #include <map>
 
 #include "passes/analysis/precision_name.hpp"
+#include "schedule/memory_plan.hpp"
 
 namespace smelt::runtime {
 namespace {
@@ -82,10 +83,10 @@ Work work_of(const schedule::Schedule& schedule, const ir::Node& node, const ir:
     if (elements > largest) work.precision = passes::precision_name(operand.dtype);
     largest = std::max(largest, elements);
   };
-  for (const Operand& output : work.outputs) {
-    // A product's workspace for split-K is seldom filled, and stays in the cache.
-    const bool is_workspace = node.anchor() != nullptr && &output != work.outputs.data() && output.shape.size() == 1;
-    if (!is_workspace) count(output, points(output.shape));
+  for (std::size_t i = 0; i < work.outputs.size(); ++i) {
+    // Partial sums seldom fill their room, and stay in the cache.
+    if (!schedule::is_workspace_of_product(schedule.graph, node, node.outputs[i]))
+      count(work.outputs[i], points(work.outputs[i].shape));
   }
   for (std::size_t i = 0; i < work.inputs.size(); ++i) {
     // A chain of products reads what it has written from shared memory, and a gather only a part of its table.

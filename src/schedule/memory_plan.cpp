@@ -164,6 +164,7 @@ MemoryPlan plan_memory(const Schedule& schedule, const ir::Bindings& symbols, bo
   for (const ir::Node& node : schedule.graph.nodes) {
     // A kernel's further outputs are its workspace, but for those of a Map and of control flow.
     if (node.outputs.size() < 2 || node.as<ir::Map>() != nullptr || !node.regions().empty()) continue;
+    if (node.anchor() != nullptr && !is_workspace_of_product(schedule.graph, node, node.outputs.back())) continue;
     const auto buffer = static_cast<std::size_t>(schedule.layout(node.outputs.back()).buffer);
     plan.workspace_bytes = std::max(plan.workspace_bytes, plan.sizes[buffer]);
   }

@@ -20,4 +20,9 @@ struct MemoryPlan {
 /// shapes.
 MemoryPlan plan_memory(const Schedule& schedule, const ir::Bindings& symbols, bool headroom = false);
 
+/// Whether an output is room for a product's partial sums. Its other further outputs have more axes.
+inline bool is_workspace_of_product(const ir::Graph& graph, const ir::Node& node, ir::ValueId output) {
+  return node.anchor() != nullptr && output != node.outputs.front() && graph.type(output).rank() == 1;
+}
+
 }  // namespace smelt::schedule

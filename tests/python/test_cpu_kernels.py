@@ -511,3 +511,11 @@ def test_a_scatter_into_a_filled_tensor(threads, fill, count):
         smelt.build(model, device="cpu", threads=threads).run({"x": x, "i": places})["y"].tobytes()
         == expected.tobytes()
     )
+
+
+def test_long_running_sums_side_by_side_keep_their_digits(threads):
+    model = make_model("(float[L, 3] x) => (float[L, 3] y) { y = CumSum(x, axis) }", {"axis": np.int64(0)})
+    x = np.full((3_000_000, 3), 0.1, np.float32)
+    x[7, 2] = np.inf
+    y = smelt.build(model, device="cpu", threads=threads).run({"x": x})["y"]
+    np.testing.assert_allclose(y, np.cumsum(x, 0, np.float64), rtol=2e-7)

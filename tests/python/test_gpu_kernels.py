@@ -396,6 +396,21 @@ def test_products_are_chained_on_chip(gpu, case, precision):
     assert_close(engine, model, precision)
 
 
+def test_a_nan_on_chip_reaches_joined_groups(gpu):
+    weights = {"a": normal(32, 16, 3, 3, scale=0.1), "b": normal(32, 8, 1, 1, scale=0.3)}
+    body = "p = Conv <pads = [1, 1, 1, 1]> (x, a)  q = Tanh(p)  y = Conv <group = 4> (q, b)"
+    model, x = graph({"x": (1, 16, 33, 31)}, 4, body, weights), normal(1, 16, 33, 31)
+    x[0, 0, 30, 30] = np.nan
+    engine = smelt.build(model, device=gpu, arch="orin-nano", multiprocessors=8, precision="fp16")
+    np.testing.assert_allclose(engine.run({"x": x})["y"], run_onnxruntime(model, {"x": x})["y"], atol=1e-2)
+
+
+def test_a_chains_results_are_no_workspace():
+    facts = smelt.build(bottleneck(), device="cuda", arch="orin-nano", multiprocessors=8, precision="fp16").inspect()
+    assert any("chained into" in kernel.detail for kernel in facts.kernels)
+    assert facts.workspace_bytes < 64 * 17 * 19 * 2
+
+
 def test_an_overflow_on_chip_is_mended(gpu):
     model, notices = mlp(300, 32, 64, 16, scale=8.0), []
     options = {"arch": "orin-nano", "multiprocessors": 8, "precision": "fp16", "on_notice": notices.append}

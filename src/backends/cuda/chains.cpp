@@ -83,6 +83,11 @@ void Chains::note_in(schedule::Schedule& schedule) const {
   for (const Chain& chain : chains_) {
     ir::Node& last = schedule.graph.nodes[chain.last];
     last.origins = chain.kernel.info.nodes;
+    // No link is split, so none needs its workspace.
+    for (int position = chain.first; position <= chain.last; ++position) {
+      for (const ir::ValueId workspace : std::span(schedule.graph.nodes[position].outputs).subspan(1))
+        schedule.buffers[schedule.layout(workspace).buffer].element_count = 0;
+    }
     for (int position = chain.first; position < chain.last; ++position) {
       const ir::Node& link = schedule.graph.nodes[position];
       last.inputs.insert(last.inputs.end(), link.inputs.begin() + (position > chain.first ? 1 : 0), link.inputs.end());

@@ -340,18 +340,19 @@ bool wrap_indices(std::int64_t* to, const std::int64_t* from, std::int64_t count
   return fits;
 }
 
-// Knuth's two-sum, which is twice as fast as converting to doubles and back.
+// Knuth's two-sum finds each rounding error, for the next term to take. Converting to doubles and back is slower.
 void add_to_totals(float* sums, Rows<float> totals, const float* terms, std::int64_t count) {
   const auto add = [&](Floats term, std::int64_t i) HWY_ATTR {
     const Floats before = load(totals.at(0, i));
+    term = hn::Add(term, load(totals.at(1, i)));
     const Floats total = hn::Add(before, term);
     const Floats taken = hn::Sub(total, before);
     const Floats lost = hn::Add(hn::Sub(before, hn::Sub(total, taken)), hn::Sub(term, taken));
     // Beside an infinity it is a NaN.
-    const Floats error = hn::Add(load(totals.at(1, i)), hn::IfThenElseZero(hn::Eq(lost, lost), lost));
+    const Floats error = hn::IfThenElseZero(hn::Eq(lost, lost), lost);
     store(total, totals.at(0, i));
     store(error, totals.at(1, i));
-    return hn::Add(total, error);
+    return total;
   };
   std::int64_t i = 0;
   for (; i + kLanes <= count; i += kLanes) store(add(load(terms + i), i), sums + i);

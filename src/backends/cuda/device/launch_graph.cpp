@@ -68,25 +68,28 @@ CUgraphNode LaunchGraph::add_regions(CUgraph graph, Job& job, CUgraphNode decide
   return node;
 }
 
-void LaunchGraph::patch(Launch& launch, CUgraphNode node, Queue& queue) {
+void LaunchGraph::allocate_table(Queue& queue) {
+  if (!table_.empty()) table_on_device_ = queue.allocate(std::span(table_).size_bytes(), "the kernels' arguments");
+}
+
+void LaunchGraph::patch(Launch& launch, CUgraphNode node) {
   if (!launch.kernel().takes_newer_arguments) return launch.patch(executable_.get(), node);
-  if (!table_on_device_) table_on_device_ = queue.allocate(std::span(table_).size_bytes(), "the kernels' arguments");
   const std::size_t place = places_in_table_.at(&launch);
   std::ranges::copy(launch.arguments(), &table_[place]);
   is_table_stale_ = true;
   launch.patch_to_read(static_cast<CUtensorMap*>(table_on_device_.get()) + place, executable_.get(), node);
 }
 
-void LaunchGraph::update(const ir::Bindings& symbols, Queue& queue) {
+void LaunchGraph::update(const ir::Bindings& symbols) {
   for (const auto& [launch, node] : movable_) {
-    if (launch->update(symbols)) patch(*launch, node, queue);
+    if (launch->update(symbols)) patch(*launch, node);
   }
 }
 
-void LaunchGraph::resize(std::size_t job, const LaunchSizes& sizes, const ir::Bindings& symbols, Queue& queue) {
+void LaunchGraph::resize(std::size_t job, const LaunchSizes& sizes, const ir::Bindings& symbols) {
   Launch& launch = jobs_[job].launch;
   launch.resize(sizes, symbols);
-  patch(launch, ends_[job], queue);
+  patch(launch, ends_[job]);
 }
 
 void LaunchGraph::enqueue(CUstream stream) {

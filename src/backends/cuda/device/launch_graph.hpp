@@ -15,11 +15,13 @@ class LaunchGraph {
   /// With `overlapping`, a kernel starts while those that it depends on are running, and waits for them by itself.
   LaunchGraph(std::vector<Job> jobs, bool overlapping);
 
+  /// Must come before anything is patched.
+  void allocate_table(Queue& queue);
   /// Takes the new addresses of the caller's tensors.
-  void update(const ir::Bindings& symbols, Queue& queue);
+  void update(const ir::Bindings& symbols);
   const std::vector<Job>& jobs() const { return jobs_; }
   /// Gives one of them the sizes and addresses of another shape, at which it must have work.
-  void resize(std::size_t job, const LaunchSizes& sizes, const ir::Bindings& symbols, Queue& queue);
+  void resize(std::size_t job, const LaunchSizes& sizes, const ir::Bindings& symbols);
   void enqueue(CUstream stream);
   /// The milliseconds of each of `rounds` runs in a row.
   std::vector<double> time(int rounds, CUstream stream);
@@ -31,7 +33,7 @@ class LaunchGraph {
  private:
   std::vector<CUgraphNode> add(CUgraph graph, std::vector<Job>& jobs, std::span<const CUgraphNode> first = {});
   CUgraphNode add_regions(CUgraph graph, Job& job, CUgraphNode decider, CUgraphConditionalHandle condition);
-  void patch(Launch& launch, CUgraphNode node, Queue& queue);
+  void patch(Launch& launch, CUgraphNode node);
 
   std::vector<Job> jobs_;
   bool overlapping_;

@@ -33,11 +33,12 @@ bool are_sized_alike(const Step& a, const Step& b) {
 
 }  // namespace
 
-Plan::Plan(const CudaProgram& program, std::unique_ptr<Placement> placement, const ir::Bindings& symbols)
+Plan::Plan(const CudaProgram& program, std::unique_ptr<Placement> placement, const ir::Bindings& symbols, Queue& queue)
     : program_(&program),
       placement_(std::move(placement)),
       graph_(placement_->jobs(), program.compilation().target.has(kDependentLaunch)),
       symbols_(symbols) {
+  graph_.allocate_table(queue);
   note_free_buffers();
   note_free_steps();
 }
@@ -101,7 +102,7 @@ bool Plan::serves(const ir::Bindings& symbols) const {
   return std::ranges::all_of(free_buffers_, fits) && std::ranges::all_of(free_steps_, stays);
 }
 
-void Plan::run(const Arguments& arguments, Queue& queue) {
+void Plan::run(const Arguments& arguments, CUstream stream) {
   const ir::Bindings& symbols = *arguments.symbols;
   const bool has_moved = placement_->bind(arguments);
   if (const SymbolMask changed = changes(symbols); changed != 0) {
@@ -110,12 +111,12 @@ void Plan::run(const Arguments& arguments, Queue& queue) {
     for (const FreeSteps& free : free_steps_) {
       if (free.jobs.empty() || (free.symbols & changed) == 0) continue;
       const LaunchSizes sizes(graph_.jobs()[free.jobs.front()].launch.kernel(), symbols);
-      for (const std::size_t job : free.jobs) graph_.resize(job, sizes, symbols, queue);
+      for (const std::size_t job : free.jobs) graph_.resize(job, sizes, symbols);
     }
     symbols_ = symbols;
   }
-  if (has_moved) graph_.update(symbols, queue);
-  graph_.enqueue(queue.stream());
+  if (has_moved) graph_.update(symbols);
+  graph_.enqueue(stream);
 }
 
 }  // namespace smelt::backends::cuda

@@ -11,13 +11,13 @@ namespace smelt::backends::cuda {
 /// A program placed in memory, as a CUDA graph.
 class Plan {
  public:
-  Plan(const CudaProgram& program, std::unique_ptr<Placement> placement, const ir::Bindings& symbols);
+  Plan(const CudaProgram& program, std::unique_ptr<Placement> placement, const ir::Bindings& symbols, Queue& queue);
 
   /// Whether it can run at another shape: its buffers are large enough, and the same kernels have work and cost least.
   bool serves(const ir::Bindings& symbols) const;
   bool is_at(const ir::Bindings& symbols) const { return changes(symbols) == 0; }
   /// At a shape that it serves. Only the kernels whose arguments differ from the last run's are patched.
-  void run(const Arguments& arguments, Queue& queue);
+  void run(const Arguments& arguments, CUstream stream);
 
  private:
   /// A bit for each symbol, which several may share.

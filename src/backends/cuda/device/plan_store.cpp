@@ -40,10 +40,10 @@ bool PlanStore::deserves_own_plan() const {
   return !key_.first->regions().empty() || returns == returns_.end() || returns->second >= kReturnsForOwnPlan;
 }
 
-Plan& PlanStore::add(const ir::Bindings& symbols, const Placer& place) {
+Plan& PlanStore::add(const ir::Bindings& symbols, Queue& queue, const Placer& place) {
   const CudaProgram& program = *key_.first;
   const bool is_own = deserves_own_plan();
-  Plan plan(program, place(!is_own), symbols);
+  Plan plan(program, place(!is_own), symbols, queue);
   std::list<Plan>& shared = shared_[&program];
   if (!is_own) {
     if (shared.size() >= kMostSharedPlans) shared.pop_back();

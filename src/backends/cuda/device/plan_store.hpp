@@ -19,7 +19,7 @@ class PlanStore {
   /// Null if it needs a new one.
   Plan* find(const CudaProgram& program, const ir::Bindings& symbols);
   /// For the shape that `find` was last asked about.
-  Plan& add(const ir::Bindings& symbols, const Placer& place);
+  Plan& add(const ir::Bindings& symbols, Queue& queue, const Placer& place);
   void clear();
 
  private:

@@ -117,9 +117,9 @@ class CudaSession final : public Session {
     Plan* plan = plans_.find(own, *arguments.symbols);
     // Under a cap on memory there is none to spare.
     if (plan == nullptr)
-      plan =
-          &plans_.add(*arguments.symbols, [&](bool headroom) { return place(own, arguments, headroom && !budget_); });
-    plan->run(arguments, *queue_);
+      plan = &plans_.add(*arguments.symbols, *queue_,
+                         [&](bool headroom) { return place(own, arguments, headroom && !budget_); });
+    plan->run(arguments, queue_->stream());
   }
 
   std::vector<KernelTime> profile(const Program& program, const Arguments& arguments) override {

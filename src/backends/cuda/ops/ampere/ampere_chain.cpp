@@ -108,7 +108,7 @@ std::optional<ChainPlan> plan_ampere_chain(std::span<const ChainLink> links) {
   for (const ChainLink& link : links) {
     if (!runs_on_tensor_cores(compilation, link.lowering.graph(), link.lowering.node)) return std::nullopt;
     const AmpereGemm gemm(link.lowering);
-    if (!gemm.can_be_link() || (&link != &links.front() && !gemm.is_pointwise())) return std::nullopt;
+    if (!gemm.can_be_link() || (&link != &links.front() && !gemm.can_read_from_chip())) return std::nullopt;
     const bool hands_on = columns_of(link) % 8 == 0 && columns_of(link) <= kMostColumnsOnChip;
     if (&link != &links.back() && !hands_on) return std::nullopt;
   }

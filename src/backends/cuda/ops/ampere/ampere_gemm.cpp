@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "backends/cuda/ops/gemm/exact_sums.hpp"
 #include "base/fail.hpp"
 #include "passes/analysis/estimate.hpp"
 
@@ -65,6 +66,9 @@ bool AmpereGemm::can_be_link() const {
   return !is_turing() && right_is_constant_ && size_of(dtype_) == 2 && view_.batches() == 1 && view_.rows() != 0 &&
          view_.columns().is_constant() && has_plain_result && !reads_moments();
 }
+
+// A sum that is worked out again reads its terms from memory.
+bool AmpereGemm::can_read_from_chip() const { return left_ && !needs_exact_sums(lowering_.graph(), lowering_.node); }
 
 // As many as fit beside the blocks that the registers allow, or beside fewer if that leaves too few.
 int AmpereGemm::stages(const AmpereTile& tile) const {

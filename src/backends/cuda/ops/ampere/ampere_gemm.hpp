@@ -35,9 +35,9 @@ class AmpereGemm : private TensorCoreGemm {
     int result_at = 0;
     int next_row_bytes = 0;  ///< 0 for the last link.
   } link;
-  /// Whether it does nothing that a link cannot, and whether each of its rows then reads just one of its input's.
+  /// Whether it does nothing that a link cannot, and whether it can then be a later one.
   bool can_be_link() const;
-  bool is_pointwise() const { return left_.has_value(); }
+  bool can_read_from_chip() const;
   int row_bytes() const { return row_bytes_; }
 
   using TensorCoreGemm::has_parts_for;

@@ -6,6 +6,7 @@
 
 #include "backends/cuda/codegen/body_emitter.hpp"
 #include "backends/cuda/ops/gemm/gemm_view.hpp"
+#include "schedule/memory_plan.hpp"
 
 namespace smelt::backends::cuda {
 
@@ -68,9 +69,8 @@ class TensorCoreGemm {
   bool reads_moments() const;
   bool gives_moments() const { return has_table() && !gives_statistics(); }
   bool gives_statistics() const { return has_table() && lowering_.node.as<ir::Conv>() != nullptr; }
-  /// Whether it has room for the partial sums of split-K, as its last output. No table of moments is a plain vector.
   bool has_workspace() const {
-    return lowering_.node.outputs.size() > 1 && lowering_.graph().type(lowering_.node.outputs.back()).rank() == 1;
+    return schedule::is_workspace_of_product(lowering_.graph(), lowering_.node, lowering_.node.outputs.back());
   }
   std::string detail(const std::string& tactic) const;
 
