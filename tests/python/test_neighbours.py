@@ -76,7 +76,7 @@ def test_a_result_leaves_through_the_tma_only_where_that_spoils_nothing(own, oth
     monkeypatch.setenv("SMELT_DUMP_KERNELS", str(tmp_path))
     smelt.build(beside_a_branch(own, other)[0], device="cuda", arch="sm_90")
     sources = [path.read_text() for path in tmp_path.glob("*.cu")]
-    (first,) = (text for text in sources if re.search(rf"int columns\(const Args& a\) {{ return {own}; }}", text))
+    (first,) = (text for text in sources if re.search(rf"int columns\(const Args& a\) {{\s*return {own};", text))
     assert ("tma_store" in first) == is_staged
 
 

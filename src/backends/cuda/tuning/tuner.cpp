@@ -254,11 +254,13 @@ void tune(std::span<const std::shared_ptr<CudaProgram>> programs, const Compilat
       const TimingCache::Entry* known = cache.find(problem.key);
       return known != nullptr && adopt(*program, problem, known->timings.front().tactic, compilation.hints.front());
     });
-    if (problems.empty() || left.count() <= 0) continue;
+    if (left.count() <= 0) continue;
     if (!has_given_shape(*program, settings)) {
-      lacks_shape = true;
+      // At a guessed size of one row, a shortcut may have taken the place of all that could be tuned.
+      lacks_shape |= !problems.empty() || std::ranges::any_of(program->steps(), &Step::is_shortcut);
       continue;
     }
+    if (problems.empty()) continue;
     const ContextScope scope(working_context(device_index));
     Search(*program, problems, compilation, options, cubins).run(left * share);
     for (const Problem& problem : problems) {
