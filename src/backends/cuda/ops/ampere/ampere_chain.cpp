@@ -119,11 +119,13 @@ std::optional<ChainPlan> plan_ampere_chain(std::span<const ChainLink> links) {
   for (const AmpereTile& block : kBlocks) ways.push_back(choose(links, block));
   const Choices& best =
       *std::ranges::min_element(ways, {}, [&](const Choices& way) { return cycles(way, compilation.hints.front()); });
+  std::vector<std::vector<Tactic>> tactics_apart;
+  tactics_apart.reserve(links.size());
+  for (const ChainLink& link : links) tactics_apart.push_back(ampere_gemm_tactics(link.lowering));
   std::vector<double> savings;
   for (const ir::Bindings& symbols : compilation.hints) {
     double apart = 0;
-    for (const ChainLink& link : links) {
-      const std::vector<Tactic> tactics = ampere_gemm_tactics(link.lowering);
+    for (const std::vector<Tactic>& tactics : tactics_apart) {
       double least = HUGE_VAL;
       for (const Tactic& tactic : tactics) least = std::min(least, tactic.cycles(symbols));
       apart += least;

@@ -75,21 +75,17 @@ int AmpereGemm::stages(const AmpereTile& tile) const {
   // Longer rows would not leave Turing or a hook the registers in which they wait.
   if (is_turing() && stage_bytes(tile) > 2048 * 2 * tile.warps()) return 0;
   if (left_map_ != nullptr && tile.rows() * row_bytes_ > 2048 * tile.warps()) return 0;
-  if (shifts_ > 1) {
-    // Nor would they leave a halo those for its edges.
-    if (tile.blocks_down > 5 || (row_bytes_ == 128 && tile.blocks_down * tile.runs_across > 4)) return 0;
-    // Its steps are long, so that one ahead is enough.
-    const auto fit = [&](int blocks) {
-      return (target().shared_bytes / blocks - 1024 - bytes_beside_stages(tile)) / stage_bytes(tile);
-    };
-    int blocks = tile.resident();
-    while (blocks > 1 && fit(blocks) < 2) --blocks;
-    return fit(blocks) < 2 ? 0 : std::min(fit(blocks), steps().constant() > 2 ? 3 : 2);
-  }
-  const int least = is_turing() || left_map_ != nullptr || steps().bounds().high <= 2 ? 2 : 3;
+  // Nor would they leave a halo those for its edges.
+  const bool has_halo = shifts_ > 1;
+  if (has_halo && (tile.blocks_down > 5 || (row_bytes_ == 128 && tile.blocks_down * tile.runs_across > 4))) return 0;
+  const bool has_two = is_turing() || left_map_ != nullptr || steps().bounds().high <= 2;
+  // A halo's steps are long, so that one ahead is enough.
+  const int least = has_two || has_halo ? 2 : 3;
+  int most = tile.area() > 4096 ? 4 : 6;
+  if (has_two || has_halo) most = has_two ? 2 : 3;
   for (int blocks = tile.resident(); blocks > 0; --blocks) {
     const int fit = (target().shared_bytes / blocks - 1024 - bytes_beside_stages(tile)) / stage_bytes(tile);
-    if (fit >= least) return least == 2 ? 2 : std::min(fit, tile.rows() * tile.columns() > 4096 ? 4 : 6);
+    if (fit >= least) return std::min(fit, most);
   }
   return 0;
 }
