@@ -87,6 +87,7 @@ bool has_integer_kernel(const ir::Graph& graph, const ir::Node& node) {
 std::unique_ptr<Kernel> make_product_kernel(const Site& site, const AnchorProblem& problem, const PostOps& ops) {
   if (problem.low_bit != nullptr) return make_low_bit_gemm_kernel(site, problem, ops);
   if (problem.conv != nullptr) {
+    if (auto sliding = make_sliding_kernel(site, problem, ops)) return sliding;
     if (has_narrow_groups(problem)) return make_window_kernel(site, problem, ops);
     if (problem.conv->groups > 1) return make_kernel_by_groups(site, problem, ops, make_product_kernel);
     if (problem.conv->transposed) return make_transposed_kernel(site, problem, ops);

@@ -13,6 +13,8 @@ namespace smelt::backends::cpu {
 bool has_narrow_groups(const AnchorProblem& problem);
 /// Such a convolution, of any rank, transposed or not.
 std::unique_ptr<Kernel> make_window_kernel(const Site& site, const AnchorProblem& problem, const PostOps& ops);
+/// Null unless it is depthwise in one or two axes, with constant weights and one of the commonest widths and strides.
+std::unique_ptr<Kernel> make_sliding_kernel(const Site& site, const AnchorProblem& problem, const PostOps& ops);
 /// The last step of a transposed convolution, whose input is now each pixel's products with each tap: it adds them up.
 std::unique_ptr<Kernel> make_overlap_kernel(const Site& site, const AnchorProblem& problem, const PostOps& ops);
 

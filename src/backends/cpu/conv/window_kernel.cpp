@@ -1,14 +1,11 @@
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <array>
-#include <cmath>
 #include <utility>
 
 #include "backends/cpu/conv/conv.hpp"
 #include "backends/cpu/conv/window_axis.hpp"
+#include "backends/cpu/conv/window_filters.hpp"
 #include "backends/cpu/gemm/matrix_view.hpp"
-#include "backends/cpu/packed_weights.hpp"
 #include "backends/cpu/simd/simd.hpp"
 #include "backends/cpu/simd/window.hpp"
 #include "backends/cpu/threads.hpp"
@@ -19,57 +16,6 @@ namespace {
 // The sums of so many pixels and channels are finished together, from the first-level cache.
 constexpr std::int64_t kRunPixels = 24;
 constexpr std::int64_t kStripChannels = 128;
-// Each of its factors is loaded, so a multiplication here takes as long as several in a matrix product.
-constexpr double kMultiplicationCost = 4;
-
-/// The weights as [taps, a group's inputs, lanes], where each vector of lanes holds whole groups.
-class WindowFilters {
- public:
-  explicit WindowFilters(const AnchorProblem& problem)
-      : view_(problem.weights),
-        is_transposed_(problem.conv->transposed),
-        groups(problem.conv->groups),
-        inputs(problem.input.dims[1] / groups),
-        outputs(problem.output.dims[1] / groups),
-        taps(element_count({view_.dims.begin() + 2, view_.dims.end()})),
-        groups_in_vector(lanes / std::max(inputs, outputs)),
-        width(ceil_div(groups, groups_in_vector) * lanes) {}
-
-  std::int64_t floats() const { return taps * inputs * width; }
-
-  void pack(const Memory& memory, float* to) const {
-    std::fill_n(to, floats(), 0.F);
-    for (std::int64_t tap = 0; tap < taps; ++tap) {
-      const float* from = view_.data<float>(memory) + offset_of(view_, view_.dims.size(), tap);
-      for (std::int64_t k = 0; k < inputs; ++k, to += width) {
-        for (std::int64_t group = 0; group < groups; ++group) {
-          float* place = to + group / groups_in_vector * lanes + group % groups_in_vector * outputs;
-          for (std::int64_t i = 0; i < outputs; ++i) {
-            place[i] = is_transposed_ ? from[(group * inputs + k) * view_.strides[0] + i * view_.strides[1]]
-                                      : from[(group * outputs + i) * view_.strides[0] + k * view_.strides[1]];
-          }
-        }
-      }
-    }
-  }
-
-  bool are_finite(const float* packed) const {
-    return std::all_of(packed, packed + floats(), [](float weight) { return std::isfinite(weight); });
-  }
-
- private:
-  View view_;
-  bool is_transposed_;
-
- public:
-  const std::int64_t lanes = matrix_kernels().lanes;
-  const std::int64_t groups;
-  const std::int64_t inputs;  ///< Of a group, as are the outputs.
-  const std::int64_t outputs;
-  const std::int64_t taps;
-  const std::int64_t groups_in_vector;
-  const std::int64_t width;
-};
 
 class WindowKernel : public Kernel {
  public:
@@ -79,9 +25,7 @@ class WindowKernel : public Kernel {
         destination_(std::move(destination)),
         adds_overlaps_(adds_overlaps),
         zeros_(problem.input.dims[1]),
-        threads_(threads_for(site.threads, static_cast<double>(element_count(problem.output.dims)) *
-                                               static_cast<double>(filters_.taps * filters_.inputs + 2) *
-                                               kMultiplicationCost)),
+        threads_(filters_.threads(site, problem.output)),
         run_count_(problem.output.dims[0]) {
     for (std::size_t axis = 0; axis < problem.pads.size(); ++axis) {
       axes_.emplace_back(problem, axis, axis + 1 == problem.pads.size() ? kRunPixels : 1);
@@ -95,12 +39,7 @@ class WindowKernel : public Kernel {
       packed_ = Tensor(DType::F32, {filters_.width});
       std::ranges::fill(packed_->elements<float>(), 1.F);
     } else if (site.is_constant(problem.weights)) {
-      const auto format = fmt::format("windows {} {}", filters_.groups, problem.conv->transposed);
-      packed_ = site.packed_weights.get(problem.weights, format, [&] {
-        const Tensor packed(DType::F32, {filters_.floats()});
-        filters_.pack({site.constants}, packed.elements<float>().data());
-        return packed;
-      });
+      packed_ = filters_.packed(site);
       skips_padding_ = filters_.are_finite(packed_->elements<float>().data());
     }
   }

@@ -30,6 +30,16 @@ HWY_INLINE Floats activate(Floats x, [[maybe_unused]] const Activation& activati
   }
 }
 
+template <Kind kKind, int kRows>
+HWY_INLINE void finish_biased(Rows<const float> sums, std::int64_t row, std::int64_t columns, const Finish& f) {
+  for (std::int64_t i = 0; i < columns; i += kLanes) {
+    Floats x[kRows];
+    SMELT_UNROLL for (int r = 0; r < kRows; ++r) x[r] = hn::Add(load(sums.at(row + r, i)), load(f.bias.data + i));
+    SMELT_UNROLL for (Floats& one : x) one = activate<kKind>(one, f.activation);
+    SMELT_UNROLL for (int r = 0; r < kRows; ++r) store(x[r], f.out.at(row + r, i));
+  }
+}
+
 template <Kind kKind>
 HWY_NOINLINE void finish_vectors(Rows<const float> sums, std::int64_t rows, std::int64_t columns, const Finish& given) {
   const Finish f = given;  // The stores below might change the original, for all that the compiler knows.
@@ -46,15 +56,10 @@ HWY_NOINLINE void finish_vectors(Rows<const float> sums, std::int64_t rows, std:
   std::int64_t row = 0;
   // The commonest form is spared the tests.
   if (rest == 0 && f.bias.data != nullptr && f.scale == 1 && f.before.data == nullptr && f.after.data == nullptr) {
-    for (; row + kSideBySide <= rows; row += kSideBySide) {
-      for (std::int64_t i = 0; i < whole; i += kLanes) {
-        Floats x[kSideBySide];
-        SMELT_UNROLL for (int r = 0; r < kSideBySide; ++r) x[r] =
-            hn::Add(load(sums.at(row + r, i)), load(f.bias.data + i));
-        SMELT_UNROLL for (Floats& one : x) one = activate<kKind>(one, f.activation);
-        SMELT_UNROLL for (int r = 0; r < kSideBySide; ++r) store(x[r], f.out.at(row + r, i));
-      }
-    }
+    for (; row + kSideBySide <= rows; row += kSideBySide) finish_biased<kKind, kSideBySide>(sums, row, columns, f);
+    if (rows - row == 3) finish_biased<kKind, 3>(sums, row, columns, f);
+    if (rows - row == 2) finish_biased<kKind, 2>(sums, row, columns, f);
+    if (rows - row != 1) return;
   }
   for (; row < rows; ++row) {
     for (std::int64_t i = 0; i < whole; i += kLanes) {

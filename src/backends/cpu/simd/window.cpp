@@ -94,10 +94,59 @@ void grouped(Rows<float> sums, std::span<const Tap> taps, std::int64_t pixels, s
   grouped_strip<kHas32Registers ? 8 : 4>(sums, taps, 0, pixels, first_input, first_weight, groups);
 }
 
+template <int kWidth, int kStride, int kPixels>
+void slide(Rows<float> out, const Slide& given) {
+  const Slide s = given;  // The stores below might change the original, for all that the compiler knows.
+  for (std::int64_t done = 0; done < s.channels; done += kLanes) {
+    // The last vector overlaps its neighbour.
+    const std::int64_t column = std::min(done, s.channels - kLanes);
+    const std::int64_t channel = s.first + column;
+    Floats sums[kPixels][1];
+    for_each_sum(sums, [](Floats& sum, int, int) HWY_ATTR { sum = hn::Zero(kFloats); });
+    for (std::int64_t line = 0; line < s.line_count; ++line) {
+      const float* const* pixels = s.lines.at(line, 0);
+      Floats weights[kWidth];
+      SMELT_UNROLL for (int tap = 0; tap < kWidth; ++tap) weights[tap] =
+          load(s.weights.at(line * kWidth + tap, channel));
+#pragma GCC unroll 32
+      for (int i = 0; i < (kPixels - 1) * kStride + kWidth; ++i) {
+        const Floats x = load(pixels[i] + channel);
+        SMELT_UNROLL for (int p = 0; p < kPixels; ++p) {
+          const int tap = i - p * kStride;
+          if (tap >= 0 && tap < kWidth) sums[p][0] = hn::MulAdd(x, weights[tap], sums[p][0]);
+        }
+      }
+    }
+    for_each_sum(sums, [&](Floats& sum, int p, int) HWY_ATTR { store(sum, out.at(p, column)); });
+  }
+}
+
+// Images come in multiples of 7 about as often as of 8.
+template <int kWidth, int kStride>
+SlidingKernel sliding_for(std::int64_t outputs) {
+  if ((outputs + 6) / 7 * 7 < (outputs + 7) / 8 * 8) return {7, slide<kWidth, kStride, 7>};
+  return {8, slide<kWidth, kStride, 8>};
+}
+
+template <int kWidth>
+SlidingKernel sliding_for(std::int64_t stride, std::int64_t outputs) {
+  if (stride > 2) return {};
+  return stride == 1 ? sliding_for<kWidth, 1>(outputs) : sliding_for<kWidth, 2>(outputs);
+}
+
+SlidingKernel sliding(std::int64_t width, std::int64_t stride, std::int64_t outputs) {
+  switch (width) {
+    case 3: return sliding_for<3>(stride, outputs);
+    case 5: return sliding_for<5>(stride, outputs);
+    case 7: return sliding_for<7>(stride, outputs);
+    default: return {};
+  }
+}
+
 }  // namespace
 
 const WindowKernels& target_window_kernels() {
-  static constexpr WindowKernels kKernels{depthwise, grouped};
+  static constexpr WindowKernels kKernels{depthwise, grouped, sliding};
   return kKernels;
 }
 
