@@ -113,9 +113,10 @@ void Patches::locate(const Memory& memory, std::int64_t first, std::int64_t coun
                   for (std::int64_t piece = 0; piece < piece_count(); ++piece) {
                     const float** to = pieces.at(piece, row);
                     const std::int64_t offset = corner + piece_offsets_[piece];
-                    for (std::int64_t i = 0; i < run; ++i) {
-                      to[i] = i >= begin && i < end ? image + (offset + i * step) : spare.at(row + i, piece * length);
-                    }
+                    for (std::int64_t i = 0; i < begin; ++i) to[i] = spare.at(row + i, piece * length);
+                    for (std::int64_t i = end; i < run; ++i) to[i] = spare.at(row + i, piece * length);
+#pragma omp simd
+                    for (std::int64_t i = begin; i < end; ++i) to[i] = image + (offset + i * step);
                   }
                 });
 }

@@ -203,12 +203,15 @@ class Chooser {
     return std::min(extent, round_up(ceil_div(extent, tiles), kVectorLanes));
   }
 
-  // The axis along which an access is dense, if each of its columns lies in another cache line.
+  // The axis along which an access is dense, if each of its columns lies in another cache line, or if three planes
+  // become pixels.
   int dense_cross_axis(const ir::Expr& address, const Tiling& tiling) const {
-    if (std::abs(step_along(address, tiling.columns.axis, masks_).value_or(0)) < kLineElements) return kNoAxis;
+    const std::int64_t step = step_along(address, tiling.columns.axis, masks_).value_or(0);
     const auto found =
         std::ranges::find_if(tiling.order, [&](int axis) { return step_along(address, axis, masks_) == 1; });
-    return found == tiling.order.end() ? kNoAxis : *found;
+    if (found == tiling.order.end()) return kNoAxis;
+    const bool joins_colours = &address == &space_.store && step == 3 && space_.extent(*found) == 3;
+    return joins_colours || std::abs(step) >= kLineElements ? *found : kNoAxis;
   }
 
   // A transposition takes squarish tiles, so that it uses whole cache lines on both sides.

@@ -234,11 +234,22 @@ void interleave(float* pairs, const float* first, const float* second, std::int6
   }
 }
 
+// As an image's colours are.
+void interleave_three(float* pixels, Rows<const float> planes, std::int64_t count) {
+#pragma omp simd
+  for (std::int64_t i = 0; i < count; ++i) {
+    pixels[3 * i] = *planes.at(0, i);
+    pixels[3 * i + 1] = *planes.at(1, i);
+    pixels[3 * i + 2] = *planes.at(2, i);
+  }
+}
+
 template <int kSide>
 void transpose(Rows<float> to, Rows<const float> from, std::int64_t rows, std::int64_t columns) {
   if (rows < kSide || columns < kSide) {
     if constexpr (kSide > 4) return transpose<kSide / 2>(to, from, rows, columns);
     if (rows == 2 && to.step == 2) return interleave(to.data, from.data, from.at(1, 0), columns);
+    if (rows == 3 && to.step == 3) return interleave_three(to.data, from, columns);
     for (std::int64_t row = 0; row < rows; ++row) {
       for (std::int64_t i = 0; i < columns; ++i) *to.at(i, row) = *from.at(row, i);
     }
