@@ -1,5 +1,7 @@
 """Sizes at which the CPU's kernels change their tactics, alone and with several threads."""
 
+import itertools
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -450,15 +452,83 @@ def test_top_k_of_narrow_types(threads, dtype, k):
     assert "serial" not in tactics
 
 
+def terms_of_convolution(x, w):
+    """For 3x3 filters and a padding of 1, by output channel, row and column."""
+    windows = np.lib.stride_tricks.sliding_window_view(np.pad(x[0], ((0, 0), (1, 1), (1, 1))), (3, 3), (1, 2))
+    return np.einsum("chwij,ocij->ohwcij", windows.astype("d"), w).reshape(len(w), *x.shape[2:], -1)
+
+
+def convolution_of(w, threads):
+    """Returns a function that gives an image's worst error, as a share of the terms' norm."""
+    graph = f"(float[1,{w.shape[1]},H,W] x) => (float[] y) {{ y = Conv<pads=[1,1,1,1]>(x, w) }}"
+    engine = smelt.build(make_model(graph, {"w": w}), device="cpu", threads=threads)
+
+    def error_at(x):
+        assert any("Winograd" in kernel.detail for kernel in engine.profile({"x": x}))
+        terms = terms_of_convolution(x, w)
+        return (abs(engine.run({"x": x})["y"][0] - terms.sum(-1)) / np.linalg.norm(terms, axis=-1)).max()
+
+    return error_at
+
+
 @pytest.mark.parametrize("contrast", [30, 170, 700])
 def test_a_bright_pixel_leaves_its_neighbours_their_digits(threads, contrast):
     w, x = normal(24, 32, 3, 3), normal(1, 32, 24, 16)
     x[0, :, 5::8, 2::8] *= contrast
-    model = make_model("(float[1,32,24,16] x) => (float[] y) { y = Conv<pads=[1,1,1,1]>(x, w) }", {"w": w})
-    windows = np.lib.stride_tricks.sliding_window_view(np.pad(x[0], ((0, 0), (1, 1), (1, 1))), (3, 3), (1, 2))
-    terms = np.einsum("chwij,ocij->ohwcij", windows.astype("d"), w).reshape(24, 24, 16, -1)
-    y = smelt.build(model, device="cpu", threads=threads).run({"x": x})["y"][0]
-    assert (abs(y - terms.sum(-1)) / np.linalg.norm(terms, axis=-1)).max() < 4e-5
+    assert convolution_of(w, threads)(x) < 4e-5
+
+
+@pytest.mark.parametrize("height", [23, 24])
+def test_a_bright_spot_that_reaches_every_window_of_a_tile(threads, height):
+    error_at = convolution_of(normal(24, 16, 3, 3), threads)
+    for rows, columns in itertools.product([slice(0, 3), slice(5, 7), slice(21, 24)], [slice(0, 3), slice(1, 3)]):
+        x = normal(1, 16, height, 8)
+        x[0, :, rows, columns] *= 3e4
+        x[0, :, rows.start + 1, 1] *= 20
+        assert error_at(x) < 2e-6
+
+
+def test_a_strong_channel_with_weak_weights_hides_no_bright_pixel(threads):
+    w, x = normal(24, 16, 3, 3), normal(1, 16, 24, 16)
+    w[:, 0] *= 1e-6
+    x[0, 0] *= 1e6
+    x[0, 1:, 9, 6] *= 1e5
+    assert convolution_of(w, threads)(x) < 2e-6
+
+
+@pytest.mark.parametrize(("taps", "stride"), [(3, 1), (3, 2), (5, 1), (5, 2), (7, 1), (7, 2)])
+@pytest.mark.parametrize("shape", [(2, 19, 11, 13), (1, 150, 9, 80), (1, 200, 40, 41), (3, 32, 70), (1, 64, 1, 28)])
+def test_depthwise_filters_slide_along_the_lines(threads, shape, taps, stride):
+    axes, channels = len(shape) - 2, shape[1]
+    pads = [taps + 1, taps // 2][-axes:] + [taps - 1, 1][-axes:]
+    conv = f"Conv<group={channels}, pads={pads}, strides={[3, stride][-axes:]}>"
+    body = f"a = Conv(x, u)  c = {conv}(a, w, b)  s = Sigmoid(c)  y = Mul(c, s)"
+    weights = {
+        "u": normal(channels, channels, *[1] * axes) / 9,
+        "w": normal(channels, 1, *[4, taps][-axes:]),
+        "b": normal(channels),
+    }
+    model = make_model(f"(float{list(shape)} x) => (float[] y) {{ {body} }}", weights)
+    assert "sliding windows" in check(model, {"x": normal(*shape)}, threads)
+
+
+@pytest.mark.parametrize("rows", [13, 49, 517, 530])
+@pytest.mark.parametrize(("depth", "columns"), [(5, 200), (100, 1000), (300, 147)])
+@pytest.mark.parametrize("last", ["Relu", "Sigmoid"])
+def test_products_whose_strips_have_several_panels(threads, rows, depth, columns, last):
+    body = f"p = MatMul(x, w)  q = Add(p, b)  s = Add(q, r)  y = {last}(s)"
+    model = make_model(
+        f"(float[{rows},{depth}] x, float[{rows},{columns}] r) => (float[] y) {{ {body} }}",
+        {"w": normal(depth, columns) / 8, "b": normal(columns)},
+    )
+    check(model, {"x": normal(rows, depth), "r": normal(rows, columns)}, threads)
+
+
+@pytest.mark.parametrize("shape", [(1, 3, 5, 7), (2, 3, 61, 67)])
+def test_three_planes_become_pixels(threads, shape):
+    model = make_model(f"(float{list(shape)} x) => (float[] y) {{ a = Neg(x)  y = Transpose<perm=[0,2,3,1]>(a) }}")
+    x = normal(*shape)
+    check(model, {"x": x}, threads, {"y": -x.transpose(0, 2, 3, 1)}, tolerance=0)
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "int8"])

@@ -193,7 +193,8 @@ class AttentionKernel : public Kernel {
   void pack(const Memory& memory, std::int64_t head, const Scratch& scratch) const {
     keys_.pack(memory, head_of(keys_, head), 0, keys_.columns(), scratch.keys);
     values_.pack(memory, head_of(values_, head), 0, values_.columns(), scratch.values);
-    const float energy = kernels_.energy(scratch.values, round_up(values_.columns(), kernels_.lanes) * length_);
+    const float energy =
+        kernels_.energy(scratch.values, nullptr, round_up(values_.columns(), kernels_.lanes) * length_);
     *scratch.packed = {head, std::isfinite(energy)};
   }
 

@@ -18,6 +18,7 @@ namespace {
 constexpr std::int64_t kCachedFloats = 48 * 1024;
 // Windows in shorter pieces are copied, and the others are read where they lie.
 constexpr std::int64_t kShortestPiece = 3;
+constexpr std::int64_t kManyRows = 512;
 
 // Weights that stay in the cache let a block be short, so that the output is written in order. Others must serve many
 // rows for each time that they are fetched.
@@ -34,6 +35,7 @@ class GemmKernel : public Kernel {
         right_(problem.weights, problem.conv),
         destination_(std::move(destination)),
         is_packed_(keeps_panels && site.is_constant(right_.view()) && !right_.is_batched()),
+        reuses_panels_(destination_.rows() >= kManyRows),
         blocks_(destination_.batches(), destination_.rows(), destination_.columns(), right_.depth(),
                 block_rows(right_.depth(), destination_.columns(), is_packed_), site.threads) {
     if (!left_) patches_.emplace(problem);
@@ -102,11 +104,15 @@ class GemmKernel : public Kernel {
       product.left = {scratch + panel_floats(), depth};
     } else if (left_) {
       product.left = left_->matrix<const float>(memory, block.batch).from(block.row, 0);
+      if (is_packed_ && product.left.step == depth) product.next_left = product.left.at(block.rows, 0);
     }
     const Finish finish = destination_.finish(memory, block.batch).from(block.row, block.column);
     if (bfloats_) return bfloats_->multiply(block.column, product, finish, scratch);
     if (!is_packed_) return right_.multiply(memory, block.batch, block.column, product, finish, scratch);
     product.panels = static_cast<const float*>(panels_.data()) + block.column * depth;
+    product.reuses_panels = reuses_panels_;
+    // Those that follow are another thread's, or nobody's.
+    product.next_panels = product.panels;
     product.step = is_narrow() ? depth : 0;
     (is_narrow() ? kernels_.multiply_transposed : kernels_.multiply)(product, finish);
   }
@@ -117,6 +123,7 @@ class GemmKernel : public Kernel {
   RightMatrix right_;
   Destination destination_;
   bool is_packed_;
+  bool reuses_panels_;
   Blocks blocks_;
   Tensor panels_;
   std::optional<BfloatPanels> bfloats_;

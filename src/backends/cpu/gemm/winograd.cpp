@@ -23,12 +23,11 @@ constexpr std::int64_t kWindow = 6;
 // With fewer tiles the fourfold weights cost more to fetch than is saved; with fewer channels the transforms do.
 constexpr std::int64_t kFewestTiles = 12;
 constexpr std::int64_t kFewestChannels = 16;
-constexpr std::int64_t kMostBlockTiles = 48;
+constexpr std::int64_t kMostBlockTiles = 96;
 // An output's rounding error follows the largest pixel of its tile. So the tile may have only this many times the
 // energy of the output's own window, which keeps that error near 4e-5 of the output at worst.
 constexpr float kMostContrast = 64 * 64;
 
-using Pixels = std::array<const float*, kWinogradPoints>;
 /// One bit for each output of a tile.
 using Outputs = std::bitset<kSide * kSide>;
 
@@ -92,6 +91,30 @@ Tensor pack_filters(const Site& site, const View& filters) {
   return packed;
 }
 
+// The energy of each input channel's weights, as a share of the greatest. A strong channel with weak weights adds
+// little to the outputs, and must not hide a bright pixel in another.
+Tensor importances_of(const Site& site, const View& filters) {
+  const auto* source = filters.data<const float>({site.constants});
+  std::vector<double> energies(filters.dims[1]);
+  for (std::int64_t output = 0; output < filters.dims[0]; ++output) {
+    for (std::int64_t input = 0; input < filters.dims[1]; ++input) {
+      const float* filter = source + output * filters.strides[0] + input * filters.strides[1];
+      double energy = 0;
+#pragma GCC unroll 9
+      for (std::int64_t tap = 0; tap < 9; ++tap) {
+        const double weight = filter[tap / 3 * filters.strides[2] + tap % 3 * filters.strides[3]];
+        energy += weight * weight;
+      }
+      energies[input] += energy;
+    }
+  }
+  const Tensor shares(DType::F32, {filters.dims[1]});
+  std::ranges::transform(energies, shares.elements<float>().begin(), [greatest = std::ranges::max(energies)](double x) {
+    return static_cast<float>(x / greatest);
+  });
+  return shares;
+}
+
 std::int64_t tile_count(const View& output) {
   return output.dims[0] * ceil_div(output.dims[2], kSide) * ceil_div(output.dims[3], kSide);
 }
@@ -99,7 +122,7 @@ std::int64_t tile_count(const View& output) {
 // Small filters stay in the cache beside a short block; large ones must serve many tiles for each fetch.
 std::int64_t block_tiles(const View& filters) {
   const std::int64_t pairs = filters.dims[0] * filters.dims[1];
-  return pairs <= 32 * 32 ? kMostBlockTiles / 2 : kMostBlockTiles;
+  return pairs <= 32 * 32 ? kMostBlockTiles / 4 : pairs <= 128 * 128 ? kMostBlockTiles / 2 : kMostBlockTiles;
 }
 
 class WinogradKernel : public Kernel {
@@ -114,7 +137,13 @@ class WinogradKernel : public Kernel {
                 block_tiles(problem.weights), site.threads),
         filters_(
             site.packed_weights.get(problem.weights, "winograd", [&] { return pack_filters(site, problem.weights); })),
-        zeros_(inputs_) {}
+        importances_(site.packed_weights.get(problem.weights, "importances",
+                                             [&] { return importances_of(site, problem.weights); })),
+        zeros_(inputs_) {
+    for (std::int64_t i = 0; i < kWinogradPoints; ++i) {
+      offsets_[i] = i / kWindow * problem.input.strides[2] + i % kWindow * problem.input.strides[3];
+    }
+  }
 
   void run(const Memory& memory) const override {
     std::atomic<bool> is_accurate = true;
@@ -142,10 +171,11 @@ class WinogradKernel : public Kernel {
   };
 
   // An odd number of cache lines apart, the points' matrices fall in different sets.
-  std::int64_t point_step(std::int64_t columns) const { return round_up(blocks_.most_rows() * columns, 32) + 16; }
+  std::int64_t point_step() const {
+    return round_up(blocks_.most_rows() * std::max(inputs_, blocks_.most_columns()), 32) + 16;
+  }
   std::int64_t scratch_floats() const {
-    const std::int64_t outputs = blocks_.most_columns();
-    return kWinogradPoints * (point_step(inputs_) + point_step(outputs)) + kSide * kSide * outputs;
+    return (kWinogradPoints + 1) * point_step() + kSide * kSide * blocks_.most_columns();
   }
 
   Corner corner_of(std::int64_t tile) const {
@@ -154,43 +184,61 @@ class WinogradKernel : public Kernel {
     return {tile / across / down, tile / across % down * kSide, tile % across * kSide};
   }
 
-  Pixels pixels_of(const Memory& memory, const Corner& corner) const {
+  WinogradTile tile_at(const Memory& memory, const Corner& corner) const {
     const View& input = problem_.input;
-    const float* image = input.data<float>(memory) + corner.image * input.strides[0];
-    Pixels pixels{};
-    for (std::int64_t i = 0; i < kWindow; ++i) {
-      const std::int64_t y = corner.y + i - problem_.pads[0];
-      for (std::int64_t j = 0; j < kWindow; ++j) {
-        const std::int64_t x = corner.x + j - problem_.pads[1];
-        const bool inside = y >= 0 && y < input.dims[2] && x >= 0 && x < input.dims[3];
-        pixels[i * kWindow + j] = inside ? image + y * input.strides[2] + x * input.strides[3] : zeros_.data();
+    const std::int64_t top = corner.y - problem_.pads[0];
+    const std::int64_t left = corner.x - problem_.pads[1];
+    const std::int64_t first = corner.image * input.strides[0] + top * input.strides[2] + left * input.strides[3];
+    const bool is_inside = top >= 0 && top + kWindow <= input.dims[2] && left >= 0 && left + kWindow <= input.dims[3];
+    const float* image = input.data<float>(memory);
+    WinogradTile tile;  // NOLINT(*-member-init): all of it is written below
+    tile.importances = static_cast<const float*>(importances_.data());
+    tile.next = kSide * input.strides[3];
+    if (is_inside) {
+#pragma omp simd
+      for (std::int64_t i = 0; i < kWinogradPoints; ++i) tile.pixels[i] = image + (first + offsets_[i]);
+      return tile;
+    }
+    for (std::int64_t y = top, i = 0; y < top + kWindow; ++y) {
+      for (std::int64_t x = left; x < left + kWindow; ++x, ++i) {
+        const bool is_pixel = y >= 0 && y < input.dims[2] && x >= 0 && x < input.dims[3];
+        tile.pixels[i] = is_pixel ? image + (first + offsets_[i]) : zeros_.data();
       }
     }
-    return pixels;
+    return tile;
   }
 
-  // The outputs whose windows hold only zeros. Nothing if another window is drowned by the tile's `total` energy.
-  std::optional<Outputs> blank_outputs(const Pixels& pixels, float total, const Corner& corner) const {
+  // The outputs whose windows hold only zeros. Nothing if the tile's `total` energy drowns another window, or one of
+  // the rims that it shares with its neighbours: a bright spot in the middle reaches every window, if only with its
+  // edge.
+  std::optional<Outputs> blank_outputs(const WinogradTile& tile, float total, const Corner& corner) const {
     if (!std::isfinite(total)) return std::nullopt;
-    const auto energy_at = [&](std::int64_t i) { return kernels_.energy(pixels[i], inputs_); };
+    const auto energy_at = [&](std::int64_t i) { return kernels_.energy(tile.pixels[i], tile.importances, inputs_); };
     const std::int64_t height = std::min(kSide, problem_.output.dims[2] - corner.y);
     const std::int64_t width = std::min(kSide, problem_.output.dims[3] - corner.x);
-    // Every window holds one of four pixels, which nearly always settle it.
-    bool is_even = true;
-    for (const std::int64_t y : {std::min<std::int64_t>(height, 2), std::min<std::int64_t>(height, 3)}) {
-      for (const std::int64_t x : {std::min<std::int64_t>(width, 2), std::min<std::int64_t>(width, 3)}) {
-        is_even = is_even && energy_at(y * kWindow + x) * kMostContrast >= total;
-      }
-    }
+    // Every window and rim holds one of four pixels, which nearly always settle it.
+    const std::array samples{kWindow + 1, kWindow + width, height * kWindow + 1, height * kWindow + width};
     Outputs blank;
-    if (is_even) return blank;
+    if (std::ranges::all_of(samples, [&](std::int64_t i) { return energy_at(i) * kMostContrast >= total; }))
+      return blank;
+
     std::array<float, kWinogradPoints> energies{};
     for (std::int64_t i = 0; i < kWinogradPoints; ++i) energies[i] = energy_at(i);
+    const auto energy_in = [&](std::int64_t top, std::int64_t left, std::int64_t rows, std::int64_t columns) {
+      float sum = 0;
+      for (std::int64_t y = top; y < top + rows; ++y) {
+        for (std::int64_t x = left; x < left + columns; ++x) sum += energies[y * kWindow + x];
+      }
+      return sum;
+    };
+    const auto is_drowned = [&](float energy) { return energy > 0 && energy * kMostContrast < total; };
+    const std::array rims{energy_in(0, 0, 2, width + 2), energy_in(height, 0, 2, width + 2),
+                          energy_in(0, 0, height + 2, 2), energy_in(0, width, height + 2, 2)};
+    if (std::ranges::any_of(rims, is_drowned)) return std::nullopt;
     for (std::int64_t y = 0; y < height; ++y) {
       for (std::int64_t x = 0; x < width; ++x) {
-        float window = 0;
-        for (std::int64_t tap = 0; tap < 9; ++tap) window += energies[(y + tap / 3) * kWindow + x + tap % 3];
-        if (window > 0 && window * kMostContrast < total) return std::nullopt;
+        const float window = energy_in(y, x, 3, 3);
+        if (is_drowned(window)) return std::nullopt;
         blank[y * kSide + x] = window == 0;
       }
     }
@@ -208,22 +256,32 @@ class WinogradKernel : public Kernel {
 
   bool run_block(const Memory& memory, const Blocks::Block& block, float* scratch) const {
     const std::int64_t outputs = round_up(block.columns, kernels_.lanes);
-    const Rows<float> samples{scratch, point_step(inputs_)};
-    const Rows<float> products{samples.at(kWinogradPoints, 0), point_step(outputs)};
-    float* pixels = products.at(kWinogradPoints, 0);
+    // A point's products take the place of the samples of the point before, which are still in the cache.
+    const Rows<float> products{scratch, point_step()};
+    const Rows<float> samples = products.from(1, 0);
+    float* pixels = samples.at(kWinogradPoints, 0);
     std::array<Outputs, kMostBlockTiles> blanks{};
     for (std::int64_t i = 0; i < block.rows; ++i) {
       const Corner corner = corner_of(block.row + i);
-      const Pixels window = pixels_of(memory, corner);
-      const float energy = kernels_.winograd_input(window, inputs_, samples.from(0, i * inputs_));
-      const std::optional<Outputs> blank = blank_outputs(window, energy, corner);
+      const WinogradTile tile = tile_at(memory, corner);
+      const float energy = kernels_.winograd_input(tile, inputs_, samples.from(0, i * inputs_));
+      const std::optional<Outputs> blank = blank_outputs(tile, energy, corner);
       if (!blank) return false;
       blanks.at(i) = *blank;
     }
+    const bool reuses_filters = tile_count(problem_.output) > kMostBlockTiles;
+    const auto panels_of = [&](std::int64_t point) {
+      return static_cast<const float*>(filters_.data()) + (point * filters_.shape()[1] + block.column) * inputs_;
+    };
     for (std::int64_t point = 0; point < kWinogradPoints; ++point) {
-      const float* panels =
-          static_cast<float*>(filters_.data()) + (point * filters_.shape()[1] + block.column) * inputs_;
-      kernels_.multiply({{samples.at(point, 0), inputs_}, panels, block.rows, inputs_, outputs},
+      kernels_.multiply({.left = {samples.at(point, 0), inputs_},
+                         .panels = panels_of(point),
+                         .rows = block.rows,
+                         .depth = inputs_,
+                         .columns = outputs,
+                         .next_left = samples.at(point + 1, 0),
+                         .next_panels = panels_of((point + 1) % kWinogradPoints),
+                         .reuses_panels = reuses_filters},
                         {{products.at(point, 0), outputs}});
     }
     const Finish finish = destination_.finish(memory).from(0, block.column);
@@ -245,7 +303,9 @@ class WinogradKernel : public Kernel {
   std::int64_t inputs_;
   Blocks blocks_;
   Tensor filters_;
+  Tensor importances_;
   std::vector<float> zeros_;
+  std::array<std::int64_t, kWinogradPoints> offsets_{};  ///< Of a tile's pixels from its first.
 };
 
 bool has_exact_filters(const Site& site, const View& filters) {

@@ -28,9 +28,18 @@ constexpr std::int64_t kLineFloats = 16;
 
 constexpr std::int64_t kCachedLeft = 36 * 1024;
 constexpr std::int64_t kShortestPart = 512;
+// The weights of a strip, unless one panel has more.
+constexpr std::int64_t kStripFloats = 16 * 1024;
+// So many tiles' sums are finished together, from the first-level cache.
+constexpr std::int64_t kFinishedTiles = 16;
+// The largest left factor that fits in the second-level cache beside the next one, and what a tile may fetch of that
+// without waiting.
+constexpr std::int64_t kMostFetchedLeft = 24 * 1024;
+constexpr std::int64_t kMostLeftShare = 32 * kLineFloats;
 
 // A sum's rounding error grows with its length, so a longer one is taken in parts.
 constexpr std::int64_t kLongestSum = 16384;
+static_assert(kLongestSum >= kStripFloats, "a strip of long sums has one panel");
 
 /// Calls `add(begin, end)` for each part of a sum of `length` terms, and leaves the whole in `sums`.
 template <std::int64_t kPart, int kRows, int kVectors, class Add>
@@ -46,16 +55,20 @@ HWY_INLINE void sum_in_parts(Floats (&sums)[kRows][kVectors], std::int64_t lengt
   for_each_sum(sums, [&](Floats& sum, int r, int i) HWY_ATTR { sum = load(&totals[r][i]); });
 }
 
-/// One panel's product.
+/// The product with some panels of one width. Each tile of rows meets them all in turn, so it is read once, and the
+/// output is written along its rows.
 struct Strip {
-  PanelProduct product;
+  PanelProduct product;  ///< With the first panel.
   Finish finish;
-  /// Otherwise the sums are stored as they are, and finished once the strip is done.
+  std::int64_t panel_count;
+  std::int64_t panel_step;
+  /// Otherwise the sums are stored as they are, and finished a few tiles later.
   bool finishes_in_registers;
-  /// Weights come from main memory, so each tile fetches its share of the next panel.
+  /// Weights come from main memory, so each tile fetches its share of the next strip.
   const char* ahead;
   std::int64_t ahead_step;
   std::int64_t piece_length;
+  std::int64_t left_share;  ///< What each tile fetches of the next left factor.
 };
 
 template <int kRows, int kVectors, class T>
@@ -66,21 +79,21 @@ HWY_INLINE void prefetch_tile(Rows<T> tile) {
 }
 
 template <int kRows, int kVectors>
-HWY_INLINE void store_tile(Floats (&sums)[kRows][kVectors], const Strip& strip, std::int64_t row) {
+HWY_INLINE void store_tile(Floats (&sums)[kRows][kVectors], const Strip& strip, std::int64_t row, std::int64_t column) {
   const Finish& f = strip.finish;
   const auto add = [&](Rows<const float> addend) HWY_ATTR {
     for_each_sum(sums, [&](Floats& sum, int r, int i) HWY_ATTR { sum = hn::Add(sum, load(addend.at(r, i))); });
   };
   if (strip.finishes_in_registers) {
-    if (f.bias.data != nullptr) add({f.bias.data, 0});
-    if (f.before.data != nullptr) add(f.before.from(row, 0));
+    if (f.bias.data != nullptr) add({f.bias.data + column, 0});
+    if (f.before.data != nullptr) add(f.before.from(row, column));
     if (f.activation.kind == Kind::Clamp) {
       for_each_sum(sums, [&](Floats& sum, int, int)
                              HWY_ATTR { sum = clamp(sum, all(f.activation.low), all(f.activation.high)); });
     }
   }
   const std::int64_t last = strip.product.columns - (kVectors - 1) * kLanes;
-  const Rows<float> out = f.out.from(row, 0);
+  const Rows<float> out{f.out.at(row, column), f.out.step};
   if (last == kLanes) return for_each_sum(sums, [&](Floats& sum, int r, int i) HWY_ATTR { store(sum, out.at(r, i)); });
   for_each_sum(sums, [&](Floats& sum, int r, int i) HWY_ATTR {
     i == (kVectors - 1) * kLanes ? store_first(sum, out.at(r, i), last) : store(sum, out.at(r, i));
@@ -88,22 +101,24 @@ HWY_INLINE void store_tile(Floats (&sums)[kRows][kVectors], const Strip& strip, 
 }
 
 template <int kRows, int kVectors>
-HWY_NOINLINE void multiply_tile(Strip& strip, std::int64_t row) {
+HWY_NOINLINE void multiply_tile(Strip& strip, std::int64_t row, std::int64_t number) {
   const Finish& f = strip.finish;
-  prefetch_tile<kRows, kVectors>(f.out.from(row, 0));
-  if (f.before.data != nullptr) prefetch_tile<kRows, kVectors>(f.before.from(row, 0));
-  if (f.after.data != nullptr) prefetch_tile<kRows, kVectors>(f.after.from(row, 0));
+  const std::int64_t column = number * kPanelColumns;
+  prefetch_tile<kRows, kVectors>(Rows<float>{f.out.at(row, column), f.out.step});
+  if (f.before.data != nullptr) prefetch_tile<kRows, kVectors>(f.before.from(row, column));
+  if (f.after.data != nullptr) prefetch_tile<kRows, kVectors>(f.after.from(row, column));
 
   Floats sums[kRows][kVectors];
   for_each_sum(sums, [](Floats& sum, int, int) HWY_ATTR { sum = hn::Zero(kFloats); });
-  const float* panel = strip.product.panels;
-  const std::int64_t step = strip.product.step;
+  const PanelProduct& p = strip.product;
+  const float* panel = p.panels + number * strip.panel_step;
+  const std::int64_t step = p.step;
   const char* ahead = strip.ahead;
   const std::int64_t ahead_step = strip.ahead_step;
   const std::int64_t length = strip.piece_length;
-  for (std::int64_t piece = 0; piece < strip.product.piece_count; ++piece) {
+  for (std::int64_t piece = 0; piece < p.piece_count; ++piece) {
     const float* left[kRows];
-    SMELT_UNROLL for (int r = 0; r < kRows; ++r) left[r] = strip.product.piece(piece, row + r);
+    SMELT_UNROLL for (int r = 0; r < kRows; ++r) left[r] = p.piece(piece, row + r);
 #pragma GCC unroll 2
     for (std::int64_t k = 0; k < length; ++k, panel += step) {
       __builtin_prefetch(ahead += ahead_step, 0, 2);
@@ -116,7 +131,17 @@ HWY_NOINLINE void multiply_tile(Strip& strip, std::int64_t row) {
     }
   }
   strip.ahead = ahead;
-  store_tile(sums, strip, row);
+  store_tile(sums, strip, row, column);
+}
+
+template <int kRows, int kVectors>
+HWY_INLINE void multiply_tiles(Strip& strip, std::int64_t row) {
+  for (std::int64_t i = 0; i < strip.panel_count; ++i) {
+    for (std::int64_t k = 0; k < strip.left_share; k += kLineFloats)
+      __builtin_prefetch(strip.product.next_left + k, 0, 2);
+    strip.product.next_left += strip.left_share;
+    multiply_tile<kRows, kVectors>(strip, row, i);
+  }
 }
 
 template <int kRows, int kVectors>
@@ -131,37 +156,54 @@ HWY_NOINLINE void multiply_long_tile(const Strip& strip, std::int64_t row) {
       });
     }
   });
-  store_tile(sums, strip, row);
+  store_tile(sums, strip, row, 0);
 }
 
 bool is_long(const PanelProduct& product) { return product.depth > kLongestSum && product.pieces.data == nullptr; }
 
-template <int kVectors>
-void multiply_strip(Strip& strip) {
-  if constexpr (kVectors > 1) {
-    if (strip.product.columns <= (kVectors - 1) * kLanes) return multiply_strip<kVectors - 1>(strip);
-  }
-  const std::int64_t rows = strip.product.rows;
-  std::int64_t row = 0;
-  if (is_long(strip.product)) {
-    for (; row + kTileRows <= rows; row += kTileRows) multiply_long_tile<kTileRows, kVectors>(strip, row);
-    for (; row + 2 <= rows; row += 2) multiply_long_tile<2, kVectors>(strip, row);
-    if (row < rows) multiply_long_tile<1, kVectors>(strip, row);
-    return;
-  }
-  // A tile of few rows cannot hide the latency of its sums, so the last two are evened out.
-  for (; rows - row >= kTileRows + 4 || rows - row == kTileRows; row += kTileRows)
-    multiply_tile<6, kVectors>(strip, row);
-  while (rows - row > 5 || rows - row == 4) multiply_tile<4, kVectors>(strip, std::exchange(row, row + 4));
-  if (rows - row == 5) multiply_tile<5, kVectors>(strip, row);
-  if (rows - row == 3) multiply_tile<3, kVectors>(strip, row);
-  if (rows - row == 2) multiply_tile<2, kVectors>(strip, row);
-  if (rows - row == 1) multiply_tile<1, kVectors>(strip, row);
-}
-
 bool is_plain(const Finish& f) {
   return f.activation.kind == Kind::None && f.scale == 1 && f.bias.data == nullptr && f.before.data == nullptr &&
          f.after.data == nullptr;
+}
+
+template <int kVectors>
+void multiply_rows(Strip& strip, std::int64_t row, std::int64_t end) {
+  if constexpr (kVectors > 1) {
+    if (strip.product.columns <= (kVectors - 1) * kLanes) return multiply_rows<kVectors - 1>(strip, row, end);
+  }
+  if (is_long(strip.product)) {
+    for (; row + kTileRows <= end; row += kTileRows) multiply_long_tile<kTileRows, kVectors>(strip, row);
+    for (; row + 2 <= end; row += 2) multiply_long_tile<2, kVectors>(strip, row);
+    if (row < end) multiply_long_tile<1, kVectors>(strip, row);
+    return;
+  }
+  // A tile of few rows cannot hide the latency of its sums, so the last ones are evened out.
+  while (row < end) {
+    const std::int64_t rest = end - row;
+    const std::int64_t rows = rest > 3 * kTileRows ? kTileRows : ceil_div(rest, ceil_div(rest, kTileRows));
+    switch (rows) {
+      case 1: multiply_tiles<1, kVectors>(strip, row); break;
+      case 2: multiply_tiles<2, kVectors>(strip, row); break;
+      case 3: multiply_tiles<3, kVectors>(strip, row); break;
+      case 4: multiply_tiles<4, kVectors>(strip, row); break;
+      case 5: multiply_tiles<5, kVectors>(strip, row); break;
+      default: multiply_tiles<kTileRows, kVectors>(strip, row);
+    }
+    row += rows;
+  }
+}
+
+void multiply_strip(Strip& strip) {
+  const std::int64_t rows = strip.product.rows;
+  const Finish& f = strip.finish;
+  if (strip.finishes_in_registers || is_plain(f)) return multiply_rows<kTileVectors>(strip, 0, rows);
+  const std::int64_t columns = strip.panel_count * strip.product.columns;
+  const std::int64_t together = round_up(ceil_div(kFinishedTiles, strip.panel_count), 2) * kTileRows;
+  for (std::int64_t row = 0, end = 0; row < rows; row = end) {
+    end = rows - row < together + 2 * kTileRows ? rows : row + together;
+    multiply_rows<kTileVectors>(strip, row, end);
+    finish({f.out.at(row, 0), f.out.step}, end - row, columns, f.from(row, 0));
+  }
 }
 
 template <int kRows, int kPanels>
@@ -191,6 +233,12 @@ std::int64_t stream(const PanelProduct& product, Rows<float> out, std::int64_t c
   return column;
 }
 
+std::int64_t share_of_next_left(const PanelProduct& product) {
+  if (product.next_left == nullptr || product.rows * product.depth > kMostFetchedLeft) return 0;
+  const std::int64_t share = kTileRows * product.depth / ceil_div(product.columns, kPanelColumns);
+  return std::min(round_up(share, kLineFloats), kMostLeftShare);
+}
+
 // The product takes the panels' rows from `first_row` on, of `panel_depth`.
 void multiply_panels(const PanelProduct& product, const Finish& f, std::int64_t first_column, std::int64_t first_row,
                      std::int64_t panel_depth) {
@@ -200,23 +248,32 @@ void multiply_panels(const PanelProduct& product, const Finish& f, std::int64_t 
           ? 0
           : std::min<std::int64_t>(ceil_div(kPanelColumns * sizeof(float), ceil_div(product.rows, kTileRows)),
                                    kLineFloats * sizeof(float));
-  for (std::int64_t column = first_column; column < product.columns; column += kPanelColumns) {
+  const std::int64_t most_panels =
+      product.reuses_panels ? std::max<std::int64_t>(kStripFloats / (kPanelColumns * panel_depth), 1) : 1;
+  const float* next_left = product.next_left;
+  for (std::int64_t column = first_column; column < product.columns;) {
     const std::int64_t columns = std::min(kPanelColumns, product.columns - column);
-    const float* panel = product.panels + column * panel_depth + first_row * round_up(columns, kLanes);
-    const void* next = panel + round_up(columns, kLanes) * panel_depth;
-    Strip strip{product,
-                f.from(0, column),
-                is_simple && columns % kLanes == 0,
-                static_cast<const char*>(next),
-                ahead_step,
-                product.depth / product.piece_count};
+    const std::int64_t count = std::clamp<std::int64_t>((product.columns - column) / kPanelColumns, 1, most_panels);
+    const std::int64_t width = round_up(columns, kLanes);
+    const float* panel = product.panels + column * panel_depth + first_row * width;
+    const void* next = panel + count * width * panel_depth;
+    if (column + count * columns == product.columns && product.next_panels != nullptr) next = product.next_panels;
+    Strip strip{.product = product,
+                .finish = f.from(0, column),
+                .panel_count = count,
+                .panel_step = width * panel_depth,
+                .finishes_in_registers = is_simple && columns == width,
+                .ahead = static_cast<const char*>(next),
+                .ahead_step = ahead_step,
+                .piece_length = product.depth / product.piece_count,
+                .left_share = share_of_next_left(product)};
+    strip.product.next_left = next_left;
     strip.product.panels = panel;
     strip.product.columns = columns;
-    if (product.step == 0) strip.product.step = round_up(columns, kLanes);
-    multiply_strip<kTileVectors>(strip);
-    if (!strip.finishes_in_registers && !is_plain(f)) {
-      finish({strip.finish.out.data, f.out.step}, product.rows, columns, strip.finish);
-    }
+    if (product.step == 0) strip.product.step = width;
+    multiply_strip(strip);
+    next_left = strip.product.next_left;
+    column += count * columns;
   }
 }
 
@@ -240,6 +297,7 @@ void multiply(const PanelProduct& product, const Finish& f) {
     PanelProduct some = product;
     some.left = product.left.from(0, first);
     some.depth = product.depth * (part + 1) / parts - first;
+    if (part + 1 < parts) some.next_panels = product.panels + (first + some.depth) * kPanelColumns;
     Finish step{.out = f.out,
                 .bias = part == 0 ? f.bias : Rows<const float>{},
                 .before = part == 0 ? f.before : Rows<const float>{f.out.data, f.out.step}};
@@ -327,26 +385,47 @@ HWY_INLINE void from_points(Read read, Write write) {
   write(3, plus_times(plus_times(read(5), kNear2 * kWinogradNear, near_odd), kFar2 * kWinogradFar, far_odd));
 }
 
-float winograd_input(const std::array<const float*, kWinogradPoints>& pixels, std::int64_t channels,
-                     Rows<float> points) {
+// There are more points than the processor follows streams, so each is fetched this far ahead.
+constexpr std::int64_t kPointsAhead = 2 * kLineFloats;
+
+// Returns the energy of those channels.
+template <int kVectors>
+HWY_INLINE Floats transform_channels(const WinogradTile& tile, std::int64_t first, Rows<float> points) {
+  Floats half[kVectors][6][6];
   Floats total = hn::Zero(kFloats);
-  for (std::int64_t c = 0; c < channels; c += kLanes) {
-    Floats half[6][6];
-    for (int y = 0; y < 6; ++y) {
+  for (int y = 0; y < 6; ++y) {
+    const float* const* pixels = &tile.pixels[y * 6];
+    SMELT_UNROLL for (int x = 2; x < 6; ++x) __builtin_prefetch(pixels[x] + first + tile.next, 0, 2);
+    SMELT_UNROLL for (int v = 0; v < kVectors; ++v) {
+      const std::int64_t c = first + v * kLanes;
       Floats row[6];
       Floats squares = hn::Zero(kFloats);
       SMELT_UNROLL for (int x = 0; x < 6; ++x) {
-        row[x] = load(pixels[y * 6 + x] + c);
+        row[x] = load(pixels[x] + c);
         squares = hn::MulAdd(row[x], row[x], squares);
       }
-      total = hn::Add(total, squares);
-      to_points([&](int x) HWY_ATTR { return row[x]; }, [&](int x, Floats value) HWY_ATTR { half[y][x] = value; });
-    }
-    for (int x = 0; x < 6; ++x) {
-      to_points([&](int y) HWY_ATTR { return half[y][x]; },
-                [&](int y, Floats value) HWY_ATTR { store(value, points.at(y * 6 + x, c)); });
+      total = hn::MulAdd(squares, load(tile.importances + c), total);
+      to_points([&](int x) HWY_ATTR { return row[x]; }, [&](int x, Floats value) HWY_ATTR { half[v][y][x] = value; });
     }
   }
+  for (int x = 0; x < 6; ++x) {
+    prefetch_tile<6, 1>(Rows<float>{points.at(x, first + kPointsAhead), 6 * points.step});
+    SMELT_UNROLL for (int v = 0; v < kVectors; ++v) {
+      to_points([&](int y) HWY_ATTR { return half[v][y][x]; },
+                [&](int y, Floats value) HWY_ATTR { store(value, points.at(y * 6 + x, first + v * kLanes)); });
+    }
+  }
+  return total;
+}
+
+// A tile's pixels often share a few sets of the cache, so it takes whole lines of them.
+float winograd_input(const WinogradTile& tile, std::int64_t channels, Rows<float> points) {
+  Floats total = hn::Zero(kFloats);
+  std::int64_t c = 0;
+  for (; c + kLineFloats <= channels; c += kLineFloats) {
+    total = hn::Add(total, transform_channels<kLineFloats / kLanes>(tile, c, points));
+  }
+  for (; c < channels; c += kLanes) total = hn::Add(total, transform_channels<1>(tile, c, points));
   return hn::GetLane(hn::SumOfLanes(kFloats, total));
 }
 
@@ -355,6 +434,7 @@ bool winograd_output(Rows<const float> points, std::int64_t channels, Rows<float
   for (std::int64_t c = 0; c < channels; c += kLanes) {
     Floats half[6][4];
     for (int y = 0; y < 6; ++y) {
+      if (c % kLineFloats == 0) prefetch_tile<6, 1>(points.from(y * 6, c + kPointsAhead));
       from_points([&](int x) HWY_ATTR { return load(points.at(y * 6 + x, c)); },
                   [&](int x, Floats value) HWY_ATTR { half[y][x] = value; });
     }
@@ -371,9 +451,12 @@ bool winograd_output(Rows<const float> points, std::int64_t channels, Rows<float
   return hn::AllTrue(kFloats, hn::Lt(hn::Abs(total), all(std::numeric_limits<float>::infinity())));
 }
 
-float energy(const float* pixel, std::int64_t channels) {
+float energy(const float* pixel, const float* importances, std::int64_t channels) {
   Floats total = hn::Zero(kFloats);
-  for (std::int64_t c = 0; c < channels; c += kLanes) total = hn::MulAdd(load(pixel + c), load(pixel + c), total);
+  for (std::int64_t c = 0; c < channels; c += kLanes) {
+    const Floats x = load(pixel + c);
+    total = hn::MulAdd(x, importances != nullptr ? hn::Mul(x, load(importances + c)) : x, total);
+  }
   return hn::GetLane(hn::SumOfLanes(kFloats, total));
 }
 

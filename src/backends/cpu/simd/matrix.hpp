@@ -41,6 +41,11 @@ struct PanelProduct {
   /// row.
   Rows<const float* const> pieces{};
   std::int64_t piece_count = 1;
+  /// If set, the next product's left factor, which is dense and as large as this one's. It is fetched meanwhile.
+  const float* next_left = nullptr;
+  const float* next_panels = nullptr;  ///< Likewise, if they do not follow these.
+  /// Whether the panels serve so many rows that fetching them matters less than writing the output in order.
+  bool reuses_panels = false;
 
   const float* piece(std::int64_t number, std::int64_t row) const {
     return pieces.data != nullptr ? *pieces.at(number, row) : left.at(row, 0);
@@ -56,6 +61,12 @@ inline constexpr float kWinogradNear = 0.625F;
 inline constexpr float kWinogradFar = 1.5F;
 inline constexpr std::int64_t kWinogradPoints = 36;
 
+struct WinogradTile {
+  std::array<const float*, kWinogradPoints> pixels;
+  const float* importances;  ///< What each channel's square counts for in the energy.
+  std::int64_t next;         ///< From a pixel to its like in the next tile, which is fetched meanwhile.
+};
+
 /// The matrix kernels for the instruction set of this processor.
 struct MatrixKernels {
   std::int64_t lanes;
@@ -65,12 +76,11 @@ struct MatrixKernels {
   void (*multiply_transposed)(const PanelProduct& product, const Finish& finish);
   void (*finish)(Rows<const float> sums, std::int64_t rows, std::int64_t columns, const Finish& finish);
   /// From 6x6 pixels to one row for each point. Returns their energy. `channels` is a multiple of `lanes` from here on.
-  float (*winograd_input)(const std::array<const float*, kWinogradPoints>& pixels, std::int64_t channels,
-                          Rows<float> points);
+  float (*winograd_input)(const WinogradTile& tile, std::int64_t channels, Rows<float> points);
   /// From one row for each point to one for each of 4x4 pixels. Returns whether all of those are finite.
   bool (*winograd_output)(Rows<const float> points, std::int64_t channels, Rows<float> pixels);
-  /// The sum of the squares of a pixel's channels.
-  float (*energy)(const float* pixel, std::int64_t channels);
+  /// The sum of the squares of a pixel's channels, each times its importance unless that is null.
+  float (*energy)(const float* pixel, const float* importances, std::int64_t channels);
 };
 
 const MatrixKernels& matrix_kernels();
