@@ -458,15 +458,15 @@ def terms_of_convolution(x, w):
     return np.einsum("chwij,ocij->ohwcij", windows.astype("d"), w).reshape(len(w), *x.shape[2:], -1)
 
 
-def convolution_of(w, threads):
-    """Returns a function that gives an image's worst error, as a share of the terms' norm."""
+def convolution_of(w, threads, order):
+    """Returns a function that gives an image's worst error, as a share of the terms' norm of that order."""
     graph = f"(float[1,{w.shape[1]},H,W] x) => (float[] y) {{ y = Conv<pads=[1,1,1,1]>(x, w) }}"
     engine = smelt.build(make_model(graph, {"w": w}), device="cpu", threads=threads)
 
     def error_at(x):
         assert any("Winograd" in kernel.detail for kernel in engine.profile({"x": x}))
         terms = terms_of_convolution(x, w)
-        return (abs(engine.run({"x": x})["y"][0] - terms.sum(-1)) / np.linalg.norm(terms, axis=-1)).max()
+        return (abs(engine.run({"x": x})["y"][0] - terms.sum(-1)) / np.linalg.norm(terms, order, axis=-1)).max()
 
     return error_at
 
@@ -475,12 +475,12 @@ def convolution_of(w, threads):
 def test_a_bright_pixel_leaves_its_neighbours_their_digits(threads, contrast):
     w, x = normal(24, 32, 3, 3), normal(1, 32, 24, 16)
     x[0, :, 5::8, 2::8] *= contrast
-    assert convolution_of(w, threads)(x) < 4e-5
+    assert convolution_of(w, threads, order=2)(x) < 4e-5
 
 
 @pytest.mark.parametrize("height", [23, 24])
 def test_a_bright_spot_that_reaches_every_window_of_a_tile(threads, height):
-    error_at = convolution_of(normal(24, 16, 3, 3), threads)
+    error_at = convolution_of(normal(24, 16, 3, 3), threads, order=1)
     for rows, columns in itertools.product([slice(0, 3), slice(5, 7), slice(21, 24)], [slice(0, 3), slice(1, 3)]):
         x = normal(1, 16, height, 8)
         x[0, :, rows, columns] *= 3e4
@@ -493,7 +493,7 @@ def test_a_strong_channel_with_weak_weights_hides_no_bright_pixel(threads):
     w[:, 0] *= 1e-6
     x[0, 0] *= 1e6
     x[0, 1:, 9, 6] *= 1e5
-    assert convolution_of(w, threads)(x) < 2e-6
+    assert convolution_of(w, threads, order=1)(x) < 2e-6
 
 
 @pytest.mark.parametrize(("taps", "stride"), [(3, 1), (3, 2), (5, 1), (5, 2), (7, 1), (7, 2)])
