@@ -209,7 +209,8 @@ BodyBuilder::Finished BodyBuilder::finish(Scalar result) const {
     if (!needed[id]) continue;
     for (const int source : dependencies_of(body_.instructions[id])) needed[static_cast<std::size_t>(source)] = true;
   }
-  Finished finished{{}, {operands_.begin(), operands_.begin() + static_cast<std::ptrdiff_t>(leading_count_)}};
+  Finished finished;
+  const auto leading = static_cast<int>(leading_count_);
   std::vector<int> new_ids(needed.size());
   const auto renumber = [&](const Atom& atom) -> std::optional<Expr> {
     if (atom.kind != AtomKind::Ref) return std::nullopt;
@@ -223,11 +224,12 @@ BodyBuilder::Finished BodyBuilder::finish(Scalar result) const {
       if (position.has_refs()) position = substitute(position, renumber);
     }
     const auto operand = static_cast<std::size_t>(instruction.operand);
-    if (instruction.op == Op::Load) instruction.operand = position_in(finished.operands, operands_[operand]);
+    if (instruction.op == Op::Load) instruction.operand = leading + position_in(finished.operands, operands_[operand]);
     if (instruction.op == Op::Check) instruction.operand = position_in(finished.body.messages, body_.messages[operand]);
     finished.body.instructions.push_back(std::move(instruction));
     new_ids[id] = finished.body.result();
   }
+  finished.operands.insert(finished.operands.begin(), operands_.begin(), operands_.begin() + leading);
   return finished;
 }
 

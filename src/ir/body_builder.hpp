@@ -25,6 +25,7 @@ struct Scalar {
 class BodyBuilder {
  public:
   /// `leading` are operands that keep their places even if nothing loads them, as an anchor's factors do.
+  /// A load of one gets another place, since a factor may be replaced, or never reach memory.
   explicit BodyBuilder(const Graph& graph, std::vector<ValueId> leading = {});
 
   /// `value` in the register type of `dtype`.

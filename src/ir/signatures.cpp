@@ -253,6 +253,9 @@ class Signature {
            "the factors and the output do not share a register type");
     expect(!anchor.has_bias || (is_number(in(2).dtype) && may_equal(in(2).shape, Shape{out().shape[bias_axis]})),
            "the bias does not fit the output");
+    for (const Instruction& load : anchor.epilogue.instructions)
+      expect(load.op != Op::Load || load.operand >= anchor.own_input_count(),
+             "the epilogue loads from a factor's slot");
     verify_body(graph_, node_, out().rank(), 0);
   }
 
