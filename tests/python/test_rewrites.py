@@ -176,3 +176,28 @@ def test_a_product_less_its_own_mean_or_maximum_is_zero(device, precision, text,
     model = make_model(f"(float[N,1] x) => (float[] y) {{ p = Mul(x, x)  y = {text} }}", {"g": np.ones(1, "f")})
     y = smelt.build(model, device=device, precision=precision).run({"x": normal(300, 1) * 1e5})["y"]
     np.testing.assert_array_equal(y, value)
+
+
+def classifier(place, outputs="float[] y"):
+    graph = f"""(float[B,T,32] x) => ({outputs}) {{
+        n = LayerNormalization(x, s)  p = MatMul(n, u)  h = Relu(p)  q = MatMul(h, v)  r = Add(q, x)
+        m = LayerNormalization(r, s)  y = Gather<axis=1>(m, place) }}"""
+    weights = {"s": normal(32), "u": normal(32, 96) / 6, "v": normal(96, 32) / 10, "place": np.array(place)}
+    return make_model(graph, weights)
+
+
+@pytest.mark.parametrize("place", [0, -1, 2])
+def test_a_classifier_reads_one_token(device, place):
+    check_model(classifier(place), *({"x": normal(*rows, 32)} for rows in [(1, 3), (3, 70), (0, 5)]), device=device)
+
+
+def test_unread_tokens_are_not_computed():
+    feeds = {"x": normal(2, 50, 32)}
+    one, every = (build(classifier(0, outputs), "cpu") for outputs in ("float[] y", "float[] y, float[] q"))
+    assert all("x50x" not in kernel.detail for kernel in one.profile(feeds) if kernel.name == "matmul")
+    assert any("x50x" in kernel.detail for kernel in every.profile(feeds) if kernel.name == "matmul")
+
+
+def test_the_first_of_no_tokens_is_an_error(device):
+    with pytest.raises(smelt.Error, match="Gather"):
+        build(classifier(0), device).run({"x": normal(2, 0, 32)})

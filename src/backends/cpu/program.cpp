@@ -81,6 +81,7 @@ schedule::Schedule schedule_of(ir::Graph graph, const Settings& settings, LowBit
           {"shrink-broadcasts", passes::shrink_broadcasts, !is_fused},
           {"inline-movement", [](ir::Graph& g) { passes::inline_maps(g, Inlining::Movement); }, !is_fused},
           {"match-attention", [&](ir::Graph& g) { passes::match_attention(g, is_fusable, {}); }, !is_fused},
+          {"skip-unread-rows", passes::skip_unread_rows, !is_fused},
           {"scale-weights", passes::scale_weights, !is_fused},
           {"fuse", [&](ir::Graph& g) { passes::fuse(g, any_epilogue, Inlining::Sparing); }, !is_fused},
           {"join-extremes", join_extremes},

@@ -144,6 +144,7 @@ void plan_arithmetic(Compilation& compilation, ir::Graph& graph) {
           {"inline-movement", [](Graph& g) { inline_maps(g, Inlining::Movement); }},
           {"match-attention", [&](Graph& g) { match_attention(g, fuses_attention, compilation.pins); }},
           {"order-rows", order_rows},
+          {"skip-unread-rows", skip_unread_rows},
           {"narrow-widened-factors", narrow_widened_factors, is_half_model && compilation.has_tensor_cores(DType::F16)},
           {"merge-projections", merge_projections},
           {"fuse", [](Graph& g) { fuse(g, takes_epilogue); }},
