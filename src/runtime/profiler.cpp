@@ -60,7 +60,9 @@ void Profiler::add_program(const backends::Program& program, std::vector<KernelT
     Work work = work_of(schedule, nodes[position], symbols);
     // Products with no kernel of their own are the earlier links of its chain.
     for (; next < position; ++next) {
-      if (nodes[next].anchor() != nullptr) work.flops += work_of(schedule, nodes[next], symbols).flops;
+      if (nodes[next].anchor() == nullptr) continue;
+      work.flops += work_of(schedule, nodes[next], symbols).flops;
+      work.is_product = true;
     }
     next = position + 1;
     // The graph does not say whether a kernel rounds its FP32 factors.

@@ -89,11 +89,11 @@ Work work_of(const schedule::Schedule& schedule, const ir::Node& node, const ir:
       count(work.outputs[i], points(work.outputs[i].shape));
   }
   for (std::size_t i = 0; i < work.inputs.size(); ++i) {
-    // A chain of products reads what it has written from shared memory, and a gather only a part of its table.
+    // A chain reads what it has written from shared memory, and a gather only a part of its table.
     const bool is_read =
         is_stored(schedule, node.inputs[i], symbols) && std::ranges::count(node.outputs, node.inputs[i]) == 0;
     const double all = is_read ? points(work.inputs[i].shape) : 0;
-    count(work.inputs[i], node.as<ir::Map>() != nullptr ? std::min(all, loads[i]) : all);
+    count(work.inputs[i], node.as<ir::Map>() != nullptr && loads.contains(i) ? std::min(all, loads[i]) : all);
   }
   if (work.is_product) work.precision = passes::precision_name(schedule.graph, node);
   return work;

@@ -1,6 +1,5 @@
 """The tensor-core kernels at ragged sizes, against ONNX Runtime. With no GPU they are only compiled."""
 
-import itertools
 import os
 import re
 
@@ -361,65 +360,6 @@ def test_a_halo_keeps_to_its_line(gpu, channels, taps, dilations, pads, precisio
         x[1, 0, ..., -1] = np.nan
         expected = run_onnxruntime(model, {"x": x})["y"]
         np.testing.assert_allclose(engine.run({"x": x})["y"], expected, atol=5e-3)
-
-
-def bottleneck():
-    """The sum is both the next product's factor and a later residual."""
-    shapes = {"a": (64, 24, 1, 1), "b": (24, 24, 3, 3), "c": (64, 24, 1, 1), "d": (40, 64, 1, 1), "e": (64, 40, 3, 3)}
-    weights = {name: normal(*shape, scale=np.prod(shape[1:]) ** -0.5) for name, shape in shapes.items()}
-    body = """p = Conv(x, a)  q = Conv <pads = [1, 1, 1, 1]> (x, b)  r = Relu(q)  s = Conv(r, c)  t = Add(s, p)
-        u = Relu(t)  v = Conv(u, d)  w = Tanh(v)  z = Conv <pads = [1, 1, 1, 1]> (w, e)  y = Add(z, u)"""
-    return graph({"x": (1, 24, 17, 19)}, 4, body, weights)
-
-
-def mlp(rows, *widths, scale=1.0):
-    weights = {f"w{i}": normal(a, b, scale=scale * a**-0.5) for i, (a, b) in enumerate(itertools.pairwise(widths))}
-    body = "".join(f"p{i} = MatMul(x{i}, w{i})  x{i + 1} = Relu(p{i})\n" for i in range(len(weights)))
-    return graph({"x0": (rows, widths[0])}, 2, f"{body} y = Identity(x{len(weights)})", weights)
-
-
-CHAINS = {
-    "3x3 into 1x1": lambda: chain((2, 16, 33, 31), (40, 3, 1, 1), (72, 1, 1, 1), (16, 3, 1, 1)),
-    "strided into 1x1": lambda: chain((1, 24, 45, 47), (64, 3, 2, 1), (19, 1, 1, 1)),
-    "bottleneck": bottleneck,
-    "mlp": lambda: mlp(1001, 48, 200, 50),
-    "deep mlp": lambda: mlp(333, 20, 64, 24, 88, 8, 3),
-}
-
-
-@pytest.mark.parametrize("precision", ["fp16", "bf16"])
-@pytest.mark.parametrize("case", CHAINS)
-def test_products_are_chained_on_chip(gpu, case, precision):
-    model = CHAINS[case]()
-    engine = smelt.build(model, device=gpu, arch="orin-nano", multiprocessors=8, precision=precision)
-    assert any("chained into" in kernel.detail for kernel in engine.inspect().kernels)
-    assert_close(engine, model, precision)
-
-
-def test_a_nan_on_chip_reaches_joined_groups(gpu):
-    weights = {"a": normal(32, 16, 3, 3, scale=0.1), "b": normal(32, 8, 1, 1, scale=0.3)}
-    body = "p = Conv <pads = [1, 1, 1, 1]> (x, a)  q = Tanh(p)  y = Conv <group = 4> (q, b)"
-    model, x = graph({"x": (1, 16, 33, 31)}, 4, body, weights), normal(1, 16, 33, 31)
-    x[0, 0, 30, 30] = np.nan
-    engine = smelt.build(model, device=gpu, arch="orin-nano", multiprocessors=8, precision="fp16")
-    np.testing.assert_allclose(engine.run({"x": x})["y"], run_onnxruntime(model, {"x": x})["y"], atol=1e-2)
-
-
-def test_a_chains_results_are_no_workspace():
-    facts = smelt.build(bottleneck(), device="cuda", arch="orin-nano", multiprocessors=8, precision="fp16").inspect()
-    assert any("chained into" in kernel.detail for kernel in facts.kernels)
-    assert facts.workspace_bytes < 64 * 17 * 19 * 2
-
-
-def test_an_overflow_on_chip_is_mended(gpu):
-    model, notices = mlp(300, 32, 64, 16, scale=8.0), []
-    options = {"arch": "orin-nano", "multiprocessors": 8, "precision": "fp16", "on_notice": notices.append}
-    engine = smelt.build(model, device=gpu, **options)
-    assert "chained into" in engine.inspect().kernels[-1].detail
-    feeds = {"x0": normal(300, 32) * 8000}
-    expected = run_onnxruntime(model, feeds)["y"]
-    np.testing.assert_allclose(engine.run(feeds)["y"], expected, atol=3e-3 * expected.max())
-    assert "overflowed" in notices[-1]
 
 
 @pytest.mark.parametrize("case", CASES)

@@ -3,11 +3,14 @@
 #include <algorithm>
 
 #include "backends/cuda/ops/ampere/ampere_chain.hpp"
+#include "backends/cuda/ops/patch/patch_chain.hpp"
 
 namespace smelt::backends::cuda {
 namespace {
 
-constexpr int kMostLinks = 3;
+constexpr int kMostLinks = 4;
+// The models are less sure of a chain, and no tuning will mend its choice.
+constexpr double kMostShareOfTime = 0.95;
 
 std::vector<bool> find_stored(const schedule::Schedule& schedule) {
   std::vector<int> touches(schedule.buffers.size());
@@ -25,17 +28,41 @@ std::vector<bool> find_stored(const schedule::Schedule& schedule) {
   return is_stored;
 }
 
-// Other blocks may not have made the rows that an epilogue asks for.
+// Other blocks may not have made any other part of the links' results that it asks for.
 bool can_follow(const schedule::Schedule& schedule, std::span<const ChainLink> links, const ir::Node& next) {
-  const auto is_read_by_epilogue = [&](const ChainLink& link) {
-    return std::ranges::any_of(std::span(next.inputs).subspan(1), [&](ir::ValueId input) {
+  const auto is_made_here = [&](ir::ValueId input) {
+    return std::ranges::any_of(links, [&](const ChainLink& link) {
       return schedule.layout(input).buffer == schedule.layout(link.lowering.result()).buffer;
     });
   };
-  return next.inputs.front() == links.back().lowering.result() &&
-         next.primitive.index() == links.back().lowering.node.primitive.index() &&
-         std::ranges::none_of(links, is_read_by_epilogue);
+  return std::ranges::count(next.inputs, links.back().lowering.result()) == 1 &&
+         std::ranges::count_if(next.inputs, is_made_here) == 1;
 }
+
+// What chains save beside their links' own kernels.
+class Savings {
+ public:
+  /// At the likeliest shape, or 0 unless it pays at every likely one.
+  double of(std::span<const ChainLink> links, const ChainPlan& plan) {
+    const std::vector<ir::Bindings>& hints = links.front().lowering.compilation.hints;
+    double saved = 0;
+    for (std::size_t hint = hints.size(); hint-- > 0;) {
+      double apart = 0;
+      for (const ChainLink& link : links) {
+        const auto [known, is_new] = alone_.try_emplace({&link.lowering.node, hint});
+        if (is_new) known->second = cycles_alone(link.lowering, hints[hint]);
+        apart += known->second;
+      }
+      const double chained = cycles_chained(links, plan, hints[hint]);
+      if (chained > kMostShareOfTime * apart) return 0;
+      saved = apart - chained;
+    }
+    return saved;
+  }
+
+ private:
+  std::map<std::pair<const ir::Node*, std::size_t>, double> alone_;
+};
 
 }  // namespace
 
@@ -50,19 +77,23 @@ Chains::Chains(Compilation& compilation, const schedule::Schedule& schedule, Sho
     std::function<Kernel()> kernel{};
   };
   std::vector<Best> best(nodes.size() + 1);
+  Savings savings;
   for (int first = count - 1; first >= 0; --first) {
     best[first] = {best[first + 1].saved_cycles, first};
     std::vector<ChainLink> links;
     for (int last = first; last < std::min(first + kMostLinks, count); ++last) {
-      if (nodes[last].anchor() == nullptr || !shortcuts.of(last).empty() ||
+      if (!shortcuts.of(last).empty() || shortcuts.is_needed(last) != 1 ||
           (last > first && !can_follow(schedule, links, nodes[last])))
         break;
       links.push_back({{compilation, schedule, nodes[last]}});
       if (last == first) continue;
       links[links.size() - 2].stores_result = is_stored_[last - 1];
-      const std::optional<ChainPlan> plan = plan_ampere_chain(links);
-      if (plan && plan->saved_cycles + best[last + 1].saved_cycles > best[first].saved_cycles)
-        best[first] = {plan->saved_cycles + best[last + 1].saved_cycles, last, plan->kernel};
+      for (const auto plan_chain : {plan_ampere_chain, plan_patch_chain}) {
+        const std::optional<ChainPlan> plan = plan_chain(links);
+        const double saved = plan ? savings.of(links, *plan) : 0;
+        if (saved > 0 && saved + best[last + 1].saved_cycles > best[first].saved_cycles)
+          best[first] = {saved + best[last + 1].saved_cycles, last, plan->kernel};
+      }
     }
   }
   for (int first = 0; first < count; first = best[first].last + 1) {
@@ -90,7 +121,7 @@ void Chains::note_in(schedule::Schedule& schedule) const {
     }
     for (int position = chain.first; position < chain.last; ++position) {
       const ir::Node& link = schedule.graph.nodes[position];
-      last.inputs.insert(last.inputs.end(), link.inputs.begin() + (position > chain.first ? 1 : 0), link.inputs.end());
+      last.inputs.insert(last.inputs.end(), link.inputs.begin(), link.inputs.end());
       if (is_stored_[position]) {
         last.outputs.push_back(link.outputs.front());
       } else {

@@ -2,7 +2,7 @@
 
 from .arithmetic import activate, layer_norm
 from .builder import need
-from .layers import attend, convolution, epilogue, linear, same_window
+from .layers import attend, convolution, epilogue, linear, same_window, window
 
 WIDTHS = (8, 16, 24, 40, 64, 72, 96, 136, 200, 264)
 
@@ -35,6 +35,15 @@ def feed_forward(g, x):
     return g.add("Add", linear(g, hidden, width), g.pick((raw, normed))) if g.chance(0.7) else hidden
 
 
+def classifier(g, x):
+    """Only one token of the last layer is read."""
+    y = feed_forward(g, x)
+    need(not g.is_ever_empty(y))
+    axis = g.pick((1, 1, 1, 0, -1))
+    place = g.pick((0, 0, -1, g.least(y, axis) // 2))
+    return linear(g, g.add("Gather", layer_norm(g, y) if g.chance(0.5) else y, g.constant(place, "int64"), axis=axis))
+
+
 def rotary_attention(g, x):
     need(g.rank(x) == 3)
     g.products_left += 3
@@ -64,8 +73,8 @@ def activated_convolution(g, x):
     g.outputs.append(g.add("GlobalMaxPool", first))
     y = activate(g, g.add(g.pick(("Mul", "Add")), first, g.partner(first)))
     side, rank = g.pick((1, 1, 2)), g.rank(x) - 2
-    window = {"kernel_shape": [side] * rank, "strides": [side] * rank, "pads": [g.between(0, side - 1)] * 2 * rank}
-    return epilogue(g, convolution(g, y, window, g.pick((3, 8, 20))))
+    attributes = {"kernel_shape": [side] * rank, "strides": [side] * rank, "pads": [g.between(0, side - 1)] * 2 * rank}
+    return epilogue(g, convolution(g, y, attributes, g.pick((3, 8, 20))))
 
 
 def chained_products(g, x):
@@ -77,9 +86,43 @@ def chained_products(g, x):
         sides = [g.pick((1, 1, 1, 3) if link else (1, 2, 3, 3, 5)) for _ in range(2)]
         near = [g.between(0, side - 1) for side in sides]
         far = [side - 1 - pad for side, pad in zip(sides, near, strict=True)]
-        window = {"kernel_shape": sides, "pads": near + far, "strides": [1, 1]}
-        x = epilogue(g, convolution(g, x, window, columns) if is_image else linear(g, x, columns))
+        attributes = {"kernel_shape": sides, "pads": near + far, "strides": [1, 1]}
+        x = epilogue(g, convolution(g, x, attributes, columns) if is_image else linear(g, x, columns))
         g.outputs += [x] * g.chance(0.15)
+    return x
+
+
+def residual_layer(g, x):
+    """One tensor is both a factor and an operand of the epilogue."""
+    g.products_left += 1
+    x = g.pick((lambda _, x: x, activate, layer_norm))(g, x)
+    need(width := g.size(x, 1 if g.rank(x) == 4 else -1))
+    side = g.pick((1, 3))
+    attributes = {"kernel_shape": [side] * 2, "pads": [side // 2] * 4, "strides": [1, 1]}
+    y = convolution(g, x, attributes, width) if g.rank(x) == 4 else linear(g, x, width)
+    return g.add(g.pick(("Add", "Sub", "Mul")), activate(g, y) if g.chance(0.3) else y, x)
+
+
+def chained_windows(g, x):
+    """Narrow convolutions, depthwise ones and pools, which a GPU hands on by patches."""
+    need(g.rank(x) == 4)
+    g.products_left += 4
+    for _ in range(g.between(2, 4)):
+        attributes, kind = window(g, x), g.pick(("dense", "dense", "depthwise", "pool"))
+        if kind == "pool":
+            averaging = {"count_include_pad": g.between(0, 1)} if g.chance(0.5) else {}
+            x = g.add("AveragePool" if averaging else "MaxPool", x, **attributes, **averaging)
+            continue
+        if g.chance(0.15):
+            attributes["dilations"] = [g.between(1, 2) for _ in range(2)]
+        if kind == "dense":
+            x = convolution(g, x, attributes, g.pick((8, 16, 16, 24, 40, 104, 6, 21)))
+        else:
+            need(channels := g.size(x, 1))
+            weights = g.weight(channels, 1, *attributes["kernel_shape"], scale=0.3)
+            x = g.add("Conv", x, weights, *[g.weight(channels)] * g.between(0, 1), group=channels, **attributes)
+        x = epilogue(g, x)
+        g.outputs += [x] * g.chance(0.1)
     return x
 
 
@@ -87,8 +130,8 @@ def upsampled_convolution(g, x):
     scales = g.number([1, 1, 2, g.pick((1, 2))])
     y = g.add("Resize", x, "", scales, mode="nearest")
     kernel = [g.between(3, 5) for _ in range(2)]
-    window = {"kernel_shape": kernel, "pads": [g.between(0, size - 1) for size in kernel * 2], "strides": [1, 1]}
-    return epilogue(g, convolution(g, y, window, g.pick((3, 8, 10))))
+    attributes = {"kernel_shape": kernel, "pads": [g.between(0, size - 1) for size in kernel * 2], "strides": [1, 1]}
+    return epilogue(g, convolution(g, y, attributes, g.pick((3, 8, 10))))
 
 
 def weighted_pieces(g, x):

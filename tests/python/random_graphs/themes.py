@@ -8,7 +8,10 @@ from .arithmetic import ARITHMETIC, POINTWISE, REDUCING, group_norm, layer_norm
 from .blocks import (
     activated_convolution,
     chained_products,
+    chained_windows,
+    classifier,
     feed_forward,
+    residual_layer,
     rotary_attention,
     upsampled_convolution,
     weighted_pieces,
@@ -130,7 +133,7 @@ def normalising(g):
 def transforming(g):
     x = g.new_input(g.sizes((1, 2, 3), 0.3), g.sizes(TOKENS[3:], 0.3), g.pick((8, 20, 64)))
     g.most_elements = 200_000
-    return x, (feed_forward, feed_forward, rotary_attention), 1
+    return x, (feed_forward, feed_forward, rotary_attention, classifier), 1
 
 
 def streaming(g):
@@ -146,6 +149,10 @@ def chaining(g):
     return g.new_input(*(sizes if g.chance(0.7) else [g.sizes(TOKENS, 0.3), sizes[1]])), (chained_products,), 1
 
 
+def residual(g):
+    return g.pick((chaining, decoding))(g)[0], (residual_layer,), 3
+
+
 def recurrent(g):
     g.most_elements = 100_000
     return g.new_input(g.sizes(range(1, 10), 0.8), g.sizes((1, 2, 3, 9, 17), 0.7), g.pick(SMALL[1:])), (recur,), 2
@@ -157,6 +164,12 @@ def indexing(g):
 
 def controlling(g):
     return small_tensor(g), CONTROL * 6 + ANYTHING, 6
+
+
+def patching(g):
+    g.most_elements = 400_000
+    sides = [g.sizes((1, 5, 14, 23, 32, 37, 56), 0.3) for _ in range(2)]
+    return g.new_input(g.sizes((1, 2, 3), 0.3), g.pick((3, 3, 8, 16, 24, 32)), *sides), (chained_windows,), 1
 
 
 def quantized(g):
@@ -172,7 +185,7 @@ THEMES = (
     *[convolutional] * 6,
     *[dense] * 3,
     *[attentive, decoding] * 3,
-    *[attentive_far, chaining, normalising, recurrent, transforming],
+    *[attentive_far, chaining, normalising, patching, recurrent, residual, transforming],
     *[indexing, controlling, quantized] * 2,
 )
 # Calibration changes nothing but products.
@@ -206,7 +219,7 @@ def random_case(seed, target):
     g = Builder(seed, 0.4 if is_for_gpu else 0.6, 2 if is_for_gpu else 5)
     themes = CALIBRATED_THEMES if target.precision in ("int8", "fp8") else THEMES
     if target.precision in ("fp16", "bf16") and is_for_gpu:
-        themes += (*[transforming] * 6, *[streaming] * 3, *[normalising, chaining] * 4)
+        themes += (*[transforming] * 6, *[streaming] * 3, *[normalising, chaining, patching] * 4)
     theme = g.pick(themes + (convolutional, convolutional, dense, attentive) * is_for_gpu)
     while True:
         try:

@@ -110,6 +110,7 @@ Operand KernelWriter::repacked(ir::ValueId value, DType dtype, const ir::Shape& 
 }
 
 std::string KernelWriter::pointer(const Operand& operand) {
+  if (!operand.on_chip.empty()) return operand.on_chip;
   const auto position = std::ranges::find(kernel_.pointers, operand.base) - kernel_.pointers.begin();
   if (position == std::ssize(kernel_.pointers)) {
     kernel_.pointers.push_back(operand.base);

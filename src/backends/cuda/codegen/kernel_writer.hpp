@@ -14,6 +14,7 @@ struct Operand {
   DType dtype = DType::F32;
   ir::Shape strides{};
   ir::Expr element_count{};  ///< Of the whole buffer.
+  std::string on_chip{};     ///< If it lies in shared memory, the text of the pointer that takes the place of `base`.
 };
 
 /// The device's name for an element type, and for the register that holds it.

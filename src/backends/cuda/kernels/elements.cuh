@@ -231,6 +231,11 @@ struct Array {
   T at[kCount];
 };
 
+template <class T, class... Rest>
+SMELT_DEVICE Array<T, 1 + sizeof...(Rest)> array_of(T first, Rest... rest) {
+  return {{first, rest...}};
+}
+
 /// What one instruction moves.
 template <int kBytes>
 struct alignas(kBytes) Word {

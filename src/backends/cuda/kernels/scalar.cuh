@@ -74,6 +74,13 @@ SMELT_DEVICE float quick_erf(float x, float scale = 1) {
   return quick_tanh(x * (c1 + square * (c3 - square * c5)));
 }
 
+/// How most kernels start. If each released the next before its own wait, many would start ahead of their time, and
+/// their blocks would crowd on the first multiprocessors to come free.
+SMELT_DEVICE void take_turn() {
+  wait_for_earlier_kernels();
+  release_next_kernel();
+}
+
 /// A kernel that walks against its producer starts with what the L2 cache still holds.
 SMELT_DEVICE u32 block_in_order(bool backwards) { return backwards ? gridDim.x - 1 - blockIdx.x : blockIdx.x; }
 

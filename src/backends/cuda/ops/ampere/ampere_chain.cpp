@@ -7,7 +7,6 @@
 #include <cmath>
 
 #include "backends/cuda/ops/ampere/ampere_gemm.hpp"
-#include "backends/cuda/ops/ampere/ampere_rules.hpp"
 
 namespace smelt::backends::cuda {
 namespace {
@@ -16,8 +15,6 @@ namespace {
 constexpr std::array<AmpereTile, 9> kBlocks{
     {{4, 2, 4}, {4, 2, 2}, {4, 1, 4}, {4, 1, 2}, {2, 2, 4}, {2, 2, 2}, {4, 1, 1}, {2, 2, 1}, {1, 4, 1}}};
 constexpr std::int64_t kMostColumnsOnChip = 512;
-// The model is less sure of a chain, and no tuning will mend its choice.
-constexpr double kMostShareOfTime = 0.95;
 
 struct Choice {
   AmpereGemm gemm;
@@ -104,36 +101,28 @@ Kernel kernel_of(std::span<const ChainLink> links, Choices choices) {
 
 std::optional<ChainPlan> plan_ampere_chain(std::span<const ChainLink> links) {
   const Compilation& compilation = links.front().lowering.compilation;
-  if (compilation.target.has(kWgmma)) return std::nullopt;
   for (const ChainLink& link : links) {
     if (!runs_on_tensor_cores(compilation, link.lowering.graph(), link.lowering.node)) return std::nullopt;
+    const ir::Node& node = link.lowering.node;
+    if (&link != &links.front() && (node.inputs.front() != (&link - 1)->lowering.result() ||
+                                    node.primitive.index() != links.front().lowering.node.primitive.index()))
+      return std::nullopt;
     const AmpereGemm gemm(link.lowering);
     if (!gemm.can_be_link() || (&link != &links.front() && !gemm.can_read_from_chip())) return std::nullopt;
     const bool hands_on = columns_of(link) % 8 == 0 && columns_of(link) <= kMostColumnsOnChip;
     if (&link != &links.back() && !hands_on) return std::nullopt;
   }
-  const auto cycles = [&](const Choices& choices, const ir::Bindings& symbols) {
-    return choices.empty() ? HUGE_VAL : predicted_chain_cycles(works_of(choices, symbols), compilation.target);
+  const auto cycles = [&compilation](const Choices& choices, const ir::Bindings& symbols) {
+    return choices.empty()
+               ? HUGE_VAL
+               : calibrated_ampere_cycles(predicted_chain_cycles(works_of(choices, symbols), compilation.target));
   };
   std::vector<Choices> ways;
   for (const AmpereTile& block : kBlocks) ways.push_back(choose(links, block));
   const Choices& best =
       *std::ranges::min_element(ways, {}, [&](const Choices& way) { return cycles(way, compilation.hints.front()); });
-  std::vector<std::vector<Tactic>> tactics_apart;
-  tactics_apart.reserve(links.size());
-  for (const ChainLink& link : links) tactics_apart.push_back(ampere_gemm_tactics(link.lowering));
-  std::vector<double> savings;
-  for (const ir::Bindings& symbols : compilation.hints) {
-    double apart = 0;
-    for (const std::vector<Tactic>& tactics : tactics_apart) {
-      double least = HUGE_VAL;
-      for (const Tactic& tactic : tactics) least = std::min(least, tactic.cycles(symbols));
-      apart += least;
-    }
-    if (cycles(best, symbols) > kMostShareOfTime * apart) return std::nullopt;
-    savings.push_back(apart - cycles(best, symbols));
-  }
-  return ChainPlan{savings.front(),
+  if (best.empty()) return std::nullopt;
+  return ChainPlan{std::bind_front(cycles, best),
                    [own = std::vector(links.begin(), links.end()), best] { return kernel_of(own, best); }};
 }
 

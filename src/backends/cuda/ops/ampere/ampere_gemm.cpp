@@ -83,7 +83,15 @@ int AmpereGemm::stages(const AmpereTile& tile) const {
   const int least = has_two || has_halo ? 2 : 3;
   int most = tile.area() > 4096 ? 4 : 6;
   if (has_two || has_halo) most = has_two ? 2 : 3;
-  for (int blocks = tile.resident(); blocks > 0; --blocks) {
+  int blocks = tile.resident();
+  // Blocks that leave room take it for further stages, which also keeps them from crowding on one multiprocessor.
+  if (!has_two && link.reserved_bytes == 0 && blocks_on_each(tile) < blocks) {
+    constexpr int kMostStages = 6;
+    blocks = static_cast<int>(std::max<std::int64_t>(blocks_on_each(tile), 1));
+    most = static_cast<int>(
+        std::clamp<std::int64_t>(lowering_.likely(ir::ceil_div(steps(), split_k_)), least, kMostStages));
+  }
+  for (; blocks > 0; --blocks) {
     const int fit = (target().shared_bytes / blocks - 1024 - bytes_beside_stages(tile)) / stage_bytes(tile);
     if (fit >= least) return std::min(fit, most);
   }
@@ -130,6 +138,18 @@ int AmpereGemm::epilogue_bytes() const {
   for (const ir::ValueId operand : std::span(lowering_.node.inputs).subspan(2))
     bytes += graph.shape(operand) == graph.shape(lowering_.result()) ? size_of(graph.dtype(operand)) : 0;
   return static_cast<int>(bytes);
+}
+
+std::int64_t AmpereGemm::blocks_on_each(const AmpereTile& tile) const {
+  return lowering_.likely(ir::ceil_div(tile_count(tile) * split_k_, target().multiprocessors));
+}
+
+// Whose weights are fetched while the kernel before still runs. Blocks of later waves would only wait longer for their
+// first step, as would those that find no room beside that kernel's.
+int AmpereGemm::early_steps(const AmpereTile& tile) const {
+  const bool starts_early =
+      target().has(kDependentLaunch) && !link.left_is_on_chip && blocks_on_each(tile) <= resident(tile);
+  return starts_early && right_is_constant_ && !is_turing() ? std::min(stages(tile) - 1, 3) : 0;
 }
 
 // Where all blocks would ask for the same few lines of the L2 cache, each multiprocessor keeps its own copy. The L1

@@ -15,9 +15,9 @@ SMELT_DEVICE void multiply_by_steps(Loader& loader, Multiplier& multiplier, Sums
   using Copy = Transfer<P::kTuring>;
   constexpr int kAhead = P::kStages - 1;
   static_assert(!(P::kTuring || P::kHasLeftHook) || kAhead == 1, "registers hold one step");
-#pragma unroll
+#pragma unroll 1
   for (int step = 0; step < kAhead; ++step) {
-    if (step < steps) loader.fetch(step, step), loader.deposit(step);
+    if (step < steps) loader.fetch_first(step), loader.deposit(step);
     Copy::commit();
   }
   meanwhile();
@@ -43,9 +43,9 @@ SMELT_DEVICE void multiply_by_slices(Loader& loader, Multiplier& multiplier, Sum
   constexpr int kSlices = Loader::T::kSlices, kAhead = P::kStages - 1;
   // With two stages, the copies must have time to arrive within their step.
   constexpr int kFetchingSlices = kAhead == 1 ? (kSlices + 2) / 3 : kSlices - 1;
-#pragma unroll
+#pragma unroll 1
   for (int step = 0; step < P::kStages; ++step) {
-    if (step < steps) loader.fetch(step, step);
+    if (step < steps) loader.fetch_first(step);
     // The first step, which fetches nothing, commits the last of these.
     if (step < kAhead) commit_copies();
   }
@@ -66,7 +66,7 @@ SMELT_DEVICE void multiply_by_slices(Loader& loader, Multiplier& multiplier, Sum
       }
       fragments[(slice + 1) % 2] = multiplier.load(step + (slice + 1) / kSlices, stage, (slice + 1) % kSlices);
       if (slice < kFetchingSlices)
-        loader.fetch(step + kAhead, free_stage, step > 0 && step + kAhead < steps, slice, kFetchingSlices);
+        loader.fetch(step + kAhead, free_stage, step > 0 && step + kAhead < steps, {slice, kFetchingSlices});
       multiplier.multiply(sums, fragments[slice % 2]);
     }
   }
@@ -93,8 +93,11 @@ SMELT_DEVICE void ampere_gemm(const Args& a, u32 job) {
   multiplier.start_from_bias(sums);
   if constexpr (P::kPrefetchedBytes > 0) loader.prefetch_weights();
   if constexpr (!P::kLeftIsOnChip) {
-    release_next_kernel();
-    wait_for_earlier_kernels();
+    if constexpr (P::kEarlySteps > 0) {
+#pragma unroll 1
+      for (int step = 0; step < min(P::kEarlySteps, tile.steps); ++step) loader.fetch_right(step, step);
+    }
+    take_turn();
   }
   const auto meanwhile = [&] {
     if constexpr (P::kGivenParts > 0) work_out_norms(a, tile);

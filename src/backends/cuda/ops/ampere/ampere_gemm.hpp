@@ -71,6 +71,8 @@ class AmpereGemm : private TensorCoreGemm {
   std::int64_t workspace_size() const;
   ir::Expr splits(const AmpereTile& tile) const;
   int epilogue_bytes() const;
+  std::int64_t blocks_on_each(const AmpereTile& tile) const;
+  int early_steps(const AmpereTile& tile) const;
   bool right_stays_in_l1(const AmpereTile& tile) const;
   std::int64_t prefetched_bytes(const AmpereTile& tile) const;
 

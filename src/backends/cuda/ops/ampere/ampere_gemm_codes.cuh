@@ -1,6 +1,7 @@
 #pragma once
 
 #include "ampere_gemm_scheduler.cuh"
+#include "packed_codes.cuh"
 
 namespace smelt {
 
@@ -25,16 +26,15 @@ struct PackedStage {
       const int column = min(tile.first_column + T::interleaved_column(place / kLineBytes), P::kStoredColumns - 1);
       // Past the depth, any code meets zeros.
       copy_async_if(wanted && place < kCodeBytes, start + swizzled<kLineBytes>(place),
-                    P::weights(a) + i64(column) * P::kPitch + min(offset, P::kPitch - 16), 16);
+                    codes_at<P>(a, column, min(offset, P::kPitch - 16)), 16);
     }
     constexpr int kAllRecordBytes = T::kColumns / 16 * P::kRecordBytes;
 #pragma unroll
     for (int first = 0; first < kAllRecordBytes; first += 16 * kThreads) {
       const int place = first + 16 * threadIdx.x;
-      const int group = min(tile.first_column / 16 + place / P::kRecordBytes, (P::kStoredColumns - 1) / 16);
-      const i64 record = i64(group) * ((P::kPitch + 127) / 128) + step * kLineBytes / 128;
+      const int column = min(tile.first_column + place / P::kRecordBytes * 16, P::kStoredColumns - 1);
       copy_async_if(wanted && place < kAllRecordBytes, start + kCodeBytes + place,
-                    P::records(a) + record * P::kRecordBytes + place % P::kRecordBytes, 16);
+                    record_at<P>(a, column, step * kLineBytes) + place % P::kRecordBytes, 16);
     }
   }
 

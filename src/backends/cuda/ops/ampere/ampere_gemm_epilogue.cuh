@@ -6,11 +6,6 @@
 
 namespace smelt {
 
-template <class T, class... Rest>
-SMELT_DEVICE Array<T, 1 + sizeof...(Rest)> array_of(T first, Rest... rest) {
-  return {{first, rest...}};
-}
-
 /// What a folded norm makes of each of the tile's rows. It lies after the stages.
 struct alignas(16) RowNorm {
   float mean, factor, inverse;

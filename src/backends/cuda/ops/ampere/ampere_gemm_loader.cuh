@@ -17,7 +17,7 @@ template <class P, class I, class Args>
 struct AmpereGemmLoader {
   using T = AmpereTile<P, Args>;
   using Left = typename P::Left;
-  static constexpr int kChunks = P::kRowBytes / 16;
+  static constexpr int kChunks = P::kRowBytes / 16, kChunkElements = 16 / sizeof(Left);
   static constexpr int kRowsAtOnce = 32 * P::kWarpsDown * P::kWarpsAcross / kChunks;
   static constexpr int kLeftCopies = P::kLeftIsOnChip ? 1 : (T::kLeftLines + kRowsAtOnce - 1) / kRowsAtOnce;
   static constexpr int kRightCopies = P::kIsPacked ? 1 : (T::kColumns + kRowsAtOnce - 1) / kRowsAtOnce;
@@ -105,12 +105,12 @@ struct AmpereGemmLoader {
   SMELT_DEVICE void prefetch_weights() const {
     if (tile.first_row > 0) return;
     constexpr int kStepBytes = P::kShifts * P::kRowBytes;
-    const u8* const first = reinterpret_cast<const u8*>(P::right(a) + right_start) + tile.first_step * kStepBytes;
+    const u8* const start = reinterpret_cast<const u8*>(P::right(a) + right_start) + tile.first_step * kStepBytes;
 #pragma unroll 1
     for (int at = threadIdx.x % kChunks * 128; at < min(tile.steps * kStepBytes, P::kPrefetchedBytes);
          at += kChunks * 128) {
       for_each_chunk<T::kColumns>(0, [&](int i, u32, bool exists) {
-        if (exists && has_column(i)) prefetch_to_cache(first + column_offset(i) * I(sizeof(Left)) + at);
+        if (exists && has_column(i)) prefetch_to_cache(start + column_offset(i) * I(sizeof(Left)) + at);
       });
     }
   }
@@ -126,15 +126,32 @@ struct AmpereGemmLoader {
     }
   }
 
-  /// Starts one of `parts` shares of a step's copies, if it is `wanted`.
-  SMELT_DEVICE void fetch(int step, int stage, bool wanted = true, int part = 0, int parts = 1) {
+  /// One of `parts` shares of a step's copies.
+  struct Share {
+    int part, parts;
+
+    SMELT_DEVICE bool has(int copy) const { return copy * parts / (kLeftCopies + P::kShifts * kRightCopies) == part; }
+  };
+
+  /// Starts a share of a step's copies, if it is `wanted`.
+  SMELT_DEVICE void fetch(int step, int stage, bool wanted = true, Share share = {0, 1}) {
+    fetch_left(step, stage, wanted, share);
+    fetch_right(step, stage, wanted, share);
+  }
+  /// For a step that finds its stage unused, or with its weights on their way.
+  SMELT_DEVICE void fetch_first(int step) {
+    fetch_left(step, step, true, {0, 1});
+    if (step >= P::kEarlySteps) fetch_right(step, step);
+  }
+
+  SMELT_DEVICE int bytes_of_chunk(int step) const {
+    return P::kWholeSteps ? 16 : min(max(P::depth_from(a, step) - first, 0), kChunkElements) * int(sizeof(Left));
+  }
+
+  SMELT_DEVICE void fetch_left(int step, int stage, bool wanted, Share share) {
     step += tile.first_step;
-    constexpr int kChunkElements = 16 / sizeof(Left);
-    const int first = threadIdx.x % kChunks * kChunkElements;
     const Place<I> tap = P::locate_step(a, step);
-    const int bytes =
-        P::kWholeSteps ? 16 : min(max(P::depth_from(a, step) - first, 0), kChunkElements) * int(sizeof(Left));
-    const auto is_due = [&](int copy) { return copy * parts / (kLeftCopies + P::kShifts * kRightCopies) == part; };
+    const int bytes = bytes_of_chunk(step);
     // Rows at even distances share one address, with a constant offset for each.
     constexpr bool kIsLeftEven = P::kShifts > 1 || P::kLeftIsMatrix;
     const Left* const left = as_is(P::left(a) + (tap.offset + first + (kIsLeftEven ? left_rows[0].offset : 0)));
@@ -142,13 +159,18 @@ struct AmpereGemmLoader {
       if constexpr (P::kHasLeftHook) {
         const int row = min(tile.first_row + own_line + i * kRowsAtOnce, P::rows(a) - 1);
         left_copies[i].word = P::compute_left(a, watch, tile.batch, row, step, threadIdx.x % kChunks);
-      } else if (is_due(i)) {
+      } else if (share.has(i)) {
         const I offset = kIsLeftEven ? i * kRowsAtOnce * P::row_stride(a) : left_rows[i].offset;
         left_copies[i].fetch(to, left + offset, is_inside(i, tap) ? bytes : 0, wanted & exists);
       }
     });
+  }
+
+  SMELT_DEVICE void fetch_right(int step, int stage, bool wanted = true, Share share = {0, 1}) {
+    step += tile.first_step;
+    const int bytes = bytes_of_chunk(step);
     if constexpr (P::kIsPacked) {
-      if (is_due(kLeftCopies)) PackedStage<P, Args>::fetch(a, tile, step, stage, wanted);
+      if (share.has(kLeftCopies)) PackedStage<P, Args>::fetch(a, tile, step, stage, wanted);
     } else {
       // Weights are padded with zeros to whole steps.
       if constexpr (P::kShifts > 1) step += u32(step) / P::kStepsOfTap * P::kStepsOfTap * (P::kShifts - 1);
@@ -158,7 +180,7 @@ struct AmpereGemmLoader {
       for (int shift = 0; shift < P::kShifts; ++shift) {
         for_each_chunk<T::kColumns>(tile.stage_address(stage) + T::kRight + shift * T::kRightBytes,
                                     [&](int i, u32 to, bool exists) {
-                                      if (!is_due(kLeftCopies + shift * kRightCopies + i)) return;
+                                      if (!share.has(kLeftCopies + shift * kRightCopies + i)) return;
                                       right_copies[i].template fetch<P::kRightStaysInL1>(
                                           to, right + column_offset(i) + shift * P::kStepsOfTap * kStepElements,
                                           !has_column(i)        ? 0
@@ -181,7 +203,7 @@ struct AmpereGemmLoader {
 
   const Args& a;
   const T& tile;
-  const int own_line = threadIdx.x / kChunks;
+  const int own_line = threadIdx.x / kChunks, first = threadIdx.x % kChunks * kChunkElements;
   const int own_column = tile.first_column + T::interleaved_column(own_line);
   Place<I> left_rows[kLeftCopies];
   u32 taps_inside[kLeftCopies];

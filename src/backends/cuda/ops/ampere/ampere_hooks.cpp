@@ -32,6 +32,7 @@ void AmpereGemm::define(KernelWriter& writer, const AmpereTile& tile, const std:
                         {"kBlocksDown", tile.blocks_down},
                         {"kRunsAcross", tile.runs_across},
                         {"kStages", stages(tile)},
+                        {"kEarlySteps", early_steps(tile)},
                         {"kRowBytes", row_bytes_},
                         {"kStageBytes", stage_bytes(tile)},
                         {"kPrefetchedBytes", prefetched_bytes(tile)},
@@ -49,6 +50,7 @@ void AmpereGemm::define(KernelWriter& writer, const AmpereTile& tile, const std:
                         {"kDilationDown", filter_.dilations[kDown]},
                         {"kDilationAcross", filter_.dilations[kAcross]}});
   problem += flags({{"kTuring", is_turing()},
+
                     {"kVolta", !target().has(kMmaSync)},
                     {"kSplitsK", split_k_ > 1},
                     {"kLeftIsOnChip", link.left_is_on_chip},

@@ -47,7 +47,7 @@ double memory_cycles(const AmpereWork& work, const Target& target) {
   const double bytes =
       real(work.batches) * (right * readings + real(work.rows) * ((work.left_is_on_chip ? 0 : depth / work.taps) +
                                                                   real(work.columns) * work.epilogue_bytes));
-  return std::min(bytes / target.l2_bytes, 1.0) * bytes / target.memory_bytes_per_cycle;
+  return cuda::memory_cycles(target, bytes);
 }
 
 // For the multiprocessor that has the most blocks, given `round(together, busy)`.

@@ -42,8 +42,7 @@ class AmpereAttention {
       request<P::kKeys, P::kKeySize, kKeyPitch>(shared + kKeyTile, P::key_rows(a, batch, head), first, keys);
     };
     Softmax softmax[] = {{a, batch, head, own_query}, {a, batch, head, own_query + 64}};
-    release_next_kernel();
-    wait_for_earlier_kernels();
+    take_turn();
     const VisibleTiles<P, kSlabs> visible(a, batch, head, first_query);
     if (visible.first < visible.end) {
       request<P::kQueries, P::kKeySize, kKeyPitch>(shared, P::query_rows(a, batch, head), first_query, P::queries(a));
@@ -60,7 +59,8 @@ class AmpereAttention {
 
 #pragma unroll
       for (int slab = 0; slab < kSlabs; ++slab) {
-        if (softmax[slab].weigh(scores[slab], tile, is_plain[slab])) softmax[slab].rescale(results[slab]);
+        if (softmax[slab].template weigh<true>(scores[slab], tile, is_plain[slab]))
+          softmax[slab].rescale(results[slab]);
       }
       Copy::template await<0>();
       if (tile + 1 < visible.end) request_keys((tile + 1) * P::kKeys);
@@ -75,15 +75,20 @@ class AmpereAttention {
   // Rows from `count` on, and elements from `kSize` on, become zeros.
   template <int kRows, int kSize, u32 kPitch>
   SMELT_DEVICE void request(u32 tile, HeadRows<Element> rows, int first, int count) const {
+    // A thread keeps to its column, so that its copies differ by constants alone.
     constexpr int kChunks = kPitch / 16 - 1, kChunkElements = 16 / sizeof(Element);
-#pragma unroll 4
-    for (u32 i = threadIdx.x; i < kRows * kChunks; i += 128) {
-      const int row = i / kChunks, column = i % kChunks * kChunkElements;
-      const int elements = first + row < count ? min(max(kSize - column, 0), kChunkElements) : 0;
-      const u32 to = tile + row * kPitch + column * sizeof(Element);
+    constexpr int kRowsAtOnce = 128 / kChunks;
+    const int row = threadIdx.x / kChunks, column = threadIdx.x % kChunks * kChunkElements;
+    const int bytes = min(max(kSize - column, 0), kChunkElements) * sizeof(Element);
+    const Element* const from = as_is(rows.first + ((first + row) * rows.pitch + column));
+#pragma unroll
+    for (int below = 0; below < kRows; below += kRowsAtOnce) {
+      const u32 to = tile + (row + below) * kPitch + column * sizeof(Element);
+      const bool exists =
+          (128 % kChunks == 0 || row < kRowsAtOnce) && (below + kRowsAtOnce <= kRows || row + below < kRows);
       Copy copy;
-      copy.fetch(to, rows.first + (elements > 0 ? (first + row) * rows.pitch + column : 0), elements * sizeof(Element));
-      copy.deposit(to);
+      copy.fetch(to, from + below * rows.pitch, below < count - first - row ? bytes : 0, exists);
+      if (exists) copy.deposit(to);
     }
     Copy::commit();
   }

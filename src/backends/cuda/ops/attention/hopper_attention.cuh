@@ -38,8 +38,7 @@ class HopperAttention {
       publish_barriers();
     }
     __syncthreads();
-    release_next_kernel();
-    wait_for_earlier_kernels();
+    take_turn();
     if (warp == 0 && elect_one()) request_queries();
     __syncwarp();
     const VisibleTiles<P, kGroups> visible(a, own.batch, own.head, own.first_query);
@@ -71,7 +70,7 @@ class HopperAttention {
     mma_await<0>();
     pin(scores);
     hand_back<kKeysFree>(0);
-    softmax.weigh(scores, first_tile, starts_plain);
+    softmax.template weigh<false>(scores, first_tile, starts_plain);
     narrow_weights();
 #pragma unroll 1
     for (int step = 1; step < steps; ++step) {
@@ -84,7 +83,7 @@ class HopperAttention {
       mma_await<1>();
       pin(scores);
       hand_back<kKeysFree>(step);
-      softmax.weigh(scores, first_tile + step, is_plain);
+      softmax.template weigh<false>(scores, first_tile + step, is_plain);
       pin(scores);  // or the compiler would put off the exponentials until after the wait
       mma_await<0>();
       pin(results), pin(weights);

@@ -52,7 +52,9 @@ class OnlineSoftmax {
     return P::kIsAlwaysPlain;
   }
 
-  /// Turns products into weights. Returns false if all the warp's are 0.
+  /// Turns products into weights. Returns whether the results so far must be rescaled for them. A weight may as well
+  /// be somewhat over 1, so if it `kIsLazy`, most tiles keep their rows' peaks. Hopper loses more by the branch.
+  template <bool kIsLazy>
   SMELT_DEVICE bool weigh(float (&scores)[kScores], int tile, bool is_plain) {
     const float unit = is_plain ? P::kScale : 1.0f;
     if (!is_plain) {
@@ -76,31 +78,24 @@ class OnlineSoftmax {
         return false;
       }
     }
-    float base[2];
-#pragma unroll
-    for (int row = 0; row < 2; ++row) {
-      const float new_peak = fmaxf(peak[row], highest[row]);
-      base[row] = new_peak == -float_infinity() ? 0.0f : new_peak;
-      fade[row] = quick_exp(peak[row] - base[row]);
-      peak[row] = new_peak;
-    }
-    // One multiply-add can scale a score and take the base from it, unless the base is so large, as a mask's fill value
-    // is, that its own rounding would show.
-    constexpr float kLargestScaledBase = 256;
-    constexpr bool kMayBePlain = P::kIsAlwaysPlain || P::kHasTileKinds;
+    constexpr float kHeadroom = 5;
+    const bool rises =
+        !kIsLazy || __any_sync(0xFFFFFFFFu, !(highest[0] - kHeadroom <= peak[0] && highest[1] - kHeadroom <= peak[1]));
+    if (rises) raise_peaks(highest);
+    float base[] = {base_of(peak[0]), base_of(peak[1])};
     float factor = unit * kLog2e;
-    if (!kMayBePlain || __any_sync(0xFFFFFFFFu, fmaxf(fabsf(base[0]), fabsf(base[1])) > kLargestScaledBase)) {
+    if (!kMayBePlain || has_large_peak) {
 #pragma unroll
       for (int i = 0; i < kScores; ++i)
         scores[i] = (kMayBePlain ? __fmul_rn(scores[i], unit) : scores[i]) - base[i / 2 % 2];
       factor = kLog2e, base[0] = base[1] = 0;
     }
-    float sums[4] = {total[0] * fade[0], 0, total[1] * fade[1], 0};
+    float sums[4] = {total[0], 0, total[1], 0};
 #pragma unroll
     for (int i = 0; i < kScores; ++i)
       sums[i % 4] += scores[i] = quick_exp2(fmaf(scores[i], factor, base[i / 2 % 2] * -kLog2e));
     total[0] = sums[0] + sums[1], total[1] = sums[2] + sums[3];
-    return true;
+    return rises;
   }
 
   /// Brings the results so far to the scale of the latest weights.
@@ -127,21 +122,43 @@ class OnlineSoftmax {
   }
 
  private:
+  static constexpr bool kMayBePlain = P::kIsAlwaysPlain || P::kHasTileKinds;
+
   // Where a tile may be skipped, a NaN must win, or it would be lost.
+  static SMELT_DEVICE float higher(float x, float y) { return P::kSkipsFaintTiles ? max_of(x, y) : fmaxf(x, y); }
+  static SMELT_DEVICE float base_of(float peak) { return peak == -float_infinity() ? 0.0f : peak; }
+
   template <int kRow>
   static SMELT_DEVICE float highest_in(const float (&scores)[kScores]) {
-    const auto higher = [](float x, float y) { return P::kSkipsFaintTiles ? max_of(x, y) : fmaxf(x, y); };
     float even = scores[2 * kRow], odd = scores[2 * kRow + 1];
 #pragma unroll
     for (int i = 2 * kRow + 4; i < kScores; i += 4) even = higher(even, scores[i]), odd = higher(odd, scores[i + 1]);
-    float highest = higher(even, odd);
-    highest = higher(highest, exchange_lanes(highest, 1));
-    return higher(highest, exchange_lanes(highest, 2));
+    return higher(even, odd);
+  }
+
+  SMELT_DEVICE void raise_peaks(const float (&highest)[2]) {
+#pragma unroll
+    for (int row = 0; row < 2; ++row) {
+      float new_peak = fmaxf(peak[row], highest[row]);
+      new_peak = fmaxf(new_peak, exchange_lanes(new_peak, 1));
+      new_peak = fmaxf(new_peak, exchange_lanes(new_peak, 2));
+      fade[row] = quick_exp(peak[row] - base_of(new_peak));
+      total[row] *= fade[row];
+      peak[row] = new_peak;
+    }
+    // One multiply-add can scale a score and take the base from it, unless the base is so large, as a mask's fill value
+    // is, that its own rounding would show.
+    constexpr float kLargestScaledBase = 256;
+    if constexpr (kMayBePlain) {
+      has_large_peak =
+          __any_sync(0xFFFFFFFFu, fmaxf(fabsf(base_of(peak[0])), fabsf(base_of(peak[1]))) > kLargestScaledBase);
+    }
   }
 
   const Args& a;
   const int batch, head, query;
   float peak[2] = {-float_infinity(), -float_infinity()};
+  bool has_large_peak = false;
   float total[2] = {};
   float fade[2];
 };

@@ -101,7 +101,7 @@ class Depthwise {
                                      {"pixel_pitch", pitches[3]}}) {
       problem += getter("I", name, writer.scalar(size));
     }
-    problem += weight_hooks(writer);
+    problem += depthwise_weight_hooks(writer);
     problem += finish_hook(writer, tile);
     writer.define(problem + "};\n");
     return writer.finish("depthwise.cuh", "depthwise<Problem<I>, I>(a);\n",
@@ -123,20 +123,6 @@ class Depthwise {
   Expr threads(const Tile& tile) const {
     return result_[0] * ir::ceil_div(result_[2], tile.rows) * ir::ceil_div(result_[3], tile.columns) *
            (conv_.groups / tile.lanes);
-  }
-
-  std::string weight_hooks(KernelWriter& writer) const {
-    ir::Shape strides{1, 0, filter_[3] * conv_.groups, conv_.groups};
-    if (conv_.strides.size() == 1) strides.erase(strides.begin() + 2);
-    const std::string weights =
-        writer.pointer(writer.repacked(lowering_.input(1), DType::F32, strides, taps() * conv_.groups));
-    std::string bias = "{}";
-    if (conv_.has_bias) {
-      bias = fmt::format("load<kLanes>({} + vector * kLanes)",
-                         writer.pointer(writer.repacked(lowering_.input(2), DType::F32, {1}, conv_.groups)));
-    }
-    return getter("const float*", "weights", weights) +
-           member("Array<float, kLanes> bias(const Args& a, int vector)", "return " + bias + ";");
   }
 
   std::string finish_hook(KernelWriter& writer, const Tile& tile) const {
@@ -214,6 +200,23 @@ bool suits_depthwise(const ir::Graph& graph, const ir::Node& anchor) {
     if (weights->shape()[axis + 2] * conv->dilations[axis] > kLongestReach || conv->strides[axis] > 4) return false;
   }
   return true;
+}
+
+std::string depthwise_weight_hooks(KernelWriter& writer) {
+  const Lowering& lowering = writer.lowering();
+  const auto& conv = std::get<ir::Conv>(lowering.node.primitive);
+  const ir::Shape& filter = lowering.graph().shape(lowering.input(1));
+  ir::Shape strides{1, 0, filter.back() * conv.groups, conv.groups};
+  if (conv.strides.size() == 1) strides.erase(strides.begin() + 2);
+  const std::string weights =
+      writer.pointer(writer.repacked(lowering.input(1), DType::F32, strides, ir::product(filter)));
+  std::string bias = "{}";
+  if (conv.has_bias) {
+    bias = fmt::format("load<kLanes>({} + vector * kLanes)",
+                       writer.pointer(writer.repacked(lowering.input(2), DType::F32, {1}, conv.groups)));
+  }
+  return getter("const float*", "weights", weights) +
+         member("Array<float, kLanes> bias(const Args& a, int vector)", "return " + bias + ";");
 }
 
 Generator depthwise_generator() {

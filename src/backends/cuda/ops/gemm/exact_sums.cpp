@@ -12,12 +12,6 @@ namespace {
 
 using ir::Expr;
 
-Operand kinds_operand(const Lowering& lowering, const Tensor& kinds) {
-  const ir::Shape strides = ir::dense_strides(ir::to_shape(kinds.shape()));
-  const int id = lowering.compilation.weights.add({kinds, DType::U8, ir::evaluate(strides, {}), kinds.element_count()});
-  return {{Address::Space::Weight, id}, DType::U8, strides, kinds.element_count()};
-}
-
 std::string element_of(Code& code, const Operand& tensor, const ir::Index& index) {
   const std::string pointer = code.writer().pointer(tensor);
   return fmt::format("widen({}[{}])", pointer, code.index(ir::dot(index, tensor.strides)));
@@ -38,6 +32,12 @@ std::string evaluate_at(Code& code, ir::Index at, const ir::Index& term, const s
 }
 
 }  // namespace
+
+Operand kinds_operand(const Lowering& lowering, const Tensor& kinds) {
+  const ir::Shape strides = ir::dense_strides(ir::to_shape(kinds.shape()));
+  const int id = lowering.compilation.weights.add({kinds, DType::U8, ir::evaluate(strides, {}), kinds.element_count()});
+  return {{Address::Space::Weight, id}, DType::U8, strides, kinds.element_count()};
+}
 
 std::string factor_at(Code& code, const ir::Index& at, const ir::Index& term, int slot,
                       const std::function<Operand(int)>& operand) {

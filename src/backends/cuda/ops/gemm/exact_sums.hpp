@@ -10,6 +10,9 @@ namespace smelt::backends::cuda {
 /// Whether its kernel makes products that the model does not have.
 bool needs_exact_sums(const ir::Graph& graph, const ir::Node& anchor);
 
+/// A convolution's `weight_kinds`, row-major.
+Operand kinds_operand(const Lowering& lowering, const Tensor& kinds);
+
 /// How a kernel numbers a convolution's sums, and holds its weights.
 struct SumPlaces {
   ir::Expr rows;

@@ -57,6 +57,10 @@ double overlapped(std::initializer_list<double> times) {
   return std::sqrt(std::sqrt(sum));
 }
 
+double memory_cycles(const Target& target, double bytes) {
+  return std::min(bytes / target.l2_bytes, 1.0) * bytes / target.memory_bytes_per_cycle;
+}
+
 double predicted_cycles(const GemmTactic& tactic, const GemmWork& work, const Target& target, const GemmCosts& c) {
   const double jobs = real(std::max<std::int64_t>(tactic.jobs(work), 1));
   const double slots = real(tactic.most_blocks(work, target)) / tactic.blocks_per_multiprocessor;
@@ -74,8 +78,7 @@ double predicted_cycles(const GemmTactic& tactic, const GemmWork& work, const Ta
   const double streams = std::min<double>((tactic.ping_pong ? 2 : 1) * tactic.blocks_per_multiprocessor, rounds);
   const double each_round = streams > 1 ? overlapped({loop, contended, tile / streams}) : tile;
 
-  const double bytes = traffic_bytes(work);
-  const double memory = std::min(bytes / target.l2_bytes, 1.0) * bytes / target.memory_bytes_per_cycle;
+  const double memory = memory_cycles(target, traffic_bytes(work));
   return fixed_cycles(tactic, work, target, c) + overlapped({(rounds - 1) * each_round + loop + finish, memory});
 }
 

@@ -49,6 +49,9 @@ struct GemmCosts {
 /// Stages that overlap take a little longer than the slowest, the more so the closer they are.
 double overlapped(std::initializer_list<double> times);
 
+/// For a kernel's bytes to pass through memory, as far as the L2 cache does not keep them.
+double memory_cycles(const Target& target, double bytes);
+
 /// The time of a product on Hopper's tensor cores. It is only good for comparing tactics.
 double predicted_cycles(const GemmTactic& tactic, const GemmWork& work, const Target& target,
                         const GemmCosts& costs = {});

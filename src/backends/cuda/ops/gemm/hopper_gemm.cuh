@@ -40,7 +40,6 @@ class HopperGemm {
     }
     __syncthreads();
     if constexpr (L::kCluster > 1) cluster_arrive();
-    release_next_kernel();
     if (warp >= L::kConsumerWarps) {
       if constexpr (P::kMovesRegisters) shrink_registers<P::kIsPacked ? 88 : 40>();
       if constexpr (P::kMulticast) cluster_wait();
@@ -77,7 +76,7 @@ class HopperGemm {
       const auto bias = multiplier.load_bias(tile, 0, owns_rows);
       const auto weight_sums = multiplier.load_bias(tile, 1, owns_rows && kStartsFromNorm);
       if constexpr (!kStartsFromNorm) multiplier.start(sums, [&](int, int pair, int i) { return bias.at[pair].at[i]; });
-      if (round == 0) wait_for_earlier_kernels();
+      if (round == 0) take_turn();
       if (P::kHasResidual && owns_rows) epilogue.request_residual(tile);
       if constexpr (P::kGivenParts > 0) {
         if (owns_rows) epilogue.take_moments(tile);

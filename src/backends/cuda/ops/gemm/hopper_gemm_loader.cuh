@@ -37,7 +37,7 @@ struct HopperGemmLoader {
       }
       if constexpr (P::kResidentSteps > 0) early = 1;
     }
-    wait_for_earlier_kernels();
+    take_turn();
     for (int index = work.first_tile; index < work.tile_count; index += work.tile_stride) {
       const Tile tile = work.tile_at(index);
 #pragma unroll 1

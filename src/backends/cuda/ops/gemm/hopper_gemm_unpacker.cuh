@@ -26,20 +26,13 @@ struct HopperGemmUnpacker {
     u8 zero;
   };
 
-  SMELT_DEVICE const u8* codes_at(u32 column, u32 offset) const {
-    return P::weights(a) + (i64(column) * P::kPitch + offset);
-  }
-  SMELT_DEVICE const u8* record_at(u32 column, u32 offset) const {
-    return P::records(a) + (i64(column / 16) * ((P::kPitch + 127) / 128) + offset / 128) * P::kRecordBytes;
-  }
-
   SMELT_DEVICE Piece fetch(const Tile& tile, int step, int piece) const {
     const u32 column = min(tile.column + piece / kPiecesOfLine, P::kStoredColumns - 1);
     // Past the depth, any code meets zeros.
     const u32 offset = min(step * kLineBytes + piece % kPiecesOfLine * 16, P::kPitch - 16);
-    const u8* const record = record_at(column, offset);
+    const u8* const record = record_at<P>(a, column, offset);
     const u32 entry = column % 16 * P::kStepScales + offset % 128 / kBlockBytes;
-    return {read_only(reinterpret_cast<const Word<16>*>(codes_at(column, offset))),
+    return {read_only(reinterpret_cast<const Word<16>*>(codes_at<P>(a, column, offset))),
             reinterpret_cast<const Scale*>(record)[entry],
             u8(P::kHasZeroPoints ? record[16 * P::kStepScales * sizeof(Scale) + entry] : 1 << (P::kBits - 1))};
   }
@@ -51,8 +44,8 @@ struct HopperGemmUnpacker {
     const int end = min((work.first_step + work.steps) * kLineBytes, P::kPitch);
 #pragma unroll 1
     for (int offset = work.first_step * kLineBytes; offset < end; offset += 128) {
-      prefetch_to_cache(codes_at(column, offset));
-      if (column % 16 * 128 < P::kRecordBytes) prefetch_to_cache(record_at(column, offset) + column % 16 * 128);
+      prefetch_to_cache(codes_at<P>(a, column, offset));
+      if (column % 16 * 128 < P::kRecordBytes) prefetch_to_cache(record_at<P>(a, column, offset) + column % 16 * 128);
     }
   }
 
@@ -84,7 +77,7 @@ struct HopperGemmUnpacker {
 #pragma unroll
       for (int slot = 0; slot < kAhead; ++slot) fetch_step(slot, slot);
       prefetch(tile, thread);
-      if (index == work.first_tile) wait_for_earlier_kernels();
+      if (index == work.first_tile) take_turn();
 #pragma unroll 1
       for (int first = 0; first < work.steps; first += kAhead) {
 #pragma unroll

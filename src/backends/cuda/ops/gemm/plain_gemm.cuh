@@ -23,8 +23,7 @@ SMELT_DEVICE void plain_gemm(const Args& a) {
   const I first_row = blockIdx.x / tiles_across % tiles_down * kTile;
   const I batch = blockIdx.x / tiles_across / tiles_down;
   const int across = threadIdx.x % 16, down = threadIdx.x / 16;
-  release_next_kernel();
-  wait_for_earlier_kernels();
+  take_turn();
 
   Sum next_left[kLoads], next_right[kLoads];
   const auto fetch = [&](I k) {

@@ -4,6 +4,16 @@
 
 namespace smelt {
 
+/// Where a column's codes lie from byte `offset` on, and the record of scales and zero points that serves them.
+template <class P, class Args>
+SMELT_DEVICE const u8* codes_at(const Args& a, u32 column, u32 offset) {
+  return P::weights(a) + (i64(column) * P::kPitch + offset);
+}
+template <class P, class Args>
+SMELT_DEVICE const u8* record_at(const Args& a, u32 column, u32 offset) {
+  return P::records(a) + (i64(column / 16) * ((P::kPitch + 127) / 128) + offset / 128) * P::kRecordBytes;
+}
+
 /// A word of codes, less their zero point, as factors of type `T` in their order. Such small whole numbers are exact in
 /// each of the types.
 template <int kBits, class T, int kWords>

@@ -29,8 +29,8 @@ class Call {
   }
   Kernel in_blocks(const Expr& blocks, int threads = kBlock) {
     const Lowering& lowering = writer_.lowering();
-    return writer_.finish("irregular.cuh", "release_next_kernel();\nwait_for_earlier_kernels();\n" + text_ + ");\n",
-                          {blocks, threads}, describe(lowering.graph(), lowering.result()));
+    return writer_.finish("irregular.cuh", "take_turn();\n" + text_ + ");\n", {blocks, threads},
+                          describe(lowering.graph(), lowering.result()));
   }
   Kernel in_threads(const Expr& threads) { return in_blocks(ir::ceil_div(threads, kBlock)); }
 

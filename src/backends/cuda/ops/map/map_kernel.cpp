@@ -18,13 +18,15 @@ constexpr std::int64_t kMostEarlyWeights = 96;
 
 class MapEmitter {
  public:
-  MapEmitter(const Lowering& lowering, MapStrategy strategy, KernelWriter& writer)
+  /// Without `operands`, they are all in memory.
+  MapEmitter(const Lowering& lowering, MapStrategy strategy, Code& code,
+             const std::function<Operand(int)>& operands = {})
       : lowering_(lowering),
         body_(*lowering.node.body()),
         strategy_(std::move(strategy)),
-        writer_(writer),
-        code_(writer_),
-        emitter_(code_, body_, [this](int slot) { return operand(slot); }) {}
+        writer_(code.writer()),
+        code_(code),
+        emitter_(code_, body_, operands ? operands : [this](int slot) { return operand(slot); }) {}
 
   Kernel run() && {
     const Expr row_tiles = strategy_.rows.tile_count();
@@ -32,8 +34,11 @@ class MapEmitter {
     locate_thread(row_tiles);
     // One wave of blocks has registers to spare, and nothing else to hide the latency of its weights behind.
     const std::int64_t threads = lowering_.likely(row_tiles) * strategy_.team;
-    if (threads <= std::int64_t{256} * lowering_.compilation.target.multiprocessors) load_weights_early();
-    code_.line("release_next_kernel();\nwait_for_earlier_kernels();");
+    const bool is_one_wave = threads <= std::int64_t{256} * lowering_.compilation.target.multiprocessors;
+    if (is_one_wave) load_weights_early();
+    // A norm of few rows is over too soon for the product after it to fetch its weights meanwhile.
+    const bool is_brief_norm = is_one_wave && !strategy_.rest.axes.empty();
+    code_.line(is_brief_norm ? "release_next_kernel();\nwait_for_earlier_kernels();" : "take_turn();");
     if (strategy_.team == 1) code_.line("if (!active) return;");
     for (const std::vector<int>& loop : reductions_by_loop()) reduce(loop);
     if (strategy_.team > 1) code_.line("if (!active) return;");
@@ -66,6 +71,15 @@ class MapEmitter {
       }
     });
     return code_.text();
+  }
+
+  std::vector<std::string> evaluate(std::vector<ir::Index> indices) && {
+    for (ir::Index& index : indices) {
+      index.resize(index.size() + strategy_.reduced.axes.size());
+      rows_.push_back({std::move(index)});
+    }
+    for (const std::vector<int>& loop : reductions_by_loop()) reduce(loop);
+    return emitter_.result(rows_);
   }
 
  private:
@@ -261,7 +275,7 @@ class MapEmitter {
   const ir::Body& body_;
   MapStrategy strategy_;
   KernelWriter& writer_;
-  Code code_;
+  Code& code_;
   BodyEmitter emitter_;
   std::vector<Point> rows_;
 };
@@ -271,7 +285,8 @@ std::vector<Tactic> tactics_of(const Lowering& lowering, const ir::Bindings& /*s
   for (const MapStrategy& strategy : map_strategies(lowering)) {
     tactics.push_back({to_string(strategy), [lowering, strategy] {
                          KernelWriter writer(lowering, strategy.reduced.axes.empty() ? "map" : "reduce");
-                         return MapEmitter(lowering, strategy, writer).run();
+                         Code code(writer);
+                         return MapEmitter(lowering, strategy, code).run();
                        }});
   }
   return tactics;
@@ -303,7 +318,18 @@ std::string row_hook(KernelWriter& writer, const ir::Node& map, int threads) {
   for (const Expr& extent : map.as<ir::Map>()->reduced) {
     strategy.reduced.axes.push_back({++axis, extent, extent == shape.back() ? width : 1});
   }
-  return MapEmitter(lowering, strategy, writer).compute_row();
+  Code code(writer);
+  return MapEmitter(lowering, strategy, code).compute_row();
+}
+
+std::vector<std::string> evaluate_map(Code& code, std::vector<ir::Index> indices,
+                                      const std::function<Operand(int)>& operands) {
+  const Lowering& lowering = code.writer().lowering();
+  MapStrategy strategy;
+  int axis = lowering.graph().type(lowering.result()).rank();
+  for (const Expr& extent : lowering.node.as<ir::Map>()->reduced)
+    strategy.reduced.axes.push_back({axis++, extent, extent.constant()});
+  return MapEmitter(lowering, strategy, code, operands).evaluate(std::move(indices));
 }
 
 Generator map_generator() {
