@@ -58,7 +58,8 @@ def test_an_outlier_in_a_corner_costs_no_accuracy(device):
 def test_a_gpu_reads_the_tensor_at_most_twice(spelling, shape):
     engine = smelt.build(norm_between_convolutions(spelling, shape), device="cuda", arch="sm_90", precision="fp16")
     kernels = [(kernel.name, kernel.precision) for kernel in engine.inspect().kernels]
-    second_read = [] if "load hook" in engine.inspect().kernels[-1].detail else [("map", "fp16")]
+    is_fused = any(form in engine.inspect().kernels[-1].detail for form in ("load hook", "map, chained"))
+    second_read = [] if is_fused else [("map", "fp16")]
     first_read = [("reduce", "fp32")] * ("H" in shape)
     assert ("with statistics" in engine.inspect().kernels[1].detail) == (not first_read)
     assert kernels[1:] == [("conv", "fp16"), *first_read, ("reduce", "fp32"), *second_read, ("conv", "fp16")]
