@@ -67,6 +67,13 @@ HWY_INLINE void store_bytes_of_four(Ints a, Ints b, Ints c, Ints d, void* to) {
   const Ints bytes{_mm256_permutevar8x32_epi32(dealt, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7))};
   hn::StoreU(bytes, kInts, static_cast<std::int32_t*>(to));
 }
+#elif HWY_TARGET == HWY_AVX3
+HWY_INLINE void store_bytes_of_four(Ints a, Ints b, Ints c, Ints d, void* to) {
+  const Ints dealt{_mm512_packus_epi16(_mm512_packs_epi32(a.raw, b.raw), _mm512_packs_epi32(c.raw, d.raw))};
+  static constexpr std::array<std::int32_t, kLanes> kOrder{0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15};
+  hn::StoreU(hn::TableLookupLanes(dealt, hn::SetTableIndices(kInts, kOrder.data())), kInts,
+             static_cast<std::int32_t*>(to));
+}
 #endif
 
 /// Calls `visit(sum, row, column)` for a tile of registers.

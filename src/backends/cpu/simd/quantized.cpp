@@ -70,6 +70,8 @@ HWY_INLINE void quantize_run(std::uint8_t* to, std::int64_t count, const Quantiz
     x = clamp(hn::Add(hn::Round(x), all(quantizer.zero)), all(quantizer.low), all(quantizer.high));
 #if HWY_TARGET == HWY_AVX2
     const Ints words{_mm256_cvttps_epi32(x.raw)};  // The low byte of its NaN is 0.
+#elif HWY_TARGET == HWY_AVX3
+    const Ints words{_mm512_cvttps_epi32(x.raw)};
 #else
     const Ints words = hn::ConvertTo(kInts, hn::IfThenElseZero(hn::Eq(x, x), x));
 #endif
@@ -83,7 +85,7 @@ HWY_INLINE void quantize_run(std::uint8_t* to, std::int64_t count, const Quantiz
   }
   const Reader<true> whole{};
   std::int64_t i = 0;
-#if HWY_TARGET == HWY_AVX2
+#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
   // Each turn divides for the next one, as the whole chain is longer than the processor looks ahead.
   if (count >= 4 * kLanes) {
     Floats ahead[4]{steps(0, whole), steps(kLanes, whole), steps(2 * kLanes, whole), steps(3 * kLanes, whole)};
