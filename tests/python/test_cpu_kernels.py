@@ -589,3 +589,12 @@ def test_long_running_sums_side_by_side_keep_their_digits(threads):
     x[7, 2] = np.inf
     y = smelt.build(model, device="cpu", threads=threads).run({"x": x})["y"]
     np.testing.assert_allclose(y, np.cumsum(x, 0, np.float64), rtol=2e-7)
+
+
+@pytest.mark.parametrize(("depth", "columns"), [(1, 1), (3, 3), (4, 8), (8, 16), (3, 67), (9, 3)])
+@pytest.mark.parametrize("form", ["y = MatMul(x, w)", "y = MatMul(x, fixed)", "p = Gemm(x, fixed, b)  y = Relu(p)"])
+def test_products_of_many_short_rows(threads, depth, columns, form):
+    weights = {"fixed": normal(depth, columns), "b": normal(columns)}
+    model = make_model(f"(float[N,{depth}] x, float[{depth},{columns}] w) => (float[] y) {{ {form} }}", weights)
+    for rows in (5, 3001):
+        check(model, {"x": normal(rows, depth), "w": normal(depth, columns)}, threads)

@@ -19,12 +19,16 @@ constexpr std::int64_t kCachedFloats = 48 * 1024;
 // Windows in shorter pieces are copied, and the others are read where they lie.
 constexpr std::int64_t kShortestPiece = 3;
 constexpr std::int64_t kManyRows = 512;
+// A block that reads and writes fewer does not repay its setting up.
+constexpr std::int64_t kFewestBlockFloats = 2048;
 
 // Weights that stay in the cache let a block be short, so that the output is written in order. Others must serve many
 // rows for each time that they are fetched.
 std::int64_t block_rows(std::int64_t depth, std::int64_t columns, bool is_packed) {
-  if (!is_packed) return 256;
-  return depth * columns <= kCachedFloats ? 48 : std::clamp<std::int64_t>(kCachedFloats / depth, 60, 240);
+  const std::int64_t fewest = kFewestBlockFloats / std::max<std::int64_t>(depth + columns, 1);
+  if (!is_packed) return std::max<std::int64_t>(fewest, 256);
+  if (depth * columns <= kCachedFloats) return std::max<std::int64_t>(fewest, 48);
+  return std::clamp<std::int64_t>(kCachedFloats / depth, 60, 240);
 }
 
 class GemmKernel : public Kernel {

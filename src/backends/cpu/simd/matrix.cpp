@@ -28,6 +28,7 @@ constexpr std::int64_t kLineFloats = 16;
 
 constexpr std::int64_t kCachedLeft = 36 * 1024;
 constexpr std::int64_t kShortestPart = 512;
+constexpr std::int64_t kLongestShortRow = 8;
 // The weights of a strip, unless one panel has more.
 constexpr std::int64_t kStripFloats = 16 * 1024;
 // So many tiles' sums are finished together, from the first-level cache.
@@ -159,6 +160,23 @@ HWY_NOINLINE void multiply_long_tile(const Strip& strip, std::int64_t row) {
   store_tile(sums, strip, row, 0);
 }
 
+/// One vector of columns and a few terms, as in a transform of points, take less time than a tile's prefetches and
+/// pointers. Returns the first row that is left.
+HWY_NOINLINE std::int64_t multiply_short_rows(const Strip strip, std::int64_t row, std::int64_t end) {
+  const PanelProduct& p = strip.product;
+  for (; row + kTileRows <= end; row += kTileRows) {
+    Floats sums[kTileRows][1];
+    for_each_sum(sums, [](Floats& sum, int, int) HWY_ATTR { sum = hn::Zero(kFloats); });
+    for (std::int64_t k = 0; k < p.depth; ++k) {
+      const Floats weights = load(p.panels + k * p.step);
+      for_each_sum(
+          sums, [&](Floats& sum, int r, int) HWY_ATTR { sum = hn::MulAdd(all(*p.left.at(row + r, k)), weights, sum); });
+    }
+    store_tile(sums, strip, row, 0);
+  }
+  return row;
+}
+
 bool is_long(const PanelProduct& product) { return product.depth > kLongestSum && product.pieces.data == nullptr; }
 
 bool is_plain(const Finish& f) {
@@ -177,6 +195,8 @@ void multiply_rows(Strip& strip, std::int64_t row, std::int64_t end) {
     if (row < end) multiply_long_tile<1, kVectors>(strip, row);
     return;
   }
+  if (kVectors == 1 && strip.product.depth <= kLongestShortRow && strip.product.pieces.data == nullptr)
+    row = multiply_short_rows(strip, row, end);
   // A tile of few rows cannot hide the latency of its sums, so the last ones are evened out.
   while (row < end) {
     const std::int64_t rest = end - row;
