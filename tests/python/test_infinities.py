@@ -64,10 +64,11 @@ def test_a_rewritten_convolution(gpu, case, family, precision):
     check_marks(smelt.build(model, device=gpu, precision=precision, arch=ARCHS[family]), shape, expected)
 
 
+@pytest.mark.parametrize("precision", ["fp16", "bf16"])
 @pytest.mark.parametrize("case", CONVS)
-def test_an_emulated_convolution(case):
+def test_an_emulated_convolution(case, precision):
     model, shape, expected = CONVS[case]()
-    check_marks(smelt.build(model, device="cpu", precision="fp16", emulate=True), shape, expected)
+    check_marks(smelt.build(model, device="cpu", precision=precision, emulate=True), shape, expected)
 
 
 @pytest.mark.parametrize("mark", [np.inf, np.nan])

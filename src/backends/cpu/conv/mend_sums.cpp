@@ -1,16 +1,18 @@
+#include <bit>
 #include <cmath>
 #include <numeric>
 
 #include "backends/cpu/conv/conv.hpp"
+#include "base/fail.hpp"
 #include "ir/weight_kinds.hpp"
 #include "reference/primitives.hpp"
 
 namespace smelt::backends::cpu {
 namespace {
 
-float& element(const View& view, const Memory& memory, const Dims& index) {
-  return view.data<float>(
-      memory)[std::inner_product(index.begin(), index.end(), view.strides.begin(), std::int64_t{0})];
+template <class T = float>
+T& element(const View& view, const Memory& memory, const Dims& index) {
+  return view.data<T>(memory)[std::inner_product(index.begin(), index.end(), view.strides.begin(), std::int64_t{0})];
 }
 
 class MendingKernel : public Kernel {
@@ -31,6 +33,12 @@ class MendingKernel : public Kernel {
   std::string tactic() const override { return product_->tactic(); }
 
  private:
+  float weight(const Memory& memory, const Dims& tap) const {
+    if (problem_.weights.dtype == DType::F32) return element(problem_.weights, memory, tap);
+    ensure(problem_.weights.dtype == DType::BF16, "other weights are widened");
+    return std::bit_cast<float>(std::uint32_t{element<std::uint16_t>(problem_.weights, memory, tap)} << 16U);
+  }
+
   float exact_sum(const Memory& memory, const Dims& at) const {
     const ir::Conv& conv = *problem_.conv;
     const Dims& filter = problem_.weights.dims;
@@ -46,7 +54,7 @@ class MendingKernel : public Kernel {
         from[axis] = at[axis] * conv.strides[axis - 2] + tap[axis] * conv.dilations[axis - 2] - problem_.pads[axis - 2];
         is_inside &= from[axis] >= 0 && from[axis] < problem_.input.dims[axis];
       }
-      sum += ir::term_of(is_inside ? element(problem_.input, memory, from) : 0, element(problem_.weights, memory, tap),
+      sum += ir::term_of(is_inside ? element(problem_.input, memory, from) : 0, weight(memory, tap),
                          ir::weight_kind(conv, at[1] * depth + k));
     }
     return sum;
