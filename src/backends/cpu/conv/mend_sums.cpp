@@ -1,18 +1,20 @@
-#include <bit>
 #include <cmath>
 #include <numeric>
 
 #include "backends/cpu/conv/conv.hpp"
-#include "base/fail.hpp"
+#include "backends/cpu/map/storage.hpp"
 #include "ir/weight_kinds.hpp"
 #include "reference/primitives.hpp"
 
 namespace smelt::backends::cpu {
 namespace {
 
-template <class T = float>
-T& element(const View& view, const Memory& memory, const Dims& index) {
-  return view.data<T>(memory)[std::inner_product(index.begin(), index.end(), view.strides.begin(), std::int64_t{0})];
+std::int64_t address(const View& view, const Dims& index) {
+  return std::inner_product(index.begin(), index.end(), view.strides.begin(), std::int64_t{0});
+}
+
+float& element(const View& view, const Memory& memory, const Dims& index) {
+  return view.data<float>(memory)[address(view, index)];
 }
 
 class MendingKernel : public Kernel {
@@ -34,9 +36,10 @@ class MendingKernel : public Kernel {
 
  private:
   float weight(const Memory& memory, const Dims& tap) const {
-    if (problem_.weights.dtype == DType::F32) return element(problem_.weights, memory, tap);
-    ensure(problem_.weights.dtype == DType::BF16, "other weights are widened");
-    return std::bit_cast<float>(std::uint32_t{element<std::uint16_t>(problem_.weights, memory, tap)} << 16U);
+    const std::int64_t at = address(problem_.weights, tap);
+    float value = 0;
+    weight_storage_.gather(&value, problem_.weights.data<std::byte>(memory), &at, nullptr, 1);
+    return value;
   }
 
   float exact_sum(const Memory& memory, const Dims& at) const {
@@ -61,6 +64,7 @@ class MendingKernel : public Kernel {
   }
 
   AnchorProblem problem_;
+  const Storage& weight_storage_ = storage_of(problem_.weights.dtype, DType::F32);
   std::unique_ptr<Kernel> product_;
 };
 
