@@ -336,7 +336,9 @@ def test_ordinary_layers_cost_no_product_its_speed(device, activation):
     graph = f"(float[1, 16, 6, 6] x) => (float[1, 16, H, W] y) {{ h = Conv(x, w)  {activation}  y = Conv(g, w) }}"
     limits = {"lowest": np.finfo(np.float32).min, "highest": np.finfo(np.float32).max}
     weights = {"w": normal(16, 16, 1, 1, scale=0.25), "sizes": ints(1, 16, 9, 11), **limits}
-    assert set(check(device, graph, weights, {"x": normal(1, 16, 6, 6)}, opset=20)) == {"fp16"}
+    precisions = check(device, graph, weights, {"x": normal(1, 16, 6, 6)}, opset=20)
+    # A GPU may chain the two in one kernel.
+    assert precisions == ["fp16", "fp16"] or (device == "cuda" and precisions == ["fp16"])
 
 
 def test_branches_and_loops_are_narrowed_too(device):
