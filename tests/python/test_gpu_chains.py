@@ -174,3 +174,113 @@ def test_an_overflow_in_a_patch_is_mended(gpu):
     expected = run_onnxruntime(model, feeds)["y"]
     np.testing.assert_allclose(engine.run(feeds)["y"], expected, atol=3e-3 * expected.max())
     assert "overflowed" in notices[-1]
+
+
+HOPPER = {"arch": "sm_90", "multiprocessors": 8}
+
+
+def wide_bottleneck():
+    """The widest tile has a residual, and is stored as well as handed on."""
+    weights = filters(a=(256, 64, 1, 1), b=(256, 64, 1, 1), c=(64, 256, 1, 1), d=(256, 64, 3, 3))
+    body = """p = Conv(x, a)  q = Tanh(p)  r = Conv(x, b)  s = Add(r, q)  t = Relu(s)  u = Conv(t, c)  v = Relu(u)
+        w = Conv <pads = [1, 1, 1, 1]> (v, d)  y = Add(w, t)"""
+    return graph({"x": (2, 64, 37, 41)}, 4, body, weights)
+
+
+def late_residual(x=(3, 32, 45, 43)):
+    weights = filters(a=(96, 32, 1, 1), b=(32, 32, 3, 3), c=(96, 32, 1, 1), d=(8, 96, 3, 3))
+    body = """p = Conv(x, a)  q = Tanh(p)  r = Conv <pads = [1, 1, 1, 1]> (x, b)  s = Relu(r)  t = Conv(s, c)
+        u = Add(t, q)  y = Conv <strides = [2, 2]> (u, d)"""
+    return graph({"x": x}, 4, body, weights)
+
+
+HOPPER_CHAINS = {
+    "halo into 1x1": lambda: chain((3, 64, 45, 43), (64, 3, 1, 1), (80, 1, 1, 1), (16, 3, 2, 1)),
+    "strided into 1x1": lambda: chain((3, 64, 75, 71), (72, 3, 2, 1), (19, 1, 1, 1)),
+    "wide bottleneck": wide_bottleneck,
+    "late residual": late_residual,
+    "mlp": lambda: mlp(3001, 80, 200, 50),
+    "deep mlp": lambda: mlp(2333, 20, 64, 24, 88, 8, 3),
+}
+
+
+def build_in_registers(model, device, **options):
+    engine = smelt.build(model, device=device, **{"precision": "fp16", **HOPPER, **options})
+    assert any(re.search(r"stages(?! of).*chained into", kernel.detail) for kernel in engine.inspect().kernels)
+    return engine
+
+
+@pytest.mark.parametrize("precision", ["fp16", "bf16"])
+@pytest.mark.parametrize("case", HOPPER_CHAINS)
+def test_hopper_hands_results_on_in_registers(gpu, case, precision):
+    model = HOPPER_CHAINS[case]()
+    assert_close(build_in_registers(model, gpu, precision=precision), model, precision)
+
+
+@pytest.mark.parametrize("case", HOPPER_CHAINS)
+def test_hoppers_chains_neither_spill_nor_serialise(case, tmp_path, monkeypatch):
+    monkeypatch.setenv("SMELT_DUMP_KERNELS", str(tmp_path))
+    build_in_registers(HOPPER_CHAINS[case](), "cuda", cache=False)
+    logs = [path.with_suffix(".log").read_text() for path in tmp_path.glob("*.cu") if "Problem1" in path.read_text()]
+    assert logs
+    assert all(re.search(r"\b0 bytes spill stores", log) and "serialized" not in log for log in logs)
+
+
+def test_hoppers_chains_serve_any_size(gpu):
+    model = late_residual(("n", 32, "h", "w"))
+    engine = build_in_registers(model, gpu, shapes={"x": (3, 32, 45, 43)})
+    assert engine.run({"x": normal(0, 32, 9, 9)})["y"].shape == (0, 8, 4, 4)
+    for shape in [(1, 32, 3, 4), (3, 32, 17, 64), (1, 32, 70, 5)]:
+        feeds = {"x": normal(*shape)}
+        np.testing.assert_allclose(engine.run(feeds)["y"], run_onnxruntime(model, feeds)["y"], atol=1e-2)
+
+
+def test_an_overflow_in_registers_is_mended(gpu):
+    model, notices = mlp(3000, 96, 64, 16, scale=8.0), []
+    engine = build_in_registers(model, gpu, on_notice=notices.append)
+    feeds = {"x0": normal(3000, 96) * 8000}
+    expected = run_onnxruntime(model, feeds)["y"]
+    np.testing.assert_allclose(engine.run(feeds)["y"], expected, atol=3e-3 * expected.max())
+    assert "overflowed" in notices[-1]
+
+
+def squeeze_excite(x=(2, 24, 13, 11), channels=248):
+    weights = filters(a=(channels, 24, 1, 1), b=(channels, 1, 3, 3), c=(channels, channels, 1, 1))
+    body = f"""t = Neg(x)  p = Conv(t, a, e)  q = Tanh(p)  r = Conv <group = {channels}, pads = [1, 1, 1, 1]> (q, b, e)
+        s = Softplus(r)  m = GlobalAveragePool(s)  g = Conv(m, c)  y = Mul(s, g)"""
+    return graph({"x": x}, 4, body, weights | {"e": normal(channels)})
+
+
+def pooled_classifier():
+    weights = filters(a=(100, 32, 3, 3)) | {"b": normal(100, 10)}
+    body = "p = Conv(x, a)  q = Relu(p)  m = GlobalAveragePool(q)  f = Flatten(m)  y = MatMul(f, b)"
+    return graph({"x": (8, 32, 18, 21)}, 2, body, weights)
+
+
+def build_pool(model, device, **options):
+    engine = smelt.build(model, device=device, **{"precision": "fp16", **BOARD, **options})
+    assert any(" pool, patches of" in kernel.detail for kernel in engine.inspect().kernels)
+    return engine
+
+
+@pytest.mark.parametrize("precision", ["fp16", "bf16"])
+@pytest.mark.parametrize("make", [squeeze_excite, pooled_classifier])
+def test_whole_images_are_pooled_on_chip(gpu, make, precision):
+    model = make()
+    assert_close(build_pool(model, gpu, precision=precision), model, precision)
+
+
+def test_a_pool_on_chip_serves_any_size_and_keeps_images_apart(gpu):
+    model = squeeze_excite(("n", 24, "h", "w"))
+    engine = build_pool(model, gpu, shapes={"x": (2, 24, 13, 11)})
+    for shape in [(2, 24, 1, 1), (37, 24, 9, 17), (3, 24, 40, 33)]:
+        feeds = {"x": normal(*shape)}
+        feeds["x"][0, 0, 0, 0] = np.nan
+        np.testing.assert_allclose(engine.run(feeds)["y"], run_onnxruntime(model, feeds)["y"], atol=3e-2)
+
+
+def test_a_pool_finds_its_patch_far_down_an_image(gpu):
+    body = "p = Conv <group = 16> (x, a)  q = Tanh(p)  y = MaxPool <kernel_shape = [1, 4], strides = [4, 4]> (q)"
+    model = graph({"x": (1, 16, "h", "w")}, 4, body, filters(a=(16, 1, 1, 2)))
+    engine, feeds = build_patches(model, gpu, shapes={"x": (1, 16, 512, 513)}), {"x": normal(1, 16, 360_000, 5)}
+    np.testing.assert_allclose(engine.run(feeds)["y"], run_onnxruntime(model, feeds)["y"], atol=1e-2)

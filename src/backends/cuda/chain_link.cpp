@@ -34,6 +34,18 @@ double with_memory(const Target& target, double cycles, double bytes) {
 
 }  // namespace
 
+bool are_chained_products(std::span<const ChainLink> links) {
+  const auto is_product = [&](const ChainLink& link) {
+    const Lowering& own = link.lowering;
+    return runs_on_tensor_cores(own.compilation, own.graph(), own.node) &&
+           own.node.primitive.index() == links.front().lowering.node.primitive.index();
+  };
+  const auto is_break = [](const ChainLink& a, const ChainLink& b) {
+    return b.lowering.input(0) != a.lowering.result();
+  };
+  return std::ranges::all_of(links, is_product) && std::ranges::adjacent_find(links, is_break) == links.end();
+}
+
 double cache_rate(const Target& target, double blocks) {
   constexpr double kOfOne = 30;
   constexpr double kOfAll = 2720;
@@ -42,6 +54,8 @@ double cache_rate(const Target& target, double blocks) {
 
 double cycles_alone(const Lowering& lowering, const ir::Bindings& symbols) {
   constexpr double kLaunch = 2100;
+  constexpr double kTeam = 1400;  // for the threads that share a long reduction to join their sums
+  constexpr std::int64_t kMostTermsOfThread = 32;
   const Compilation& compilation = lowering.compilation;
   const Target& target = compilation.target;
   const ChainLink link{lowering};
@@ -54,7 +68,9 @@ double cycles_alone(const Lowering& lowering, const ir::Bindings& symbols) {
                        bytes);
   // Maps have no model, and a depthwise convolution's leaves out its loads.
   const double loads = bytes / target.multiprocessors / cache_rate(target, HUGE_VAL);
-  return with_memory(target, kLaunch + overlapped({own, loads}), bytes);
+  const auto* map = lowering.node.as<ir::Map>();
+  const bool has_team = map != nullptr && ir::evaluate(ir::product(map->reduced), symbols) > kMostTermsOfThread;
+  return with_memory(target, kLaunch + (has_team ? kTeam : 0) + overlapped({own, loads}), bytes);
 }
 
 double cycles_chained(std::span<const ChainLink> links, const ChainPlan& plan, const ir::Bindings& symbols) {
@@ -67,7 +83,7 @@ double cycles_chained(std::span<const ChainLink> links, const ChainPlan& plan, c
     return own.node.anchor() == nullptr || runs_on_tensor_cores(own.compilation, own.graph(), own.node);
   });
   const double cycles = with_memory(target, plan.cycles(symbols), bytes_of(links, symbols));
-  return cycles + (is_dense && target.has(kWgmma) ? kLoss * std::max(cycles - kStart, 0.0) : 0);
+  return cycles + (is_dense && target.has(kWgmma) && !plan.uses_wgmma ? kLoss * std::max(cycles - kStart, 0.0) : 0);
 }
 
 }  // namespace smelt::backends::cuda

@@ -18,7 +18,11 @@ struct ChainLink {
 struct ChainPlan {
   std::function<double(const ir::Bindings&)> cycles;
   std::function<Kernel()> kernel;
+  bool uses_wgmma = false;
 };
+
+/// Whether all are products of one kind for the tensor cores, each with the last one's result as its left factor.
+bool are_chained_products(std::span<const ChainLink> links);
 
 /// Of the time for its loads and stores, what a kernel does not hide behind its arithmetic.
 inline constexpr double kExposedShare = 0.34;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backends/cuda/ops/ampere/ampere_chain.hpp"
+#include "backends/cuda/ops/gemm/hopper_chain.hpp"
 #include "backends/cuda/ops/patch/patch_chain.hpp"
 
 namespace smelt::backends::cuda {
@@ -83,12 +84,12 @@ Chains::Chains(Compilation& compilation, const schedule::Schedule& schedule, Sho
     std::vector<ChainLink> links;
     for (int last = first; last < std::min(first + kMostLinks, count); ++last) {
       if (!shortcuts.of(last).empty() || shortcuts.is_needed(last) != 1 ||
-          (last > first && !can_follow(schedule, links, nodes[last])))
+          (last > first && (shortcuts.is_hooked(last) || !can_follow(schedule, links, nodes[last]))))
         break;
       links.push_back({{compilation, schedule, nodes[last]}});
       if (last == first) continue;
       links[links.size() - 2].stores_result = is_stored_[last - 1];
-      for (const auto plan_chain : {plan_ampere_chain, plan_patch_chain}) {
+      for (const auto plan_chain : {plan_hopper_chain, plan_ampere_chain, plan_patch_chain}) {
         const std::optional<ChainPlan> plan = plan_chain(links);
         const double saved = plan ? savings.of(links, *plan) : 0;
         if (saved > 0 && saved + best[last + 1].saved_cycles > best[first].saved_cycles)

@@ -112,6 +112,9 @@ void plan_arithmetic(Compilation& compilation, ir::Graph& graph) {
     return has_tile_types(graph, conv) && compilation.has_tensor_cores(as_factor(graph.dtype(conv.inputs[0]))) &&
            !compilation.pins.covers_product(conv);
   };
+  const auto is_worth_delaying = [&](const ir::Node& conv, const ir::Shape& repeated) {
+    return is_for_tensor_cores(conv) && is_large(repeated);
+  };
   const auto fuses_attention = [&](DType dtype, const ir::Expr& key_size, const ir::Expr& value_size,
                                    const ir::Expr& scores) {
     const bool is_faster_apart = value_size.bounds().high > kWidestValues && scores.bounds().low > kFewScores &&
@@ -132,6 +135,7 @@ void plan_arithmetic(Compilation& compilation, ir::Graph& graph) {
           {"expand-fourier", expand_fourier},
           {"recognise-caches", recognise_caches},
           {"fold-upsampling", [&](Graph& g) { fold_upsampling(g, is_for_tensor_cores); }},
+          {"delay-upsampling", [&](Graph& g) { delay_upsampling(g, is_worth_delaying); }},
           {"reshape-convs", [&](Graph& g) { reshape_convs(g, is_for_tensor_cores); }},
           {"expand-anchors", [](Graph& g) { expand_anchors(g, is_better_as_map); }},
           {"adapt-computed-weights", [&](Graph& g) { adapt_computed_weights(g, is_for_tensor_cores); }},
@@ -150,6 +154,7 @@ void plan_arithmetic(Compilation& compilation, ir::Graph& graph) {
           {"fuse", [](Graph& g) { fuse(g, takes_epilogue); }},
           // Again, for quantised products, which have only now gained their scales.
           {"merge-projections", merge_projections},
+          {"merge-sibling-convs", [&](Graph& g) { merge_sibling_convs(g, is_for_tensor_cores); }},
 
           {"split-reductions", [&](Graph& g) { split_reductions(g, compilation.target.multiprocessors); }},
           {"inline-all", [](Graph& g) { inline_maps(g, Inlining::All); }},

@@ -42,9 +42,9 @@ CudaProgram::CudaProgram(Compilation& compilation, ir::Graph segment, const std:
           {.node = node, .alternatives = {std::move(shortcut.kernel)}, .runs = shortcut.applies, .is_shortcut = true});
     }
   }
-  choose_directions();
   shortcuts.note_hooks_in(schedule_);
   chains.note_in(schedule_);
+  choose_directions();
   check_accesses();
 }
 
@@ -129,10 +129,13 @@ void CudaProgram::choose_directions() {
   std::vector<bool> ended_at_start(schedule_.buffers.size(), true);
   const auto buffer_of = [&](ir::ValueId value) { return static_cast<std::size_t>(schedule_.layout(value).buffer); };
   const auto size = [&](ir::ValueId value) {
-    return schedule_.graph.constant(value) ? 0 : schedule_.graph.likely(ir::product(schedule_.graph.shape(value)));
+    const bool is_stored = schedule_.graph.likely(schedule_.buffer_of(value).element_count) > 0;
+    return schedule_.graph.constant(value) || !is_stored
+               ? 0
+               : schedule_.graph.likely(ir::product(schedule_.graph.shape(value)));
   };
   for (Step& step : steps_) {
-    if (step.is_shortcut) continue;
+    if (!step.runs_at(compilation_.hints.front())) continue;
     const ir::Node& node = lowering(step.node).node;
     if (!node.inputs.empty()) step.backwards = !ended_at_start[buffer_of(std::ranges::max(node.inputs, {}, size))];
     for (const auto* values : {&node.inputs, &node.outputs}) {

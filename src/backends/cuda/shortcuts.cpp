@@ -75,6 +75,11 @@ Shortcuts::Shortcuts(Compilation& compilation, const schedule::Schedule& schedul
   }
 }
 
+bool Shortcuts::is_hooked(int map) const {
+  const auto found = hooked_.lower_bound({static_cast<std::size_t>(map), 0});
+  return found != hooked_.end() && found->map == static_cast<std::size_t>(map);
+}
+
 void Shortcuts::note_hooks_in(schedule::Schedule& schedule) const {
   std::set<std::size_t> maps;
   for (const Hooked& hooked : hooked_) {

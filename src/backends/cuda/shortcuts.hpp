@@ -15,6 +15,8 @@ class Shortcuts {
   std::vector<Shortcut>& of(int node) { return shortcuts_[static_cast<std::size_t>(node)]; }
   /// 1 at the shapes at which the node's own kernels must run, else 0.
   const ir::Expr& is_needed(int node) const { return is_needed_[static_cast<std::size_t>(node)]; }
+  /// Whether a reader of the Map computes it for itself, from its inputs in memory.
+  bool is_hooked(int map) const;
 
   /// Makes each node read what its hooks read, and shrinks the results of idle Maps to nothing. Call it once the
   /// kernels are made.

@@ -18,22 +18,6 @@ using ir::ValueId;
 // With fewer, reading the larger filter takes longer than the products that it saves.
 constexpr std::int64_t kFewestPixels = 512;
 
-// How often the Map repeats its source along each spatial axis, if that is all it does.
-std::optional<Dims> repeats_of(const ir::Graph& graph, const Node& map) {
-  const ir::Instruction* load = ir::movement_of(graph, map);
-  const ir::Shape& shape = graph.shape(map.outputs.front());
-  if (load == nullptr || load->index.size() != shape.size()) return std::nullopt;
-  const ir::Index at = ir::coords_of(shape);
-  Dims repeats;
-  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
-    const auto count = ir::divide_exactly(shape[axis], graph.shape(map.inputs.front())[axis]).value_or(0).as_constant();
-    if (count.value_or(0) < 1 || *count > (axis < 2 ? 1 : 2) || load->index[axis] != at[axis] / *count)
-      return std::nullopt;
-    if (axis >= 2) repeats.push_back(*count);
-  }
-  return element_count(repeats) > 1 ? std::optional(repeats) : std::nullopt;
-}
-
 struct Spread {
   Tensor weights;
   Tensor kinds;
@@ -65,6 +49,21 @@ Spread spread_filter(const Tensor& filter, const Dims& repeats) {
 }
 
 }  // namespace
+
+std::optional<Dims> repeats_of(const ir::Graph& graph, const Node& map) {
+  const ir::Instruction* load = ir::movement_of(graph, map);
+  const ir::Shape& shape = graph.shape(map.outputs.front());
+  if (load == nullptr || load->index.size() != shape.size()) return std::nullopt;
+  const ir::Index at = ir::coords_of(shape);
+  Dims repeats;
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    const auto count = ir::divide_exactly(shape[axis], graph.shape(map.inputs.front())[axis]).value_or(0).as_constant();
+    if (count.value_or(0) < 1 || *count > (axis < 2 ? 1 : 2) || load->index[axis] != at[axis] / *count)
+      return std::nullopt;
+    if (axis >= 2) repeats.push_back(*count);
+  }
+  return element_count(repeats) > 1 ? std::optional(repeats) : std::nullopt;
+}
 
 void fold_upsampling(ir::Graph& graph, const std::function<bool(const Node&)>& wanted) {
   const ir::UseIndex uses(graph);

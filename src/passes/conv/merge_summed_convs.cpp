@@ -24,6 +24,20 @@ bool is_plain_sum(const ir::Graph& graph, const Node& node) {
   return type.dtype == DType::F32 && is_whole(body[0]) && is_whole(body[1]) && body[2].op == ir::Op::Add;
 }
 
+// The pixels that a strided convolution reads.
+ValueId pixels_of(ir::Builder& builder, const Node& node) {
+  const Dims& strides = node.as<ir::Conv>()->strides;
+  ir::Shape shape = builder.shape(node.outputs.front());
+  shape[1] = builder.shape(node.inputs[0])[1];
+  if (shape == builder.shape(node.inputs[0])) return node.inputs[0];
+  return builder.move(node.inputs[0], shape, [&](ir::Index at) {
+    for (std::size_t axis = 0; axis < strides.size(); ++axis) at[axis + 2] *= strides[axis];
+    return at;
+  });
+}
+
+}  // namespace
+
 bool is_pointwise(const ir::Graph& graph, const Node& node) {
   const auto* conv = node.as<ir::Conv>();
   if (conv == nullptr || conv->transposed || conv->groups != 1 || !conv->epilogue.empty() || conv->weight_kinds)
@@ -39,20 +53,6 @@ bool is_pointwise(const ir::Graph& graph, const Node& node) {
   }
   return filter[1] > 0 && filter[1] % 8 == 0;
 }
-
-// The pixels that a strided convolution reads.
-ValueId pixels_of(ir::Builder& builder, const Node& node) {
-  const Dims& strides = node.as<ir::Conv>()->strides;
-  ir::Shape shape = builder.shape(node.outputs.front());
-  shape[1] = builder.shape(node.inputs[0])[1];
-  if (shape == builder.shape(node.inputs[0])) return node.inputs[0];
-  return builder.move(node.inputs[0], shape, [&](ir::Index at) {
-    for (std::size_t axis = 0; axis < strides.size(); ++axis) at[axis + 2] *= strides[axis];
-    return at;
-  });
-}
-
-}  // namespace
 
 std::optional<std::array<int, 2>> summed_convs(const ir::Graph& graph, const ir::UseIndex& uses,
                                                std::span<const Node> nodes, const Node& sum) {

@@ -70,6 +70,16 @@ inline u16 floats_to_e4m3_pair(float low, float high) {
 }
 
 inline float max_of(float a, float b) { return a > b || a != a ? a : b; }
+inline u32 max_of_half2(u32 a, u32 b) {
+  return floats_to_half2(max_of(half_to_float(u16(a)), half_to_float(u16(b))),
+                         max_of(half_to_float(u16(a >> 16)), half_to_float(u16(b >> 16))));
+}
+inline u32 max_of_bfloat2(u32 a, u32 b) {
+  const auto larger = [](u32 x, u32 y) {
+    return max_of(__builtin_bit_cast(float, x << 16), __builtin_bit_cast(float, y << 16));
+  };
+  return floats_to_bfloat2(larger(a, b), larger(a >> 16, b >> 16));
+}
 inline float min_of(float a, float b) { return a < b || a != a ? a : b; }
 
 inline float flushed(float x) { return fabsf(x) < 0x1p-126f ? copysignf(0, x) : x; }

@@ -2,6 +2,7 @@
 
 #include <fmt/ranges.h>
 #include <algorithm>
+#include <bit>
 
 #include "backends/cuda/codegen/operations.hpp"
 #include "base/fail.hpp"
@@ -79,6 +80,19 @@ bool needs_rounded_product(const ir::Body& body, const ir::Instruction& differen
           follows_from_reduction(body, subtrahend));
 }
 
+// A scale or an offset that a layer has learnt. As an argument it costs nothing, and layers that differ in no more than
+// those compile once. A norm's factor is worked out without the arguments.
+bool is_learnt(const ir::Node& node, const ir::Body& body, int id) {
+  constexpr std::uint32_t kLastBits = 0xFF;
+  const auto* matmul = node.as<ir::MatMul>();
+  const auto is_other_use = [&](const ir::Instruction& x) {
+    return std::ranges::count(x.args, id) > 0 && x.op != Op::Mul && x.op != Op::Add;
+  };
+  return node.anchor() != nullptr && (matmul == nullptr || !matmul->reads_moments) && body[id].type == DType::F32 &&
+         (std::bit_cast<std::uint32_t>(static_cast<float>(body[id].float_value())) & kLastBits) != 0 &&
+         std::ranges::none_of(body.instructions, is_other_use);
+}
+
 }  // namespace
 
 BodyEmitter::BodyEmitter(Code& code)
@@ -149,7 +163,10 @@ std::string BodyEmitter::compute(int id, const Point& point) {
   for (const int arg : form ? form->args : instruction.args) args.push_back(point.values.at(arg));
   if (form) return code_.let(type, fmt::format("{}({}{})", form->function, fmt::join(args, ", "), form->constant));
   switch (instruction.op) {
-    case Op::Constant: return spell(instruction, instruction.type, {}, false);
+    case Op::Constant:
+      return is_learnt(code_.writer().lowering().node, body_, id)
+                 ? code_.writer().real(static_cast<float>(instruction.float_value()))
+                 : spell(instruction, instruction.type, {}, false);
     case Op::NonNegative: return code_.non_negative(at(instruction.index.front(), point));
     case Op::Index: return code_.let(type, code_.index(at(instruction.index.front(), point), true));
     case Op::Check: {

@@ -1,6 +1,7 @@
 #include "backends/cuda/codegen/kernel_writer.hpp"
 
 #include <algorithm>
+#include <bit>
 
 #include "base/fail.hpp"
 #include "passes/analysis/precision_name.hpp"
@@ -110,7 +111,7 @@ Operand KernelWriter::repacked(ir::ValueId value, DType dtype, const ir::Shape& 
 }
 
 std::string KernelWriter::pointer(const Operand& operand) {
-  if (!operand.on_chip.empty()) return operand.on_chip;
+  if (!operand.pointer.empty()) return operand.pointer;
   const auto position = std::ranges::find(kernel_.pointers, operand.base) - kernel_.pointers.begin();
   if (position == std::ssize(kernel_.pointers)) {
     kernel_.pointers.push_back(operand.base);
@@ -134,6 +135,10 @@ std::string KernelWriter::add_scalar(const ir::Expr& value) {
 std::string KernelWriter::scalar(const ir::Expr& value) {
   if (!value.is_constant()) return add_scalar(value);
   return value.constant() == INT64_MIN ? "i64(1ull << 63)" : std::to_string(value.constant());
+}
+
+std::string KernelWriter::real(float value) {
+  return fmt::format("bit_cast<float>(u32({}))", add_scalar(std::int64_t{std::bit_cast<std::uint32_t>(value)}));
 }
 
 std::string KernelWriter::fault(const std::string& message) {
@@ -177,6 +182,11 @@ std::string KernelWriter::watch_of(const ir::Node& node) {
   const ir::ValueId value = node.outputs.front();
   if (!passes::may_overflow(lowering_->graph(), node, value)) return "";
   return fmt::format("OverflowWatch<{}>{}", element_name(lowering_->graph().dtype(value)), watch_arguments(value));
+}
+
+std::string KernelWriter::watch_hook() {
+  const std::string watch = watch_of(lowering_->node);
+  return getter("auto", "watch", watch.empty() ? "NoWatch{}" : watch);
 }
 
 void KernelWriter::note_range(const ir::Expr& value) {

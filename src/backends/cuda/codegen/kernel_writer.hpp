@@ -14,7 +14,7 @@ struct Operand {
   DType dtype = DType::F32;
   ir::Shape strides{};
   ir::Expr element_count{};  ///< Of the whole buffer.
-  std::string on_chip{};     ///< If it lies in shared memory, the text of the pointer that takes the place of `base`.
+  std::string pointer{};     ///< The text of a pointer that takes the place of `base`, such as one into shared memory.
 };
 
 /// The device's name for an element type, and for the register that holds it.
@@ -50,6 +50,8 @@ class KernelWriter {
   std::string tensor_map(TensorMapSpec spec);
   /// An i64, or a literal if it is constant.
   std::string scalar(const ir::Expr& value);
+  /// A float that is never a literal.
+  std::string real(float value);
   /// A statement that fails the run with `message`.
   std::string fault(const std::string& message);
   /// A pointer to the node's own tickets: words that are zeros between its launches.
@@ -58,6 +60,8 @@ class KernelWriter {
   bool watches(ir::ValueId output) const { return output == watched_; }
   /// Makes a watch for the result of a node that the kernel computes on its way. Empty if that needs none.
   std::string watch_of(const ir::Node& node);
+  /// The member that makes the watch of the node whose hooks are being written.
+  std::string watch_hook();
   /// States bytes that the kernel may touch, beyond the elements of its node's inputs and outputs.
   void note_access(schedule::Access access) { kernel_.further_accesses.push_back(std::move(access)); }
   /// Its F32 factors are therefore TF32.

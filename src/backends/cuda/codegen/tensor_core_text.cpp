@@ -14,7 +14,7 @@ std::string_view mma_name(DType dtype) {
 }  // namespace
 
 std::string define_mma(const std::string& name, int columns, DType left, DType right, MmaForm form) {
-  const bool left_in_registers = form == MmaForm::LeftInRegisters;
+  const bool left_in_registers = form == MmaForm::LeftInRegisters || form == MmaForm::RightTransposed;
   const int sums = columns / 2;
   std::string registers;
   std::string constraints;
@@ -27,7 +27,10 @@ std::string define_mma(const std::string& name, int columns, DType left, DType r
       left_in_registers ? fmt::format("{{%{}, %{}, %{}, %{}}}, %{}", sums, sums + 1, sums + 2, sums + 3, sums + 4)
                         : fmt::format("%{}, %{}", sums, sums + 1);
   // Only floats can be negated, and only 16-bit ones transposed.
-  const char* transposed = size_of(left) != 2 ? "" : left_in_registers ? ", 1" : ", 0, 0";
+  const char* transposed = size_of(left) != 2                 ? ""
+                           : form == MmaForm::RightTransposed ? ", 1"
+                           : left_in_registers                ? ", 0"
+                                                              : ", 0, 0";
   const std::string instruction = fmt::format("m64n{}k{}.{}.{}.{}", columns, 32 / size_of(left),
                                               is_float(left) ? "f32" : "s32", mma_name(left), mma_name(right));
   const std::string scales = fmt::format("{}{}", form == MmaForm::Overwriting ? 0 : 1, is_float(left) ? ", 1, 1" : "");

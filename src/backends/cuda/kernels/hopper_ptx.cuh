@@ -171,7 +171,7 @@ SMELT_DEVICE void pin(u32& x) { asm volatile("" : "+r"(x)::"memory"); }
     asm volatile("wgmma.mma_async.sync.aligned." text : __VA_ARGS__ : "l"(a), "l"(b)); \
   }
 
-/// sum[64 x n] += a[64 x 16] * b[16 x n], with a in registers and the rows of b along n in shared memory.
+/// sum[64 x n] += a[64 x 16] * b[16 x n], with a in registers. `text` says how b lies in shared memory.
 #define SMELT_DEFINE_REGISTER_MMA(name, Sum, text, ...)                 \
   SMELT_DEVICE void name(Sum* sum, const u32(&a)[4], u64 b) {           \
     asm volatile("wgmma.mma_async.sync.aligned." text                   \

@@ -150,6 +150,16 @@ SMELT_DEVICE float max_of(float a, float b) {
 #endif
 }
 
+// From Ampere on.
+SMELT_DEVICE u32 max_of_half2(u32 a, u32 b) {
+  asm("max.NaN.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+  return a;
+}
+SMELT_DEVICE u32 max_of_bfloat2(u32 a, u32 b) {
+  asm("max.NaN.bf16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+  return a;
+}
+
 SMELT_DEVICE float min_of(float a, float b) {
 #if __CUDA_ARCH__ >= 800
   float result;

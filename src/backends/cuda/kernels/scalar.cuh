@@ -130,4 +130,20 @@ SMELT_DEVICE Args newest(Args given) {
   return given;
 }
 
+/// Two running maxima of 16-bit floats in one word.
+template <class T>
+struct PairedMax {
+  static SMELT_DEVICE u32 larger(f16, u32 a, u32 b) { return max_of_half2(a, b); }
+  static SMELT_DEVICE u32 larger(bf16, u32 a, u32 b) { return max_of_bfloat2(a, b); }
+
+  SMELT_DEVICE void add(bool has_low, u16 low, bool has_high, u16 high) {
+    if (has_low != has_high) low = has_low ? low : u16(both), high = has_high ? high : u16(both >> 16);
+    const u32 next = larger(T{}, both, low | u32(high) << 16);
+    both = has_low | has_high ? next : both;
+  }
+  SMELT_DEVICE float at(int place) const { return widen(T{u16(both >> 16 * place)}); }
+
+  u32 both = pack_pair(T{}, -float_infinity(), -float_infinity());
+};
+
 }  // namespace smelt

@@ -101,12 +101,8 @@ Kernel kernel_of(std::span<const ChainLink> links, Choices choices) {
 
 std::optional<ChainPlan> plan_ampere_chain(std::span<const ChainLink> links) {
   const Compilation& compilation = links.front().lowering.compilation;
+  if (!compilation.target.has(kAsyncCopy) || !are_chained_products(links)) return std::nullopt;
   for (const ChainLink& link : links) {
-    if (!runs_on_tensor_cores(compilation, link.lowering.graph(), link.lowering.node)) return std::nullopt;
-    const ir::Node& node = link.lowering.node;
-    if (&link != &links.front() && (node.inputs.front() != (&link - 1)->lowering.result() ||
-                                    node.primitive.index() != links.front().lowering.node.primitive.index()))
-      return std::nullopt;
     const AmpereGemm gemm(link.lowering);
     if (!gemm.can_be_link() || (&link != &links.front() && !gemm.can_read_from_chip())) return std::nullopt;
     const bool hands_on = columns_of(link) % 8 == 0 && columns_of(link) <= kMostColumnsOnChip;

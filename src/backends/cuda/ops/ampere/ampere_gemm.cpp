@@ -61,15 +61,6 @@ std::vector<AmpereGemm> AmpereGemm::splits_of(const AmpereTile& tile) const {
   return ways;
 }
 
-bool AmpereGemm::can_be_link() const {
-  const bool has_plain_result = !gives_moments() && !gives_statistics() && view_.sums_of_result() == 1;
-  return !is_turing() && right_is_constant_ && size_of(dtype_) == 2 && view_.batches() == 1 && view_.rows() != 0 &&
-         view_.columns().is_constant() && has_plain_result && !reads_moments();
-}
-
-// A sum that is worked out again reads its terms from memory.
-bool AmpereGemm::can_read_from_chip() const { return left_ && !needs_exact_sums(lowering_.graph(), lowering_.node); }
-
 // As many as fit beside the blocks that the registers allow, or beside fewer if that leaves too few.
 int AmpereGemm::stages(const AmpereTile& tile) const {
   // Longer rows would not leave Turing or a hook the registers in which they wait.

@@ -35,11 +35,10 @@ class AmpereGemm : private TensorCoreGemm {
     int result_at = 0;
     int next_row_bytes = 0;  ///< 0 for the last link.
   } link;
-  /// Whether it does nothing that a link cannot, and whether it can then be a later one.
-  bool can_be_link() const;
-  bool can_read_from_chip() const;
   int row_bytes() const { return row_bytes_; }
 
+  using TensorCoreGemm::can_be_link;
+  using TensorCoreGemm::can_read_from_chip;
   using TensorCoreGemm::has_parts_for;
   /// 0 if the tile does not fit.
   int stages(const AmpereTile& tile) const;

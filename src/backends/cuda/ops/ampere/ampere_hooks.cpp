@@ -184,14 +184,12 @@ std::string AmpereGemm::finish_hooks(KernelWriter& writer, const AmpereTile& til
   std::vector<ir::Index> indices;
   indices.reserve(kRun);
   for (int i = 0; i < width; ++i) indices.push_back(stored_at(first + i));
-  const std::string watch = writer.watch_of(lowering_.node);
   if (link.stores_result) {
     store_run(put, view_.columns(), first, indices, given);
-  } else if (!watch.empty()) {
+  } else if (writer.watches(lowering_.result())) {
     put.line("for (const float value : x.at) watch.see(value);");
   }
-  return fmt::format("using Result = {};\n", element_name(lowering_.result_dtype())) +
-         getter("auto", "watch", watch.empty() ? "NoWatch{}" : watch) +
+  return fmt::format("using Result = {};\n", element_name(lowering_.result_dtype())) + writer.watch_hook() +
          finish.function(
              "auto finish(const Args& a, int batch, int row, int run, const Array<Sum, 8>& x, RowMoments& moments)",
              fmt::format("array_of({})", fmt::join(values, ", "))) +

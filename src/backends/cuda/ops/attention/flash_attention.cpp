@@ -182,8 +182,8 @@ Form hopper_form(KernelWriter& writer, const Heads& heads, int key_tile, int gro
   };
   define("mma_first_keys", key_tile, MmaForm::Overwriting);
   define("mma_keys", key_tile, MmaForm::Accumulating);
-  define("mma_values", kPanel, MmaForm::LeftInRegisters);
-  define("mma_last_values", value_columns - (value_panels - 1) * kPanel, MmaForm::LeftInRegisters);
+  define("mma_values", kPanel, MmaForm::RightTransposed);
+  define("mma_last_values", value_columns - (value_panels - 1) * kPanel, MmaForm::RightTransposed);
 
   std::string members = constants({{"kStages", plan.stages},
                                    {"kKeyPanels", pieces(heads.key_size, kPanel)},

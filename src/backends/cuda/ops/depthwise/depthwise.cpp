@@ -17,8 +17,9 @@ using ir::Expr;
 constexpr int kThreads = 128;
 constexpr std::int64_t kMostTaps = 49;
 constexpr std::int64_t kLongestReach = 32;
-// Floats that a thread may hold at once, and products that it may unroll.
+// Floats that a thread may hold at once, weights among them, and products that it may unroll.
 constexpr std::int64_t kMostRegisters = 200;
+constexpr std::int64_t kMostWeights = 2 * kMostTaps;
 constexpr std::int64_t kMostProducts = 2600;
 
 // One thread's share.
@@ -53,7 +54,8 @@ class Depthwise {
       aligned &= axis == 1 || ir::is_multiple(layout.strides[axis], tile.lanes);
     }
     const bool least = tile.lanes * tile.rows * tile.columns == 1;
-    return least || (aligned && registers(tile) <= kMostRegisters && products(tile) <= kMostProducts);
+    return least || (aligned && tile.lanes * taps() <= kMostWeights && registers(tile) <= kMostRegisters &&
+                     products(tile) <= kMostProducts);
   }
 
   double cycles(const Tile& tile, const ir::Bindings& symbols) const {

@@ -8,10 +8,15 @@ namespace {
 
 double real(std::int64_t count) { return static_cast<double>(count); }
 
+double result_bytes_of_row(const GemmWork& work) {
+  return real(work.columns) * (work.staged_bytes > 0 ? work.staged_bytes : 4) *
+         ((work.has_residual ? 1 : 0) + (work.stores_result ? 1 : 0));
+}
+
 // The least that must pass through the cache.
 double traffic_bytes(const GemmWork& work) {
-  const double result =
-      real(work.columns) * (work.staged_bytes > 0 ? work.staged_bytes : 4) * (work.has_residual ? 2 : 1);
+  double result = result_bytes_of_row(work);
+  for (const GemmWork& follower : work.followers) result += result_bytes_of_row(follower);
   return real(work.batches) * real(work.rows) * (real(work.steps) * work.row_bytes / work.reuse + result);
 }
 
@@ -34,6 +39,19 @@ double step_cycles(const GemmTactic& tactic, const GemmWork& work, const Target&
   const double latency = laps ? round_trip / ((tactic.stages - 1) * blocks) : 0;
   const double multicast = !tactic.multicast ? 0 : loads_windows ? c.multicast_im2col_step : c.multicast_step;
   return overlapped({multiply, load, latency, work.unpacking * columns}) + c.step + multicast;
+}
+
+// For a warpgroup that has the multiprocessor to itself.
+double epilogue_cycles(const GemmTactic& tactic, const GemmWork& work, const GemmCosts& c) {
+  const double each_result =
+      c.result + c.epilogue_operation * work.epilogue_cost + (work.staged_bytes > 0 ? 0 : c.unstaged_result);
+  double cycles = tactic.rows() * tactic.columns / 128.0 * each_result;
+  for (const GemmWork& follower : work.followers) {
+    const GemmTactic own = tactic.for_follower(follower);
+    const double products = own.rows() / 64.0 * real(follower.steps) * follower.row_bytes / 32;
+    cycles += c.tile + products * own.columns / 2 + epilogue_cycles(own, follower, c);
+  }
+  return cycles;
 }
 
 // What a kernel pays once.
@@ -69,12 +87,11 @@ double predicted_cycles(const GemmTactic& tactic, const GemmWork& work, const Ta
   const double loop = c.tile + std::ceil(real(work.steps) / tactic.split_k) *
                                    step_cycles(tactic, work, target, c, rounds, std::min(jobs, slots));
 
-  const double each_result =
-      c.result + c.epilogue_operation * work.epilogue_cost + (work.staged_bytes > 0 ? 0 : c.unstaged_result);
-  const double alone = tactic.rows() * tactic.columns / 128.0 * each_result;
+  const double alone = epilogue_cycles(tactic, work, c);
   const double contended = c.contention * alone;
   const double finish = c.finish + (tactic.groups == 2 && !tactic.ping_pong ? contended : alone);
-  const double tile = loop + (work.has_residual ? std::max(0.0, c.residual_trip - loop) : 0) + finish;
+  const bool has_residual = work.has_residual || std::ranges::any_of(work.followers, &GemmWork::has_residual);
+  const double tile = loop + (has_residual ? std::max(0.0, c.residual_trip - loop) : 0) + finish;
   const double streams = std::min<double>((tactic.ping_pong ? 2 : 1) * tactic.blocks_per_multiprocessor, rounds);
   const double each_round = streams > 1 ? overlapped({loop, contended, tile / streams}) : tile;
 

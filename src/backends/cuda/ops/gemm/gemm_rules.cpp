@@ -9,7 +9,6 @@
 #include "backends/cuda/ops/gemv/gemv.hpp"
 #include "backends/cuda/ops/generator.hpp"
 #include "base/fail.hpp"
-#include "passes/analysis/estimate.hpp"
 
 namespace smelt::backends::cuda {
 namespace {
@@ -33,28 +32,6 @@ bool suits_tensor_cores(const ir::Graph& graph, const ir::Node& anchor) {
   return has_whole_steps && ir::is_multiple(view.columns(), 8);
 }
 
-// The limits of the TMA's im2col mode. Beyond them Hopper runs the Ampere family's kernel, which has none.
-bool suits_im2col(const ir::Graph& graph, const ir::Node& anchor) {
-  constexpr std::int64_t kLargestStride = 8;
-  const auto* conv = anchor.as<ir::Conv>();
-  const bool has_depth = conv != nullptr && conv->strides.size() == 3;
-  const std::int64_t furthest_tap = has_depth ? 31 : 255;
-  // A corner may lie 127 outside an image, or 15 outside a volume. One that depends on a free size varies by less than
-  // a stride.
-  const std::int64_t furthest_corner = has_depth ? 8 : 112;
-  for (std::size_t axis = 0; conv != nullptr && axis < conv->strides.size(); ++axis) {
-    const std::int64_t reach = (graph.shape(anchor.inputs[1])[axis + 2].constant() - 1) * conv->dilations[axis];
-    const Expr& pad = conv->pads[axis];
-    const Expr last_corner = (graph.shape(anchor.outputs.front())[axis + 2] - 1) * conv->strides[axis] - pad;
-    const Expr overhang = last_corner - graph.shape(anchor.inputs[0])[axis + 2];
-    if (conv->strides[axis] > kLargestStride || reach > (pad.is_constant() ? furthest_tap : furthest_corner))
-      return false;
-    if (pad.is_constant() && (pad.constant() < 0 || pad.constant() > furthest_corner)) return false;
-    if (std::abs(passes::value_when_long(overhang)) > furthest_corner) return false;
-  }
-  return true;
-}
-
 std::optional<schedule::Demand> demand_of(const ir::Graph& graph, const ir::Node& anchor, int slot) {
   if (slot > 1 || (slot == 1 && graph.constant(anchor.inputs[1]) != nullptr)) return std::nullopt;
   const ir::ValueId value =
@@ -76,7 +53,7 @@ std::optional<schedule::Demand> demand_of(const ir::Graph& graph, const ir::Node
 std::vector<Tactic> tactics_of(const Lowering& lowering, const ir::Bindings& symbols) {
   const Target& target = lowering.compilation.target;
   std::multimap<double, Tactic> by_time;
-  if (!target.has(kWgmma) || !suits_im2col(lowering.graph(), lowering.node)) {
+  if (!HopperGemm::runs(lowering)) {
     for (const Tactic& tactic : ampere_gemm_tactics(lowering)) by_time.emplace(tactic.cycles(symbols), tactic);
   } else {
     for (HopperGemm& form : HopperGemm::forms(lowering)) {

@@ -53,12 +53,35 @@ std::vector<GemmTactic> tile_shapes(const GemmWork& work) {
   return shapes;
 }
 
+// One block makes whole rows. A follower holds its sums beside its left factor, which takes half the room.
+std::vector<GemmTactic> chain_shapes(const GemmWork& work) {
+  constexpr int kMostHeldColumns = 320;
+  std::vector<GemmTactic> shapes;
+  for (GemmTactic shape : tile_shapes(work)) {
+    int left = shape.columns;
+    for (const GemmWork& follower : work.followers) {
+      const int own = shape.for_follower(follower).columns;
+      shape.further_columns = std::max(shape.further_columns, left / 2 + own - shape.columns);
+      left = own;
+    }
+    const int most = shape.blocks_per_multiprocessor > 1 ? 128 / shape.groups : kMostHeldColumns;
+    if (shape.columns >= work.columns && shape.split_k == 1 && shape.held_columns() <= most) shapes.push_back(shape);
+  }
+  return shapes;
+}
+
 }  // namespace
 
 int GemmTactic::staging_slots(const GemmWork& work) const {
-  if (work.staged_bytes == 0) return 0;
+  if (work.staged_bytes == 0 || (!work.stores_result && !work.has_residual)) return 0;
   const int chunks = slabs * columns / chunk_columns(work);
-  return work.has_residual ? chunks : std::min(chunks, 256 / (chunk_columns(work) * work.staged_bytes));
+  // A link's stores then drain while the others are at work.
+  if (work.has_residual || work.is_link) return chunks;
+  return std::min(chunks, 256 / (chunk_columns(work) * work.staged_bytes));
+}
+
+int GemmTactic::stores(const GemmWork& work) const {
+  return work.staged_bytes > 0 && work.stores_result ? slabs * columns / chunk_columns(work) : 0;
 }
 
 int GemmTactic::shared_bytes(const GemmWork& work) const {
@@ -71,8 +94,14 @@ int GemmTactic::shared_bytes(const GemmWork& work) const {
   const int partial_sums = (split_k - 1) * owning_warps * 16 * columns * 4;
   const int barriers = 8 * (2 * stages + 2 + 4 * groups + (split_k > 1 ? 4 * groups : 4));
   constexpr std::int64_t kMoreThanAnyGpuHas = 1 << 24;
-  return static_cast<int>(std::min(ceil_div(ring, 1024) * 1024, kMoreThanAnyGpuHas)) + staging + partial_sums +
-         barriers;
+  std::int64_t bytes = ceil_div(ring, 1024) * 1024 + staging + partial_sums + barriers;
+  for (const GemmWork& follower : work.followers)
+    bytes = ceil_div(bytes, 1024) * 1024 + for_follower(follower).shared_bytes(follower);
+  return static_cast<int>(std::min(bytes, kMoreThanAnyGpuHas));
+}
+
+GemmTactic GemmTactic::for_follower(const GemmWork& follower) const {
+  return {groups, ping_pong, slabs, static_cast<int>(16 * ceil_div(follower.columns, 16)), 1, 0, true};
 }
 
 std::int64_t GemmTactic::jobs(const GemmWork& work) const {
@@ -103,7 +132,7 @@ std::vector<GemmTactic> possible_tactics(const GemmWork& work, const Target& tar
     const auto tactic = with_stages(shape, work, target, sharers);
     if (tactic && (tactics.empty() || tactics.back() != *tactic)) tactics.push_back(*tactic);
   };
-  for (const GemmTactic& shape : tile_shapes(work)) {
+  for (const GemmTactic& shape : (work.followers.empty() ? tile_shapes : chain_shapes)(work)) {
     const std::int64_t jobs = shape.jobs(work);
     const bool one_round = jobs <= target.multiprocessors;
     if (one_round ? shape.ping_pong || shape.blocks_per_multiprocessor > 1
@@ -118,7 +147,8 @@ std::vector<GemmTactic> possible_tactics(const GemmWork& work, const Target& tar
     if (shape.split_k > 1) continue;
     GemmTactic variant = shape;
     variant.multicast = true;
-    if (work.taps == 1 && work.steps >= 4 && shape.columns >= 96 && work.rows > shape.rows()) {
+    if (work.taps == 1 && work.steps >= 4 && shape.columns >= 96 && work.rows > shape.rows() &&
+        work.followers.empty()) {
       add(variant, shape.blocks_per_multiprocessor);
     }
     variant = shape;

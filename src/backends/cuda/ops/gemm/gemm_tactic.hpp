@@ -26,6 +26,9 @@ struct GemmWork {
   bool has_residual = false;
   bool can_keep_right = false;  ///< Whether the right factor is one constant matrix.
   double unpacking = 0;         ///< Cycles for each column of a step, if the right factor is packed.
+  bool stores_result = true;
+  bool is_link = false;
+  std::vector<GemmWork> followers{};  ///< The later products of a chain.
 };
 
 /// How hopper_gemm.cuh is instantiated.
@@ -38,19 +41,26 @@ struct GemmTactic {
   int stages = 4;
   bool keeps_right = false;  ///< Whether the right factor stays in shared memory.
   int blocks_per_multiprocessor = 1;
-  bool multicast = false;  ///< Whether pairs of blocks share the loading of the right factor.
+  bool multicast = false;   ///< Whether pairs of blocks share the loading of the right factor.
+  int further_columns = 0;  ///< Whose registers a follower needs, beyond those of `columns`.
 
   int rows() const { return 64 * slabs * (ping_pong ? 1 : groups); }
   int cluster() const { return multicast ? 2 : split_k; }
   /// Staged results leave in chunks whose rows have 32, 64 or 128 bytes.
   int chunk_columns(const GemmWork& work) const { return std::gcd(columns, 128 / std::max(work.staged_bytes, 1)); }
+  /// As many as a thread has registers for.
+  int held_columns() const { return slabs * (columns + further_columns); }
   /// Whether the producer's warpgroup hands its registers to the others.
-  bool moves_registers() const { return groups == 2 && slabs * columns > 128; }
+  bool moves_registers() const { return groups == 2 && held_columns() > 128; }
   int threads(const GemmWork& work) const {
     return 128 * groups + (moves_registers() || work.unpacking > 0 ? 128 : 32);
   }
   int staging_slots(const GemmWork& work) const;
+  /// The chunks that a warp stores for each tile.
+  int stores(const GemmWork& work) const;
   int shared_bytes(const GemmWork& work) const;
+  /// The same rows with all of a follower's columns, and no stages.
+  GemmTactic for_follower(const GemmWork& follower) const;
   /// Blocks, if each took one tile or its share of one.
   std::int64_t jobs(const GemmWork& work) const;
   /// The most blocks to launch, however many tiles there are.

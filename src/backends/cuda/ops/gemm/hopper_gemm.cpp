@@ -10,6 +10,7 @@
 #include "backends/cuda/ops/gemm/exact_sums.hpp"
 #include "backends/cuda/ops/gemm/gemm_cost.hpp"
 #include "base/fail.hpp"
+#include "passes/analysis/estimate.hpp"
 
 namespace smelt::backends::cuda {
 namespace {
@@ -38,7 +39,33 @@ MatrixMap matrix_map(KernelWriter& writer, const Operand& tensor, const MatrixLa
   return {name, fmt::format("u32(batch) % u32({0}), u32(batch) / u32({0})", inner)};
 }
 
+// The limits of the TMA's im2col mode. Beyond them Hopper runs the Ampere family's kernel, which has none.
+bool suits_im2col(const ir::Graph& graph, const ir::Node& anchor) {
+  constexpr std::int64_t kLargestStride = 8;
+  const auto* conv = anchor.as<ir::Conv>();
+  const bool has_depth = conv != nullptr && conv->strides.size() == 3;
+  const std::int64_t furthest_tap = has_depth ? 31 : 255;
+  // A corner may lie 127 outside an image, or 15 outside a volume. One that depends on a free size varies by less than
+  // a stride.
+  const std::int64_t furthest_corner = has_depth ? 8 : 112;
+  for (std::size_t axis = 0; conv != nullptr && axis < conv->strides.size(); ++axis) {
+    const std::int64_t reach = (graph.shape(anchor.inputs[1])[axis + 2].constant() - 1) * conv->dilations[axis];
+    const Expr& pad = conv->pads[axis];
+    const Expr last_corner = (graph.shape(anchor.outputs.front())[axis + 2] - 1) * conv->strides[axis] - pad;
+    const Expr overhang = last_corner - graph.shape(anchor.inputs[0])[axis + 2];
+    if (conv->strides[axis] > kLargestStride || reach > (pad.is_constant() ? furthest_tap : furthest_corner))
+      return false;
+    if (pad.is_constant() && (pad.constant() < 0 || pad.constant() > furthest_corner)) return false;
+    if (std::abs(passes::value_when_long(overhang)) > furthest_corner) return false;
+  }
+  return true;
+}
+
 }  // namespace
+
+bool HopperGemm::runs(const Lowering& lowering) {
+  return lowering.compilation.target.has(kWgmma) && suits_im2col(lowering.graph(), lowering.node);
+}
 
 HopperGemm::HopperGemm(const Lowering& lowering) : TensorCoreGemm(lowering) {
   const DType result = lowering.result_dtype();
@@ -70,6 +97,27 @@ std::vector<HopperGemm> HopperGemm::forms(const Lowering& lowering) {
     for (const int width : way.row_widths()) forms.emplace_back(way).row_bytes_ = width;
   }
   return forms;
+}
+
+bool HopperGemm::lead(std::span<const ChainLink> links) {
+  constexpr std::int64_t kWidestTile = 256;
+  const auto can_be_hoppers_link = [](const HopperGemm& gemm, bool hands_on) {
+    if (!gemm.can_be_link() || gemm.view_.columns().constant() > kWidestTile || gemm.staged_bytes() == 1) return false;
+    // A halo's rows include pixels past the edge, which only the TMA drops.
+    return hands_on ? gemm.staged_ && ir::is_multiple(gemm.view_.columns(), 8) : gemm.staged_ || !gemm.halo_;
+  };
+  stores_result_ = links.front().stores_result;
+  is_link_ = true;
+  if (!can_be_hoppers_link(*this, true)) return false;
+  for (const ChainLink& link : links.subspan(1)) {
+    HopperGemm& follower = followers_.emplace_back(HopperGemm(link.lowering));
+    if (halo_) follower.halo_.emplace(link.lowering.graph().shape(link.lowering.result()), Dims{1, 1}, Dims{1, 1});
+    follower.stores_result_ = link.stores_result;
+    follower.is_link_ = true;
+    follower.row_bytes_ = follower.row_widths().back();
+    if (!can_be_hoppers_link(follower, &link != &links.back()) || !follower.can_read_from_chip()) return false;
+  }
+  return true;
 }
 
 Kernel HopperGemm::packed_kernel(const Lowering& lowering, const PackedFactor& packed, std::int64_t rows) {
@@ -118,6 +166,9 @@ GemmWork HopperGemm::work(const ir::Bindings& symbols) const {
   const auto size = [&](const Expr& expr) {
     return std::clamp<std::int64_t>(ir::evaluate(expr, symbols), 1, INT32_MAX);
   };
+  std::vector<GemmWork> followers;
+  followers.reserve(followers_.size());
+  for (const HopperGemm& follower : followers_) followers.push_back(follower.work(symbols));
   return {size(view_.batches()),
           size(rows()),
           size(view_.weight_columns()),
@@ -130,7 +181,10 @@ GemmWork HopperGemm::work(const ir::Bindings& symbols) const {
           staged_bytes(),
           residual_ >= 0,
           right_is_constant_ && view_.batches() == 1 && steps().is_constant(),
-          packed_ ? packed_->unpacking_cycles(dtype_) : 0};
+          packed_ ? packed_->unpacking_cycles(dtype_) : 0,
+          stores_result_,
+          is_link_,
+          std::move(followers)};
 }
 
 std::string HopperGemm::left_hook(KernelWriter& writer, const GemmTactic& tactic) const {
@@ -207,8 +261,9 @@ std::string HopperGemm::staging_hooks(KernelWriter& writer, int chunk_columns) c
                                      view_.columns(), 16, chunk_columns / view_.sums_of_result());
     return fmt::format("{}, {}, column / {}, row, {});", function, map.name, view_.sums_of_result(), map.outer_coords);
   };
-  if (staged_) note_tma_store(writer, column_axis(), view_.columns());
-  const std::string store = staged_ ? call("tma_store(from", lowering_.schedule.layout(lowering_.result())) : "";
+  const bool stores = staged_ && stores_result_;
+  if (stores) note_tma_store(writer, column_axis(), view_.columns());
+  const std::string store = stores ? call("tma_store(from", lowering_.schedule.layout(lowering_.result())) : "";
   const std::string load = residual_ >= 0 ? call("tma_load(to, ready", residual_layout_) : "";
   return member("void store_chunk(const Args& a, u32 from, int batch, int row, int column)", store) +
          member("void load_residual(const Args& a, u32 to, u32 ready, int batch, int row, int column)", load);
@@ -261,20 +316,23 @@ std::string HopperGemm::finish_hook(KernelWriter& writer, const GemmTactic& tact
     std::ranges::transform(points, std::back_inserter(indices), &Point::coords);
     store_run(code, view_.columns(), columns[0], indices, values);
   }
-  return member(
-      "auto finish(const Args& a, Watch& watch, int batch, int row, int run, const Array<Sum, kRun>& x, Word<kRun * "
-      "kResultBytes> residual, RowMoments& moments)",
-      code.text());
+  return writer.watch_hook() + "template <class Watch>\n" +
+         member(
+             "auto finish(const Args& a, Watch& watch, int batch, int row, int run, const Array<Sum, kRun>& x, "
+             "Word<kRun * "
+             "kResultBytes> residual, RowMoments& moments)",
+             code.text());
 }
 
-Kernel HopperGemm::kernel(const GemmTactic& tactic) const {
-  const Target& target = lowering_.compilation.target;
+void HopperGemm::define(KernelWriter& writer, const GemmTactic& tactic, const Place& place) const {
   const GemmWork likely = work(lowering_.compilation.hints.front());
-  KernelWriter writer(lowering_, std::string(ir::name_of(lowering_.node.primitive)));
-  writer.define(define_mma("mma", tactic.columns, dtype_, lowering_.graph().dtype(lowering_.input(1))));
-  writer.multiplies_on_tensor_cores();
-  std::string problem =
-      fmt::format("template <class Index>\nstruct Problem {{\nusing I = Index;\nusing Sum = {};\n", sum_name(dtype_));
+  constexpr int kMostPendingStores = 16;
+  const bool follows = place.number > 0;
+  const std::string mma = fmt::format("mma{}", place.number);
+  writer.define(define_mma(mma, tactic.columns, dtype_, lowering_.graph().dtype(lowering_.input(1)),
+                           follows ? MmaForm::LeftInRegisters : MmaForm::Accumulating));
+  std::string problem = fmt::format("template <class Index>\nstruct Problem{} {{\nusing I = Index;\nusing Sum = {};\n",
+                                    place.number, sum_name(dtype_));
   problem += constants({{"kRun", run_width()},
                         {"kResultBytes", staged_ ? staged_bytes() : 4},
                         {"kGroups", tactic.groups},
@@ -286,14 +344,21 @@ Kernel HopperGemm::kernel(const GemmTactic& tactic) const {
                         {"kChunkColumns", tactic.chunk_columns(likely)},
                         {"kSlots", tactic.staging_slots(likely)},
                         {"kResidentSteps", tactic.keeps_right ? likely.steps * likely.taps : 0},
+                        {"kOtherStores", std::min(place.other_stores, kMostPendingStores)},
+                        {"kLaterStores", std::min(place.later_stores, kMostPendingStores)},
+                        {"kSharedAt", place.shared_at},
                         {"kSharedBytes", tactic.shared_bytes(likely)}});
   problem += flags({{"kPingPong", tactic.ping_pong},
                     {"kMovesRegisters", tactic.moves_registers()},
                     {"kRightIsConstant", right_is_constant_},
                     {"kHasBias", lowering_.node.anchor()->has_bias},
                     {"kHasResidual", residual_ >= 0},
+                    {"kStoresResult", stores_result_},
+                    {"kHandsOn", place.hands_on},
                     {"kMulticast", tactic.multicast}});
-  problem += "static SMELT_DEVICE void multiply(Sum (&sum)[kColumns / 2], u64 x, u64 y) { mma(sum, x, y); }\n";
+  problem +=
+      member(fmt::format("void multiply(Sum (&sum)[kColumns / 2], {}, u64 y)", follows ? "const u32 (&x)[4]" : "u64 x"),
+             mma + "(sum, x, y);");
   problem += halo_ ? halo_->geometry() : Halo::geometry_of_plain_rows();
   for (const auto& [name, size] : {std::pair{"batches", view_.batches()},
                                    {"rows", rows()},
@@ -301,7 +366,7 @@ Kernel HopperGemm::kernel(const GemmTactic& tactic) const {
                                    {"steps", steps()}}) {
     problem += size_hook(writer, name, size);
   }
-  problem += left_hook(writer, tactic);
+  problem += follows ? constants({{"kSlices", ir::ceil_div(depth_, 16).constant()}}) : left_hook(writer, tactic);
   problem += right_hooks(writer, tactic);
   problem += staging_hooks(writer, tactic.chunk_columns(likely));
   problem += bias_hook(writer, staged_bytes() == 1);
@@ -312,18 +377,47 @@ Kernel HopperGemm::kernel(const GemmTactic& tactic) const {
   problem += exact_sum_hooks(writer, {rows(), output, [&] { return right_factor(writer, staged_bytes() == 1).tensor; },
                                       /*start_from_bias=*/true, staged_bytes() == 1});
   problem += finish_hook(writer, tactic);
-  writer.define(problem + writer.prefetch_maps_hook() + "};\n");
+  writer.define(problem + (follows ? "" : writer.prefetch_maps_hook()) + "};\n");
+}
+
+Kernel HopperGemm::kernel(const GemmTactic& tactic) const {
+  const Target& target = lowering_.compilation.target;
+  const GemmWork likely = work(lowering_.compilation.hints.front());
+  KernelWriter writer(lowering_, std::string(ir::name_of(lowering_.node.primitive)));
+  writer.multiplies_on_tensor_cores();
+  int later_stores = 0;
+  for (const GemmWork& own : likely.followers) later_stores += tactic.for_follower(own).stores(own);
+  const int all_stores = tactic.stores(likely) + later_stores;
+  define(writer, tactic, {0, 0, !followers_.empty(), later_stores, later_stores});
+  const auto residual_of = [](const HopperGemm& gemm) { return gemm.residual_ >= 0 ? " with residual" : ""; };
+  std::string details = detail(fmt::format("{}{}, {}", packed_ ? fmt::format(" from {} bits", packed_->bits()) : "",
+                                           residual_of(*this), name(tactic)));
+  std::string problems = "Problem0<I>, Args";
+  GemmWork earlier = likely;
+  earlier.followers.clear();
+  for (const HopperGemm& follower : followers_) {
+    const GemmWork& own = likely.followers[earlier.followers.size()];
+    const int shared_at = (tactic.shared_bytes(earlier) + 1023) / 1024 * 1024;
+    earlier.followers.push_back(own);
+    const auto number = static_cast<int>(earlier.followers.size());
+    writer.go_on_to(follower.lowering_);
+    const GemmTactic tile = tactic.for_follower(own);
+    later_stores -= tile.stores(own);
+    follower.define(writer, tile,
+                    {number, shared_at, &follower != &followers_.back(), all_stores - tile.stores(own), later_stores});
+    problems += fmt::format(", Problem{}<I>", number);
+    details += ", chained into " + follower.detail(residual_of(follower));
+  }
 
   const Expr jobs = view_.batches() * ir::ceil_div(rows(), tactic.multicast ? 2 * tactic.rows() : tactic.rows()) *
                     ir::ceil_div(view_.weight_columns(), tactic.columns) * tactic.cluster();
   const Expr blocks = tactic.split_k > 1 ? jobs : min(jobs, tactic.most_blocks(likely, target));
-  const int resident = packed_ || tactic.moves_registers() || tactic.slabs * tactic.columns > 128 ? 1
-                       : tactic.groups == 1                                                       ? 2
+  const int resident = packed_ || tactic.moves_registers() || tactic.held_columns() > 128 ? 1
+                       : tactic.groups == 1                                               ? 2
                                             : tactic.blocks_per_multiprocessor;
-  return writer.finish("hopper_gemm.cuh", "HopperGemm<Problem<I>, Args>(a).run();\n",
+  return writer.finish("hopper_gemm.cuh", fmt::format("HopperGemm<{}>(a).run();\n", problems),
                        {blocks, tactic.threads(likely), tactic.shared_bytes(likely), resident, tactic.cluster()},
-                       detail(fmt::format("{}{}, {}", packed_ ? fmt::format(" from {} bits", packed_->bits()) : "",
-                                          residual_ >= 0 ? " with residual" : "", name(tactic))));
+                       details);
 }
 
 }  // namespace smelt::backends::cuda

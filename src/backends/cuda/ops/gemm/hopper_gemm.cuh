@@ -1,8 +1,7 @@
 #pragma once
 
-#include "hopper_gemm_epilogue.cuh"
+#include "hopper_gemm_follower.cuh"
 #include "hopper_gemm_loader.cuh"
-#include "hopper_gemm_multiplier.cuh"
 #include "hopper_gemm_unpacker.cuh"
 
 namespace smelt {
@@ -17,8 +16,9 @@ namespace smelt {
 /// A slab is 64 rows of the left factor. It may instead be 8 x 8 pixels of a convolution with their halo, whose taps
 /// then all read the one copy, each from its own start.
 ///
-/// `P` gives the tactic, the sizes, and hooks that load the factors and finish the results.
-template <class P, class Args>
+/// `P` gives the tactic, the sizes, and hooks that load the factors and finish the results. So does each of the
+/// `Followers`, for the later products of a chain.
+template <class P, class Args, class... Followers>
 class HopperGemm {
   using L = HopperGemmLayout<P>;
   using Sum = typename P::Sum;
@@ -36,6 +36,7 @@ class HopperGemm {
                                        : barrier < L::kTurn                ? L::kTileWarps * L::kMulticastBlocks
                                                                            : L::kTileWarps);
       }
+      (follower<Followers>().init_barriers(), ...);
       publish_barriers();
     }
     __syncthreads();
@@ -46,6 +47,7 @@ class HopperGemm {
       if constexpr (P::kIsPacked) {
         HopperGemmUnpacker<P, Args>{a, work, shared}.produce();
       } else if (warp == L::kConsumerWarps && elect_one()) {
+        (follower<Followers>().request_weights(), ...);
         HopperGemmLoader<P, Args>{a, work, shared}.produce();
       }
       if constexpr (P::kSplitK > 1) __syncwarp(), cluster_wait();
@@ -56,6 +58,15 @@ class HopperGemm {
   }
 
  private:
+  template <class F>
+  SMELT_DEVICE HopperGemmFollower<F, Args> follower() const {
+    return {a, shared + F::kSharedAt, warp, lane};
+  }
+  template <class Next, class... Rest, class Kept>
+  SMELT_DEVICE void hand_on(const Tile& tile, u32 round, Kept& kept) const {
+    follower<Next>().template follow<Rest...>(tile, round, kept);
+  }
+
   SMELT_DEVICE void consume() {
     constexpr int kTurns = P::kPingPong ? 2 : 1;
     const int turn = P::kPingPong ? warp / 4 : 0;
@@ -65,7 +76,7 @@ class HopperGemm {
     u32 round = 0;
     const HopperGemmMultiplier<P, Args> multiplier{a, work, shared, warp, lane};
     HopperGemmEpilogue<P, Args> epilogue{a, shared, warp, lane};
-    auto watch = a.watch();
+    auto watch = P::watch(a);
     if constexpr (P::kMulticast) cluster_wait();
     for (int index = work.first_tile + turn * work.tile_stride; index < work.tile_count;
          index += kTurns * work.tile_stride, ++round) {
@@ -78,6 +89,7 @@ class HopperGemm {
       if constexpr (!kStartsFromNorm) multiplier.start(sums, [&](int, int pair, int i) { return bias.at[pair].at[i]; });
       if (round == 0) take_turn();
       if (P::kHasResidual && owns_rows) epilogue.request_residual(tile);
+      (follower<Followers>().request_residual(tile), ...);
       if constexpr (P::kGivenParts > 0) {
         if (owns_rows) epilogue.take_moments(tile);
       }
@@ -92,16 +104,12 @@ class HopperGemm {
       if constexpr (P::kSplitK > 1) multiplier.join_partial_sums(sums[0], owns_rows);
       if (!owns_rows) return;
       if constexpr (P::kMendsSums) epilogue.mend(sums, tile);
-      if constexpr (P::kHasResidual) barrier_wait(shared + L::kResidual + 8 * warp, round & 1);
-      if constexpr (P::kSlots > 0) {
-        epilogue.finish_through_staging(sums, tile, watch);
-      } else {
-        epilogue.finish_directly(sums, tile, watch);
-      }
+      epilogue.finish(sums, tile, round, watch);
+      if constexpr (P::kHandsOn) hand_on<Followers...>(tile, round, epilogue.kept);
       if constexpr (P::kMadeParts > 0) epilogue.give_moments(tile, work.tiles_across);
       if constexpr (P::kImageParts > 0) epilogue.give_statistics(sums, tile);
     }
-    if (P::kSlots > 0 && elect_one()) await_store_reads<0>();
+    if ((P::kSlots > 0 || P::kHandsOn) && elect_one()) await_store_reads<0>();
   }
 
   const Args& a;

@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "backends/cuda/chain_link.hpp"
 #include "backends/cuda/codegen/code.hpp"
 #include "backends/cuda/ops/gemm/gemm_tactic.hpp"
 #include "backends/cuda/ops/gemm/halo.hpp"
@@ -13,11 +14,16 @@ namespace smelt::backends::cuda {
 /// One anchor as a product on Hopper's tensor cores, for any tactic.
 class HopperGemm : private TensorCoreGemm {
  public:
+  /// Whether an anchor for the tensor cores takes this kernel, and not the Ampere family's.
+  static bool runs(const Lowering& lowering);
   /// The ways to bring its left factor into shared memory.
   static std::vector<HopperGemm> forms(const Lowering& lowering);
 
   /// Its kernel for packed weights, which it unpacks in registers. It is planned for that many rows.
   static Kernel packed_kernel(const Lowering& lowering, const PackedFactor& packed, std::int64_t rows);
+
+  /// Makes it the first of these links, if it can run them all.
+  bool lead(std::span<const ChainLink> links);
 
   using TensorCoreGemm::has_parts_for;
   GemmWork work(const ir::Bindings& symbols) const;
@@ -39,6 +45,15 @@ class HopperGemm : private TensorCoreGemm {
   int run_width() const { return staged_bytes() == 1 ? 4 : 2; }
   ir::Expr rows() const { return halo_ ? halo_->rows() : view_.rows(); }
 
+  /// Where a product lies in its kernel.
+  struct Place {
+    int number = 0;
+    int shared_at = 0;
+    bool hands_on = false;
+    int other_stores = 0;  ///< Those of the other links, for each tile.
+    int later_stores = 0;
+  };
+  void define(KernelWriter& writer, const GemmTactic& tactic, const Place& place) const;
   std::string left_hook(KernelWriter& writer, const GemmTactic& tactic) const;
   std::string window_hook(KernelWriter& writer, const GemmTactic& tactic) const;
   std::string right_hooks(KernelWriter& writer, const GemmTactic& tactic) const;
@@ -51,6 +66,9 @@ class HopperGemm : private TensorCoreGemm {
   std::optional<MatrixLayout> staged_;  ///< The result's, if it leaves through the TMA.
   int residual_ = -1;                   ///< The epilogue's load that the TMA serves.
   schedule::Layout residual_layout_;    ///< Of what that load reads, in the result's shape.
+  bool stores_result_ = true;
+  bool is_link_ = false;
+  std::vector<HopperGemm> followers_;
 };
 
 }  // namespace smelt::backends::cuda

@@ -15,7 +15,6 @@ template <class P, class Args>
 struct HopperGemmEpilogue {
   using L = HopperGemmLayout<P>;
   using Sum = typename P::Sum;
-  using Watch = typename Args::Watch;
   using Packed = Word<P::kRun * P::kResultBytes>;
 
   SMELT_DEVICE u32 slot_address(u32 slot) const {
@@ -25,7 +24,7 @@ struct HopperGemmEpilogue {
   // The residual lands in the slots from which the results will leave.
   SMELT_DEVICE void request_residual(const Tile& tile) const {
     if (elect_one()) {
-      await_store_reads<0>();
+      await_store_reads<P::kLaterStores>();
       barrier_expect(shared + L::kResidual + 8 * warp, P::kSlots * L::kChunkBytes);
 #pragma unroll
       for (int slot = 0; slot < P::kSlots; ++slot) {
@@ -112,13 +111,24 @@ struct HopperGemmEpilogue {
     }
   }
 
+  template <class Watch>
+  SMELT_DEVICE void finish(Sum (&sums)[P::kSlabs][L::kSums], const Tile& tile, u32 round, Watch& watch) {
+    if constexpr (P::kHasResidual) barrier_wait(shared + L::kResidual + 8 * warp, round & 1);
+    if constexpr (P::kSlots > 0 || P::kHandsOn) {
+      finish_through_staging(sums, tile, watch);
+    } else {
+      finish_directly(sums, tile, watch);
+    }
+  }
+
+  template <class Watch>
   SMELT_DEVICE void finish_through_staging(Sum (&sums)[P::kSlabs][L::kSums], const Tile& tile, Watch& watch) {
     constexpr int kPieces = L::kChunkRowBytes / 32;
 #pragma unroll
     for (int chunk = 0; chunk < P::kSlabs * L::kChunks; ++chunk) {
       const int row = tile.row + chunk / L::kChunks * 64;
       const int column = tile.column + chunk % L::kChunks * P::kChunkColumns;
-      const u32 slot = slot_address(P::kHasResidual ? chunk : next_slot++ % P::kSlots);
+      const u32 slot = slot_address(P::kHasResidual ? chunk : next_slot++ % max(P::kSlots, 1));
       Packed runs[kPieces][kPieceRuns] = {};
 #pragma unroll
       for (int piece = 0; piece < kPieces; ++piece) {
@@ -135,10 +145,13 @@ struct HopperGemmEpilogue {
                                      tile.column / P::kRun + 4 * block + lane % 4, run, runs[piece][i],
                                      moments[chunk / L::kChunks * 2 + i % 2]);
           keep_results(sum, chunk / L::kChunks * 2 + i % 2);
+          if constexpr (P::kHandsOn)
+            kept[chunk / L::kChunks][block / 2][i] = 8 * block < P::columns(a) ? runs[piece][i].at[0] : 0;
         }
       }
+      if constexpr (!P::kStoresResult) continue;
       if constexpr (!P::kHasResidual) {
-        if (elect_one()) await_store_reads<P::kSlots - 1>();
+        if (elect_one()) await_store_reads<(P::kSlots > 0 ? P::kSlots - 1 + P::kOtherStores : 0)>();
         __syncwarp();
       }
 #pragma unroll
@@ -149,6 +162,7 @@ struct HopperGemmEpilogue {
     }
   }
 
+  template <class Watch>
   SMELT_DEVICE void finish_directly(Sum (&sums)[P::kSlabs][L::kSums], const Tile& tile, Watch& watch) {
 #pragma unroll
     for (int half = 0; half < 2 * P::kSlabs; ++half) {
@@ -169,6 +183,7 @@ struct HopperGemmEpilogue {
   const int warp, lane;
   u32 next_slot = 0;
   RowMoments moments[2 * P::kSlabs];
+  u32 kept[P::kSlabs][P::kHandsOn ? P::kColumns / 16 : 1][4];  ///< The results, for the next product of a chain.
 };
 
 }  // namespace smelt

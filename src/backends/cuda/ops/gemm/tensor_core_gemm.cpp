@@ -6,6 +6,7 @@
 
 #include <utility>
 
+#include "backends/cuda/ops/gemm/exact_sums.hpp"
 #include "base/fail.hpp"
 #include "passes/analysis/estimate.hpp"
 
@@ -178,6 +179,17 @@ std::string TensorCoreGemm::bias_hook(KernelWriter& writer, bool interleaved) co
 bool TensorCoreGemm::reads_moments() const {
   const auto* matmul = lowering_.node.as<ir::MatMul>();
   return matmul != nullptr && matmul->reads_moments;
+}
+
+bool TensorCoreGemm::can_be_link() const {
+  const bool has_plain_result = !gives_moments() && !gives_statistics() && view_.sums_of_result() == 1;
+  return right_is_constant_ && size_of(dtype_) == 2 && view_.batches() == 1 && view_.rows() != 0 &&
+         view_.columns().is_constant() && has_plain_result && !reads_moments();
+}
+
+// A sum that is worked out again reads its terms from memory.
+bool TensorCoreGemm::can_read_from_chip() const {
+  return left_ && !needs_exact_sums(lowering_.graph(), lowering_.node);
 }
 
 int TensorCoreGemm::epilogue_cost() const {

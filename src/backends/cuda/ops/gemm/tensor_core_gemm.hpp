@@ -66,6 +66,9 @@ class TensorCoreGemm {
   std::vector<std::string> finish_run(Code& code, std::vector<Point>& points) const;
   /// The epilogue's arithmetic for each sum.
   int epilogue_cost() const;
+  /// Whether it does nothing that a link of a chain cannot, and whether it can then be a later one.
+  bool can_be_link() const;
+  bool can_read_from_chip() const;
   bool reads_moments() const;
   bool gives_moments() const { return has_table() && !gives_statistics(); }
   bool gives_statistics() const { return has_table() && lowering_.node.as<ir::Conv>() != nullptr; }

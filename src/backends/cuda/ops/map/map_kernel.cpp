@@ -7,6 +7,7 @@
 #include "backends/cuda/codegen/operations.hpp"
 #include "backends/cuda/ops/generator.hpp"
 #include "backends/cuda/ops/map/map_strategy.hpp"
+#include "backends/cuda/ops/map/paired_max.hpp"
 #include "base/fail.hpp"
 
 namespace smelt::backends::cuda {
@@ -26,7 +27,8 @@ class MapEmitter {
         strategy_(std::move(strategy)),
         writer_(code.writer()),
         code_(code),
-        emitter_(code_, body_, operands ? operands : [this](int slot) { return operand(slot); }) {}
+        operands_(operands ? operands : [this](int slot) { return operand(slot); }),
+        emitter_(code_, body_, operands_) {}
 
   Kernel run() && {
     const Expr row_tiles = strategy_.rows.tile_count();
@@ -223,6 +225,12 @@ class MapEmitter {
   };
 
   void reduce(const std::vector<int>& ids) {
+    const bool is_alone = ids.size() == 1 && strategy_.team == 1;
+    if (const auto paired = is_alone ? PairedMax::begin(code_, ids.front(), rows_.size()) : std::nullopt) {
+      for_each_tile(strategy_.reduced, [&](std::vector<Point>& points) { paired->add(points, operands_); });
+      for (std::size_t row = 0; row < rows_.size(); ++row) rows_[row].values[ids.front()] = paired->result(row);
+      return;
+    }
     std::vector<Totals> all;
     for (const int id : ids) {
       const Totals& totals =
@@ -276,6 +284,7 @@ class MapEmitter {
   MapStrategy strategy_;
   KernelWriter& writer_;
   Code& code_;
+  std::function<Operand(int)> operands_;
   BodyEmitter emitter_;
   std::vector<Point> rows_;
 };

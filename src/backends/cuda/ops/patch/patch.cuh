@@ -9,6 +9,7 @@ namespace smelt {
 /// Which patches a block is at. They are numbered alike in all the links.
 struct Patch {
   int image, down, across, slab;
+  bool opens_image, closes_image;
 };
 
 template <class L>

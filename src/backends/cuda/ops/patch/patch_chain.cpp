@@ -133,10 +133,12 @@ std::string map_members(KernelWriter& writer, const PatchLink& link, const Patch
   const auto operand = [&](int slot) {
     if (lowering.input(slot) != link.input) return writer.operand(lowering.input(slot));
     const int pitch = step.input.pitch / 2;
+    writer.note_range(
+        (lowering.graph().shape(*link.input)[2] * step.input.width + lowering.graph().shape(*link.input)[3]) * pitch);
     return Operand{.base = {},
                    .dtype = lowering.graph().dtype(lowering.input(slot)),
                    .strides = {0, 1, pitch * step.input.width, pitch},
-                   .on_chip = "origin_of<Input>(a, patch)"};
+                   .pointer = "origin_of<Input>(a, patch)"};
   };
   Code code(writer);
   const std::vector<std::string> values = evaluate_map(code, indices_of_run(code, link, step.run), operand);
@@ -145,21 +147,34 @@ std::string map_members(KernelWriter& writer, const PatchLink& link, const Patch
 
 std::string put_hooks(KernelWriter& writer, const PatchLink& link, int run) {
   Code code(writer);
-  const std::string watch = writer.watch_of(writer.lowering().node);
   const std::vector<ir::Index> indices = indices_of_run(code, link, run);
   if (link.link.stores_result) {
     store_run(code, link.channels, indices.front()[1], indices, elements_of("values", run));
-  } else if (!watch.empty()) {
+  } else if (writer.watches(writer.lowering().result())) {
     for (int i = 0; i < run; ++i) {
       const std::string is_channel = code.non_negative(link.channels - 1 - indices.front()[1] - i);
       code.line(fmt::format("if ({}) watch.see(values.at[{}]);", is_channel, i));
     }
   }
-  return getter("auto", "watch", watch.empty() ? "NoWatch{}" : watch) + "template <class Watch, class Run>\n" +
+  return writer.watch_hook() + "template <class Watch, class Run>\n" +
          code.function(fmt::format("void put(const Args& a, Watch& watch, {}, const Run& values)", kPlace));
 }
 
+std::string pool_members(KernelWriter& writer, const PatchLink& link, const PatchStep& step) {
+  const Lowering& lowering = writer.lowering();
+  const ir::Body& body = *lowering.node.body();
+  Code code(writer);
+  Point point{{code.coordinate("image", link.shape()[0]), code.coordinate("channel", link.channels)}};
+  point.coords.resize(lowering.graph().shape(lowering.result()).size());
+  const auto sum = std::ranges::find(body.instructions, ir::Op::ReduceSum, &ir::Instruction::op);
+  point.values[static_cast<int>(sum - body.instructions.begin())] = "sum";
+  emit_stores(code, lowering.result(), {&point.coords, 1}, BodyEmitter(code).result({&point, 1}));
+  return constants({{"kTeams", step.rows}, {"kSumsAt", step.weights_at}}) + writer.watch_hook() +
+         code.function("void finish(const Args& a, Watch& watch, int image, int channel, float sum)");
+}
+
 std::string link_members(KernelWriter& writer, const PatchLink& link, const PatchStep& step) {
+  if (link.kind == Kind::Pool) return pool_members(writer, link, step);
   std::string members = constants({{"kRun", step.run}});
   if (link.kind == Kind::Depthwise) {
     members += constants({{"kLanes", step.run}, {"kVectors", link.channels / step.run}});
@@ -174,12 +189,12 @@ std::string link_members(KernelWriter& writer, const PatchLink& link, const Patc
 std::string detail_of(const PatchLink& link) {
   const std::string result = describe(link.link.lowering.graph(), link.link.lowering.result());
   if (link.kind == Kind::Conv) return fmt::format("{} depth {}x{}", result, link.taps(), link.input_channels);
-  if (link.kind == Kind::Map) return result + " map";
+  if (link.kind != Kind::Depthwise) return result + (link.kind == Kind::Map ? " map" : " pool");
   return fmt::format("{} depthwise {}x{}", result, link.windows[0].taps, link.windows[1].taps);
 }
 
 Kernel kernel_of(std::span<const PatchLink> links, const PatchPlan& plan) {
-  constexpr std::array kTemplates{"PatchConv", "PatchDepthwise", "PatchMap"};
+  constexpr std::array kTemplates{"PatchConv", "PatchDepthwise", "PatchMap", "PatchPool"};
   const PatchShape& last = plan.steps.back().result;
   std::vector<Starts> starts{{{{last.height}, {last.width}}}};
   for (std::size_t i = links.size(); i-- > 0;) starts.insert(starts.begin(), starts_of_input(links[i], starts.front()));
@@ -198,21 +213,24 @@ Kernel kernel_of(std::span<const PatchLink> links, const PatchPlan& plan) {
     const PatchLink& link = links[i];
     if (i > 0) writer.go_on_to(link.link.lowering);
     std::string members = link.input ? fmt::format("using Input = Link{}<I>;\n", i) : "";
-    members += patch_members(writer, link.link.lowering.result(), plan.steps[i].result, starts[i + 1], plan.threads);
+    members += patch_members(writer, link.covered(), plan.steps[i].result, starts[i + 1], plan.threads);
     define(fmt::format("Link{}", i + 1), members + link_members(writer, link, plan.steps[i]));
     steps += fmt::format(", {}<Link{}<I>>", kTemplates[static_cast<std::size_t>(link.kind)], i + 1);
     details.push_back(detail_of(link));
   }
   const auto [down, across] = patch_counts(links.back(), plan);
   const Expr patches = links.back().shape()[0] * down * across;
-  writer.note_range(patches);
-  std::string problem = constants({{"kSlabs", plan.slabs}}) + flags({{"kLoadsInput", links.front().input.has_value()}});
+  const bool pools = links.back().kind == Kind::Pool;
+  const int slots = std::max(writer.lowering().compilation.target.multiprocessors * plan.resident / plan.slabs, 1);
+  writer.note_range(patches + slots * series_length(links.back(), plan));
+  std::string problem = constants({{"kSlabs", plan.slabs}}) +
+                        flags({{"kLoadsInput", links.front().input.has_value()}, {"kPools", pools}});
   for (const auto& [name, count] : {std::pair{"down", down}, {"across", across}, {"patches", patches}})
     problem += getter("I", name, writer.scalar(count));
   define("Problem", problem);
-  const int slots = std::max(writer.lowering().compilation.target.multiprocessors * plan.resident / plan.slabs, 1);
   return writer.finish("patch_chain.cuh", fmt::format("patch_chain<Problem<I>, I{}>(a);\n", steps),
-                       {min(patches, slots) * plan.slabs, plan.threads, plan.shared_bytes, plan.resident},
+                       {min(pools ? links.back().shape()[0] : patches, slots) * plan.slabs, plan.threads,
+                        plan.shared_bytes, plan.resident},
                        fmt::format("{}, patches of {}x{}x{}, {} threads", fmt::join(details, ", chained into "),
                                    last.height, last.width, last.channels, plan.threads));
 }
@@ -222,7 +240,8 @@ Kernel kernel_of(std::span<const PatchLink> links, const PatchPlan& plan) {
 std::optional<ChainPlan> plan_patch_chain(std::span<const ChainLink> links) {
   if (!links.front().lowering.compilation.target.has(kAsyncCopy)) return std::nullopt;
   const std::vector<PatchLink> described = as_patch_links(links);
-  const bool has_filter = std::ranges::any_of(described, [](const PatchLink& link) { return link.kind != Kind::Map; });
+  const bool has_filter = std::ranges::any_of(
+      described, [](const PatchLink& link) { return link.kind == Kind::Conv || link.kind == Kind::Depthwise; });
   const std::optional<PatchPlan> plan = has_filter ? plan_patches(described) : std::nullopt;
   if (!plan) return std::nullopt;
   return ChainPlan{

@@ -2,6 +2,7 @@
 
 #include "depthwise.cuh"
 #include "patch_conv.cuh"
+#include "patch_pool.cuh"
 
 namespace smelt {
 
@@ -67,7 +68,8 @@ struct PatchMap {
 /// Where the first element of an image would lie, if all of it were on chip as its patch is.
 template <class L, class Args>
 SMELT_DEVICE const typename L::Element* origin_of(const Args& a, const Patch& patch) {
-  return on_chip<L>(-L::top(a, patch.down), -L::left(a, patch.across), -first_channel<L>(patch));
+  const i64 pixels = i64(L::top(a, patch.down)) * L::kWidth + L::left(a, patch.across);
+  return on_chip<L>(0, 0, -first_channel<L>(patch)) - pixels * (L::kPitch / 2);
 }
 
 /// Layers that hand patches of pixels on in shared memory. Each makes all that the next one's windows need, so that
@@ -75,10 +77,19 @@ SMELT_DEVICE const typename L::Element* origin_of(const Args& a, const Patch& pa
 /// and takes one patch after another.
 template <class P, class I, class First, class... Rest, class Args>
 SMELT_DEVICE void patch_chain(const Args& a) {
+  // A pool needs all of an image's patches in one block.
+  const I series = P::kPools ? P::down(a) * P::across(a) : 1;
+  const auto place_of = [&](I number) { return number - plain_div(number, series) * series; };
   const auto patch_of = [&](I number) {
+    const I place = place_of(number);
+    if (a.backwards) number = P::patches(a) - 1 - number;
     const I line = plain_div(number, P::across(a)), image = plain_div(line, P::down(a));
-    return Patch{int(image), int(line - image * P::down(a)), int(number - line * P::across(a)),
-                 int(blockIdx.x % P::kSlabs)};
+    return Patch{int(image),
+                 int(line - image * P::down(a)),
+                 int(number - line * P::across(a)),
+                 int(blockIdx.x % P::kSlabs),
+                 place == 0,
+                 place == series - 1};
   };
   const auto request = [&](I number) {
     if constexpr (P::kLoadsInput) {
@@ -86,18 +97,19 @@ SMELT_DEVICE void patch_chain(const Args& a) {
     }
     commit_copies();
   };
-  const I first = blockIdx.x / P::kSlabs, stride = gridDim.x / P::kSlabs;
+  const I first = blockIdx.x / P::kSlabs * series, others = (gridDim.x / P::kSlabs - 1) * series;
+  const auto next = [&](I number) { return number + 1 + (place_of(number + 1) == 0 ? others : 0); };
   First::prepare(a, patch_of(first));
   (Rest::prepare(a, patch_of(first)), ...);
   take_turn();
   request(first);
 #pragma unroll 1
-  for (I number = first; number < P::patches(a); number += stride) {
+  for (I number = first; number < P::patches(a); number = next(number)) {
     const Patch patch = patch_of(number);
     Transfer<false>::await<0>();
     First::run(a, patch);
     __syncthreads();
-    request(number + stride);
+    request(next(number));
     int left = sizeof...(Rest);
     ((Rest::run(a, patch), --left > 0 ? __syncthreads() : void()), ...);
   }

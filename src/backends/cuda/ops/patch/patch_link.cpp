@@ -78,9 +78,35 @@ bool describe_map(PatchLink& own) {
   return !own.input || (channels_of(own.link.lowering.graph(), *own.input) == own.channels && find_windows(own));
 }
 
+// Whether all that a Map does with the images is to add each up.
+bool is_pool_of(const Lowering& lowering, ir::ValueId images) {
+  const auto* map = lowering.node.as<ir::Map>();
+  const ir::Shape& input = lowering.graph().shape(images);
+  const ir::Shape& result = lowering.graph().shape(lowering.result());
+  if (map == nullptr || lowering.node.inputs.size() != 1 || !map->body.messages.empty() ||
+      map->reduced != ir::Shape{input[2], input[3]} || result.size() < 2 || result[0] != input[0] ||
+      result[1] != input[1] || ir::product({result.begin() + 2, result.end()}) != 1)
+    return false;
+  ir::Index at = ir::coords_of(result);
+  at.resize(2);
+  std::ranges::copy(ir::coords_of(map->reduced, static_cast<int>(result.size())), std::back_inserter(at));
+  const ir::Body& body = map->body;
+  const auto is_sum = [&](const ir::Instruction& x) {
+    return x.op == ir::Op::ReduceSum && body[x.args[0]].op == ir::Op::Load && body[x.args[0]].args.empty() &&
+           body[x.args[0]].index == at;
+  };
+  return std::ranges::count(body.instructions, ir::Op::Load, &ir::Instruction::op) == 1 &&
+         std::ranges::count_if(body.instructions, ir::is_reduction, &ir::Instruction::op) == 1 &&
+         std::ranges::any_of(body.instructions, is_sum);
+}
+
 std::optional<PatchLink> describe(const ChainLink& link, std::optional<ir::ValueId> earlier) {
   const Lowering& lowering = link.lowering;
   const ir::Graph& graph = lowering.graph();
+  if (earlier && is_half(graph.dtype(*earlier)) && is_pool_of(lowering, *earlier)) {
+    const int channels = channels_of(graph, *earlier);
+    return PatchLink{link, Kind::Pool, earlier, {}, channels, channels};
+  }
   PatchLink own{.link = link, .input = earlier, .channels = channels_of(graph, lowering.result())};
   const auto is_result_or_workspace = [&](ir::ValueId output) {
     return output == lowering.result() || schedule::is_workspace_of_product(graph, lowering.node, output);
@@ -120,7 +146,8 @@ bool can_precede(const PatchLink& early, std::span<const PatchLink> later) {
   // An epilogue reads at the nearest pixel, so there must be one.
   const ir::Node& node = early.link.lowering.node;
   const bool has_loads = node.anchor() != nullptr && std::ssize(node.inputs) > node.anchor()->own_input_count();
-  const bool has_pixel = has_same_pixels(early, later.back()) || (early.shape()[2] * early.shape()[3]).bounds().low > 0;
+  const bool has_pixel = (later.back().kind != Kind::Pool && has_same_pixels(early, later.back())) ||
+                         (early.shape()[2] * early.shape()[3]).bounds().low > 0;
   return (!early.link.stores_result || std::ranges::all_of(later, is_pointwise)) && (!has_loads || has_pixel) &&
          early.shape()[0] == later.back().shape()[0];
 }
@@ -132,7 +159,7 @@ std::vector<PatchLink> as_patch_links(std::span<const ChainLink> links) {
   std::optional<ir::ValueId> earlier;
   for (const ChainLink& link : links) {
     const std::optional<PatchLink> own = describe(link, earlier);
-    if (!own) return {};
+    if (!own || (own->kind == Kind::Pool && &link != &links.back())) return {};
     described.push_back(*own);
     earlier = link.lowering.result();
   }

@@ -9,7 +9,7 @@ namespace smelt::backends::cuda {
 
 /// A node as a link of a chain of patches: one whose results each need a window of the link before it.
 struct PatchLink {
-  enum class Kind : std::uint8_t { Conv, Depthwise, Map };
+  enum class Kind : std::uint8_t { Conv, Depthwise, Map, Pool };
   /// Along the height or the width.
   struct Window {
     std::int64_t taps = 1;
@@ -27,7 +27,9 @@ struct PatchLink {
   int input_channels = 0;
   int channels = 0;
 
-  const ir::Shape& shape() const { return link.lowering.graph().shape(link.lowering.result()); }
+  /// What its patches cover: its result, or the input of a pool over whole images.
+  ir::ValueId covered() const { return kind == Kind::Pool ? input.value_or(-1) : link.lowering.result(); }
+  const ir::Shape& shape() const { return link.lowering.graph().shape(covered()); }
   int taps() const { return static_cast<int>(windows[0].taps * windows[1].taps); }
 };
 

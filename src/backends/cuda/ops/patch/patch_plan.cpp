@@ -13,7 +13,7 @@ namespace {
 using Kind = PatchLink::Kind;
 
 constexpr std::array<int, 8> kSides{1, 4, 7, 8, 10, 14, 16, 32};
-constexpr std::array<int, 5> kSlabWidths{16, 32, 48, 64, 96};
+constexpr std::array<int, 6> kSlabWidths{16, 32, 48, 64, 80, 96};
 // With 128 registers each.
 constexpr int kMostThreads = 512;
 
@@ -41,6 +41,7 @@ struct Arithmetic {
 };
 
 int pieces(int count, int piece) { return (count + piece - 1) / piece; }
+double real_count(std::int64_t count) { return static_cast<double>(std::max<std::int64_t>(count, 1)); }
 int padded(int channels) { return 16 * pieces(channels, 16); }
 
 Arithmetic arithmetic_of(const PatchLink& link) {
@@ -86,6 +87,13 @@ Time depthwise_time(const PatchLink& link, const PatchStep& step, int threads, c
 // Chooses the step's shares.
 Time plan_step(const PatchLink& link, PatchStep& step, int threads, const Arithmetic& arithmetic) {
   const int channels = step.result.channels;
+  if (link.kind == Kind::Pool) {
+    constexpr int kMostTeams = 32;
+    step.rows = std::min({4 * threads / channels, kMostTeams, step.result.pixels()});
+    if (step.rows == 0) return {HUGE_VAL};
+    return threads_time(step.rows * channels / 4, threads,
+                        30 + step.rows + 10.0 * pieces(step.result.pixels(), step.rows));
+  }
   if (link.kind == Kind::Map) {
     // A rewritten stem's indices only fold where a thread has a whole pixel.
     step.run = !link.input && link.channels == 16 ? 16 : 8;
@@ -133,6 +141,7 @@ PatchPlan lay_out(std::span<const PatchLink> links, PatchShape patch) {
     if (!link.input) break;
     patch.height = link.windows[0].input_size(patch.height);
     patch.width = link.windows[1].input_size(patch.width);
+    if (link.kind == Kind::Pool) step.weights_at = reserve(16 * kMostThreads);
     if (link.kind == Kind::Conv) {
       patch.channels = padded(link.input_channels), patch.is_slab = false;
       const std::int64_t bytes = step.result.channels * (std::int64_t{2} * link.taps() * patch.channels + 16);
@@ -163,7 +172,8 @@ void share_out(std::span<const PatchLink> links, std::span<const Arithmetic> ari
     Time time = plan_step(links[i], plan.steps[i], plan.threads, arithmetic[i]);
     const auto stored =
         static_cast<double>(links[i].link.stores_result ? size_of(links[i].link.lowering.result_dtype()) : 0);
-    time.bytes = result.pixels() * result.channels * (arithmetic[i].loaded_bytes + stored);
+    if (links[i].kind != Kind::Pool)
+      time.bytes = result.pixels() * result.channels * (arithmetic[i].loaded_bytes + stored);
     add(time);
   }
 }
@@ -176,23 +186,33 @@ bool repeats_a_store(std::span<const PatchLink> links, const PatchPlan& plan) {
   return false;
 }
 
-double rounds_cycles(const PatchPlan& plan, const Target& target, double patches) {
+double rounds_cycles(const PatchPlan& plan, const Target& target, double patches, double series) {
   const double slots = std::max(target.multiprocessors * plan.resident / plan.slabs, 1);
-  const double blocks = std::min(patches, slots) * plan.slabs;
+  const double blocks = std::min(patches / series, slots) * plan.slabs;
   const double on_each = std::ceil(blocks / target.multiprocessors);
   const double together = std::min<double>(on_each, plan.resident);
   const double rate = cache_rate(target, blocks) / together;
   const double transfers = plan.moved_bytes / rate;
   const double round = overlapped({together * plan.busy_cycles, plan.lone_cycles, (1 + kExposedShare) * transfers}) +
                        kExposedShare * transfers;
-  return kLaunch + kExposedWeights * plan.weight_bytes / rate + std::ceil(patches / slots) * on_each / together * round;
+  return kLaunch + kExposedWeights * plan.weight_bytes / rate +
+         std::ceil(patches / series / slots) * series * on_each / together * round;
 }
 
 }  // namespace
 
 std::array<ir::Expr, 2> patch_counts(const PatchLink& last, const PatchPlan& plan) {
   const PatchShape& patch = plan.steps.back().result;
-  return {ir::ceil_div(last.shape()[2], patch.height), ir::ceil_div(last.shape()[3], patch.width)};
+  // A pool has a result even for an image of no pixels.
+  const auto count = [&](const ir::Expr& size, int side) {
+    return last.kind == Kind::Pool ? max(ir::ceil_div(size, side), 1) : ir::ceil_div(size, side);
+  };
+  return {count(last.shape()[2], patch.height), count(last.shape()[3], patch.width)};
+}
+
+ir::Expr series_length(const PatchLink& last, const PatchPlan& plan) {
+  const auto [down, across] = patch_counts(last, plan);
+  return last.kind == Kind::Pool ? down * across : 1;
 }
 
 std::optional<PatchPlan> plan_patches(std::span<const PatchLink> links) {
@@ -212,14 +232,15 @@ std::optional<PatchPlan> plan_patches(std::span<const PatchLink> links) {
         if (height > width || height >= 2 * size[2] + 4 || (height == 1 && size[2] > 1)) continue;
         const PatchPlan laid = lay_out(links, {height, width, channels, channels != widths.front()});
         if (laid.steps.empty() || repeats_a_store(links, laid)) continue;
-        const std::int64_t patches = size[0] * ((size[2] + height - 1) / height) * ((size[3] + width - 1) / width);
+        const double of_image = real_count((size[2] + height - 1) / height * ((size[3] + width - 1) / width));
         for (const int threads : {128, 256, 512}) {
           PatchPlan plan = laid;
           plan.threads = threads;
           plan.resident = std::min(kMostThreads / threads, target.shared_bytes / (plan.shared_bytes + 1024));
           if (2 * plan.resident * threads < kMostThreads) continue;
           share_out(links, arithmetic, plan);
-          const double cycles = rounds_cycles(plan, target, static_cast<double>(std::max<std::int64_t>(patches, 1)));
+          const double cycles = rounds_cycles(plan, target, real_count(size[0]) * of_image,
+                                              links.back().kind == Kind::Pool ? of_image : 1);
           if (cycles < least) least = cycles, best = std::move(plan);
         }
       }
@@ -231,9 +252,8 @@ std::optional<PatchPlan> plan_patches(std::span<const PatchLink> links) {
 double predicted_cycles(std::span<const PatchLink> links, const PatchPlan& plan, const ir::Bindings& symbols) {
   const Target& target = links.front().link.lowering.compilation.target;
   const auto [down, across] = patch_counts(links.back(), plan);
-  const auto patches =
-      static_cast<double>(std::max<std::int64_t>(ir::evaluate(links.back().shape()[0] * down * across, symbols), 1));
-  return rounds_cycles(plan, target, patches);
+  return rounds_cycles(plan, target, real_count(ir::evaluate(links.back().shape()[0] * down * across, symbols)),
+                       real_count(ir::evaluate(series_length(links.back(), plan), symbols)));
 }
 
 }  // namespace smelt::backends::cuda

@@ -20,11 +20,12 @@ struct PatchShape {
 struct PatchStep {
   PatchShape input;
   PatchShape result;
-  /// A warp's blocks of 16 pixels and its channels in a convolution, and a thread's pixels in a depthwise one.
+  /// A warp's blocks of 16 pixels and its channels in a convolution, and a thread's pixels in a depthwise one. A pool's
+  /// `rows` are its teams.
   int rows = 1;
   int columns = 1;
-  int run = 8;  ///< The channels that a thread finishes at once.
-  int weights_at = 0;
+  int run = 8;         ///< The channels that a thread finishes at once.
+  int weights_at = 0;  ///< Or a pool's sums.
 };
 
 struct PatchPlan {
@@ -44,6 +45,8 @@ struct PatchPlan {
 std::optional<PatchPlan> plan_patches(std::span<const PatchLink> links);
 /// How many patches cover the last link's images, down and across.
 std::array<ir::Expr, 2> patch_counts(const PatchLink& last, const PatchPlan& plan);
+/// How many of them one block must take in a row.
+ir::Expr series_length(const PatchLink& last, const PatchPlan& plan);
 double predicted_cycles(std::span<const PatchLink> links, const PatchPlan& plan, const ir::Bindings& symbols);
 
 }  // namespace smelt::backends::cuda
