@@ -123,7 +123,31 @@ def chained_windows(g, x):
             x = g.add("Conv", x, weights, *[g.weight(channels)] * g.between(0, 1), group=channels, **attributes)
         x = epilogue(g, x)
         g.outputs += [x] * g.chance(0.1)
+    if g.chance(0.35) and not g.is_ever_empty(x):
+        means = g.add("GlobalAveragePool", x)
+        return g.add("Mul", x, activate(g, means)) if g.chance(0.5) else means
     return x
+
+
+def sibling_convolutions(g, x):
+    """Heads that start alike."""
+    need(g.rank(x) == 4)
+    g.products_left += 6
+    attributes, activation = window(g, x), g.pick(("Relu", "Tanh"))
+    for _ in range(g.between(2, 3)):
+        head = g.add(activation, convolution(g, x, attributes, g.pick((16, 32, 48))))
+        g.outputs.append(epilogue(g, convolution(g, head, same_window(g, head), g.pick((3, 8, 16)))))
+    return g.outputs.pop()
+
+
+def joined_upsampling(g, x):
+    """A detector's neck."""
+    g.most_elements, g.products_left = 1_500_000, g.products_left + 2
+    attributes = {"kernel_shape": [1, 1], "pads": [0] * 4, "strides": [1, 1]}
+    pieces = [g.add("Resize", convolution(g, x, attributes, 16), "", g.number([1, 1, 2, 2]), mode="nearest")]
+    if g.chance(0.7):
+        pieces.insert(g.between(0, 1), g.input_like([(n, 8, h, w) for n, _, h, w in g.shapes(pieces[0])]))
+    return epilogue(g, convolution(g, g.add("Concat", *pieces, axis=1), attributes, g.pick((3, 8, 16))))
 
 
 def upsampled_convolution(g, x):

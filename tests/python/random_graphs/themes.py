@@ -11,8 +11,10 @@ from .blocks import (
     chained_windows,
     classifier,
     feed_forward,
+    joined_upsampling,
     residual_layer,
     rotary_attention,
+    sibling_convolutions,
     upsampled_convolution,
     weighted_pieces,
 )
@@ -140,13 +142,15 @@ def streaming(g):
     """Enough pixels for a product to be bound by memory."""
     g.most_elements = 500_000
     sides = [g.sizes((93, 96, 101), 0.2) for _ in range(2)]
-    return g.new_input(g.sizes((1, 2), 0.2), g.pick((3, 8)), *sides), (activated_convolution, upsampled_convolution), 1
+    steps = activated_convolution, upsampled_convolution, joined_upsampling
+    return g.new_input(g.sizes((1, 2), 0.2), g.pick((3, 8)), *sides), steps, 1
 
 
 def chaining(g):
     g.most_elements = 200_000
     sizes = [g.sizes((1, 2, 3), 0.3), g.pick((8, 16, 40, 64)), *(g.sizes(SIDES[:14], 0.3) for _ in range(2))]
-    return g.new_input(*(sizes if g.chance(0.7) else [g.sizes(TOKENS, 0.3), sizes[1]])), (chained_products,), 1
+    steps = *[chained_products] * 3, sibling_convolutions
+    return g.new_input(*(sizes if g.chance(0.7) else [g.sizes(TOKENS, 0.3), sizes[1]])), steps, 1
 
 
 def residual(g):
