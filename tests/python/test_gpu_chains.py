@@ -200,6 +200,7 @@ HOPPER_CHAINS = {
     "wide bottleneck": wide_bottleneck,
     "late residual": late_residual,
     "mlp": lambda: mlp(3001, 80, 200, 50),
+    "wide mlp": lambda: mlp(2900, 96, 256, 64),
     "deep mlp": lambda: mlp(2333, 20, 64, 24, 88, 8, 3),
 }
 

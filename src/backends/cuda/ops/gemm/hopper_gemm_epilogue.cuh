@@ -114,7 +114,12 @@ struct HopperGemmEpilogue {
   template <class Watch>
   SMELT_DEVICE void finish(Sum (&sums)[P::kSlabs][L::kSums], const Tile& tile, u32 round, Watch& watch) {
     if constexpr (P::kHasResidual) barrier_wait(shared + L::kResidual + 8 * warp, round & 1);
-    if constexpr (P::kSlots > 0 || P::kHandsOn) {
+    if constexpr (P::kHandsOn) {
+      // A watch that reported later would have its work put off, and keep these sums beside the next product's.
+      auto brief_watch = P::watch(a);
+      finish_through_staging(sums, tile, brief_watch);
+      __syncwarp();
+    } else if constexpr (P::kSlots > 0) {
       finish_through_staging(sums, tile, watch);
     } else {
       finish_directly(sums, tile, watch);
