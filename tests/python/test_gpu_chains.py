@@ -285,3 +285,14 @@ def test_a_pool_finds_its_patch_far_down_an_image(gpu):
     model = graph({"x": (1, 16, "h", "w")}, 4, body, filters(a=(16, 1, 1, 2)))
     engine, feeds = build_patches(model, gpu, shapes={"x": (1, 16, 512, 513)}), {"x": normal(1, 16, 360_000, 5)}
     np.testing.assert_allclose(engine.run(feeds)["y"], run_onnxruntime(model, feeds)["y"], atol=1e-2)
+
+
+def test_a_pool_that_is_also_quantised_gives_both_results(gpu):
+    weights = filters(a=(100, 32, 3, 3)) | {"scale": np.float32(0.01), "zero": np.int8(0)}
+    ports = "(float[8, 32, 18, 21] x) => (float[8, 100, 1, 1] y, int8[8, 100, 1, 1] z)"
+    body = "p = Conv(x, a)  q = Relu(p)  y = GlobalAveragePool(q)  z = QuantizeLinear(y, scale, zero)"
+    model, feeds = make_model(f"{ports} {{ {body} }}", weights), {"x": normal(8, 32, 18, 21)}
+    actual = smelt.build(model, device=gpu, **BOARD, precision="fp16").run(feeds)
+    expected = run_onnxruntime(model, feeds)
+    np.testing.assert_allclose(actual["y"], expected["y"], atol=1e-3)
+    np.testing.assert_allclose(actual["z"], expected["z"], atol=1)

@@ -103,17 +103,16 @@ bool is_pool_of(const Lowering& lowering, ir::ValueId images) {
 std::optional<PatchLink> describe(const ChainLink& link, std::optional<ir::ValueId> earlier) {
   const Lowering& lowering = link.lowering;
   const ir::Graph& graph = lowering.graph();
+  const auto is_result_or_workspace = [&](ir::ValueId output) {
+    return output == lowering.result() || schedule::is_workspace_of_product(graph, lowering.node, output);
+  };
+  if (!std::ranges::all_of(lowering.node.outputs, is_result_or_workspace)) return std::nullopt;
   if (earlier && is_half(graph.dtype(*earlier)) && is_pool_of(lowering, *earlier)) {
     const int channels = channels_of(graph, *earlier);
     return PatchLink{link, Kind::Pool, earlier, {}, channels, channels};
   }
   PatchLink own{.link = link, .input = earlier, .channels = channels_of(graph, lowering.result())};
-  const auto is_result_or_workspace = [&](ir::ValueId output) {
-    return output == lowering.result() || schedule::is_workspace_of_product(graph, lowering.node, output);
-  };
-  if (own.channels == 0 || !is_factor_type(lowering.result_dtype()) ||
-      !std::ranges::all_of(lowering.node.outputs, is_result_or_workspace))
-    return std::nullopt;
+  if (own.channels == 0 || !is_factor_type(lowering.result_dtype())) return std::nullopt;
   const bool is_described = lowering.node.as<ir::Conv>() != nullptr
                                 ? describe_conv(own)
                                 : lowering.node.as<ir::Map>() != nullptr && describe_map(own);
