@@ -2,6 +2,7 @@
 
 import itertools
 import re
+from functools import partial
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from test_gpu_kernels import assert_close, chain, graph
 import smelt
 
 BOARD = {"arch": "orin-nano", "multiprocessors": 8}
+HOPPER = {"arch": "sm_90", "multiprocessors": 8}
 
 
 def bottleneck():
@@ -107,10 +109,15 @@ PATCHES = {
 }
 
 
-def build_patches(model, device="cuda", **options):
-    engine = smelt.build(model, device=device, **{"precision": "fp16", **BOARD, **options})
-    assert any("patches of" in kernel.detail for kernel in engine.inspect().kernels)
+def build_chained(pattern, target, model, device="cuda", **options):
+    engine = smelt.build(model, device=device, **{"precision": "fp16", **target, **options})
+    assert any(re.search(pattern, kernel.detail) for kernel in engine.inspect().kernels)
     return engine
+
+
+build_patches = partial(build_chained, "patches of", BOARD)
+build_pool = partial(build_chained, " pool, patches of", BOARD)
+build_in_registers = partial(build_chained, r"stages(?! of).*chained into", HOPPER)
 
 
 @pytest.mark.parametrize("precision", ["fp16", "bf16"])
@@ -176,9 +183,6 @@ def test_an_overflow_in_a_patch_is_mended(gpu):
     assert "overflowed" in notices[-1]
 
 
-HOPPER = {"arch": "sm_90", "multiprocessors": 8}
-
-
 def wide_bottleneck():
     """The widest tile has a residual, and is stored as well as handed on."""
     weights = filters(a=(256, 64, 1, 1), b=(256, 64, 1, 1), c=(64, 256, 1, 1), d=(256, 64, 3, 3))
@@ -203,12 +207,6 @@ HOPPER_CHAINS = {
     "wide mlp": lambda: mlp(2900, 96, 256, 64),
     "deep mlp": lambda: mlp(2333, 20, 64, 24, 88, 8, 3),
 }
-
-
-def build_in_registers(model, device, **options):
-    engine = smelt.build(model, device=device, **{"precision": "fp16", **HOPPER, **options})
-    assert any(re.search(r"stages(?! of).*chained into", kernel.detail) for kernel in engine.inspect().kernels)
-    return engine
 
 
 @pytest.mark.parametrize("precision", ["fp16", "bf16"])
@@ -256,12 +254,6 @@ def pooled_classifier():
     weights = filters(a=(100, 32, 3, 3)) | {"b": normal(100, 10)}
     body = "p = Conv(x, a)  q = Relu(p)  m = GlobalAveragePool(q)  f = Flatten(m)  y = MatMul(f, b)"
     return graph({"x": (8, 32, 18, 21)}, 2, body, weights)
-
-
-def build_pool(model, device, **options):
-    engine = smelt.build(model, device=device, **{"precision": "fp16", **BOARD, **options})
-    assert any(" pool, patches of" in kernel.detail for kernel in engine.inspect().kernels)
-    return engine
 
 
 @pytest.mark.parametrize("precision", ["fp16", "bf16"])

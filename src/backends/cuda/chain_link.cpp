@@ -6,6 +6,7 @@
 #include "backends/cuda/ops/gemm/gemm_cost.hpp"
 #include "backends/cuda/ops/gemm/tensor_core_gemm.hpp"
 #include "backends/cuda/ops/generator.hpp"
+#include "backends/cuda/ops/map/map_strategy.hpp"
 
 namespace smelt::backends::cuda {
 namespace {
@@ -55,7 +56,6 @@ double cache_rate(const Target& target, double blocks) {
 double cycles_alone(const Lowering& lowering, const ir::Bindings& symbols) {
   constexpr double kLaunch = 2100;
   constexpr double kTeam = 1400;  // for the threads that share a long reduction to join their sums
-  constexpr std::int64_t kMostTermsOfThread = 32;
   const Compilation& compilation = lowering.compilation;
   const Target& target = compilation.target;
   const ChainLink link{lowering};
@@ -69,7 +69,7 @@ double cycles_alone(const Lowering& lowering, const ir::Bindings& symbols) {
   // Maps have no model, and a depthwise convolution's leaves out its loads.
   const double loads = bytes / target.multiprocessors / cache_rate(target, HUGE_VAL);
   const auto* map = lowering.node.as<ir::Map>();
-  const bool has_team = map != nullptr && ir::evaluate(ir::product(map->reduced), symbols) > kMostTermsOfThread;
+  const bool has_team = map != nullptr && ir::evaluate(ir::product(map->reduced), symbols) > kShortReduction;
   return with_memory(target, kLaunch + (has_team ? kTeam : 0) + overlapped({own, loads}), bytes);
 }
 

@@ -13,6 +13,7 @@ namespace smelt::backends::cuda {
 
 /// Whether the tensor cores multiply this type. The packer and the tuner know the same ones.
 bool is_factor_type(DType dtype);
+inline bool is_half_float(DType dtype) { return dtype == DType::F16 || dtype == DType::BF16; }
 
 /// A constant as a kernel wants to find it. What `strides` leave out of `element_count` is zero.
 struct Weight {

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "ir/analysis.hpp"
+#include "passes/conv/merge_summed_convs.hpp"
 #include "passes/origins.hpp"
 #include "passes/precision/narrow_weights.hpp"
 #include "passes/rewrite.hpp"
@@ -25,16 +26,14 @@ std::int64_t channels_of(const ir::Graph& graph, const Node& conv) {
 
 // Only a convolution reads a slice at no cost, and only a result of its own can be written into a join.
 bool can_be_merged(const ir::Graph& graph, std::span<const Node> nodes, const ir::UseIndex& uses, const Node& node) {
+  if (!has_plain_filter(graph, node)) return false;
   const auto* conv = node.as<ir::Conv>();
-  if (conv == nullptr || conv->transposed || conv->groups != 1 || conv->weight_kinds) return false;
   const ValueId result = node.outputs.front();
-  const auto is_fixed = [&](ValueId value) { return graph.constant(value) && graph.dtype(value) == DType::F32; };
   const auto convolves_it = [&](int user) {
     const Node& reader = nodes[static_cast<std::size_t>(user)];
     return reader.as<ir::Conv>() != nullptr && reader.inputs.front() == result;
   };
-  return std::ssize(node.inputs) == conv->own_input_count() &&
-         std::all_of(node.inputs.begin() + 1, node.inputs.end(), is_fixed) && conv->epilogue.messages.empty() &&
+  return std::ssize(node.inputs) == conv->own_input_count() && conv->epilogue.messages.empty() &&
          std::ranges::all_of(conv->epilogue.instructions, [](const ir::Instruction& x) { return x.index.empty(); }) &&
          channels_of(graph, node) > 0 && channels_of(graph, node) % kChannelAlignment == 0 && !uses.is_output(result) &&
          std::ranges::all_of(uses.users(result), convolves_it);

@@ -38,12 +38,16 @@ ValueId pixels_of(ir::Builder& builder, const Node& node) {
 
 }  // namespace
 
-bool is_pointwise(const ir::Graph& graph, const Node& node) {
+bool has_plain_filter(const ir::Graph& graph, const Node& node) {
   const auto* conv = node.as<ir::Conv>();
-  if (conv == nullptr || conv->transposed || conv->groups != 1 || !conv->epilogue.empty() || conv->weight_kinds)
-    return false;
+  if (conv == nullptr || conv->transposed || conv->groups != 1 || conv->weight_kinds) return false;
   const auto is_fixed = [&](ValueId value) { return graph.constant(value) && graph.dtype(value) == DType::F32; };
-  if (!std::all_of(node.inputs.begin() + 1, node.inputs.end(), is_fixed)) return false;
+  return std::all_of(node.inputs.begin() + 1, node.inputs.end(), is_fixed);
+}
+
+bool is_pointwise(const ir::Graph& graph, const Node& node) {
+  if (!has_plain_filter(graph, node) || !node.body()->empty()) return false;
+  const auto* conv = node.as<ir::Conv>();
   const Dims& filter = graph.constant(node.inputs[1])->shape();
   for (std::size_t axis = 0; axis < conv->strides.size(); ++axis) {
     const ir::Expr reads = (graph.shape(node.inputs[0])[axis + 2] - 1) / conv->strides[axis] + 1;

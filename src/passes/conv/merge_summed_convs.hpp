@@ -14,7 +14,9 @@ namespace smelt::passes {
 /// `wanted` is asked with the sum's shape. It comes before any fusion.
 void merge_summed_convs(ir::Graph& graph, const std::function<bool(const ir::Shape&)>& wanted);
 
-/// Whether it is a dense convolution of one tap and no padding, with constant F32 weights and no epilogue.
+/// Whether it is a dense convolution with constant F32 weights, which no rewrite has padded.
+bool has_plain_filter(const ir::Graph& graph, const ir::Node& node);
+/// Whether it is one of those, with one tap, no padding and no epilogue.
 bool is_pointwise(const ir::Graph& graph, const ir::Node& node);
 /// The places in `nodes` of two such convolutions, if `sum` adds them.
 std::optional<std::array<int, 2>> summed_convs(const ir::Graph& graph, const ir::UseIndex& uses,

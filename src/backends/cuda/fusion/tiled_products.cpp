@@ -7,8 +7,6 @@
 
 namespace smelt::backends::cuda {
 
-bool is_half_float(DType dtype) { return dtype == DType::F16 || dtype == DType::BF16; }
-
 bool is_projection(const Compilation& compilation, const ir::Graph& graph, const ir::Node& node) {
   if (node.as<ir::MatMul>() == nullptr) return false;
   const DType factor = graph.dtype(node.inputs[0]);

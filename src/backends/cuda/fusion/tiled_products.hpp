@@ -13,7 +13,6 @@ namespace smelt::backends::cuda {
 bool is_projection(const Compilation& compilation, const ir::Graph& graph, const ir::Node& node);
 /// Whether it also does so in tiles at every shape.
 bool is_tiled_product(const Compilation& compilation, const ir::Graph& graph, const ir::Node& node);
-bool is_half_float(DType dtype);
 
 /// The product's result at `at`, made of its own sum or of its partner's.
 ir::Scalar splice_epilogue(ir::BodyBuilder& builder, const ir::Node& product, const ir::Index& at, bool as_partner);

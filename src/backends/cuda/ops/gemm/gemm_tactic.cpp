@@ -84,7 +84,15 @@ int GemmTactic::stores(const GemmWork& work) const {
   return work.staged_bytes > 0 && work.stores_result ? slabs * columns / chunk_columns(work) : 0;
 }
 
-int GemmTactic::shared_bytes(const GemmWork& work) const {
+int GemmTactic::follower_start(const GemmWork& work, std::size_t number) const {
+  return static_cast<int>(ceil_div(shared_bytes(work, number), 1024) * 1024);
+}
+
+int GemmTactic::shared_bytes(const GemmWork& work, std::size_t followers) const {
+  if (followers > 0) {
+    const GemmWork& last = work.followers[followers - 1];
+    return follower_start(work, followers - 1) + for_follower(last).shared_bytes(last);
+  }
   const std::int64_t slab = ceil_div(std::int64_t{work.slab_rows} * work.row_bytes, 1024) * 1024;
   const std::int64_t ring =
       stages * slab * (rows() / 64) + (keeps_right ? work.steps * work.taps : stages) * columns * work.row_bytes;
@@ -94,9 +102,7 @@ int GemmTactic::shared_bytes(const GemmWork& work) const {
   const int partial_sums = (split_k - 1) * owning_warps * 16 * columns * 4;
   const int barriers = 8 * (2 * stages + 2 + 4 * groups + (split_k > 1 ? 4 * groups : 4));
   constexpr std::int64_t kMoreThanAnyGpuHas = 1 << 24;
-  std::int64_t bytes = ceil_div(ring, 1024) * 1024 + staging + partial_sums + barriers;
-  for (const GemmWork& follower : work.followers)
-    bytes = ceil_div(bytes, 1024) * 1024 + for_follower(follower).shared_bytes(follower);
+  const std::int64_t bytes = ceil_div(ring, 1024) * 1024 + staging + partial_sums + barriers;
   return static_cast<int>(std::min(bytes, kMoreThanAnyGpuHas));
 }
 

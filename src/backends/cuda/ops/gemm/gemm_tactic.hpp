@@ -58,7 +58,10 @@ struct GemmTactic {
   int staging_slots(const GemmWork& work) const;
   /// The chunks that a warp stores for each tile.
   int stores(const GemmWork& work) const;
-  int shared_bytes(const GemmWork& work) const;
+  int shared_bytes(const GemmWork& work) const { return shared_bytes(work, work.followers.size()); }
+  /// With only so many of its followers.
+  int shared_bytes(const GemmWork& work, std::size_t followers) const;
+  int follower_start(const GemmWork& work, std::size_t number) const;
   /// The same rows with all of a follower's columns, and no stages.
   GemmTactic for_follower(const GemmWork& follower) const;
   /// Blocks, if each took one tile or its share of one.

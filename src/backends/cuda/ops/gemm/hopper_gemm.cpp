@@ -234,18 +234,16 @@ Kernel HopperGemm::kernel(const GemmTactic& tactic) const {
   std::string details = detail(fmt::format("{}{}, {}", packed_ ? fmt::format(" from {} bits", packed_->bits()) : "",
                                            residual_of(*this), name(tactic)));
   std::string problems = "Problem0<I>, Args";
-  GemmWork earlier = likely;
-  earlier.followers.clear();
-  for (const HopperGemm& follower : followers_) {
-    const GemmWork& own = likely.followers[earlier.followers.size()];
-    const int shared_at = (tactic.shared_bytes(earlier) + 1023) / 1024 * 1024;
-    earlier.followers.push_back(own);
-    const auto number = static_cast<int>(earlier.followers.size());
+  for (std::size_t i = 0; i < followers_.size(); ++i) {
+    const HopperGemm& follower = followers_[i];
+    const GemmWork& own = likely.followers[i];
+    const int number = static_cast<int>(i) + 1;
     writer.go_on_to(follower.lowering_);
     const GemmTactic tile = tactic.for_follower(own);
     later_stores -= tile.stores(own);
     follower.define(writer, tile,
-                    {number, shared_at, &follower != &followers_.back(), all_stores - tile.stores(own), later_stores});
+                    {number, tactic.follower_start(likely, i), i + 1 < followers_.size(), all_stores - tile.stores(own),
+                     later_stores});
     problems += fmt::format(", Problem{}<I>", number);
     details += ", chained into " + follower.detail(residual_of(follower));
   }

@@ -171,8 +171,7 @@ std::string HopperGemm::finish_hook(KernelWriter& writer, const GemmTactic& tact
   return writer.watch_hook() + "template <class Watch>\n" +
          member(
              "auto finish(const Args& a, Watch& watch, int batch, int row, int run, const Array<Sum, kRun>& x, "
-             "Word<kRun * "
-             "kResultBytes> residual, RowMoments& moments)",
+             "Word<kRun * kResultBytes> residual, RowMoments& moments)",
              code.text());
 }
 

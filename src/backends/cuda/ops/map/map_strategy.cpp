@@ -17,8 +17,7 @@ constexpr int kLargestBlock = 1024;
 // Instructions that one thread may unroll, which bounds registers and compile time.
 constexpr std::int64_t kUnrollBudget = 4096;
 constexpr std::int64_t kMostUnrolledPoints = 320;
-// Shorter reductions stay with one thread, unless each term takes many instructions.
-constexpr std::int64_t kShortReduction = 32;
+// Terms of more instructions are shared out, however few they are.
 constexpr std::int64_t kLongTerm = 96;
 
 std::int64_t largest_dividing(const Expr& extent, std::initializer_list<std::int64_t> sizes, std::int64_t most) {

@@ -9,6 +9,8 @@ namespace smelt::backends::cuda {
 
 /// With so few tiles for each thread, a row stays in registers from one reduction to the next.
 inline constexpr std::int64_t kMostUnrolledTiles = 6;
+/// Shorter reductions stay with one thread, unless each term takes many instructions.
+inline constexpr std::int64_t kShortReduction = 32;
 
 /// Some of a Map's coordinates, cut into tiles that one thread unrolls.
 struct Tiling {

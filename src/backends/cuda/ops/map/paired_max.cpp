@@ -29,8 +29,7 @@ std::optional<PairedMax> PairedMax::begin(Code& code, int reduction, std::size_t
   if (body[load].op != ir::Op::Load || body[load].args != (is_padded ? std::vector{guard} : std::vector<int>{}) ||
       ir::dependencies_of(body[load]).size() != body[load].args.size())
     return std::nullopt;
-  const DType dtype = lowering.graph().dtype(lowering.input(body[load].operand));
-  if (dtype != DType::F16 && dtype != DType::BF16) return std::nullopt;
+  if (!is_half_float(lowering.graph().dtype(lowering.input(body[load].operand)))) return std::nullopt;
   return PairedMax(code, load, rows);
 }
 

@@ -15,8 +15,6 @@ constexpr std::int64_t kMostChannels = 4096;
 constexpr std::int64_t kLongestReach = 16;
 constexpr std::int64_t kLongestStride = 4;
 
-bool is_half(DType dtype) { return dtype == DType::F16 || dtype == DType::BF16; }
-
 // 0 unless it is a stack of images.
 int channels_of(const ir::Graph& graph, ir::ValueId value) {
   const ir::Shape& shape = graph.shape(value);
@@ -107,7 +105,7 @@ std::optional<PatchLink> describe(const ChainLink& link, std::optional<ir::Value
     return output == lowering.result() || schedule::is_workspace_of_product(graph, lowering.node, output);
   };
   if (!std::ranges::all_of(lowering.node.outputs, is_result_or_workspace)) return std::nullopt;
-  if (earlier && is_half(graph.dtype(*earlier)) && is_pool_of(lowering, *earlier)) {
+  if (earlier && is_half_float(graph.dtype(*earlier)) && is_pool_of(lowering, *earlier)) {
     const int channels = channels_of(graph, *earlier);
     return PatchLink{link, Kind::Pool, earlier, {}, channels, channels};
   }
@@ -126,7 +124,7 @@ std::optional<PatchLink> describe(const ChainLink& link, std::optional<ir::Value
   const bool is_at_hand = earlier ? own.input == earlier
                                   : own.input_channels > 0 && own.input_channels % 8 == 0 &&
                                         can_be_requested(lowering.schedule.layout(*own.input));
-  const bool suits = own.input_channels > 0 && is_at_hand && is_half(graph.dtype(*own.input)) &&
+  const bool suits = own.input_channels > 0 && is_at_hand && is_half_float(graph.dtype(*own.input)) &&
                      std::ranges::all_of(own.windows, is_near);
   return suits ? std::optional(own) : std::nullopt;
 }
