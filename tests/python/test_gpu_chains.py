@@ -288,3 +288,9 @@ def test_a_pool_that_is_also_quantised_gives_both_results(gpu):
     expected = run_onnxruntime(model, feeds)
     np.testing.assert_allclose(actual["y"], expected["y"], atol=1e-3)
     np.testing.assert_allclose(actual["z"], expected["z"], atol=1)
+
+
+def test_an_image_of_one_pixel_is_scaled_by_its_own_mean(gpu):
+    body = "p = Conv(x, a)  q = LeakyRelu(p)  m = GlobalAveragePool(q)  g = Sigmoid(m)  y = Mul(q, g)"
+    model = graph({"x": (2, 8, 3, 3)}, 4, body, filters(a=(21, 8, 3, 3)))
+    assert_close(smelt.build(model, device=gpu, **BOARD, precision="fp16"), model, "fp16")

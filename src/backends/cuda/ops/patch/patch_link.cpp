@@ -93,7 +93,12 @@ bool is_pool_of(const Lowering& lowering, ir::ValueId images) {
     return x.op == ir::Op::ReduceSum && body[x.args[0]].op == ir::Op::Load && body[x.args[0]].args.empty() &&
            body[x.args[0]].index == at;
   };
+  // With one pixel, the load may serve the rest of the body too.
+  const auto uses_load = [&](const ir::Instruction& x) {
+    return std::ranges::any_of(ir::dependencies_of(x), [&](int id) { return body[id].op == ir::Op::Load; });
+  };
   return std::ranges::count(body.instructions, ir::Op::Load, &ir::Instruction::op) == 1 &&
+         std::ranges::count_if(body.instructions, uses_load) == 1 &&
          std::ranges::count_if(body.instructions, ir::is_reduction, &ir::Instruction::op) == 1 &&
          std::ranges::any_of(body.instructions, is_sum);
 }
