@@ -82,7 +82,8 @@ enum class Op : std::uint8_t {
 enum class Accumulated : std::uint8_t {
   Own,         ///< Its result at the output's coordinates, bias included.
   Partner,     ///< The other sum of that one's pair, as `MatMul::Pairing` says.
-  RowSum,      ///< Of the row whose moments a MatMul reads.
+  RowMean,     ///< Of the row whose moments a MatMul reads.
+  RowSum,      ///< Likewise.
   RowSquares,  ///< Likewise.
 };
 

@@ -122,7 +122,8 @@ struct MatMul : Anchor {
   // Only a back end's last passes set these. Moments are F32 [rows, parts, 2]: the sum and the sum of squares of parts
   // of each row. A second output holds those of the result.
   Pairing pairing = Pairing::None;
-  bool reads_moments = false;  ///< Its last input holds them.
+  bool reads_moments = false;   ///< Its last input holds them.
+  bool norms_residual = false;  ///< They are those of a tensor that its epilogue adds, and not of its left factor.
 };
 
 /// What a weight of a rewritten filter stands for. That matters only beside an infinity or a NaN.

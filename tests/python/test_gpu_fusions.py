@@ -31,6 +31,16 @@ def encoder(shape, width, hidden, *, norm="LayerNormalization(s, g, o)"):
     return model_of({"x": f"{shape}, 40"}, body, weights)
 
 
+def post_norm(shape, width, hidden, *, norm="LayerNormalization({}, g, o)", join="t = Add(r, n)"):
+    """As in BERT, each norm is also the residual of the layer that reads it."""
+    body = f"""m = MatMul(x, w0)  s = Add(m, b0)  n = {norm.format("s")}
+        p = MatMul(n, w1)  h = Gelu(p)  q = MatMul(h, w2)  r = Add(q, b0)  {join}  u = {norm.format("t")}
+        v = MatMul(u, w1)  z = MatMul(v, w2)  e = Add(u, z)  y = MatMul(e, w3)"""
+    weights = {"w0": matrix(40, width), "w1": matrix(width, hidden), "w2": matrix(hidden, width)}
+    weights |= {"w3": matrix(width, 24), "b0": normal(width) + 2} | norm_weights(width)
+    return model_of({"x": f"{shape}, 40"}, body, weights)
+
+
 def gated(shape, width, hidden, form):
     gate = {
         "two": "p = MatMul(n, w1)  q = MatMul(n, w2)  a = Sigmoid(p)  c = Mul(p, a)",
@@ -135,6 +145,12 @@ CASES = {
     "LayerNorm, many tiles": (lambda: encoder("5, 1801", 384, 520), "with a norm", 4),
     "LayerNorm, free sizes": (lambda: encoder("batch, sequence", 136, 72), "with a norm", 4),
     "RMSNorm": (lambda: encoder("1, 130", 72, 200, norm="RMSNormalization(s, g)"), "with a norm", 4),
+    "a residual's norm": (lambda: post_norm("3, 67", 200, 328), "with a residual's norm", 6),
+    "a residual's norm, deep": (lambda: post_norm("2, 13", 1032, 2056), "with a residual's norm", 6),
+    "a residual's norm, many tiles": (lambda: post_norm("5, 1801", 384, 520), "with a residual's norm", 6),
+    "a residual's norm, free sizes": (lambda: post_norm("batch, sequence", 136, 72), "with a residual's norm", 6),
+    "a residual's RMSNorm": (lambda: post_norm("130", 72, 200, norm="RMSNormalization({}, g)"), "residual's norm", 6),
+    "a norm that is subtracted": (lambda: post_norm("130", 72, 200, join="t = Sub(r, n)"), "residual's norm", 7),
     "SwiGLU": (lambda: gated("3, 67", 200, 328, "two"), "with a gate with a norm", 3),
     "SwiGLU, many tiles": (lambda: gated("4100", 136, 776, "two"), "with a gate with a norm", 3),
     "GEGLU": (lambda: gated("batch, sequence", 72, 104, "halves"), "with a gate with a norm", 3),
@@ -210,6 +226,33 @@ def test_a_folded_norm_of_a_constant_row_gives_its_offset(gpu, level):
     assert "with a norm" in engine.inspect().kernels[-1].detail or engine.inspect().family != "hopper"
     actual = engine.run({"x": np.zeros((70, 40), "f")})["y"]
     np.testing.assert_allclose(actual, np.tile(weights["o"] @ weights["w1"], (70, 1)), atol=1e-2)
+
+
+@pytest.mark.parametrize("level", [0, 0.1, 900])
+def test_a_residuals_norm_of_a_constant_row_gives_its_offset(gpu, level):
+    body = """m = MatMul(x, w0)  s = Add(m, b)  n = LayerNormalization<epsilon = 1e-12>(s, g, o)
+        p = MatMul(x, w1)  r = Add(p, n)  y = MatMul(r, same)"""
+    weights = {"w0": matrix(40, 768), "b": np.full(768, level, "f"), "w1": matrix(40, 768)}
+    weights |= {"same": np.eye(768, dtype="f")} | norm_weights(768)
+    engine = smelt.build(model_of({"x": "70, 40"}, body, weights), device=gpu, precision="fp16")
+    assert any("residual's norm" in kernel.detail for kernel in engine.inspect().kernels)
+    actual = engine.run({"x": np.zeros((70, 40), "f")})["y"]
+    np.testing.assert_allclose(actual, np.tile(weights["o"], (70, 1)), atol=1e-2)
+
+
+@pytest.mark.parametrize(
+    "tail", ["h = Mul(x, e)  y = Mul(h, half)", "h = Mul(half, x)  y = Mul(e, h)", "h = Mul(e, half)  y = Mul(x, h)"]
+)
+def test_a_quick_gelu_errs_less_than_rounding_its_input(gpu, tail):
+    weights = {"root": np.float32(2**0.5), "one": np.float32(1), "half": np.float32(0.5)}
+    model = model_of({"x": "n"}, f"d = Div(x, root)  f = Erf(d)  e = Add(f, one)  {tail}", weights)
+    x = np.concatenate([np.linspace(-9, 9, 3001, dtype="f"), np.float32([-1e30, -700, 700, 1e30])])
+    engine = smelt.build(model, device=gpu, precision="fp16")
+    error = np.abs(engine.run({"x": x})["y"] - run_onnxruntime(model, {"x": x})["y"])
+    assert (error <= 2**-11 * np.abs(x)).all()
+    np.testing.assert_array_equal(
+        engine.run({"x": np.float32([np.inf, -np.inf, np.nan])})["y"], [np.inf, np.nan, np.nan]
+    )
 
 
 def test_a_norm_whose_scale_would_underflow_the_weights_is_not_folded(gpu):

@@ -107,6 +107,20 @@ def test_one_element_is_enough_even_beside_an_infinity(device, place, value):
     assert len(notices) == 1 and y[place] == pytest.approx(value, rel=1e-3)
 
 
+@pytest.mark.parametrize("arch", [None, "sm_80", "sm_75"])
+@pytest.mark.parametrize("activation", ["Identity", "Relu"])
+@pytest.mark.parametrize("value", [65000, 65520, -7e4, np.inf])
+def test_one_result_of_a_product_decides(gpu, value, activation, arch):
+    body = f"a = MatMul(x, w)  s = Add(a, shift)  g = {activation}(s)  y = MatMul(g, back)"
+    weights = {"w": normal(24, 77) / 5, "back": normal(77, 300) / 9}
+    model = make_model(f"(float[201, 24] x, float[201, 77] shift) => (float[] y) {{ {body} }}", weights)
+    for place in [(0, 0), (137, 42), (200, 76)]:
+        notices, shift = [], np.zeros((201, 77), np.float32)
+        shift[place], shift[place[0], 1] = value, np.nan
+        narrow(model, gpu, notices, arch=arch).run({"x": np.zeros((201, 24), np.float32), "shift": shift})
+        assert len(notices) == (value == 65520 or (value == -7e4 and activation == "Identity"))
+
+
 @pytest.mark.parametrize("value", [np.inf, -np.inf, np.nan, 65000])
 def test_what_is_not_finite_or_fits_widens_nothing(device, value):
     graph = "(float[N, 24] x) => (float[] y) { a = MatMul(x, w)  b = Relu(a)  y = MatMul(b, w) }"

@@ -10,7 +10,7 @@ from cli_support import COMMAND
 
 SIMULATOR = Path(COMMAND).parent / "tests" / "simulator"
 KERNELS = "test_gpu_kernels.py::test_matches_onnxruntime"
-FUSIONS = ("SwiGLU", "rotary", "activation first", "three axes, strided")
+FUSIONS = ("SwiGLU", "a residual's norm", "rotary", "activation first", "three axes, strided")
 SHARE = [
     *(f"{KERNELS}[{case}-fp16]" for case in ("3x3, odd channels", "linear, deep", "fed weights", "depthwise")),
     *(f"{KERNELS}[attention, {case}-fp16]" for case in ("causal", "transposed", "ragged decomposed bias")),
@@ -23,6 +23,7 @@ SHARE = [
     "test_cache_updates.py::test_a_shared_buffer_is_touched_only_where_the_tokens_are",
     "test_gpu_decoding.py::test_a_product_of_few_rows[('plain', 160, 37, 4, 32, True)-fp16]",
 ]
+HOPPERS_SHARE = ["test_gpu_head_tiles.py::test_matches_onnxruntime[odd sizes-fp16]"]
 
 
 @pytest.mark.skipif(not SIMULATOR.exists(), reason="the simulator is not built")
@@ -31,5 +32,6 @@ def test_kernels_give_the_right_results(capability):
     environment = os.environ | {"LD_LIBRARY_PATH": str(SIMULATOR), "SMELT_NVRTC": str(SIMULATOR / "libcuda.so.1")}
     environment |= {"SIMULATED_CAPABILITY": capability, "SMELT_TEST_DEVICES": "cuda"}
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *SHARE]
+    command += HOPPERS_SHARE if capability == "90" else []
     done = subprocess.run(command, cwd=Path(__file__).parent, env=environment, capture_output=True, text=True)
     assert done.returncode == 0 and "skipped" not in done.stdout, done.stdout + done.stderr

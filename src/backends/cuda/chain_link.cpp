@@ -19,11 +19,12 @@ double bytes_of(std::span<const ChainLink> links, const ir::Bindings& symbols) {
            static_cast<double>(size_of(graph.dtype(value)));
   };
   double bytes = 0;
-  ir::ValueId on_chip = -1;
+  int on_chip = -1;
   for (const auto& [lowering, stores_result] : links) {
-    for (const ir::ValueId input : lowering.node.inputs) bytes += input != on_chip ? size(input) : 0;
-    on_chip = lowering.result();
-    bytes += stores_result ? size(on_chip) : 0;
+    for (const ir::ValueId input : lowering.node.inputs)
+      bytes += lowering.schedule.layout(input).buffer != on_chip ? size(input) : 0;
+    on_chip = lowering.schedule.layout(lowering.result()).buffer;
+    bytes += stores_result ? size(lowering.result()) : 0;
   }
   return bytes;
 }
@@ -61,8 +62,8 @@ double cycles_alone(const Lowering& lowering, const ir::Bindings& symbols) {
   const ChainLink link{lowering};
   const double bytes = bytes_of({&link, 1}, symbols);
   const Generator& generator = generator_for(compilation, lowering.graph(), lowering.node);
-  const double own =
-      lowering.node.anchor() != nullptr ? generator.tactics(lowering, symbols).front().cycles(symbols) : 0;
+  const bool has_model = lowering.node.anchor() != nullptr || lowering.node.as<ir::Attention>() != nullptr;
+  const double own = has_model ? generator.tactics(lowering, symbols).front().cycles(symbols) : 0;
   if (runs_on_tensor_cores(compilation, lowering.graph(), lowering.node))
     return with_memory(target, target.has(kWgmma) ? calibrated_hopper_cycles(own) : calibrated_ampere_cycles(own),
                        bytes);

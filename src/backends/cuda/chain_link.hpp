@@ -19,6 +19,7 @@ struct ChainPlan {
   std::function<double(const ir::Bindings&)> cycles;
   std::function<Kernel()> kernel;
   bool uses_wgmma = false;
+  ir::Expr applies = 1;  ///< 0 at the shapes at which the links run their own kernels.
 };
 
 /// Whether all are products of one kind for the tensor cores, each with the last one's result as its left factor.

@@ -10,6 +10,7 @@ namespace smelt::backends::cuda {
 namespace {
 
 constexpr int kMostLinks = 4;
+constexpr int kFactorsOfAttention = 3;
 // The models are less sure of a chain, and no tuning will mend its choice.
 constexpr double kMostShareOfTime = 0.95;
 
@@ -20,11 +21,13 @@ std::vector<bool> find_stored(const schedule::Schedule& schedule) {
       for (const ir::ValueId value : *values) ++touches[schedule.layout(value).buffer];
     }
   }
-  std::vector<bool> is_stored;
-  for (const ir::Node& node : schedule.graph.nodes) {
-    const ir::ValueId result = node.outputs.front();
-    is_stored.push_back(schedule.buffer_of(result).kind != schedule::Buffer::Kind::Arena ||
-                        touches[schedule.layout(result).buffer] > 2);
+  const std::vector<ir::Node>& nodes = schedule.graph.nodes;
+  std::vector<bool> is_stored(nodes.size(), true);
+  for (std::size_t position = 0; position + 1 < nodes.size(); ++position) {
+    const ir::ValueId result = nodes[position].outputs.front();
+    const int handed_on = nodes[position + 1].as<ir::Attention>() != nullptr ? kFactorsOfAttention : 1;
+    is_stored[position] = schedule.buffer_of(result).kind != schedule::Buffer::Kind::Arena ||
+                          touches[schedule.layout(result).buffer] > 1 + handed_on;
   }
   return is_stored;
 }
@@ -36,6 +39,8 @@ bool can_follow(const schedule::Schedule& schedule, std::span<const ChainLink> l
       return schedule.layout(input).buffer == schedule.layout(link.lowering.result()).buffer;
     });
   };
+  if (next.as<ir::Attention>() != nullptr)
+    return std::ranges::count_if(next.inputs, is_made_here) == kFactorsOfAttention;
   return std::ranges::count(next.inputs, links.back().lowering.result()) == 1 &&
          std::ranges::count_if(next.inputs, is_made_here) == 1;
 }
@@ -43,11 +48,12 @@ bool can_follow(const schedule::Schedule& schedule, std::span<const ChainLink> l
 // What chains save beside their links' own kernels.
 class Savings {
  public:
-  /// At the likeliest shape, or 0 unless it pays at every likely one.
+  /// At the likeliest shape, or 0 unless it pays at every likely one to which it applies.
   double of(std::span<const ChainLink> links, const ChainPlan& plan) {
     const std::vector<ir::Bindings>& hints = links.front().lowering.compilation.hints;
     double saved = 0;
     for (std::size_t hint = hints.size(); hint-- > 0;) {
+      if (ir::evaluate(plan.applies, hints[hint]) == 0) continue;
       double apart = 0;
       for (const ChainLink& link : links) {
         const auto [known, is_new] = alone_.try_emplace({&link.lowering.node, hint});
@@ -75,7 +81,7 @@ Chains::Chains(Compilation& compilation, const schedule::Schedule& schedule, Sho
   struct Best {
     double saved_cycles = 0;
     int last = 0;
-    std::function<Kernel()> kernel{};
+    ChainPlan plan{};
   };
   std::vector<Best> best(nodes.size() + 1);
   Savings savings;
@@ -93,17 +99,20 @@ Chains::Chains(Compilation& compilation, const schedule::Schedule& schedule, Sho
         const std::optional<ChainPlan> plan = plan_chain(links);
         const double saved = plan ? savings.of(links, *plan) : 0;
         if (saved > 0 && saved + best[last + 1].saved_cycles > best[first].saved_cycles)
-          best[first] = {saved + best[last + 1].saved_cycles, last, plan->kernel};
+          best[first] = {saved + best[last + 1].saved_cycles, last, *plan};
       }
     }
   }
   for (int first = 0; first < count; first = best[first].last + 1) {
-    if (best[first].kernel) chains_.push_back({first, best[first].last, best[first].kernel()});
+    const ChainPlan& plan = best[first].plan;
+    if (plan.kernel) chains_.push_back({first, best[first].last, plan.kernel(), plan.applies});
   }
 }
 
-bool Chains::holds(int node) const {
-  return std::ranges::any_of(chains_, [&](const Chain& chain) { return chain.first <= node && node <= chain.last; });
+ir::Expr Chains::holds(int node) const {
+  const auto found =
+      std::ranges::find_if(chains_, [&](const Chain& chain) { return chain.first <= node && node <= chain.last; });
+  return found != chains_.end() ? found->applies : 0;
 }
 
 const Kernel* Chains::kernel_at(int node) const {
@@ -118,7 +127,7 @@ void Chains::note_in(schedule::Schedule& schedule) const {
     // No link is split, so none needs its workspace.
     for (int position = chain.first; position <= chain.last; ++position) {
       for (const ir::ValueId workspace : std::span(schedule.graph.nodes[position].outputs).subspan(1))
-        schedule.buffers[schedule.layout(workspace).buffer].element_count = 0;
+        schedule.buffers[schedule.layout(workspace).buffer].element_count *= 1 - chain.applies;
     }
     for (int position = chain.first; position < chain.last; ++position) {
       const ir::Node& link = schedule.graph.nodes[position];
@@ -126,7 +135,7 @@ void Chains::note_in(schedule::Schedule& schedule) const {
       if (is_stored_[position]) {
         last.outputs.push_back(link.outputs.front());
       } else {
-        schedule.buffers[schedule.layout(link.outputs.front()).buffer].element_count = 0;
+        schedule.buffers[schedule.layout(link.outputs.front()).buffer].element_count *= 1 - chain.applies;
       }
     }
   }

@@ -13,7 +13,8 @@ class Chains {
   /// Nodes that have shortcuts are left to them.
   Chains(Compilation& compilation, const schedule::Schedule& schedule, Shortcuts& shortcuts);
 
-  bool holds(int node) const;
+  /// 1 at the shapes at which a chain does the node's work, else 0.
+  ir::Expr holds(int node) const;
   /// Null unless a chain ends at the node.
   const Kernel* kernel_at(int node) const;
   /// Makes each last node read and write what its kernel does, and shrinks the results that stay on chip to nothing.
@@ -25,6 +26,7 @@ class Chains {
     int first = 0;
     int last = 0;
     Kernel kernel;
+    ir::Expr applies;
   };
 
   std::vector<Chain> chains_;

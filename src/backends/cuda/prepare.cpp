@@ -1,5 +1,6 @@
 #include "backends/cuda/prepare.hpp"
 
+#include "backends/cuda/fusion/adjoin_projections.hpp"
 #include "backends/cuda/fusion/fold_norms.hpp"
 #include "backends/cuda/fusion/fuse_gates.hpp"
 #include "backends/cuda/fusion/fuse_rotations.hpp"
@@ -177,6 +178,7 @@ schedule::Schedule prepare(Compilation& compilation, ir::Graph graph) {
   fuse_rotations(compilation, graph);
   fuse_statistics(compilation, graph);
   classify_mask_tiles(compilation, graph);
+  if (compilation.target.has(kWgmma)) adjoin_projections(graph);
   add_workspaces(compilation, graph);
   schedule::Schedule schedule =
       schedule::assign_layouts(std::move(graph), [&](const ir::Graph& g, const ir::Node& node, int slot) {

@@ -29,14 +29,15 @@ CudaProgram::CudaProgram(Compilation& compilation, ir::Graph segment, const std:
   const Chains chains(compilation, schedule_, shortcuts);
   for (int node = 0; node < std::ssize(schedule_.graph.nodes); ++node) {
     const std::size_t first = steps_.size();
+    const ir::Expr is_needed = shortcuts.is_needed(node) - chains.holds(node);
     if (!lowering(node).node.regions().empty()) {
       lower_regions(node, compile_region);
-    } else if (const Kernel* chain = chains.kernel_at(node)) {
-      steps_.push_back({.node = node, .alternatives = {*chain}, .is_shortcut = true});
-    } else if (!chains.holds(node) && shortcuts.is_needed(node) != 0) {
+    } else if (is_needed != 0) {
       lower(node, tuned.contains(node) ? tuned.at(node) : "");
     }
-    for (Step& step : std::span(steps_).subspan(first)) step.runs = shortcuts.is_needed(node);
+    for (Step& step : std::span(steps_).subspan(first)) step.runs = is_needed;
+    if (const Kernel* chain = chains.kernel_at(node))
+      steps_.push_back({.node = node, .alternatives = {*chain}, .runs = chains.holds(node), .is_shortcut = true});
     for (Shortcut& shortcut : shortcuts.of(node)) {
       steps_.push_back(
           {.node = node, .alternatives = {std::move(shortcut.kernel)}, .runs = shortcut.applies, .is_shortcut = true});

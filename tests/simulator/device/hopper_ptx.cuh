@@ -39,6 +39,9 @@ inline void tma_prefetch(const TensorMap&, int, int, int, int) {}
 inline void tma_load(u32 to, u32 barrier, const TensorMap& map, int c0, int c1, int c2, int c3) {
   simulator::tma_load(to, barrier, &map, {{c0, c1, c2, c3}}, false);
 }
+inline void tma_load_last(u32 to, u32 barrier, const TensorMap& map, int c0, int c1, int c2, int c3) {
+  tma_load(to, barrier, map, c0, c1, c2, c3);
+}
 inline void tma_load_multicast(u32 to, u32 barrier, const TensorMap& map, int c0, int c1, int c2, int c3) {
   simulator::tma_load(to, barrier, &map, {{c0, c1, c2, c3}}, true);
 }

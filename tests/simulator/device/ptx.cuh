@@ -74,6 +74,8 @@ inline u32 max_of_half2(u32 a, u32 b) {
   return floats_to_half2(max_of(half_to_float(u16(a)), half_to_float(u16(b))),
                          max_of(half_to_float(u16(a >> 16)), half_to_float(u16(b >> 16))));
 }
+inline u32 abs_of_half2(u32 a) { return a & 0x7FFF7FFF; }
+inline u32 abs_of_bfloat2(u32 a) { return a & 0x7FFF7FFF; }
 inline u32 max_of_bfloat2(u32 a, u32 b) {
   const auto larger = [](u32 x, u32 y) {
     return max_of(__builtin_bit_cast(float, x << 16), __builtin_bit_cast(float, y << 16));

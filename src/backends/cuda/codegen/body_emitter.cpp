@@ -3,6 +3,8 @@
 #include <fmt/ranges.h>
 #include <algorithm>
 #include <bit>
+#include <cmath>
+#include <numbers>
 
 #include "backends/cuda/codegen/operations.hpp"
 #include "base/fail.hpp"
@@ -80,6 +82,26 @@ bool needs_rounded_product(const ir::Body& body, const ir::Instruction& differen
           follows_from_reduction(body, subtrahend));
 }
 
+// The x of x * (1 + erf(x / sqrt(2))) / 2, with the half in any place.
+std::optional<int> gelu_input(const ir::Body& body, int id) {
+  using namespace ir::pattern;
+  int x = -1;
+  int erf = -1;
+  double scale = 0;
+  const auto step = commutative(Op::Add, any(erf), constant(1));
+  const auto half = constant(0.5);
+  const auto is_erf_of_x = [&] {
+    const bool divides = op(Op::Erf, op(Op::Div, same(x), any_constant(scale)))(body, erf);
+    return (divides || op(Op::Erf, commutative(Op::Mul, same(x), any_constant(scale)))(body, erf)) &&
+           std::abs((divides ? scale / 2 : scale) * std::numbers::sqrt2 - 1) < 1e-6;
+  };
+  const auto matches = [&](auto pattern) { return pattern(body, id) && is_erf_of_x(); };
+  const bool is_gelu = matches(commutative(Op::Mul, half, commutative(Op::Mul, step, any(x)))) ||
+                       matches(commutative(Op::Mul, step, commutative(Op::Mul, half, any(x)))) ||
+                       matches(commutative(Op::Mul, commutative(Op::Mul, half, step), any(x)));
+  return is_gelu ? std::optional(x) : std::nullopt;
+}
+
 // A scale or an offset that a layer has learnt. As an argument it costs nothing, and layers that differ in no more than
 // those compile once. A norm's factor is worked out without the arguments.
 bool is_learnt(const ir::Node& node, const ir::Body& body, int id) {
@@ -144,7 +166,14 @@ std::optional<BodyEmitter::QuickForm> BodyEmitter::quick_form(int id) const {
   int y = -1;
   double scale = 0;
   if (commutative(Op::Mul, any(x), op(Op::Sigmoid, same(x)))(body_, id)) return QuickForm{"quick_silu", {x}};
-  // The two halves of a GELU, in any spelling.
+  if (const std::optional<int> input = gelu_input(body_, id)) {
+    // A folded norm's factor is its row's, so halving that is done once.
+    const bool is_scaled = commutative(Op::Mul, any(x), op(Op::Accumulator))(body_, *input);
+    if (!is_scaled) return QuickForm{"quick_gelu", {*input}};
+    const std::vector<int>& args = body_[*input].args;
+    return QuickForm{"quick_gelu", {args[0] == x ? args[1] : args[0], x}};
+  }
+  // The two halves of any other GELU.
   if (commutative(Op::Mul, any(x), commutative(Op::Add, any(y), constant(1)))(body_, id) &&
       (body_[y].op == Op::Erf || body_[y].op == Op::Tanh))
     return QuickForm{"fmaf", {x, y, x}};
@@ -237,7 +266,15 @@ std::vector<std::string> BodyEmitter::result(std::span<Point> points) {
   const int id = body_.result();
   const bool saturates =
       passes::saturated_steps(body_, id) && body_[id].dtype == code_.writer().lowering().result_dtype();
-  return saturates ? steps(id, points) : evaluate(id, points);
+  if (saturates) return steps(id, points);
+  const Lowering& lowering = code_.writer().lowering();
+  const std::optional<int> rectified = passes::bounded(body_, id, Op::Max, 0);
+  if (!rectified || body_[id].type != DType::F32 || lowering.node.anchor() == nullptr ||
+      !is_half_float(lowering.result_dtype()))
+    return evaluate(id, points);
+  std::vector<std::string> values = evaluate(*rectified, points);
+  for (std::string& value : values) value = "Rectified{" + value + "}";
+  return values;
 }
 
 void emit_stores(Code& code, ir::ValueId output, std::span<const ir::Index> indices,

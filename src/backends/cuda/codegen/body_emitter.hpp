@@ -29,7 +29,7 @@ class BodyEmitter {
 
   /// The text of instruction `id` at each point.
   std::vector<std::string> evaluate(int id, std::span<Point> points);
-  /// The text of what to store as the node's result at each point. It may be `Steps`.
+  /// The text of what to store as the node's result at each point. It may be `Steps` or `Rectified`.
   std::vector<std::string> result(std::span<Point> points);
 
  private:

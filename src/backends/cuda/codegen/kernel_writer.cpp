@@ -206,7 +206,7 @@ Kernel KernelWriter::finish(std::string_view header, const std::string& body, co
                             std::string detail) {
   std::string& source = kernel_.source;
   const std::string watch = define_watch();
-  source = fmt::format("#include \"{}\"\n#include \"overflow.cuh\"\nusing namespace smelt;\nstruct Args {{\n", header);
+  source = fmt::format("#include \"overflow.cuh\"\n#include \"{}\"\nusing namespace smelt;\nstruct Args {{\n", header);
   for (std::size_t i = 0; i < kernel_.maps.size(); ++i) source += fmt::format("TensorMap m{};\n", i);
   for (std::size_t i = 0; i < pointer_types_.size(); ++i) source += fmt::format("{}* p{};\n", pointer_types_[i], i);
   for (std::size_t i = 0; i < kernel_.scalars.size(); ++i) source += fmt::format("i64 n{};\n", i);

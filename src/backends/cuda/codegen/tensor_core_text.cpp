@@ -14,14 +14,14 @@ std::string_view mma_name(DType dtype) {
 }  // namespace
 
 std::string define_mma(const std::string& name, int columns, DType left, DType right, MmaForm form) {
-  const bool left_in_registers = form == MmaForm::LeftInRegisters || form == MmaForm::RightTransposed;
+  const bool left_in_registers = form != MmaForm::Accumulating && form != MmaForm::Overwriting;
+  const bool overwrites = form == MmaForm::Overwriting || form == MmaForm::OverwritingFromRegisters;
   const int sums = columns / 2;
   std::string registers;
   std::string constraints;
   for (int i = 0; i < sums; ++i) {
     registers += fmt::format("{}%{}", i > 0 ? ", " : "", i);
-    constraints +=
-        fmt::format(", \"{}{}\"(sum[{}])", form == MmaForm::Overwriting ? '=' : '+', is_float(left) ? 'f' : 'r', i);
+    constraints += fmt::format(", \"{}{}\"(sum[{}])", overwrites ? '=' : '+', is_float(left) ? 'f' : 'r', i);
   }
   const std::string operands =
       left_in_registers ? fmt::format("{{%{}, %{}, %{}, %{}}}, %{}", sums, sums + 1, sums + 2, sums + 3, sums + 4)
@@ -33,7 +33,7 @@ std::string define_mma(const std::string& name, int columns, DType left, DType r
                                                               : ", 0, 0";
   const std::string instruction = fmt::format("m64n{}k{}.{}.{}.{}", columns, 32 / size_of(left),
                                               is_float(left) ? "f32" : "s32", mma_name(left), mma_name(right));
-  const std::string scales = fmt::format("{}{}", form == MmaForm::Overwriting ? 0 : 1, is_float(left) ? ", 1, 1" : "");
+  const std::string scales = fmt::format("{}{}", overwrites ? 0 : 1, is_float(left) ? ", 1, 1" : "");
   return fmt::format("SMELT_DEFINE_{}MMA({}, {}, \"{} {{{}}}, {}, {}{};\"{})\n", left_in_registers ? "REGISTER_" : "",
                      name, sum_name(left), instruction, registers, operands, scales, transposed, constraints);
 }

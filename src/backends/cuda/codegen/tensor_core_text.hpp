@@ -10,7 +10,13 @@
 namespace smelt::backends::cuda {
 
 /// With the left factor in registers, the right one may be transposed: its rows then run along the result's.
-enum class MmaForm : std::uint8_t { Accumulating, Overwriting, LeftInRegisters, RightTransposed };
+enum class MmaForm : std::uint8_t {
+  Accumulating,
+  Overwriting,
+  LeftInRegisters,
+  OverwritingFromRegisters,
+  RightTransposed
+};
 
 /// Defines the function `name`, one of Hopper's instructions with `columns` results in each row.
 std::string define_mma(const std::string& name, int columns, DType left, DType right,

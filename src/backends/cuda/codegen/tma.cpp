@@ -1,5 +1,7 @@
 #include "backends/cuda/codegen/tma.hpp"
 
+#include <algorithm>
+#include <span>
 #include <utility>
 
 namespace smelt::backends::cuda {
@@ -33,6 +35,24 @@ schedule::Demand tma_demand(schedule::AxisOrder order, DType dtype) {
   return {std::move(order), tma_pitch(dtype), [=](const schedule::Layout& layout, const ir::Shape& shape) {
             return suits_tma(layout, shape, innermost, dtype);
           }};
+}
+
+std::string tma_load_for(const Lowering& lowering, ir::ValueId input) {
+  // A smaller one crowds nothing out, and most of a larger one has left the cache before it is read.
+  constexpr double kLeastShareOfCache = 0.08;
+  constexpr double kMostShareOfCache = 0.6;
+  const schedule::Schedule& schedule = lowering.schedule;
+  const std::int64_t bytes = lowering.likely(ir::product(lowering.graph().shape(input))) *
+                             static_cast<std::int64_t>(size_of(lowering.graph().dtype(input)));
+  const double share = static_cast<double>(bytes) / lowering.compilation.target.l2_bytes;
+  if (share < kLeastShareOfCache || share > kMostShareOfCache) return "tma_load";
+  const auto shares_buffer = [&](ir::ValueId value) {
+    return schedule.layout(value).buffer == schedule.layout(input).buffer;
+  };
+  const std::span nodes(lowering.graph().nodes);
+  const auto is_reader = [&](const ir::Node& node) { return std::ranges::any_of(node.inputs, shares_buffer); };
+  const auto last = std::ranges::find_if(nodes.rbegin(), nodes.rend(), is_reader);
+  return last != nodes.rend() && &*last == &lowering.node ? "tma_load_last" : "tma_load";
 }
 
 bool tma_may_store(const Lowering& lowering, int axis, const Expr& columns) {

@@ -12,6 +12,10 @@ bool suits_tma(const schedule::Layout& layout, const ir::Shape& shape, std::size
 /// A demand that a tensor be laid out so, preferably in `order`, whose last axis is the contiguous one.
 schedule::Demand tma_demand(schedule::AxisOrder order, DType dtype);
 
+/// The device function by which the node loads a box of `input`. A large tensor that nothing reads later makes way in
+/// the L2 cache for those that are still needed.
+std::string tma_load_for(const Lowering& lowering, ir::ValueId input);
+
 // The TMA stores whole units of 16 bytes, so it writes past the end of a row that does not fill its last one. Both of
 // these take the result's contiguous axis, and how much of it is one row.
 

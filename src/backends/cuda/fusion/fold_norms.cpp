@@ -94,12 +94,12 @@ class Folder {
     const ValueId value = map.outputs.front();
     if (!norm || uses_.is_output(value) || uses_.producer(norm->source()) < 0 || norm->length() > kLongestRow) return;
     Node& maker = node(uses_.producer(norm->source()));
-    if (!is_tiled_product(compilation_, graph_, maker) ||
-        !std::ranges::all_of(uses_.users(value), [&](int user) { return can_normalise(node(user), value); })) {
-      return;
-    }
+    if (!is_tiled_product(compilation_, graph_, maker)) return;
     std::map<int, FoldedBias> weights;
     for (const int user : uses_.users(value)) {
+      if (!can_read_moments(node(user), value)) return;
+      if (adds_as_residual(node(user), value)) continue;
+      if (!multiplies(node(user), value)) return;
       std::optional<FoldedBias> folded = fold_weights(graph_, node(user), *norm);
       if (!folded) return;
       weights[user] = *std::move(folded);
@@ -110,7 +110,12 @@ class Folder {
           graph_.add_value({DType::F32, {rows, parts_for(compilation_, graph_.likely(rows), norm->length()), 2}}));
     }
     for (const int user : uses_.users(value)) {
-      normalise_in(node(user), *norm, weights[user]);
+      if (weights.contains(user)) {
+        normalise_sums(node(user), *norm, weights[user]);
+      } else {
+        normalise_residual(node(user), *norm, value);
+      }
+      node(user).as<ir::MatMul>()->reads_moments = true;
       node(user).inputs.push_back(maker.outputs[1]);
       passes::add_origins(node(user), map);
     }
@@ -125,15 +130,59 @@ class Folder {
  private:
   Node& node(int position) { return graph_.nodes[static_cast<std::size_t>(position)]; }
 
-  // A norm that is also a residual, as BERT's are, costs its readers more than its own kernel does.
-  bool can_normalise(const Node& product, ValueId value) const {
-    return is_tiled_product(compilation_, graph_, product) && product.inputs[0] == value &&
-           std::ranges::count(product.inputs, value) == 1 &&
-           graph_.shape(product.outputs.front()).back().constant() <=
-               kMostColumnsOfElement * graph_.shape(value).back().constant();
+  bool can_read_moments(const Node& product, ValueId value) const {
+    return is_tiled_product(compilation_, graph_, product) && !product.as<ir::MatMul>()->reads_moments &&
+           std::ranges::count(product.inputs, value) == 1;
   }
 
-  void normalise_in(Node& product, const RowNorm& norm, const FoldedBias& bias) {
+  bool multiplies(const Node& product, ValueId value) const {
+    return product.inputs[0] == value && graph_.shape(product.outputs.front()).back().constant() <=
+                                             kMostColumnsOfElement * graph_.shape(value).back().constant();
+  }
+
+  // Whether the epilogue sees its sum and the value only added together, so that the norm's offsets can join the bias.
+  bool adds_as_residual(const Node& product, ValueId value) const {
+    const ir::Body& body = *product.body();
+    const ir::Shape& shape = graph_.shape(product.outputs.front());
+    const auto is_term = [&](int id) {
+      return body[id].op == ir::Op::Accumulator ||
+             (body[id].op == ir::Op::Load && product.inputs[static_cast<std::size_t>(body[id].operand)] == value);
+    };
+    const auto takes_term = [&](const ir::Instruction& x) { return std::ranges::any_of(x.args, is_term); };
+    if (std::ranges::count_if(body.instructions, takes_term) != 1 || shape.back() != graph_.shape(value).back())
+      return false;
+    const ir::Instruction& sum = *std::ranges::find_if(body.instructions, takes_term);
+    if (sum.op != ir::Op::Add || !std::ranges::all_of(sum.args, is_term) ||
+        body[sum.args[0]].op == body[sum.args[1]].op)
+      return false;
+    const ir::Instruction& load = body[sum.args[body[sum.args[0]].op == ir::Op::Load ? 0 : 1]];
+    return load.args.empty() &&
+           ir::flatten(load.index, graph_.shape(value)) == ir::flatten(ir::coords_of(shape), shape);
+  }
+
+  void normalise_residual(Node& product, const RowNorm& norm, ValueId value) {
+    ir::MatMul& matmul = *product.as<ir::MatMul>();
+    std::vector<float> bias = norm.offsets();
+    if (matmul.has_bias)
+      std::ranges::transform(bias, floats_of(*graph_.constant(product.inputs[2])), bias.begin(), std::plus{});
+    const ValueId gains = add_floats(graph_, norm.gains(), {norm.length()});
+    ir::BodyBuilder b(graph_, {product.inputs[0], product.inputs[1], add_floats(graph_, bias, {norm.length()})});
+    const ir::Index at = ir::coords_of(graph_.shape(product.outputs.front()));
+    const Scalar factor = norm.factor(b);
+    const auto hook = [&](ValueId read, const ir::Index& index, std::optional<Scalar>) -> std::optional<Scalar> {
+      if (read != value) return std::nullopt;
+      // One multiply-add for each element, where a subtraction first would make two steps of it.
+      Scalar normal = b.load(value, index) * factor;
+      if (norm.is_centred()) normal = normal - b.accumulator(DType::F32, ir::Accumulated::RowMean) * factor;
+      return normal * b.load(gains, {at.back()});
+    };
+    auto [body, operands] = b.finish(b.splice(matmul.epilogue, product.inputs, at, std::nullopt, hook));
+    matmul.epilogue = std::move(body);
+    matmul.has_bias = matmul.norms_residual = true;
+    product.inputs = std::move(operands);
+  }
+
+  void normalise_sums(Node& product, const RowNorm& norm, const FoldedBias& bias) {
     ir::MatMul& matmul = *product.as<ir::MatMul>();
     ir::Blend blend = blend_of(graph_, product.inputs[1]);
     blend.row_scales = norm.gains();
@@ -151,7 +200,6 @@ class Folder {
     auto [body, operands] =
         b.finish(matmul.epilogue.empty() ? sum : b.splice(matmul.epilogue, product.inputs, at, std::nullopt, hook));
     matmul.epilogue = std::move(body);
-    matmul.reads_moments = true;
     product.inputs = std::move(operands);
   }
 

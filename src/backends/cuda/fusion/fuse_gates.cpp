@@ -63,7 +63,7 @@ class Gate {
 
   bool is_plain_product(const Node& node) const {
     return is_projection(compilation_, graph_, node) && node.outputs.size() == 1 &&
-           is_half_float(graph_.dtype(node.outputs.front()));
+           !node.as<ir::MatMul>()->norms_residual && is_half_float(graph_.dtype(node.outputs.front()));
   }
 
   // Two products of one factor, or the halves of one, that nothing else reads.

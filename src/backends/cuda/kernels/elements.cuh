@@ -115,6 +115,14 @@ SMELT_DEVICE float before_rounding(T value) {
 }
 SMELT_DEVICE float before_rounding(float value) { return value; }
 
+/// A Relu that is still to be done. It costs nothing where its one use is to be narrowed.
+struct Rectified {
+  float value;
+
+  SMELT_DEVICE operator float() const { return max_of(value, 0.0f); }
+};
+SMELT_DEVICE float before_rounding(Rectified x) { return x; }
+
 // assign() converts a register of any type to an element.
 template <class T, class R>
 SMELT_DEVICE void assign(T& to, R value) {
@@ -298,6 +306,12 @@ SMELT_DEVICE auto pack(R first, Rest... rest) {
     word = bit_cast<decltype(word)>(elements);
   }
   return word;
+}
+
+template <class T, class R, int kCount>
+SMELT_DEVICE auto pack_run(const Array<R, kCount>& run) {
+  if constexpr (kCount == 2) return pack<T>(run.at[0], run.at[1]);
+  if constexpr (kCount == 4) return pack<T>(run.at[0], run.at[1], run.at[2], run.at[3]);
 }
 
 /// Zeros if `guard` is false. `from` must be aligned to the whole run. A read-only load may pass earlier stores.

@@ -91,6 +91,17 @@ SMELT_DEVICE void tma_load(u32 to, u32 barrier, const TensorMap& map, int c0, in
       : "memory");
 }
 
+/// For a tensor's last reader. The L2 cache gives up these lines first.
+SMELT_DEVICE void tma_load_last(u32 to, u32 barrier, const TensorMap& map, int c0, int c1, int c2, int c3) {
+  u64 policy;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+  asm volatile(
+      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
+      " [%0], [%2, {%3, %4, %5, %6}], [%1], %7;" ::"r"(to),
+      "r"(barrier), "l"(&map), "r"(c0), "r"(c1), "r"(c2), "r"(c3), "l"(policy)
+      : "memory");
+}
+
 /// Loads into both blocks of a cluster of two, and counts on the barrier of each.
 SMELT_DEVICE void tma_load_multicast(u32 to, u32 barrier, const TensorMap& map, int c0, int c1, int c2, int c3) {
   asm volatile(

@@ -155,6 +155,14 @@ SMELT_DEVICE u32 max_of_half2(u32 a, u32 b) {
   asm("max.NaN.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
   return a;
 }
+SMELT_DEVICE u32 abs_of_half2(u32 a) {
+  asm("abs.f16x2 %0, %0;" : "+r"(a));
+  return a;
+}
+SMELT_DEVICE u32 abs_of_bfloat2(u32 a) {
+  asm("abs.bf16x2 %0, %0;" : "+r"(a));
+  return a;
+}
 SMELT_DEVICE u32 max_of_bfloat2(u32 a, u32 b) {
   asm("max.NaN.bf16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
   return a;

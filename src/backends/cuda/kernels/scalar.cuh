@@ -74,6 +74,13 @@ SMELT_DEVICE float quick_erf(float x, float scale = 1) {
   return quick_tanh(x * (c1 + square * (c3 - square * c5)));
 }
 
+/// Of `x` * `factor`. Its error is under 1e-4 of that, a fifth of what rounding it to FP16 may lose.
+SMELT_DEVICE float quick_gelu(float x, float factor = 1) {
+  // A minimax fit of atanh(erf(x / sqrt(2))) that never turns back.
+  const float half = x * (0.5f * factor), size = fabsf(half);
+  return fmaf(half, quick_tanh(half * (1.59231690f + size * (0.01939188f + size * 0.26724346f))), half);
+}
+
 /// How most kernels start. If each released the next before its own wait, many would start ahead of their time, and
 /// their blocks would crowd on the first multiprocessors to come free.
 SMELT_DEVICE void take_turn() {

@@ -117,7 +117,7 @@ SMELT_DEVICE void ampere_gemm(const Args& a, u32 job) {
   }
   RowMoments moments[2 * P::kBlocksDown];
   if constexpr (P::kGivenParts > 0) take_norms(tile, moments);
-  if constexpr (P::kGivenParts > 0 && P::kHasBias) add_bias_of_norm(a, tile, sums, moments);
+  if constexpr (P::kHasBiasOfNorm) add_bias_of_norm(tile, sums, moments);
   finish_tile(a, tile, sums, moments);
 }
 

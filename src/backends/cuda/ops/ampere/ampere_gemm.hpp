@@ -60,7 +60,7 @@ class AmpereGemm : private TensorCoreGemm {
   ir::Expr steps() const { return steps_per_tap() * (taps() / shifts_); }
   int stage_bytes(const AmpereTile& tile) const;
   int bytes_beside_stages(const AmpereTile& tile) const {
-    return reads_moments() ? 16 * tile.rows() : link.reserved_bytes;
+    return reads_moments() ? 16 * tile.rows() + 8 * tile.columns() : link.reserved_bytes;
   }
   int shared_bytes(const AmpereTile& tile) const {
     return stages(tile) * stage_bytes(tile) + bytes_beside_stages(tile);

@@ -16,10 +16,24 @@ SMELT_DEVICE RowNorm* row_norms() {
   return reinterpret_cast<RowNorm*>(reinterpret_cast<u8*>(shared_memory()) + P::kStages * P::kStageBytes);
 }
 
+/// Its bias and then its sums of weights, for the tile's columns. They lie after those.
+template <class P, class Args>
+SMELT_DEVICE float* bias_of_norm(int row) {
+  using T = AmpereTile<P, Args>;
+  return reinterpret_cast<float*>(row_norms<P>() + T::kRows) + row * T::kColumns;
+}
+
 /// A thread takes a row, while the first stages are on their way. The barrier of the first step publishes them.
 template <class P, class Args>
 SMELT_DEVICE void work_out_norms(const Args& a, const AmpereTile<P, Args>& tile) {
-  for (int row = threadIdx.x; row < AmpereTile<P, Args>::kRows; row += 32 * P::kWarpsDown * P::kWarpsAcross) {
+  constexpr int kThreads = 32 * P::kWarpsDown * P::kWarpsAcross, kColumns = AmpereTile<P, Args>::kColumns;
+  if constexpr (P::kHasBiasOfNorm) {
+    for (int i = 4 * threadIdx.x; i < 2 * kColumns; i += 4 * kThreads) {
+      *reinterpret_cast<Word<16>*>(bias_of_norm<P, Args>(0) + i) =
+          *reinterpret_cast<const Word<16>*>(P::bias(a, tile.batch, i / kColumns) + tile.first_column + i % kColumns);
+    }
+  }
+  for (int row = threadIdx.x; row < AmpereTile<P, Args>::kRows; row += kThreads) {
     Moments given;
 #pragma unroll
     for (int share = 0; share < 4; ++share) given.add(read_moments<P>(a, tile.first_row + row, share));
@@ -40,13 +54,13 @@ SMELT_DEVICE void take_norms(const AmpereTile<P, Args>& tile, RowMoments (&momen
 
 /// What Hopper's sums start from. Here that would hold up the first loads.
 template <class P, class Args>
-SMELT_DEVICE void add_bias_of_norm(const Args& a, const AmpereTile<P, Args>& tile,
-                                   typename AmpereTile<P, Args>::Sums& sums,
+SMELT_DEVICE void add_bias_of_norm(const AmpereTile<P, Args>& tile, typename AmpereTile<P, Args>::Sums& sums,
                                    const RowMoments (&moments)[2 * P::kBlocksDown]) {
 #pragma unroll
   for (int first = 0; first < 8 * P::kRunsAcross; first += 4) {
-    const Array<float, 4> bias = load<4>(P::bias(a, tile.batch, 0) + tile.column_of(first));
-    const Array<float, 4> weight_sums = load<4>(P::bias(a, tile.batch, 1) + tile.column_of(first));
+    const int column = tile.column_of(first) - tile.first_column;
+    const Array<float, 4> bias = load<4>(bias_of_norm<P, Args>(0) + column);
+    const Array<float, 4> weight_sums = load<4>(bias_of_norm<P, Args>(1) + column);
 #pragma unroll
     for (int i = 0; i < 8 * P::kBlocksDown; ++i)
       tile.sum_at(sums, i / 4, first + i % 4) += moments[i / 4].start(bias.at[i % 4], weight_sums.at[i % 4]);
@@ -75,8 +89,8 @@ SMELT_DEVICE void give_moments(const Args& a, const AmpereTile<P, Args>& tile,
 }
 
 /// Leaves a run where the next link of a chain reads its left factor, with zeros up to a multiple of 32 columns.
-template <class P, class Args>
-SMELT_DEVICE void hand_on(const Args& a, const AmpereTile<P, Args>& tile, int row, u32 run, const Array<float, 8>& x) {
+template <class P, class Args, class Run>
+SMELT_DEVICE void hand_on(const Args& a, const AmpereTile<P, Args>& tile, int row, u32 run, const Run& x) {
   constexpr u32 kRunsOfStep = P::kNextRowBytes / 16, kStepBytes = AmpereTile<P, Args>::kRows * P::kNextRowBytes;
   Word<16> word = pack<typename P::Result>(x.at[0], x.at[1], x.at[2], x.at[3], x.at[4], x.at[5], x.at[6], x.at[7]);
   if (!P::kWholeColumns && 8 * run >= P::columns(a)) word = {};
@@ -92,7 +106,7 @@ template <class P, class Args>
 SMELT_DEVICE void finish_tile(const Args& a, const AmpereTile<P, Args>& tile, typename AmpereTile<P, Args>::Sums& sums,
                               RowMoments (&moments)[2 * P::kBlocksDown]) {
   constexpr int kBlocksAtOnce = P::kBlocksDown % 2 == 0 ? 2 : P::kBlocksDown;
-  constexpr int kRunsAtOnce = 2 * kBlocksAtOnce * P::kRunsAcross;
+  constexpr int kRunsOfBlock = 2 * P::kRunsAcross, kRunsAtOnce = kBlocksAtOnce * kRunsOfBlock;
   auto watch = P::watch(a);
   const auto row_of = [&](int i) { return tile.row_of(i / P::kRunsAcross); };
   const auto run_of = [&](int i) { return tile.own_column / 8 + i % P::kRunsAcross * 4; };
@@ -108,17 +122,30 @@ SMELT_DEVICE void finish_tile(const Args& a, const AmpereTile<P, Args>& tile, ty
     }
     return results;
   };
+  const auto put_block = [&](int first, const auto& results) {
+    constexpr int kWidth = sizeof(results[0].at) / sizeof(results[0].at[0]);
+    const auto is_inside = [&](int i, int column) {
+      return row_of(i) < P::rows(a) && (P::kWholeColumns || 8 * run_of(i) + column < P::columns(a));
+    };
+    watch.screen(results, [&](auto& own) {
+#pragma unroll
+      for (int i = 0; i < kRunsOfBlock * kWidth; ++i) {
+        if (is_inside(first + i / kWidth, i % kWidth * 8 / kWidth)) own.see(results[i / kWidth].at[i % kWidth]);
+      }
+    });
+#pragma unroll
+    for (int i = first; i < first + kRunsOfBlock; ++i) {
+      if (is_inside(i, 0)) P::put(a, {}, tile.batch, row_of(i), run_of(i), results[i - first]);
+      if constexpr (P::kNextRowBytes > 0) hand_on(a, tile, row_of(i), run_of(i), results[i - first]);
+    }
+  };
 #pragma unroll
   for (int first = 0; first < 2 * P::kBlocksDown * P::kRunsAcross; first += kRunsAtOnce) {
-    decltype(compute(0)) results[kRunsAtOnce];
+    decltype(compute(0)) results[kBlocksAtOnce][kRunsOfBlock];
 #pragma unroll
-    for (int i = 0; i < kRunsAtOnce; ++i) results[i] = compute(first + i);
+    for (int i = 0; i < kRunsAtOnce; ++i) results[i / kRunsOfBlock][i % kRunsOfBlock] = compute(first + i);
 #pragma unroll
-    for (int i = 0; i < kRunsAtOnce; ++i) {
-      if (row_of(first + i) < P::rows(a) && 8 * run_of(i) < P::columns(a))
-        P::put(a, watch, tile.batch, row_of(first + i), run_of(i), results[i]);
-      if constexpr (P::kNextRowBytes > 0) hand_on(a, tile, row_of(first + i), run_of(i), results[i]);
-    }
+    for (int block = 0; block < kBlocksAtOnce; ++block) put_block(first + block * kRunsOfBlock, results[block]);
   }
   if constexpr (P::kMadeParts > 0) give_moments(a, tile, moments);
   if constexpr (P::kImageParts > 0) {

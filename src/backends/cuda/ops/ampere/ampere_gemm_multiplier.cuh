@@ -16,7 +16,7 @@ struct AmpereGemmMultiplier {
 #pragma unroll
     for (int i = 0; i < 2 * P::kRunsAcross; ++i) {
       Array<float, 4> bias{};
-      if constexpr (P::kHasBias && P::kGivenParts == 0)
+      if constexpr (P::kHasBias && !P::kHasBiasOfNorm)
         bias = smelt::load<4>(P::bias(a, tile.batch, 0) + tile.own_column + i / 2 * 32 + i % 2 * 4, tile.rank == 0);
 #pragma unroll
       for (int j = 0; j < 8 * P::kBlocksDown; ++j) sums[j / 8][8 * i + j % 8] = Sum(bias.at[j % 8 / 4 * 2 + j % 2]);

@@ -184,17 +184,13 @@ std::string AmpereGemm::finish_hooks(KernelWriter& writer, const AmpereTile& til
   std::vector<ir::Index> indices;
   indices.reserve(kRun);
   for (int i = 0; i < width; ++i) indices.push_back(stored_at(first + i));
-  if (link.stores_result) {
-    store_run(put, view_.columns(), first, indices, given);
-  } else if (writer.watches(lowering_.result())) {
-    put.line("for (const float value : x.at) watch.see(value);");
-  }
+  if (link.stores_result) store_run(put, view_.columns(), first, indices, given);
   return fmt::format("using Result = {};\n", element_name(lowering_.result_dtype())) + writer.watch_hook() +
          finish.function(
              "auto finish(const Args& a, int batch, int row, int run, const Array<Sum, 8>& x, RowMoments& moments)",
              fmt::format("array_of({})", fmt::join(values, ", "))) +
-         "template <class Watch, class Run>\n" +
-         put.function("void put(const Args& a, Watch& watch, int batch, int row, int run, const Run& x)");
+         "template <class Run>\n" +
+         put.function("void put(const Args& a, NoWatch watch, int batch, int row, int run, const Run& x)");
 }
 
 }  // namespace smelt::backends::cuda

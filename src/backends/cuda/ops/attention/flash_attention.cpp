@@ -1,6 +1,8 @@
-#include <algorithm>
+#include "backends/cuda/ops/attention/flash_attention.hpp"
 
+#include <algorithm>
 #include <cmath>
+
 #include "backends/cuda/codegen/tensor_core_text.hpp"
 #include "backends/cuda/codegen/tma.hpp"
 #include "backends/cuda/ops/attention/masks.hpp"
@@ -172,35 +174,45 @@ HopperPlan hopper_plan(const Target& target, const Heads& heads, int key_tile, i
   return {groups, stages, bytes(stages), blocks(stages)};
 }
 
-Form hopper_form(KernelWriter& writer, const Heads& heads, int key_tile, int groups) {
-  const Lowering& lowering = writer.lowering();
-  const HopperPlan plan = hopper_plan(lowering.compilation.target, heads, key_tile, groups);
+// How Hopper multiplies and stores.
+std::string hopper_members(KernelWriter& writer, const Heads& heads, int key_tile, bool has_queries_in_registers) {
   const int value_panels = pieces(heads.value_size, kPanel);
   const int value_columns = 8 * pieces(heads.value_size, 8);
   const auto define = [&](const char* name, int columns, MmaForm form) {
     writer.define(define_mma(name, columns, heads.dtype, heads.dtype, form));
   };
-  define("mma_first_keys", key_tile, MmaForm::Overwriting);
-  define("mma_keys", key_tile, MmaForm::Accumulating);
+  define("mma_first_keys", key_tile,
+         has_queries_in_registers ? MmaForm::OverwritingFromRegisters : MmaForm::Overwriting);
+  define("mma_keys", key_tile, has_queries_in_registers ? MmaForm::LeftInRegisters : MmaForm::Accumulating);
   define("mma_values", kPanel, MmaForm::RightTransposed);
   define("mma_last_values", value_columns - (value_panels - 1) * kPanel, MmaForm::RightTransposed);
 
-  std::string members = constants({{"kStages", plan.stages},
-                                   {"kKeyPanels", pieces(heads.key_size, kPanel)},
+  std::string members = constants({{"kKeyPanels", pieces(heads.key_size, kPanel)},
                                    {"kValuePanels", value_panels},
                                    {"kValueColumns", value_columns},
                                    {"kDepthSteps", pieces(heads.key_size, 16)}});
   members +=
-      "static SMELT_DEVICE void multiply_keys(bool is_first, float* sum, u64 x, u64 y) {\n"
+      "template <class Queries>\n"
+      "static SMELT_DEVICE void multiply_keys(bool is_first, float* sum, const Queries& x, u64 y) {\n"
       "is_first ? mma_first_keys(sum, x, y) : mma_keys(sum, x, y);\n}\n"
       "static SMELT_DEVICE void multiply_values(bool is_last, float* sum, const u32 (&x)[4], u64 y) {\n"
       "is_last ? mma_last_values(sum, x, y) : mma_values(sum, x, y);\n}\n";
+  return members + move_hook(writer, "store_results", writer.lowering().result(), 16, true);
+}
+
+Form hopper_form(KernelWriter& writer, const Heads& heads, int key_tile, int groups) {
+  const Lowering& lowering = writer.lowering();
+  const HopperPlan plan = hopper_plan(lowering.compilation.target, heads, key_tile, groups);
+  std::string members = constants({{"kStages", plan.stages}}) + hopper_members(writer, heads, key_tile, false);
   members += move_hook(writer, "load_queries", lowering.input(0), kQueryTile, false);
   members += move_hook(writer, "load_keys", lowering.input(1), key_tile, false);
   members += move_hook(writer, "load_values", lowering.input(2), key_tile, false);
-  members += move_hook(writer, "store_results", lowering.result(), 16, true);
+  // Few blocks need not share a multiprocessor's registers so tightly. One of the next kernel's may join them.
+  const ir::Shape& queries = lowering.graph().shape(lowering.input(0));
+  const Expr blocks = queries[0] * queries[1] * ir::ceil_div(queries[2], kQueryTile * groups);
+  const Expr sharers = min(ir::ceil_div(blocks, lowering.compilation.target.multiprocessors) + 1, plan.resident_blocks);
   return {"hopper_attention.cuh", "HopperAttention<Problem<I>, Args>(a).run();\n",
-          plan.shared_bytes,      plan.resident_blocks,
+          plan.shared_bytes,      static_cast<int>(sharers.bounds().high),
           128 * groups,           members + writer.prefetch_maps_hook()};
 }
 
@@ -229,25 +241,18 @@ std::optional<schedule::Demand> demand_of(const ir::Graph& graph, const ir::Node
                     graph.dtype(slot == schedule::kResultSlot ? node.outputs.front() : node.inputs.front()));
 }
 
-// A block takes `slabs` tiles of queries. On Hopper each has a warpgroup of its own.
-Kernel kernel_of(const Lowering& lowering, bool is_hoppers, int slabs, const std::string& name) {
-  const ir::Graph& graph = lowering.graph();
+// `members` are those of one kind of kernel.
+void define_problem(KernelWriter& writer, int query_tile, int key_tile, std::optional<int> kinds,
+                    const std::string& members) {
+  const Lowering& lowering = writer.lowering();
   const auto& attention = std::get<ir::Attention>(lowering.node.primitive);
-  const ir::Shape& queries = graph.shape(lowering.input(0));
-  const Heads heads(graph, lowering.node);
-  const int key_tile = key_tile_of(lowering.compilation, graph, lowering.node);
-  const int query_tile = kQueryTile * slabs;
+  const ir::Shape& queries = lowering.graph().shape(lowering.input(0));
+  const Heads heads(lowering.graph(), lowering.node);
   const std::optional<LinearScore> linear = as_linear(attention.score);
-  const std::optional<int> kinds = tile_kinds_slot(graph, lowering.node);
   const bool is_always_plain = linear && !linear->has_mask;
-  KernelWriter writer(lowering, "attention");
-  writer.multiplies_on_tensor_cores();
-  const Form form =
-      is_hoppers ? hopper_form(writer, heads, key_tile, slabs) : ampere_form(writer, heads, key_tile, slabs);
-
   std::string problem = fmt::format("template <class I>\nstruct Problem {{\nusing Element = {};\nusing Result = {};\n",
                                     element_name(heads.dtype), element_name(lowering.result_dtype()));
-  problem += constants({{"kQueries", query_tile}, {"kKeys", key_tile}, {"kSharedBytes", form.shared_bytes}});
+  problem += constants({{"kQueries", query_tile}, {"kKeys", key_tile}});
   problem += flags({{"kZeroMaskedRows", attention.zero_masked_rows},
                     {"kZeroNanRows", attention.zero_nan_rows},
                     {"kIsAlwaysPlain", is_always_plain},
@@ -261,7 +266,23 @@ Kernel kernel_of(const Lowering& lowering, bool is_hoppers, int slabs, const std
   }
   problem += score_hook(writer, queries, heads.keys, key_tile, !is_always_plain);
   if (kinds) problem += tile_hooks(writer, *kinds);
-  writer.define(problem + form.members + "};\n");
+  writer.define(problem + members + "};\n");
+}
+
+// A block takes `slabs` tiles of queries. On Hopper each has a warpgroup of its own.
+Kernel kernel_of(const Lowering& lowering, bool is_hoppers, int slabs, const std::string& name) {
+  const ir::Graph& graph = lowering.graph();
+  const ir::Shape& queries = graph.shape(lowering.input(0));
+  const Heads heads(graph, lowering.node);
+  const int key_tile = key_tile_of(lowering.compilation, graph, lowering.node);
+  const int query_tile = kQueryTile * slabs;
+  const std::optional<int> kinds = tile_kinds_slot(graph, lowering.node);
+  KernelWriter writer(lowering, "attention");
+  writer.multiplies_on_tensor_cores();
+  const Form form =
+      is_hoppers ? hopper_form(writer, heads, key_tile, slabs) : ampere_form(writer, heads, key_tile, slabs);
+
+  define_problem(writer, query_tile, key_tile, kinds, constants({{"kSharedBytes", form.shared_bytes}}) + form.members);
   return writer.finish(form.header, form.call,
                        {queries[0] * queries[1] * ir::ceil_div(queries[2], query_tile), form.threads, form.shared_bytes,
                         form.resident_blocks},
@@ -328,6 +349,19 @@ std::vector<Tactic> tactics_of(const Lowering& lowering, const ir::Bindings& sym
 }
 
 }  // namespace
+
+bool can_follow_projection(const Lowering& attention) {
+  const Heads heads(attention.graph(), attention.node);
+  return suits_hopper(attention.compilation, heads) && tma_may_store(attention, 3, heads.value_size);
+}
+
+void define_attention_follower(KernelWriter& writer, int most_tokens, int shared_at, int shared_bytes) {
+  const Heads heads(writer.lowering().graph(), writer.lowering().node);
+  const int key_tile = 16 * pieces(min(heads.keys, most_tokens).bounds().high, 16);
+  define_problem(writer, kQueryTile, key_tile, std::nullopt,
+                 constants({{"kSharedAt", shared_at}, {"kSharedBytes", shared_bytes}}) +
+                     hopper_members(writer, heads, key_tile, true));
+}
 
 int key_tile_of(const Compilation& compilation, const ir::Graph& graph, const ir::Node& attention) {
   const Heads heads(graph, attention);

@@ -5,6 +5,44 @@
 
 namespace smelt {
 
+/// Into the order in which the tensor cores take a left factor.
+template <class Element, int kPieces>
+SMELT_DEVICE void narrow_weights(const float (&wide)[8 * kPieces], u32 (&narrow)[kPieces][4]) {
+#pragma unroll
+  for (int i = 0; i < 8 * kPieces; i += 2) narrow[i / 8][i % 8 / 2] = pack_pair(Element{}, wide[i], wide[i + 1]);
+}
+
+/// A warp's 16 rows from `query` on leave through `slot`, and for each further panel 64 rows on from there.
+template <class P, class Args, int kCount>
+SMELT_DEVICE void store_attended(const Args& a, const float (&results)[kCount], u32 slot, int batch, int head,
+                                 int query) {
+  const int lane = threadIdx.x % 32;
+  const auto result = [&](int i) { return i < kCount ? results[i < kCount ? i : 0] : 0.0f; };
+#pragma unroll
+  for (int panel = 0; panel < P::kValuePanels; ++panel) {
+    const u32 rows = slot + panel * 64 * 128;
+#pragma unroll
+    for (int first = 32 * panel; first < min(32 * panel + 32, kCount); first += 8) {
+      u32 pairs[4];
+#pragma unroll
+      for (int i = 0; i < 8; i += 2) {
+        const float x = result(first + i), y = result(first + i + 1);
+        if constexpr (sizeof(typename P::Result) == 1) {
+          const u32 offset = SumFragment::row(lane, i) * 64 + SumFragment::column(lane, first % 32 + i);
+          write_half_word(rows + swizzled<64>(offset), u16(pack_quad(typename P::Result{}, x, y, 0, 0)));
+        } else {
+          pairs[i / 2] = pack_pair(typename P::Element{}, x, y);
+        }
+      }
+      if constexpr (sizeof(typename P::Result) > 1)
+        store_matrices(piece_address<128>(rows, lane, first % 32 / 8), pairs);
+    }
+    publish_shared();
+    __syncwarp();
+    if (elect_one()) P::store_results(a, rows, batch, head, query, 64 * panel);
+  }
+}
+
 /// Flash attention on Hopper. Each of a block's warpgroups takes 64 queries of one head through the keys, which they
 /// share. As in FlashAttention-3, one tile's softmax is worked out while the tensor cores multiply the values of the
 /// tile before it.
@@ -53,7 +91,8 @@ class HopperAttention {
     barrier_wait(shared + kQueriesReady, 0);
     if (steps > 0) attend(softmax, results);
     softmax.normalise(results);
-    store_results(results);
+    store_attended<P>(a, results, queries + warp % 4 * 16 * 128, own.batch, own.head, own.first_query + 16 * warp);
+    if (elect_one()) await_store_reads<0>();
   }
 
  private:
@@ -61,17 +100,13 @@ class HopperAttention {
   SMELT_DEVICE void attend(OnlineSoftmax<P, Args>& softmax, float (&results)[kCount]) const {
     float scores[kScores];
     u32 weights[P::kKeys / 16][4];
-    const auto narrow_weights = [&] {
-#pragma unroll
-      for (int i = 0; i < kScores; i += 2) weights[i / 8][i % 8 / 2] = pack_pair(Element{}, scores[i], scores[i + 1]);
-    };
     const bool starts_plain = softmax.is_plain(first_tile);
     multiply_keys(scores, 0);
     mma_await<0>();
     pin(scores);
     hand_back<kKeysFree>(0);
     softmax.template weigh<false>(scores, first_tile, starts_plain);
-    narrow_weights();
+    narrow_weights<Element>(scores, weights);
 #pragma unroll 1
     for (int step = 1; step < steps; ++step) {
       const bool is_plain = softmax.is_plain(first_tile + step);
@@ -89,7 +124,7 @@ class HopperAttention {
       pin(results), pin(weights);
       hand_back<kValuesFree>(step - 1);
       softmax.rescale(results);
-      narrow_weights();
+      narrow_weights<Element>(scores, weights);
     }
     multiply_values(results, weights, steps - 1);
     mma_await<0>();
@@ -166,35 +201,6 @@ class HopperAttention {
       }
     }
     mma_commit();
-  }
-
-  template <int kCount>
-  SMELT_DEVICE void store_results(const float (&results)[kCount]) const {
-    const auto result = [&](int i) { return i < kCount ? results[i < kCount ? i : 0] : 0.0f; };
-#pragma unroll
-    for (int panel = 0; panel < P::kValuePanels; ++panel) {
-      const u32 rows = queries + panel * kQueryPanel + warp % 4 * 16 * 128;
-#pragma unroll
-      for (int first = 32 * panel; first < min(32 * panel + 32, kCount); first += 8) {
-        u32 pairs[4];
-#pragma unroll
-        for (int i = 0; i < 8; i += 2) {
-          const float x = result(first + i), y = result(first + i + 1);
-          if constexpr (sizeof(typename P::Result) == 1) {
-            const u32 offset = SumFragment::row(lane, i) * 64 + SumFragment::column(lane, first % 32 + i);
-            write_half_word(rows + swizzled<64>(offset), u16(pack_quad(typename P::Result{}, x, y, 0, 0)));
-          } else {
-            pairs[i / 2] = pack_pair(Element{}, x, y);
-          }
-        }
-        if constexpr (sizeof(typename P::Result) > 1)
-          store_matrices(piece_address<128>(rows, lane, first % 32 / 8), pairs);
-      }
-      publish_shared();
-      __syncwarp();
-      if (elect_one()) P::store_results(a, rows, own.batch, own.head, own.first_query + 16 * warp, 64 * panel);
-    }
-    if (elect_one()) await_store_reads<0>();
   }
 
   const Args& a;

@@ -46,10 +46,15 @@ double epilogue_cycles(const GemmTactic& tactic, const GemmWork& work, const Gem
   const double each_result =
       c.result + c.epilogue_operation * work.epilogue_cost + (work.staged_bytes > 0 ? 0 : c.unstaged_result);
   double cycles = tactic.rows() * tactic.columns / 128.0 * each_result;
+  cycles += c.chunk * tactic.stores(work);
   for (const GemmWork& follower : work.followers) {
     const GemmTactic own = tactic.for_follower(follower);
     const double products = own.rows() / 64.0 * real(follower.steps) * follower.row_bytes / 32;
     cycles += c.tile + products * own.columns / 2 + epilogue_cycles(own, follower, c);
+  }
+  if (work.attention.tokens > 0) {
+    constexpr double kCyclesOfScore = 0.13;
+    cycles += 3 * c.tile + tactic.rows() * work.attention.tokens * kCyclesOfScore;
   }
   return cycles;
 }
@@ -96,7 +101,11 @@ double predicted_cycles(const GemmTactic& tactic, const GemmWork& work, const Ta
   const double each_round = streams > 1 ? overlapped({loop, contended, tile / streams}) : tile;
 
   const double memory = memory_cycles(target, traffic_bytes(work));
-  return fixed_cycles(tactic, work, target, c) + overlapped({(rounds - 1) * each_round + loop + finish, memory});
+  const double running = overlapped({(rounds - 1) * each_round + loop + finish, memory});
+  // Under a sustained load, the energy that multicast saves outweighs its later start.
+  constexpr double kShareWithMulticast = 0.93;
+  const bool saves_energy = tactic.multicast && work.is_bound_by_power(target);
+  return fixed_cycles(tactic, work, target, c) + (saves_energy ? kShareWithMulticast * running - c.multicast : running);
 }
 
 }  // namespace smelt::backends::cuda

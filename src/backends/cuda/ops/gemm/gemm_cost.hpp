@@ -11,7 +11,7 @@ namespace smelt::backends::cuda {
 // In cycles, or as factors. bench/cost_model/ holds timings, and the program that fits these to them.
 // clang-format off
 #define SMELT_GEMM_COSTS(X) \
-  X(cache_rate, 11000) /* bytes a cycle from the L2 cache, for the whole chip */ \
+  X(cache_rate, 7500) /* bytes a cycle from the L2 cache, for the whole chip */ \
   X(multiprocessor_rate, 79) /* and for one multiprocessor */ \
   X(narrow_product, 22.5) /* what a narrow product waits for shared memory */ \
   X(lone_product, 1.03) /* a lone warpgroup leaves gaps between its products */ \
@@ -33,6 +33,7 @@ namespace smelt::backends::cuda {
   X(resident_rate, 690) /* bytes a cycle */ \
   X(tile, 220) \
   X(result, 10.5) /* for each of a thread's */ \
+  X(chunk, 60) /* for each that leaves through the TMA */ \
   X(epilogue_operation, 0.145) \
   X(unstaged_result, 9.9) \
   X(contention, 1.16) /* between two warpgroups */ \

@@ -70,7 +70,38 @@ std::vector<GemmTactic> chain_shapes(const GemmWork& work) {
   return shapes;
 }
 
+std::vector<GemmTactic> head_shapes(const GemmWork& work) {
+  const int columns = 3 * work.attention.head_size;
+  if (work.attention.tile_rows <= 64) return {{1, false, 1, columns}, {2, true, 1, columns}};
+  if (!work.has_light_epilogue && columns > 128) return {{2, false, 1, columns}};
+  return {{2, false, 1, columns}, {2, true, 2, columns}};
+}
+
+std::vector<GemmTactic> shapes_for(const GemmWork& work, const Target& target) {
+  if (work.attention.tokens > 0) return head_shapes(work);
+  if (!work.followers.empty()) return chain_shapes(work);
+  std::vector<GemmTactic> shapes = tile_shapes(work);
+  // Of those that hide their epilogue it loads the least, but its sums leave a thread few registers.
+  if (work.has_light_epilogue && work.columns % 192 == 0 && work.is_bound_by_power(target))
+    shapes.push_back({2, true, 2, 192});
+  return shapes;
+}
+
 }  // namespace
+
+bool GemmWork::is_bound_by_power(const Target& target) const {
+  // Of 128 x 128 results, and as deep as 128 bytes.
+  constexpr double kLeastSteps = 16;
+  const auto real = [](std::int64_t count) { return static_cast<double>(count); };
+  const double all_steps = real(batches) * real(rows) * real(columns) * real(steps) / (128 * 128);
+  return reuse == 1 && taps == 1 && row_bytes == 128 && steps >= 8 && columns >= 512 &&
+         all_steps >= kLeastSteps * target.multiprocessors;
+}
+
+int GemmTactic::shared_bytes(const GemmWork& work) const {
+  if (work.attention.tokens > 0) return follower_start(work, 0) + attention_bytes();
+  return shared_bytes(work, work.followers.size());
+}
 
 int GemmTactic::staging_slots(const GemmWork& work) const {
   if (work.staged_bytes == 0 || (!work.stores_result && !work.has_residual)) return 0;
@@ -138,7 +169,7 @@ std::vector<GemmTactic> possible_tactics(const GemmWork& work, const Target& tar
     const auto tactic = with_stages(shape, work, target, sharers);
     if (tactic && (tactics.empty() || tactics.back() != *tactic)) tactics.push_back(*tactic);
   };
-  for (const GemmTactic& shape : (work.followers.empty() ? tile_shapes : chain_shapes)(work)) {
+  for (const GemmTactic& shape : shapes_for(work, target)) {
     const std::int64_t jobs = shape.jobs(work);
     const bool one_round = jobs <= target.multiprocessors;
     if (one_round ? shape.ping_pong || shape.blocks_per_multiprocessor > 1

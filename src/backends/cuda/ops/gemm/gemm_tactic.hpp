@@ -29,6 +29,18 @@ struct GemmWork {
   bool stores_result = true;
   bool is_link = false;
   std::vector<GemmWork> followers{};  ///< The later products of a chain.
+
+  /// One that follows instead, if a tile is one head of a sequence.
+  struct Attention {
+    int tile_rows = 0;
+    int head_size = 0;
+    int tokens = 0;
+  } attention{};
+  bool has_light_epilogue = false;  ///< It loads nothing and notes nothing, so it needs few registers.
+
+  /// Whether it keeps the tensor cores so busy that the GPU's power limits their clock. Loads then cost time even
+  /// where they are hidden.
+  bool is_bound_by_power(const Target& target) const;
 };
 
 /// How hopper_gemm.cuh is instantiated.
@@ -58,9 +70,11 @@ struct GemmTactic {
   int staging_slots(const GemmWork& work) const;
   /// The chunks that a warp stores for each tile.
   int stores(const GemmWork& work) const;
-  int shared_bytes(const GemmWork& work) const { return shared_bytes(work, work.followers.size()); }
-  /// With only so many of its followers.
+  int shared_bytes(const GemmWork& work) const;
+  /// With only so many of its followers, and no attention.
   int shared_bytes(const GemmWork& work, std::size_t followers) const;
+  /// For an attention that follows: each warpgroup's keys, values and results in rows of 128 bytes, and its barriers.
+  int attention_bytes() const { return groups * (3 * 64 * 128 + 16); }
   int follower_start(const GemmWork& work, std::size_t number) const;
   /// The same rows with all of a follower's columns, and no stages.
   GemmTactic for_follower(const GemmWork& follower) const;

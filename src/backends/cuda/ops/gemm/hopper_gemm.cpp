@@ -3,10 +3,12 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <functional>
 #include <utility>
 
 #include "backends/cuda/codegen/tensor_core_text.hpp"
 #include "backends/cuda/codegen/tma.hpp"
+#include "backends/cuda/ops/attention/flash_attention.hpp"
 #include "backends/cuda/ops/gemm/exact_sums.hpp"
 #include "backends/cuda/ops/gemm/gemm_cost.hpp"
 #include "base/fail.hpp"
@@ -98,6 +100,36 @@ bool HopperGemm::lead(std::span<const ChainLink> links) {
   return true;
 }
 
+bool HopperGemm::lead(const Lowering& attention) {
+  if (lowering_.node.as<ir::MatMul>() == nullptr || !right_is_constant_ || size_of(dtype_) != 2 || !left_ || !staged_ ||
+      view_.batches() != 1 || view_.sums_of_result() != 1 || !view_.columns().is_constant() || gives_moments() ||
+      norms_residual() || !can_follow_projection(attention))
+    return false;
+  heads_ = HeadTiles::of(lowering_, *staged_, attention);
+  attention_.emplace(attention);
+  stores_result_ = false;
+  residual_ = -1;
+  return heads_.has_value();
+}
+
+ir::Index HopperGemm::output(const ir::Index& batch, const Expr& row, const Expr& column) const {
+  if (heads_) return view_.output(batch, heads_->source_row(row), heads_->source_column(column));
+  return halo_ ? halo_->output(row, column) : view_.output(batch, row, column);
+}
+
+int HopperGemm::gains() const {
+  if (!norms_residual() || run_width() != 2) return -1;
+  const ir::Body& body = *lowering_.node.body();
+  const ir::Index column{ir::coords_of(lowering_.graph().shape(lowering_.result())).back()};
+  for (int id = 0; id <= body.result(); ++id) {
+    const ir::Instruction& x = body[id];
+    if (x.op == ir::Op::Load && x.args.empty() && x.index == column && x.type == DType::F32 &&
+        lowering_.graph().constant(lowering_.input(x.operand)) != nullptr)
+      return id;
+  }
+  return -1;
+}
+
 Kernel HopperGemm::packed_kernel(const Lowering& lowering, const PackedFactor& packed, std::int64_t rows) {
   // A thread of the producer holds the codes of several steps.
   constexpr int kWidestTile = 128;
@@ -140,6 +172,12 @@ void HopperGemm::find_residual() {
   }
 }
 
+bool HopperGemm::has_light_epilogue() const {
+  return staged_bytes() == 2 && size_of(dtype_) == 2 && !packed_ && !gives_moments() && !gives_statistics() &&
+         !needs_exact_sums(lowering_.graph(), lowering_.node) &&
+         std::ranges::count(lowering_.node.body()->instructions, ir::Op::Load, &ir::Instruction::op) == 0;
+}
+
 GemmWork HopperGemm::work(const ir::Bindings& symbols) const {
   const auto size = [&](const Expr& expr) {
     return std::clamp<std::int64_t>(ir::evaluate(expr, symbols), 1, INT32_MAX);
@@ -147,9 +185,11 @@ GemmWork HopperGemm::work(const ir::Bindings& symbols) const {
   std::vector<GemmWork> followers;
   followers.reserve(followers_.size());
   for (const HopperGemm& follower : followers_) followers.push_back(follower.work(symbols));
+  GemmWork::Attention attention;
+  if (heads_) attention = {heads_->tile_rows(), heads_->head_size(), static_cast<int>(size(heads_->tokens()))};
   return {size(view_.batches()),
           size(rows()),
-          size(view_.weight_columns()),
+          size(weight_columns()),
           size(steps()),
           row_bytes_,
           static_cast<int>(halo_ ? taps() : 1),
@@ -162,7 +202,9 @@ GemmWork HopperGemm::work(const ir::Bindings& symbols) const {
           packed_ ? packed_->unpacking_cycles(dtype_) : 0,
           stores_result_,
           is_link_,
-          std::move(followers)};
+          std::move(followers),
+          attention,
+          has_light_epilogue()};
 }
 
 void HopperGemm::define(KernelWriter& writer, const GemmTactic& tactic, const Place& place) const {
@@ -201,21 +243,18 @@ void HopperGemm::define(KernelWriter& writer, const GemmTactic& tactic, const Pl
       member(fmt::format("void multiply(Sum (&sum)[kColumns / 2], {}, u64 y)", follows ? "const u32 (&x)[4]" : "u64 x"),
              mma + "(sum, x, y);");
   problem += halo_ ? halo_->geometry() : Halo::geometry_of_plain_rows();
-  for (const auto& [name, size] : {std::pair{"batches", view_.batches()},
-                                   {"rows", rows()},
-                                   {"columns", view_.weight_columns()},
-                                   {"steps", steps()}}) {
+  for (const auto& [name, size] :
+       {std::pair{"batches", view_.batches()}, {"rows", rows()}, {"columns", weight_columns()}, {"steps", steps()}}) {
     problem += size_hook(writer, name, size);
   }
   problem += follows ? constants({{"kSlices", ir::ceil_div(depth_, 16).constant()}}) : left_hook(writer, tactic);
   problem += right_hooks(writer, tactic);
   problem += staging_hooks(writer, tactic.chunk_columns(likely));
   problem += bias_hook(writer, staged_bytes() == 1);
-  problem += moment_hooks(writer);
-  const auto output = [&](const ir::Index& batch, const Expr& row, const Expr& column) {
-    return halo_ ? halo_->output(row, column) : view_.output(batch, row, column);
-  };
-  problem += exact_sum_hooks(writer, {rows(), output, [&] { return right_factor(writer, staged_bytes() == 1).tensor; },
+  problem += column_hooks(writer);
+  problem += heads_ ? moment_hooks(writer, heads_->source_row_text(writer)) : moment_hooks(writer);
+  problem += exact_sum_hooks(writer, {rows(), std::bind_front(&HopperGemm::output, this),
+                                      [&] { return right_factor(writer, staged_bytes() == 1).tensor; },
                                       /*start_from_bias=*/true, staged_bytes() == 1});
   problem += finish_hook(writer, tactic);
   writer.define(problem + (follows ? "" : writer.prefetch_maps_hook()) + "};\n");
@@ -229,7 +268,7 @@ Kernel HopperGemm::kernel(const GemmTactic& tactic) const {
   int later_stores = 0;
   for (const GemmWork& own : likely.followers) later_stores += tactic.for_follower(own).stores(own);
   const int all_stores = tactic.stores(likely) + later_stores;
-  define(writer, tactic, {0, 0, !followers_.empty(), later_stores, later_stores});
+  define(writer, tactic, {0, 0, !followers_.empty() || heads_, later_stores, later_stores});
   const auto residual_of = [](const HopperGemm& gemm) { return gemm.residual_ >= 0 ? " with residual" : ""; };
   std::string details = detail(fmt::format("{}{}, {}", packed_ ? fmt::format(" from {} bits", packed_->bits()) : "",
                                            residual_of(*this), name(tactic)));
@@ -244,19 +283,25 @@ Kernel HopperGemm::kernel(const GemmTactic& tactic) const {
     follower.define(writer, tile,
                     {number, tactic.follower_start(likely, i), i + 1 < followers_.size(), all_stores - tile.stores(own),
                      later_stores});
-    problems += fmt::format(", Problem{}<I>", number);
+    problems += fmt::format(", HopperGemmFollower<Problem{}<I>, Args>", number);
     details += ", chained into " + follower.detail(residual_of(follower));
+  }
+  if (attention_) {
+    writer.go_on_to(*attention_);
+    define_attention_follower(writer, tactic.rows(), tactic.follower_start(likely, 0), tactic.attention_bytes());
+    problems += ", HopperAttentionFollower<Problem0<I>, Problem<I>, Args>";
+    details += ", chained into attention " + describe(lowering_.graph(), attention_->result());
   }
 
   const Expr jobs = view_.batches() * ir::ceil_div(rows(), tactic.multicast ? 2 * tactic.rows() : tactic.rows()) *
-                    ir::ceil_div(view_.weight_columns(), tactic.columns) * tactic.cluster();
+                    ir::ceil_div(weight_columns(), tactic.columns) * tactic.cluster();
   const Expr blocks = tactic.split_k > 1 ? jobs : min(jobs, tactic.most_blocks(likely, target));
   const int resident = packed_ || tactic.moves_registers() || tactic.held_columns() > 128 ? 1
                        : tactic.groups == 1                                               ? 2
                                             : tactic.blocks_per_multiprocessor;
-  return writer.finish("hopper_gemm.cuh", fmt::format("HopperGemm<{}>(a).run();\n", problems),
-                       {blocks, tactic.threads(likely), tactic.shared_bytes(likely), resident, tactic.cluster()},
-                       details);
+  return writer.finish(
+      heads_ ? "hopper_attention_follower.cuh" : "hopper_gemm.cuh", fmt::format("HopperGemm<{}>(a).run();\n", problems),
+      {blocks, tactic.threads(likely), tactic.shared_bytes(likely), resident, tactic.cluster()}, details);
 }
 
 }  // namespace smelt::backends::cuda

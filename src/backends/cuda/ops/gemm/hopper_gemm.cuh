@@ -16,8 +16,8 @@ namespace smelt {
 /// A slab is 64 rows of the left factor. It may instead be 8 x 8 pixels of a convolution with their halo, whose taps
 /// then all read the one copy, each from its own start.
 ///
-/// `P` gives the tactic, the sizes, and hooks that load the factors and finish the results. So does each of the
-/// `Followers`, for the later products of a chain.
+/// `P` gives the tactic, the sizes, and hooks that load the factors and finish the results. The `Followers` are the
+/// later links of a chain.
 template <class P, class Args, class... Followers>
 class HopperGemm {
   using L = HopperGemmLayout<P>;
@@ -59,7 +59,7 @@ class HopperGemm {
 
  private:
   template <class F>
-  SMELT_DEVICE HopperGemmFollower<F, Args> follower() const {
+  SMELT_DEVICE F follower() const {
     return {a, shared + F::kSharedAt, warp, lane};
   }
   template <class Next, class... Rest, class Kept>
@@ -83,17 +83,18 @@ class HopperGemm {
       Tile tile = work.tile_at(index);
       tile.row += warp % L::kTileWarps / 4 * 64 * P::kSlabs + warp % 4 * 16;
       Sum sums[P::kSlabs][L::kSums];
-      constexpr bool kStartsFromNorm = P::kGivenParts > 0 && P::kHasBias;
       const auto bias = multiplier.load_bias(tile, 0, owns_rows);
-      const auto weight_sums = multiplier.load_bias(tile, 1, owns_rows && kStartsFromNorm);
-      if constexpr (!kStartsFromNorm) multiplier.start(sums, [&](int, int pair, int i) { return bias.at[pair].at[i]; });
+      const auto weight_sums = multiplier.load_bias(tile, 1, owns_rows && P::kHasBiasOfNorm);
+      if constexpr (P::kHasGains) epilogue.gains = multiplier.load_vector(P::gains(a), tile, owns_rows);
+      if constexpr (!P::kHasBiasOfNorm)
+        multiplier.start(sums, [&](int, int pair, int i) { return bias.at[pair].at[i]; });
       if (round == 0) take_turn();
       if (P::kHasResidual && owns_rows) epilogue.request_residual(tile);
       (follower<Followers>().request_residual(tile), ...);
       if constexpr (P::kGivenParts > 0) {
         if (owns_rows) epilogue.take_moments(tile);
       }
-      if constexpr (kStartsFromNorm) {
+      if constexpr (P::kHasBiasOfNorm) {
         multiplier.start(sums, [&](int row, int pair, int i) {
           return epilogue.moments[row].start(bias.at[pair].at[i], weight_sums.at[pair].at[i]);
         });

@@ -6,6 +6,7 @@
 #include "backends/cuda/codegen/code.hpp"
 #include "backends/cuda/ops/gemm/gemm_tactic.hpp"
 #include "backends/cuda/ops/gemm/halo.hpp"
+#include "backends/cuda/ops/gemm/head_tiles.hpp"
 #include "backends/cuda/ops/gemm/tensor_core_gemm.hpp"
 #include "backends/cuda/ops/gemv/packed_factor.hpp"
 
@@ -24,6 +25,10 @@ class HopperGemm : private TensorCoreGemm {
 
   /// Makes it the first of these links, if it can run them all.
   bool lead(std::span<const ChainLink> links);
+  /// Likewise before an attention, if it makes all that one's factors.
+  bool lead(const Lowering& attention);
+  /// 1 at the shapes at which it may then run.
+  ir::Expr applies() const { return heads_ ? heads_->applies() : 1; }
 
   using TensorCoreGemm::has_parts_for;
   GemmWork work(const ir::Bindings& symbols) const;
@@ -43,7 +48,14 @@ class HopperGemm : private TensorCoreGemm {
     return lowering_.node.as<ir::Conv>() ? 1 : lowering_.graph().type(lowering_.result()).rank() - 1;
   }
   int run_width() const { return staged_bytes() == 1 ? 4 : 2; }
-  ir::Expr rows() const { return halo_ ? halo_->rows() : view_.rows(); }
+  // As the kernel counts them.
+  ir::Expr rows() const { return halo_ ? halo_->rows() : heads_ ? heads_->rows() : view_.rows(); }
+  ir::Expr columns() const { return heads_ ? heads_->columns() : view_.columns(); }
+  ir::Expr weight_columns() const { return columns() * view_.sums_of_result(); }
+  ir::Index output(const ir::Index& batch, const ir::Expr& row, const ir::Expr& column) const;
+  /// The epilogue's load of the gains of its residual's norm, or -1.
+  int gains() const;
+  bool has_light_epilogue() const;
 
   /// Where a product lies in its kernel.
   struct Place {
@@ -57,11 +69,14 @@ class HopperGemm : private TensorCoreGemm {
   std::string left_hook(KernelWriter& writer, const GemmTactic& tactic) const;
   std::string window_hook(KernelWriter& writer, const GemmTactic& tactic) const;
   std::string right_hooks(KernelWriter& writer, const GemmTactic& tactic) const;
+  std::string column_hooks(KernelWriter& writer) const;
   std::string staging_hooks(KernelWriter& writer, int chunk_columns) const;
-  void find_lanes_inside(Code& code, const GemmTactic& tactic) const;
+  std::string show_hook(KernelWriter& writer, const GemmTactic& tactic) const;
   std::string finish_hook(KernelWriter& writer, const GemmTactic& tactic) const;
 
   std::optional<Halo> halo_;
+  std::optional<HeadTiles> heads_;
+  std::optional<Lowering> attention_;  ///< That follows, if the tiles are of heads.
   std::optional<PackedFactor> packed_;
   std::optional<MatrixLayout> staged_;  ///< The result's, if it leaves through the TMA.
   int residual_ = -1;                   ///< The epilogue's load that the TMA serves.

@@ -129,31 +129,40 @@ struct HopperGemmEpilogue {
   template <class Watch>
   SMELT_DEVICE void finish_through_staging(Sum (&sums)[P::kSlabs][L::kSums], const Tile& tile, Watch& watch) {
     constexpr int kPieces = L::kChunkRowBytes / 32;
+    using Results = decltype(P::finish(a, watch, 0, 0, 0, {}, {}, {}, moments[0]));
 #pragma unroll
     for (int chunk = 0; chunk < P::kSlabs * L::kChunks; ++chunk) {
       const int row = tile.row + chunk / L::kChunks * 64;
       const int column = tile.column + chunk % L::kChunks * P::kChunkColumns;
       const u32 slot = slot_address(P::kHasResidual ? chunk : next_slot++ % max(P::kSlots, 1));
       Packed runs[kPieces][kPieceRuns] = {};
+      Results results[kPieces * kPieceRuns];
+      const auto block_of = [&](int n) { return (chunk % L::kChunks * kPieces * kPieceRuns + n) / 2; };  // of four runs
+      const auto run_of = [&](int n) { return tile.column / P::kRun + 4 * block_of(n) + lane % 4; };
 #pragma unroll
       for (int piece = 0; piece < kPieces; ++piece) {
         if constexpr (P::kHasResidual) read_piece(slot, piece, runs[piece]);
 #pragma unroll
         for (int i = 0; i < kPieceRuns; ++i) {
-          const int block = kPieceRuns / 2 * (chunk % L::kChunks * kPieces + piece) + i / 2;  // of four runs
+          const int n = piece * kPieceRuns + i, block = block_of(n);
           Sum* sum = &sums[chunk / L::kChunks][2 * P::kRun * block + i % 2 * 2];
           Array<Sum, P::kRun> run;
 #pragma unroll
           for (int j = 0; j < P::kRun; ++j) run.at[j] = sum[SumFragment::in_row(0, j)];
           // Lanes past the edge repeat the last row or column; the TMA drops what they make.
-          runs[piece][i] = P::finish(a, watch, tile.batch, row + SumFragment::row(lane, 2 * i),
-                                     tile.column / P::kRun + 4 * block + lane % 4, run, runs[piece][i],
-                                     moments[chunk / L::kChunks * 2 + i % 2]);
+          results[n] = P::finish(a, watch, tile.batch, row + SumFragment::row(lane, 2 * i), run_of(n), run,
+                                 runs[piece][i], gains.at[block], moments[chunk / L::kChunks * 2 + i % 2]);
+          runs[piece][i] = pack_run<typename P::Result>(results[n]);
           keep_results(sum, chunk / L::kChunks * 2 + i % 2);
           if constexpr (P::kHandsOn)
             kept[chunk / L::kChunks][block / 2][i] = 8 * block < P::columns(a) ? runs[piece][i].at[0] : 0;
         }
       }
+      watch.screen(results, [&](auto& own) {
+#pragma unroll
+        for (int n = 0; n < kPieces * kPieceRuns; ++n)
+          P::show(a, own, row + SumFragment::row(lane, 2 * n), run_of(n), results[n]);
+      });
       if constexpr (!P::kStoresResult) continue;
       if constexpr (!P::kHasResidual) {
         if (elect_one()) await_store_reads<(P::kSlots > 0 ? P::kSlots - 1 + P::kOtherStores : 0)>();
@@ -177,7 +186,8 @@ struct HopperGemmEpilogue {
       for (int i = 0; i < L::kSums; i += 4) {
         const int pair = tile.column / 2 + i + lane % 4;
         Sum* sum = &sums[half / 2][i + half % 2 * 2];
-        if (2 * pair < P::columns(a)) P::finish(a, watch, tile.batch, row, pair, {sum[0], sum[1]}, {}, moments[half]);
+        if (2 * pair < P::columns(a))
+          P::finish(a, watch, tile.batch, row, pair, {sum[0], sum[1]}, {}, gains.at[i / 4], moments[half]);
         keep_results(sum, half);
       }
     }
@@ -188,6 +198,7 @@ struct HopperGemmEpilogue {
   const int warp, lane;
   u32 next_slot = 0;
   RowMoments moments[2 * P::kSlabs];
+  typename L::Vector gains;  ///< Of a residual's norm. They come early, or each chunk would wait for its own.
   u32 kept[P::kSlabs][P::kHandsOn ? P::kColumns / 16 : 1][4];  ///< The results, for the next product of a chain.
 };
 

@@ -10,6 +10,7 @@ namespace smelt {
 template <class P, class Args>
 struct HopperGemmFollower {
   using L = HopperGemmLayout<P>;
+  static constexpr u32 kSharedAt = P::kSharedAt;
 
   SMELT_DEVICE void init_barriers() const {
     if (L::kResidual + 8 * lane < L::kEnd) barrier_init(shared + L::kResidual + 8 * lane, 1);
@@ -52,7 +53,7 @@ struct HopperGemmFollower {
     auto watch = P::watch(a);
     epilogue.finish(sums, tile, round, watch);
     if constexpr (P::kHandsOn) {
-      const HopperGemmFollower<Next, Args> next{a, shared + Next::kSharedAt - P::kSharedAt, warp, lane};
+      const Next next{a, shared + Next::kSharedAt - kSharedAt, warp, lane};
       next.template follow<Rest...>(tile, round, epilogue.kept);
     }
   }

@@ -11,17 +11,20 @@ struct HopperGemmMultiplier {
   using L = HopperGemmLayout<P>;
   using Sum = typename P::Sum;
 
-  using Vector = Array<Array<float, 2>, L::kSums / 4>;
+  using Vector = typename L::Vector;
 
-  /// This lane's share of a row of the bias.
-  SMELT_DEVICE Vector load_bias(const Tile& tile, int row, bool wanted) const {
-    Vector bias{};
-    if constexpr (P::kHasBias) {
+  /// This lane's share of a number for each column.
+  SMELT_DEVICE Vector load_vector(const float* from, const Tile& tile, bool wanted) const {
+    Vector vector;
 #pragma unroll
-      for (int i = 0; i < L::kSums; i += 4)
-        bias.at[i / 4] = load<2>(P::bias(a, tile.batch, row) + tile.column + SumFragment::column(lane, i), wanted);
-    }
-    return bias;
+    for (int i = 0; i < L::kSums; i += 4)
+      vector.at[i / 4] = load<2>(from + P::source_column(tile.column, 2 * i) + SumFragment::column(lane, 0), wanted);
+    return vector;
+  }
+
+  SMELT_DEVICE Vector load_bias(const Tile& tile, int row, bool wanted) const {
+    if constexpr (P::kHasBias) return load_vector(P::bias(a, tile.batch, row), tile, wanted);
+    return {};
   }
 
   /// Each sum from `first(row, pair of columns, column of the pair)`.

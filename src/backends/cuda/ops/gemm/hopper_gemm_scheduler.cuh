@@ -11,6 +11,7 @@ struct HopperGemmLayout {
   static constexpr int kTileWarps = P::kPingPong ? 4 : kConsumerWarps;
   static constexpr int kTileRows = 16 * kTileWarps * P::kSlabs;
   static constexpr int kSums = P::kColumns / 2;
+  using Vector = Array<Array<float, 2>, kSums / 4>;  ///< A number for each of a thread's columns.
   static constexpr int kChunks = P::kColumns / P::kChunkColumns;
   static constexpr int kChunkRowBytes = P::kChunkColumns * P::kResultBytes;
   static constexpr u32 kChunkBytes = 16 * kChunkRowBytes;

@@ -41,10 +41,17 @@ MatrixMap matrix_map(KernelWriter& writer, const Operand& tensor, const MatrixLa
 
 std::string HopperGemm::left_hook(KernelWriter& writer, const GemmTactic& tactic) const {
   std::string body;
-  if (left_) {
+  if (left_ && heads_) {
+    const MatrixMap map =
+        matrix_map(writer, writer.operand(lowering_.input(0)), heads_->by_sequence(*left_), {heads_->sequences()},
+                   heads_->tokens(), depth_, tactic.rows(), static_cast<int>(step_elements()));
+    body =
+        fmt::format("tma_load(to, full, {}, step * {}, 0, row / {}, 0);\n", map.name, step_elements(), tactic.rows());
+  } else if (left_) {
     const MatrixMap map = matrix_map(writer, writer.operand(lowering_.input(0)), *left_, view_.batch_shape(),
                                      view_.rows(), depth_, tactic.rows(), static_cast<int>(step_elements()));
-    body = fmt::format("tma_load(to, full, {}, step * {}, row, {});\n", map.name, step_elements(), map.outer_coords);
+    body = fmt::format("{}(to, full, {}, step * {}, row, {});\n", tma_load_for(lowering_, lowering_.input(0)), map.name,
+                       step_elements(), map.outer_coords);
   } else if (halo_) {
     body = halo_->load_input(writer, lowering_.input(0), {filter_.pads[kDown], filter_.pads[kAcross]},
                              static_cast<int>(step_elements()));
@@ -92,13 +99,32 @@ std::string HopperGemm::window_hook(KernelWriter& writer, const GemmTactic& tact
 std::string HopperGemm::right_hooks(KernelWriter& writer, const GemmTactic& tactic) const {
   if (packed_) return fmt::format("using Element = {};\n", element_name(dtype_)) + packed_->hooks(writer);
   const auto [right, layout, columns, depth] = right_factor(writer, staged_bytes() == 1);
-  const MatrixMap map = matrix_map(writer, right, layout, view_.batch_shape(), columns, depth,
-                                   tactic.columns / (tactic.multicast ? 2 : 1), static_cast<int>(step_elements()));
-  const std::string box = fmt::format("{}, step * {}, column, {}", map.name, step_elements(), map.outer_coords);
+  // A head's three parts lie apart.
+  const int boxes = heads_ ? 3 : 1;
+  const int box_rows = tactic.columns / (tactic.multicast ? 2 : 1) / boxes;
+  const MatrixMap map = matrix_map(writer, right, layout, view_.batch_shape(), columns, depth, box_rows,
+                                   static_cast<int>(step_elements()));
+  std::string loads;
+  std::string prefetches;
+  for (int first = 0; first < boxes * box_rows; first += box_rows) {
+    const std::string column = heads_ ? fmt::format("source_column(column, column % kColumns + {})", first) : "column";
+    const std::string box = fmt::format("{}, step * {}, {}, {}", map.name, step_elements(), column, map.outer_coords);
+    loads +=
+        fmt::format("tma_load{}(to + {}, full, {});", tactic.multicast ? "_multicast" : "", first * row_bytes_, box);
+    prefetches += "tma_prefetch(" + box + ");";
+  }
   return flags({{"kIsPacked", false}}) +
-         member("void load_right(const Args& a, u32 to, u32 full, int batch, int column, int step)",
-                fmt::format("{}(to, full, {});", tactic.multicast ? "tma_load_multicast" : "tma_load", box)) +
-         member("void prefetch_right(const Args& a, int batch, int column, int step)", "tma_prefetch(" + box + ");");
+         member("void load_right(const Args& a, u32 to, u32 full, int batch, int column, int step)", loads) +
+         member("void prefetch_right(const Args& a, int batch, int column, int step)", prefetches);
+}
+
+std::string HopperGemm::column_hooks(KernelWriter& writer) const {
+  std::string hooks = flags({{"kHasGains", gains() >= 0}});
+  hooks += heads_ ? heads_->source_column_hook()
+                  : member("int source_column(int first, int offset)", "return first + offset;");
+  if (gains() < 0) return hooks;
+  const ir::ValueId vector = lowering_.input((*lowering_.node.body())[gains()].operand);
+  return hooks + getter("const float*", "gains", writer.pointer(padded_vectors(writer, vector, false)));
 }
 
 std::string HopperGemm::staging_hooks(KernelWriter& writer, int chunk_columns) const {
@@ -116,62 +142,67 @@ std::string HopperGemm::staging_hooks(KernelWriter& writer, int chunk_columns) c
   const bool stores = staged_ && stores_result_;
   if (stores) note_tma_store(writer, column_axis(), view_.columns());
   const std::string store = stores ? call("tma_store(from", lowering_.schedule.layout(lowering_.result())) : "";
-  const std::string load = residual_ >= 0 ? call("tma_load(to, ready", residual_layout_) : "";
+  std::string load;
+  if (residual_ >= 0) {
+    const std::string function = tma_load_for(lowering_, lowering_.input((*lowering_.node.body())[residual_].operand));
+    load = call((function + "(to, ready").c_str(), residual_layout_);
+  }
   return member("void store_chunk(const Args& a, u32 from, int batch, int row, int column)", store) +
          member("void load_residual(const Args& a, u32 to, u32 ready, int batch, int row, int column)", load);
 }
 
 // What lanes past the edge make of their zeros is dropped, and must not count as an overflow.
-void HopperGemm::find_lanes_inside(Code& code, const GemmTactic& tactic) const {
-  const std::string columns = code.writer().scalar(view_.columns());
-  std::string inside = ir::is_multiple(view_.weight_columns(), tactic.columns) ? "true" : "2 * run < " + columns;
+std::string HopperGemm::show_hook(KernelWriter& writer, const GemmTactic& tactic) const {
+  Code code(writer);
+  const std::string end = code.writer().scalar(columns());
+  std::string inside = ir::is_multiple(weight_columns(), tactic.columns) ? "true" : "2 * run < " + end;
   if (!ir::is_multiple(rows(), tactic.rows() * (tactic.multicast ? 2 : 1))) inside += " && row < rows(a)";
+  if (heads_) inside += fmt::format(" && row % {} < {}", tactic.rows(), code.writer().scalar(heads_->tokens()));
   if (halo_) {
     code.line("const int own_row = min(row, rows(a) - 1);");
     for (const Expr& margin : halo_->margins(code.coordinate("own_row", rows())))
       inside += " && " + code.non_negative(margin);
   }
-  code.line(fmt::format("const bool inside = {}, is_whole = {};", inside,
-                        ir::is_multiple(view_.columns(), 2) ? "true" : "2 * run + 1 < " + columns));
+  code.line(fmt::format("if ({0}) watch.see(x.at[0]);\nif ({0} && {1}) watch.see(x.at[1]);", inside,
+                        ir::is_multiple(columns(), 2) ? "true" : "2 * run + 1 < " + end));
+  return "template <class Watch, class Run>\n" +
+         code.function("void show(const Args& a, Watch& watch, int row, int run, const Run& x)");
 }
 
 std::string HopperGemm::finish_hook(KernelWriter& writer, const GemmTactic& tactic) const {
   const ir::Graph& graph = lowering_.graph();
   Code code(writer);
   const ir::Index batch = ir::unflatten(code.coordinate("batch", view_.batches()), view_.batch_shape());
-  const bool watches = staged_ && writer.watches(lowering_.result());
-  if (watches) find_lanes_inside(code, tactic);
   if (gives_moments())
     code.line(fmt::format("const bool is_inside = {} || 2 * run < columns(a);",
                           ir::is_multiple(view_.columns(), tactic.columns)));
   if (staged_) code.line("row = min(row, rows(a) - 1);");
   const Expr row = code.coordinate("row", rows());
-  const std::vector<Expr> columns =
-      run_columns(code, view_.columns(), run_width() / view_.sums_of_result(), tactic.columns / view_.sums_of_result());
+  const std::vector<Expr> run =
+      run_columns(code, columns(), run_width() / view_.sums_of_result(), tactic.columns / view_.sums_of_result());
   if (residual_ >= 0) {
     const ir::ValueId source = lowering_.input((*lowering_.node.body())[residual_].operand);
     code.line(fmt::format("const auto r = unpack<{}>(residual);", element_name(graph.dtype(source))));
   }
   std::vector<Point> points;
-  for (const Expr& column : columns) {
-    points.push_back({halo_ ? halo_->output(row, column) : view_.output(batch, row, column)});
+  for (const Expr& column : run) {
+    points.push_back({output(batch, row, column)});
+    if (gains() >= 0) points.back().values[gains()] = fmt::format("gains.at[{}]", points.size() - 1);
     if (residual_ >= 0) points.back().values[residual_] = fmt::format("r.at[{}]", points.size() - 1);
   }
   const std::vector<std::string> values = finish_run(code, points);
-  if (watches)
-    code.line(fmt::format("if (inside) watch.see({}), watch.see(is_whole ? {} : 0.0f);", values[0], values[1]));
   if (staged_) {
-    code.line(
-        fmt::format("return pack<{}>({});", element_name(graph.dtype(lowering_.result())), fmt::join(values, ", ")));
+    code.line(fmt::format("return array_of({});", fmt::join(values, ", ")));
   } else {
     std::vector<ir::Index> indices;
     std::ranges::transform(points, std::back_inserter(indices), &Point::coords);
-    store_run(code, view_.columns(), columns[0], indices, values);
+    store_run(code, view_.columns(), run[0], indices, values);
   }
-  return writer.watch_hook() + "template <class Watch>\n" +
+  return fmt::format("using Result = {};\n", element_name(lowering_.result_dtype())) + writer.watch_hook() +
+         show_hook(writer, tactic) + "template <class Watch>\n" +
          member(
              "auto finish(const Args& a, Watch& watch, int batch, int row, int run, const Array<Sum, kRun>& x, "
-             "Word<kRun * kResultBytes> residual, RowMoments& moments)",
+             "Word<kRun * kResultBytes> residual, const Array<float, 2>& gains, RowMoments& moments)",
              code.text());
 }
 

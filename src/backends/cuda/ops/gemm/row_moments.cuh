@@ -50,7 +50,7 @@ struct RowMoments {
 /// One of four lanes' shares of a row's parts.
 template <class P, class Args>
 SMELT_DEVICE Moments read_moments(const Args& a, int row, int share) {
-  const float* const parts = P::given_moments(a) + i64(min(row, P::rows(a) - 1)) * (2 * P::kGivenParts);
+  const float* const parts = P::given_moments(a) + P::source_row(a, min(row, P::rows(a) - 1)) * (2 * P::kGivenParts);
   Moments total;
 #pragma unroll
   for (int first = 0; first < 2 * P::kGivenParts; first += 16) {

@@ -162,23 +162,31 @@ TensorCoreGemm::RightFactor TensorCoreGemm::right_factor(KernelWriter& writer, b
   return {right, layout, columns, depth};
 }
 
+Operand TensorCoreGemm::padded_vectors(KernelWriter& writer, ir::ValueId value, bool interleaved) const {
+  constexpr int kWidestTile = 256;
+  // A folded norm's bias has a second row, with each column's sum of weights.
+  const int rank = lowering_.graph().type(value).rank();
+  const Expr pitch = lowering_.graph().shape(value).back() + kWidestTile;
+  return writer.repacked(value, DType::F32, rank == 1 ? ir::Shape{1} : ir::Shape{pitch, 1}, pitch * rank,
+                         interleaving(interleaved, rank - 1));
+}
+
 std::string TensorCoreGemm::bias_hook(KernelWriter& writer, bool interleaved) const {
   if (!lowering_.node.anchor()->has_bias) return "";
-  constexpr int kWidestTile = 256;
-  const ir::ValueId bias = lowering_.input(2);
-  // A folded norm's has a second row, with each column's sum of weights.
-  const int rank = lowering_.graph().type(bias).rank();
-  const Expr pitch = lowering_.graph().shape(bias).back() + kWidestTile;
-  const Operand padded = writer.repacked(bias, DType::F32, rank == 1 ? ir::Shape{1} : ir::Shape{pitch, 1}, pitch * rank,
-                                         interleaving(interleaved, rank - 1));
+  const Operand padded = padded_vectors(writer, lowering_.input(2), interleaved);
   const std::string of_batch = writer.scalar(lowering_.node.as<ir::Conv>() != nullptr ? view_.columns() : 0);
   return member("const float* bias(const Args& a, int batch, int row)",
-                fmt::format("return {} + batch * {} + row * {};", writer.pointer(padded), of_batch, pitch.constant()));
+                fmt::format("return {} + batch * {} + row * {};", writer.pointer(padded), of_batch,
+                            padded.strides.front().constant()));
 }
 
 bool TensorCoreGemm::reads_moments() const {
   const auto* matmul = lowering_.node.as<ir::MatMul>();
   return matmul != nullptr && matmul->reads_moments;
+}
+
+bool TensorCoreGemm::norms_residual() const {
+  return reads_moments() && lowering_.node.as<ir::MatMul>()->norms_residual;
 }
 
 bool TensorCoreGemm::can_be_link() const {
@@ -206,9 +214,9 @@ std::string TensorCoreGemm::factor_hook(KernelWriter& writer) const {
   const ir::Body& body = *lowering_.node.body();
   Code code(writer);
   std::array<Point, 1> row{};
-  give_accumulators(body, row.front(), std::array<std::string, 4>{"", "", "given.sum", "given.squares"});
+  give_accumulators(body, row.front(), std::array<std::string, 5>{"", "", "", "given.sum", "given.squares"});
   const std::string factor = BodyEmitter(code).evaluate(norm_factor_in(body), row).front();
-  return constants({{"kNormLength", depth_.constant()}}) +
+  return constants({{"kNormLength", (norms_residual() ? view_.columns() : depth_).constant()}}) +
          code.function("float norm_factor(const Moments& given)", factor);
 }
 
@@ -227,7 +235,7 @@ std::string TensorCoreGemm::statistics_hooks(KernelWriter& writer) const {
          getter("float*", "strip_moments", writer.pointer(writer.operand(lowering_.node.outputs[1])));
 }
 
-std::string TensorCoreGemm::moment_hooks(KernelWriter& writer) const {
+std::string TensorCoreGemm::moment_hooks(KernelWriter& writer, const std::string& source_row) const {
   const auto hook = [&](const char* constant, const char* name, bool exists, ir::ValueId value) {
     if (!exists) return constants({{constant, 0}});
     return constants({{constant, lowering_.graph().shape(value)[1].constant()}}) +
@@ -236,7 +244,9 @@ std::string TensorCoreGemm::moment_hooks(KernelWriter& writer) const {
   std::string hooks = hook("kGivenParts", "given_moments", reads_moments(), lowering_.node.inputs.back());
   hooks += hook("kMadeParts", "made_moments", gives_moments(), lowering_.node.outputs[gives_moments() ? 1 : 0]);
   hooks += statistics_hooks(writer);
-  return reads_moments() ? hooks + factor_hook(writer) : hooks;
+  hooks += flags({{"kHasBiasOfNorm", reads_moments() && !norms_residual() && lowering_.node.anchor()->has_bias}});
+  if (!reads_moments()) return hooks;
+  return hooks + member("i64 source_row(const Args& a, int row)", source_row) + factor_hook(writer);
 }
 
 std::vector<std::string> TensorCoreGemm::finish_run(Code& code, std::vector<Point>& points) const {
@@ -247,7 +257,7 @@ std::vector<std::string> TensorCoreGemm::finish_run(Code& code, std::vector<Poin
   for (std::size_t i = 0; i < points.size(); ++i) {
     const std::size_t own = i * static_cast<std::size_t>(view_.sums_of_result());
     values.push_back(sum(own));
-    give_accumulators(body, points[i], std::array<std::string, 4>{sum(own), sum(own ^ 1U)});
+    give_accumulators(body, points[i], std::array<std::string, 5>{sum(own), sum(own ^ 1U), "moments.mean"});
     if (reads_moments()) points[i].values[norm_factor_in(body)] = "moments.factor";
   }
   if (!body.empty()) values = BodyEmitter(code).result(points);
@@ -266,7 +276,9 @@ std::string TensorCoreGemm::detail(const std::string& tactic) const {
                      view_.sums_of_result() > 1 ? " with a gate"
                      : is_crossed               ? " with a rotation"
                                                 : "",
-                     reads_moments() ? " with a norm" : "",
+                     norms_residual()  ? " with a residual's norm"
+                     : reads_moments() ? " with a norm"
+                                       : "",
                      gives_moments()      ? " with moments"
                      : gives_statistics() ? " with statistics"
                                           : "",

@@ -56,11 +56,14 @@ class TensorCoreGemm {
 
   /// Constant weights are padded with zeros to whole steps, and `interleaved` as `Weight` describes.
   RightFactor right_factor(KernelWriter& writer, bool interleaved) const;
+  /// A constant along the columns, in F32 and with room for a tile past their end.
+  Operand padded_vectors(KernelWriter& writer, ir::ValueId value, bool interleaved) const;
   std::string bias_hook(KernelWriter& writer, bool interleaved) const;
   /// Whether the result's moments, if it gives any, have a part for each tile of this width.
   bool has_parts_for(int tile_columns) const;
-  /// The members that row_moments.cuh and strip_moments.cuh ask for.
-  std::string moment_hooks(KernelWriter& writer) const;
+  /// The members that row_moments.cuh and strip_moments.cuh ask for. `source_row` is the body of a function that finds
+  /// the product's own row for the kernel's `row`.
+  std::string moment_hooks(KernelWriter& writer, const std::string& source_row = "return row;") const;
   /// The epilogue at a run's `points`, of the sums `x` and the `RowMoments` `moments`, to which it adds the results if
   /// `is_inside`.
   std::vector<std::string> finish_run(Code& code, std::vector<Point>& points) const;
@@ -70,6 +73,7 @@ class TensorCoreGemm {
   bool can_be_link() const;
   bool can_read_from_chip() const;
   bool reads_moments() const;
+  bool norms_residual() const;
   bool gives_moments() const { return has_table() && !gives_statistics(); }
   bool gives_statistics() const { return has_table() && lowering_.node.as<ir::Conv>() != nullptr; }
   bool has_workspace() const {

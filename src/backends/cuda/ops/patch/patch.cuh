@@ -41,10 +41,18 @@ struct PatchPixel {
     return L::finish(a, patch.image, min(max(y, 0), L::height(a) - 1), min(max(x, 0), L::width(a) - 1), run, sums);
   }
 
-  /// Gives a run of results to memory and to the next link, as far as they want it.
   template <class Watch, class Values>
-  SMELT_DEVICE void deliver(Watch& watch, int channel, const Values& values) const {
-    if (has(channel)) L::put(a, watch, patch.image, y, x, (first_channel<L>(patch) + channel) / L::kRun, values);
+  SMELT_DEVICE void show(Watch& watch, int channel, const Values& values) const {
+#pragma unroll
+    for (int i = 0; i < L::kRun; ++i) {
+      if (has(channel + (L::kAllChannels % L::kRun == 0 ? 0 : i))) watch.see(values.at[i]);
+    }
+  }
+
+  /// Gives a run of results to memory and to the next link, as far as they want it.
+  template <class Values>
+  SMELT_DEVICE void deliver(int channel, const Values& values) const {
+    if (has(channel)) L::put(a, {}, patch.image, y, x, (first_channel<L>(patch) + channel) / L::kRun, values);
     if constexpr (L::kPitch > 0) {
       constexpr int kAtOnce = L::kRun < 8 ? L::kRun : 8;
 #pragma unroll
@@ -53,7 +61,8 @@ struct PatchPixel {
 #pragma unroll
         for (int i = first; i < first + kAtOnce; i += 2) {
           const auto value = [&](int nth) {
-            return L::kAllChannels % L::kRun == 0 || has_channel<L>(patch, channel + nth) ? values.at[nth] : 0.0f;
+            return L::kAllChannels % L::kRun == 0 || has_channel<L>(patch, channel + nth) ? float(values.at[nth])
+                                                                                          : 0.0f;
           };
           word.at[(i - first) / 2] = has(channel) ? pack_pair(typename L::Element{}, value(i), value(i + 1)) : 0;
         }

@@ -148,16 +148,9 @@ std::string map_members(KernelWriter& writer, const PatchLink& link, const Patch
 std::string put_hooks(KernelWriter& writer, const PatchLink& link, int run) {
   Code code(writer);
   const std::vector<ir::Index> indices = indices_of_run(code, link, run);
-  if (link.link.stores_result) {
-    store_run(code, link.channels, indices.front()[1], indices, elements_of("values", run));
-  } else if (writer.watches(writer.lowering().result())) {
-    for (int i = 0; i < run; ++i) {
-      const std::string is_channel = code.non_negative(link.channels - 1 - indices.front()[1] - i);
-      code.line(fmt::format("if ({}) watch.see(values.at[{}]);", is_channel, i));
-    }
-  }
-  return writer.watch_hook() + "template <class Watch, class Run>\n" +
-         code.function(fmt::format("void put(const Args& a, Watch& watch, {}, const Run& values)", kPlace));
+  if (link.link.stores_result) store_run(code, link.channels, indices.front()[1], indices, elements_of("values", run));
+  return writer.watch_hook() + "template <class Run>\n" +
+         code.function(fmt::format("void put(const Args& a, NoWatch watch, {}, const Run& values)", kPlace));
 }
 
 std::string pool_members(KernelWriter& writer, const PatchLink& link, const PatchStep& step) {

@@ -41,7 +41,9 @@ struct PatchDepthwise {
           },
           [&](int row, int column, const Array<float, L::kLanes>& sums) {
             const PatchPixel<L, Args> pixel{a, patch, top + row, left + column};
-            pixel.deliver(watch, channel, pixel.finish(channel, sums));
+            const auto results = pixel.finish(channel, sums);
+            pixel.show(watch, channel, results);
+            pixel.deliver(channel, results);
           });
     }
   }
@@ -60,7 +62,9 @@ struct PatchMap {
       const auto compute = [&] {
         return L::compute(a, patch, patch.image, pixel.y, pixel.x, (first_channel<L>(patch) + channel) / L::kRun);
       };
-      pixel.deliver(watch, channel, pixel.has(channel) ? compute() : decltype(compute()){});
+      const auto results = pixel.has(channel) ? compute() : decltype(compute()){};
+      pixel.show(watch, channel, results);
+      pixel.deliver(channel, results);
     });
   }
 };

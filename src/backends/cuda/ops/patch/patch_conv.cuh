@@ -61,10 +61,7 @@ struct PatchConv {
           return exact_sum(a, patch, min(pixel_of(half), kPixels - 1), first_line + line_of_sum(nth));
         });
       }
-#pragma unroll
-      for (int block = 0; block < L::kBlocks; ++block) {
-        finish_block(a, patch, watch, pixel_of(2 * block), channel_of(0), sums[block]);
-      }
+      finish_blocks(a, patch, watch, pixel_of(0), channel_of(0), sums);
     }
   }
 
@@ -129,6 +126,14 @@ struct PatchConv {
     return sum;
   }
 
+  // NVRTC 12 does not unroll so large a loop, and would then keep the sums in memory.
+  template <int kBlock = 0, class Args, class Watch>
+  static SMELT_DEVICE void finish_blocks(const Args& a, const Patch& patch, Watch& watch, u32 first_pixel, int channel,
+                                         const Sums& sums) {
+    finish_block(a, patch, watch, first_pixel + 16 * kBlock, channel, sums[kBlock]);
+    if constexpr (kBlock + 1 < L::kBlocks) finish_blocks<kBlock + 1>(a, patch, watch, first_pixel, channel, sums);
+  }
+
   // All its runs are computed before any is stored, since a store would hold up the loads of the next one.
   template <class Args, class Watch>
   static SMELT_DEVICE void finish_block(const Args& a, const Patch& patch, Watch& watch, u32 upper, int channel,
@@ -145,10 +150,16 @@ struct PatchConv {
     decltype(finish(0)) results[2 * kRuns];
 #pragma unroll
     for (int i = 0; i < 2 * kRuns; ++i) results[i] = finish(i);
+    const auto is_in_patch = [&](int i) { return kPixels % (16 * L::kBlocks) == 0 || upper + i / kRuns * 8 < kPixels; };
+    watch.screen(results, [&](auto& own) {
+#pragma unroll
+      for (int i = 0; i < 2 * kRuns; ++i) {
+        if (is_in_patch(i)) pixels[i / kRuns].show(own, channel + i % kRuns * 4 * L::kRun, results[i]);
+      }
+    });
 #pragma unroll
     for (int i = 0; i < 2 * kRuns; ++i) {
-      if (kPixels % (16 * L::kBlocks) == 0 || upper + i / kRuns * 8 < kPixels)
-        pixels[i / kRuns].deliver(watch, channel + i % kRuns * 4 * L::kRun, results[i]);
+      if (is_in_patch(i)) pixels[i / kRuns].deliver(channel + i % kRuns * 4 * L::kRun, results[i]);
     }
   }
 };
