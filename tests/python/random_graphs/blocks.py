@@ -66,6 +66,39 @@ def rotary_attention(g, x):
     return attend(g, q, k, v)
 
 
+def short_attention(g, x):
+    """One product makes the queries, the keys and the values, and may have other readers."""
+    size, heads, rows = g.pick((16, 16, 32, 48, 64)), g.pick((1, 2, 3)), g.add("Shape", x, end=2)
+
+    def in_heads(y, width=size):
+        y = g.add("Reshape", y, g.add("Concat", rows, g.integers(heads, width), axis=0))
+        return g.add("Transpose", y, perm=[0, 2, 1, 3])
+
+    if g.chance(0.3):
+        parts = [in_heads(linear(g, x, heads * size)) for _ in range(3)]
+    else:
+        whole = linear(g, x, 3 * heads * size)
+        whole = epilogue(g, whole) if g.chance(0.3) else whole
+        by_head = g.chance(0.4)
+        parts = g.add_all("Split", [in_heads(whole, 3 * size) if by_head else whole], 3, axis=-1, num_outputs=3)
+        parts = parts if by_head else [in_heads(part) for part in parts]
+    g.outputs += [g.pick(parts)] * g.chance(0.1)
+    need(y := attend(g, *(g.random.sample(parts, 3) if g.chance(0.9) else g.random.choices(parts, k=3))))
+    return g.add("Reshape", g.add("Transpose", y, perm=[0, 2, 1, 3]), g.add("Concat", rows, g.integers(-1), axis=0))
+
+
+def encoder_layers(g, x):
+    """As in BERT, each norm is the residual of the layer that reads it."""
+    g.products_left += 12
+    x = linear(g, x, width := g.pick(WIDTHS[1:7]))
+    for _ in range(g.between(1, 2)):
+        x = g.pick((layer_norm, spelt_norm))(g, x)
+        hidden = short_attention(g, x) if g.chance(0.7) else activate(g, linear(g, x, g.pick(WIDTHS[:6])))
+        x = g.add(g.pick(("Add", "Add", "Add", "Sub")), *g.random.sample([linear(g, hidden, width), x], 2))
+        x = epilogue(g, x) if g.chance(0.2) else x
+    return x
+
+
 def activated_convolution(g, x):
     """Elementwise work between two products, of which the first has another reader."""
     g.products_left += 1
@@ -127,6 +160,17 @@ def chained_windows(g, x):
         means = g.add("GlobalAveragePool", x)
         return g.add("Mul", x, activate(g, means)) if g.chance(0.5) else means
     return x
+
+
+def pooled_convolution(g, x):
+    """Whole images are averaged, as a squeeze or a classifier does, and the means are used in various ways."""
+    attributes = {"kernel_shape": [3, 3], "pads": [1] * 4, "strides": [1, 1]}
+    x = activate(g, convolution(g, x, attributes, g.pick((21, 32, 100, 248))))
+    means = g.add("GlobalAveragePool", x)
+    g.outputs += [means] * g.chance(0.2)
+    if g.chance(0.3):
+        return g.add("QuantizeLinear", means, g.number(0.02), g.constant(0, "int8"))
+    return g.add(g.pick(("Mul", "Sub")), x, epilogue(g, means)) if g.chance(0.6) else epilogue(g, means)
 
 
 def sibling_convolutions(g, x):

@@ -10,8 +10,10 @@ from .blocks import (
     chained_products,
     chained_windows,
     classifier,
+    encoder_layers,
     feed_forward,
     joined_upsampling,
+    pooled_convolution,
     residual_layer,
     rotary_attention,
     sibling_convolutions,
@@ -138,6 +140,13 @@ def transforming(g):
     return x, (feed_forward, feed_forward, rotary_attention, classifier), 1
 
 
+def encoding(g):
+    """Many short sequences."""
+    g.most_elements = 1_000_000
+    x = g.new_input(g.sizes((1, 5, 12, 23), 0.3), g.sizes((17, 49, 50, 64, 65, 100, 127, 128, 129), 0.3), 16)
+    return x, (encoder_layers,), 1
+
+
 def streaming(g):
     """Enough pixels for a product to be bound by memory."""
     g.most_elements = 500_000
@@ -174,6 +183,12 @@ def patching(g):
     g.most_elements = 400_000
     sides = [g.sizes((1, 5, 14, 23, 32, 37, 56), 0.3) for _ in range(2)]
     return g.new_input(g.sizes((1, 2, 3), 0.3), g.pick((3, 3, 8, 16, 24, 32)), *sides), (chained_windows,), 1
+
+
+def pooling(g):
+    g.most_elements = 400_000
+    sides = [g.sizes((1, 1, 2, 7, 11, 13), 0.3) for _ in range(2)]
+    return g.new_input(g.sizes((1, 2, 8, 9), 0.3), 16, *sides), (pooled_convolution,), 1
 
 
 def quantized(g):
@@ -223,7 +238,7 @@ def random_case(seed, target):
     g = Builder(seed, 0.4 if is_for_gpu else 0.6, 2 if is_for_gpu else 5)
     themes = CALIBRATED_THEMES if target.precision in ("int8", "fp8") else THEMES
     if target.precision in ("fp16", "bf16") and is_for_gpu:
-        themes += (*[transforming] * 6, *[streaming] * 3, *[normalising, chaining, patching] * 4)
+        themes += (*[transforming] * 6, *[streaming, pooling] * 3, *[normalising, chaining, encoding, patching] * 4)
     theme = g.pick(themes + (convolutional, convolutional, dense, attentive) * is_for_gpu)
     while True:
         try:
