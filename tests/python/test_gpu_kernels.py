@@ -380,3 +380,16 @@ def test_compiles_for_other_gpus(case, arch):
     facts = smelt.build(CASES[case](), device="cuda", arch=arch, precision="fp16").inspect()
     assert arch in {target.name for target in facts.stored_targets}
     assert not any("plain" in kernel.detail for kernel in facts.kernels)
+
+
+@pytest.mark.parametrize("activation", ["h = Gelu(p)", "q = Sigmoid(p)  h = Mul(p, q)", "h = Softplus(p)"])
+def test_the_largest_tiles_do_not_spill(activation, tmp_path, monkeypatch):
+    monkeypatch.setenv("SMELT_DUMP_KERNELS", str(tmp_path))
+    weights = {"w": normal(768, 3072), "b": normal(3072), "v": normal(3072, 768)}
+    body = f"m = MatMul(x, w)  p = Add(m, b)  {activation}  y = MatMul(h, v)"
+    halves = {name: value.astype(np.float16) for name, value in weights.items()}
+    model = make_model(f"(float16[4096, 768] x) => (float16[] y) {{ {body} }}", halves, opset=20)
+    engine = smelt.build(model, device="cuda", arch="sm_90", precision="fp16", cache=False)
+    assert "Gelu" not in activation or "128x192 ping-pong" in engine.inspect().kernels[0].detail
+    logs = [path.read_text() for path in tmp_path.glob("*.log")]
+    assert logs and all(re.search(r"\b0 bytes spill stores", log) for log in logs)

@@ -28,10 +28,10 @@ class OverflowWatch {
   SMELT_DEVICE void see(float x) { peak = fmaxf(peak, fabsf(fmaf(x, 0, x))); }
   SMELT_DEVICE void see(Rectified x) { peak = fmaxf(peak, fmaf(x.value, 0, x.value)); }
 
-  /// Calls `see_all` only if a value of these runs, once narrowed, is at the end of the range or past it. That takes a
-  /// quarter of the instructions.
+  /// Calls `see_all` with a watch, only if a value of these runs, once narrowed, is at the end of the range or past it.
+  /// That takes a quarter of the instructions.
   template <class Run, int kRuns, class See>
-  SMELT_DEVICE void screen(const Run (&runs)[kRuns], See see_all) {
+  SMELT_DEVICE void screen(const Run (&runs)[kRuns], See see_all) const {
 #if __CUDA_ARCH__ >= 800
     constexpr int kCount = sizeof(runs[0].at) / sizeof(runs[0].at[0]);
     const auto value = [&](int i) { return before_rounding(runs[i / kCount].at[i % kCount]); };
@@ -41,7 +41,9 @@ class OverflowWatch {
     // The largest finite number carries into its sign.
     if (__builtin_expect(((peaks + (0x8000 - largest_bits(T{})) * 0x10001) & 0x80008000) == 0, 1)) return;
 #endif
-    see_all(*this);
+    // One that reported later would have its work put off, and keep all these values until then.
+    OverflowWatch brief{fault, flag};
+    see_all(brief);
   }
 
  private:

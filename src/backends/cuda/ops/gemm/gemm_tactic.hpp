@@ -36,7 +36,7 @@ struct GemmWork {
     int head_size = 0;
     int tokens = 0;
   } attention{};
-  bool has_light_epilogue = false;  ///< It loads nothing and notes nothing, so it needs few registers.
+  bool has_light_epilogue = false;  ///< It needs few registers beside the sums.
 
   /// Whether it keeps the tensor cores so busy that the GPU's power limits their clock. Loads then cost time even
   /// where they are hidden.

@@ -173,9 +173,14 @@ void HopperGemm::find_residual() {
 }
 
 bool HopperGemm::has_light_epilogue() const {
+  const auto holds_registers = [](const ir::Instruction& x) {
+    const bool is_lengthy =
+        x.op >= ir::Op::Exp && x.op <= ir::Op::Sigmoid && x.op != ir::Op::Tanh && x.op != ir::Op::Erf;
+    return is_lengthy || x.op == ir::Op::Pow || x.op == ir::Op::Load;
+  };
   return staged_bytes() == 2 && size_of(dtype_) == 2 && !packed_ && !gives_moments() && !gives_statistics() &&
          !needs_exact_sums(lowering_.graph(), lowering_.node) &&
-         std::ranges::count(lowering_.node.body()->instructions, ir::Op::Load, &ir::Instruction::op) == 0;
+         std::ranges::none_of(lowering_.node.body()->instructions, holds_registers);
 }
 
 GemmWork HopperGemm::work(const ir::Bindings& symbols) const {

@@ -114,12 +114,7 @@ struct HopperGemmEpilogue {
   template <class Watch>
   SMELT_DEVICE void finish(Sum (&sums)[P::kSlabs][L::kSums], const Tile& tile, u32 round, Watch& watch) {
     if constexpr (P::kHasResidual) barrier_wait(shared + L::kResidual + 8 * warp, round & 1);
-    if constexpr (P::kHandsOn) {
-      // A watch that reported later would have its work put off, and keep these sums beside the next product's.
-      auto brief_watch = P::watch(a);
-      finish_through_staging(sums, tile, brief_watch);
-      __syncwarp();
-    } else if constexpr (P::kSlots > 0) {
+    if constexpr (P::kSlots > 0 || P::kHandsOn) {
       finish_through_staging(sums, tile, watch);
     } else {
       finish_directly(sums, tile, watch);
@@ -163,6 +158,7 @@ struct HopperGemmEpilogue {
         for (int n = 0; n < kPieces * kPieceRuns; ++n)
           P::show(a, own, row + SumFragment::row(lane, 2 * n), run_of(n), results[n]);
       });
+      __syncwarp();
       if constexpr (!P::kStoresResult) continue;
       if constexpr (!P::kHasResidual) {
         if (elect_one()) await_store_reads<(P::kSlots > 0 ? P::kSlots - 1 + P::kOtherStores : 0)>();
