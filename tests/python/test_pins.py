@@ -55,7 +55,7 @@ def test_a_pin_keeps_a_product_from_tf32_and_from_8_bits():
 
 def test_attention_is_taken_apart_only_for_a_pinned_product():
     model = save_transformer("model.onnx", layers=1), *HOPPER, "--precision", "fp16"
-    assert products(*model, "--fp32-node=*Softmax") == ["fp16"] * 3
+    assert products(*model, "--fp32-node=*Softmax") == products(*model) == ["fp16"] * 2
     assert products(*model, "--fp32-node=/scores0/*") == ["fp16", "fp32", "fp16", "fp16"]
 
 

@@ -22,6 +22,9 @@ template <class P, class Args, class... Followers>
 class HopperGemm {
   using L = HopperGemmLayout<P>;
   using Sum = typename P::Sum;
+  // Three warpgroups start with 168 for each thread.
+  static constexpr int kProducerRegisters = P::kIsPacked ? 88 : P::kSlabs * P::kColumns > 256 ? 24 : 40;
+  static constexpr int kConsumerRegisters = (3 * 168 - kProducerRegisters) / 2;
 
  public:
   SMELT_DEVICE explicit HopperGemm(const Args& args) : a(args) {}
@@ -42,7 +45,7 @@ class HopperGemm {
     __syncthreads();
     if constexpr (L::kCluster > 1) cluster_arrive();
     if (warp >= L::kConsumerWarps) {
-      if constexpr (P::kMovesRegisters) shrink_registers<P::kIsPacked ? 88 : 40>();
+      if constexpr (P::kMovesRegisters) shrink_registers<kProducerRegisters>();
       if constexpr (P::kMulticast) cluster_wait();
       if constexpr (P::kIsPacked) {
         HopperGemmUnpacker<P, Args>{a, work, shared}.produce();
@@ -52,7 +55,7 @@ class HopperGemm {
       }
       if constexpr (P::kSplitK > 1) __syncwarp(), cluster_wait();
     } else {
-      if constexpr (P::kMovesRegisters) grow_registers<P::kIsPacked ? 208 : 232>();
+      if constexpr (P::kMovesRegisters) grow_registers<kConsumerRegisters>();
       consume();
     }
   }
