@@ -393,3 +393,16 @@ def test_the_largest_tiles_do_not_spill(activation, tmp_path, monkeypatch):
     assert "Gelu" not in activation or "128x192 ping-pong" in engine.inspect().kernels[0].detail
     logs = [path.read_text() for path in tmp_path.glob("*.log")]
     assert logs and all(re.search(r"\b0 bytes spill stores", log) for log in logs)
+
+
+@pytest.mark.parametrize("batch", [2, 70])
+@pytest.mark.parametrize("arch", [None, "sm_80"])
+def test_a_residual_layer_of_only_the_first_token(gpu, arch, batch):
+    weights = {"w": normal(64, 96) / 8, "v": normal(96, 24) / 10, "back": normal(24, 96) / 5, "first": 0}
+    body = """m = MatMul(x, w)  n = Softmax(m)  p = MatMul(n, v)  h = MatMul(p, back)  s = Add(h, n)
+        y = Gather<axis = 1>(s, first)"""
+    model = graph({"x": ("n", "tokens", 64)}, 2, body, weights)
+    engine = smelt.build(model, device=gpu, precision="fp16", arch=arch, shapes={"x": (batch, 9, 64)})
+    for shape in [(2, 9, 64), (70, 1, 64), (33, 4, 64)]:
+        feeds = {"x": normal(*shape)}
+        np.testing.assert_allclose(engine.run(feeds)["y"], run_onnxruntime(model, feeds)["y"], atol=1e-3)

@@ -1,5 +1,7 @@
 #include "backends/cuda/ops/gemm/gemm_view.hpp"
 
+#include <algorithm>
+
 #include "backends/cuda/codegen/tma.hpp"
 
 namespace smelt::backends::cuda {
@@ -23,7 +25,10 @@ GemmView::GemmView(const ir::Graph& graph, const ir::Node& anchor) : is_conv_(an
 }
 
 ir::Index GemmView::index(const ir::Index& batch, const Expr& row, const Expr& column, const Expr& columns) const {
-  ir::Index index = ir::unflatten(row, row_shape_);
+  // An axis of at most one element has one wherever there is a row. Dividing by its size would hide even strides.
+  ir::Shape extents = row_shape_;
+  std::ranges::replace_if(extents, [](const Expr& extent) { return extent.bounds().high == 1; }, 1);
+  ir::Index index = ir::unflatten(row, extents);
   if (is_conv_) {
     index.insert(index.begin() + 1, batch.front() * columns + column);
   } else {
