@@ -196,6 +196,12 @@ std::string BodyEmitter::compute(int id, const Point& point) {
       return is_learnt(code_.writer().lowering().node, body_, id)
                  ? code_.writer().real(static_cast<float>(instruction.float_value()))
                  : spell(instruction, instruction.type, {}, false);
+    case Op::Cast:
+      if (const ir::Instruction& source = body_[instruction.args.front()];
+          instruction.dtype == DType::F32 && source.op == Op::Load && operand_(source.operand).dtype == DType::U8) {
+        return code_.let(type, "byte_to_float(" + args[0] + ")");
+      }
+      break;
     case Op::NonNegative: return code_.non_negative(at(instruction.index.front(), point));
     case Op::Index: return code_.let(type, code_.index(at(instruction.index.front(), point), true));
     case Op::Check: {

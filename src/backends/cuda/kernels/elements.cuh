@@ -266,6 +266,15 @@ SMELT_DEVICE Word<kBytes> read_only(const Word<kBytes>* from) {
   if constexpr (kBytes == 16) return bit_cast<Word<16>>(__ldg(reinterpret_cast<const uint4*>(from)));
 }
 
+// The float 2^23, whose last bits count in ones. A byte that is put there needs no conversion, which is slow.
+constexpr u32 kBitsOfWholeFloat = 0x4B000000;
+SMELT_DEVICE float byte_to_float(u32 byte) { return bit_cast<float>(byte + kBitsOfWholeFloat) - 0x1p23f; }
+
+template <class T>
+constexpr bool kIsByte = false;
+template <>
+constexpr bool kIsByte<u8> = true;
+
 template <class T, int kBytes>
 SMELT_DEVICE auto unpack(const Word<kBytes>& word) {
   constexpr int kCount = kBytes / sizeof(T);
@@ -273,6 +282,11 @@ SMELT_DEVICE auto unpack(const Word<kBytes>& word) {
   if constexpr (kIsHalfWidth<T> && kCount > 1) {
 #pragma unroll
     for (int i = 0; i < kCount; ++i) values.at[i] = widen(T{u16(word.at[i / 2] >> (i % 2 * 16))});
+  } else if constexpr (kIsByte<T> && kCount >= 4) {
+    // `byte_to_float` cancels the subtraction.
+#pragma unroll
+    for (int i = 0; i < kCount; ++i)
+      values.at[i] = __byte_perm(word.at[i / 4], kBitsOfWholeFloat, 0x7440 + i % 4) - kBitsOfWholeFloat;
   } else if constexpr (sizeof(T) == 1 && kCount >= 4) {
 #pragma unroll
     for (int i = 0; i < kCount; ++i) values.at[i] = widen(bit_cast<T>(u8(word.at[i / 4] >> (i % 4 * 8))));
