@@ -2,7 +2,7 @@
 
 from .arithmetic import activate, layer_norm
 from .builder import need
-from .layers import attend, convolution, epilogue, linear, same_window, window
+from .layers import attend, convolution, epilogue, join_heads, linear, same_window, split_heads, window
 
 WIDTHS = (8, 16, 24, 40, 64, 72, 96, 136, 200, 264)
 
@@ -52,8 +52,7 @@ def rotary_attention(g, x):
     tables = [g.new_input(1, 1, g.extents(x, 1), size) for _ in range(2)]
 
     def in_heads():
-        y = g.add("Reshape", linear(g, x, heads * size), g.add("Concat", rows, g.integers(heads, size), axis=0))
-        return g.add("Transpose", y, perm=[0, 2, 1, 3])
+        return split_heads(g, linear(g, x, heads * size), rows, heads, size)
 
     def rotated(y):
         low, high = g.add_all("Split", [y], 2, axis=-1, num_outputs=2)
@@ -71,8 +70,7 @@ def short_attention(g, x):
     size, heads, rows = g.pick((16, 16, 32, 48, 64)), g.pick((1, 2, 3)), g.add("Shape", x, end=2)
 
     def in_heads(y, width=size):
-        y = g.add("Reshape", y, g.add("Concat", rows, g.integers(heads, width), axis=0))
-        return g.add("Transpose", y, perm=[0, 2, 1, 3])
+        return split_heads(g, y, rows, heads, width)
 
     if g.chance(0.3):
         parts = [in_heads(linear(g, x, heads * size)) for _ in range(3)]
@@ -84,7 +82,7 @@ def short_attention(g, x):
         parts = parts if by_head else [in_heads(part) for part in parts]
     g.outputs += [g.pick(parts)] * g.chance(0.1)
     need(y := attend(g, *(g.random.sample(parts, 3) if g.chance(0.9) else g.random.choices(parts, k=3))))
-    return g.add("Reshape", g.add("Transpose", y, perm=[0, 2, 1, 3]), g.add("Concat", rows, g.integers(-1), axis=0))
+    return join_heads(g, y, rows)
 
 
 def encoder_layers(g, x):

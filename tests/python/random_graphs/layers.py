@@ -224,14 +224,23 @@ def attend(g, q, k, v):
     return []
 
 
+def split_heads(g, x, rows, heads, size):
+    """`rows` holds the first two sizes of `x`."""
+    y = g.add("Reshape", x, g.add("Concat", rows, g.integers(heads, size), axis=0))
+    return g.add("Transpose", y, perm=[0, 2, 1, 3])
+
+
+def join_heads(g, x, rows):
+    return g.add("Reshape", g.add("Transpose", x, perm=[0, 2, 1, 3]), g.add("Concat", rows, g.integers(-1), axis=0))
+
+
 def attention(g, x):
     need(g.rank(x) == 3 and not g.is_ever_empty(x) and (channels := g.size(x, 2)))
     size = g.pick([size for size in HEAD_SIZES if channels % size == 0])
     heads, rows = channels // size, g.add("Shape", x, end=2)
 
     def in_heads(y):
-        y = g.add("Reshape", y, g.add("Concat", rows, g.integers(heads, size), axis=0))
-        return g.add("Transpose", y, perm=[0, 2, 1, 3])
+        return split_heads(g, y, rows, heads, size)
 
     if g.products_left > 1 and g.chance(0.4):
         q, k, v = map(in_heads, g.add_all("Split", [linear(g, x, 3 * channels)], 3, axis=-1, num_outputs=3))
@@ -246,7 +255,7 @@ def attention(g, x):
         )
     if not (y := attend(g, q, k, v)):
         return []
-    return g.add("Reshape", g.add("Transpose", y, perm=[0, 2, 1, 3]), g.add("Concat", rows, g.integers(-1), axis=0))
+    return join_heads(g, y, rows)
 
 
 def blocks(axis):

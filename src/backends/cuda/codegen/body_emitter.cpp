@@ -82,20 +82,32 @@ bool needs_rounded_product(const ir::Body& body, const ir::Instruction& differen
           follows_from_reduction(body, subtrahend));
 }
 
+// erf(x * scale)
+struct ScaledErf {
+  int x = -1;
+  double scale = 0;
+};
+
+std::optional<ScaledErf> as_scaled_erf(const ir::Body& body, int id) {
+  using namespace ir::pattern;
+  int x = -1;
+  double scale = 0;
+  if (op(Op::Erf, op(Op::Div, any(x), any_constant(scale)))(body, id)) return ScaledErf{x, 1 / scale};
+  if (op(Op::Erf, commutative(Op::Mul, any(x), any_constant(scale)))(body, id)) return ScaledErf{x, scale};
+  return std::nullopt;
+}
+
 // The x of x * (1 + erf(x / sqrt(2))) / 2, with the half in any place.
 std::optional<int> gelu_input(const ir::Body& body, int id) {
   using namespace ir::pattern;
   int x = -1;
   int erf = -1;
-  double scale = 0;
   const auto step = commutative(Op::Add, any(erf), constant(1));
   const auto half = constant(0.5);
-  const auto is_erf_of_x = [&] {
-    const bool divides = op(Op::Erf, op(Op::Div, same(x), any_constant(scale)))(body, erf);
-    return (divides || op(Op::Erf, commutative(Op::Mul, same(x), any_constant(scale)))(body, erf)) &&
-           std::abs((divides ? scale / 2 : scale) * std::numbers::sqrt2 - 1) < 1e-6;
+  const auto matches = [&](auto pattern) {
+    const std::optional<ScaledErf> found = pattern(body, id) ? as_scaled_erf(body, erf) : std::nullopt;
+    return found && found->x == x && std::abs(found->scale * std::numbers::sqrt2 - 1) < 1e-6;
   };
-  const auto matches = [&](auto pattern) { return pattern(body, id) && is_erf_of_x(); };
   const bool is_gelu = matches(commutative(Op::Mul, half, commutative(Op::Mul, step, any(x)))) ||
                        matches(commutative(Op::Mul, step, commutative(Op::Mul, half, any(x)))) ||
                        matches(commutative(Op::Mul, commutative(Op::Mul, half, step), any(x)));
@@ -164,7 +176,6 @@ std::optional<BodyEmitter::QuickForm> BodyEmitter::quick_form(int id) const {
   if (body_[id].type != DType::F32 || !quick()) return std::nullopt;
   int x = -1;
   int y = -1;
-  double scale = 0;
   if (commutative(Op::Mul, any(x), op(Op::Sigmoid, same(x)))(body_, id)) return QuickForm{"quick_silu", {x}};
   if (const std::optional<int> input = gelu_input(body_, id)) {
     // A folded norm's factor is its row's, so halving that is done once.
@@ -177,10 +188,8 @@ std::optional<BodyEmitter::QuickForm> BodyEmitter::quick_form(int id) const {
   if (commutative(Op::Mul, any(x), commutative(Op::Add, any(y), constant(1)))(body_, id) &&
       (body_[y].op == Op::Erf || body_[y].op == Op::Tanh))
     return QuickForm{"fmaf", {x, y, x}};
-  const bool divides = op(Op::Erf, op(Op::Div, any(x), any_constant(scale)))(body_, id);
-  if ((divides || op(Op::Erf, commutative(Op::Mul, any(x), any_constant(scale)))(body_, id)) && scale > 0.25 &&
-      scale < 4)
-    return QuickForm{"quick_erf", {x}, fmt::format(", {:a}f", static_cast<float>(divides ? 1 / scale : scale))};
+  if (const std::optional<ScaledErf> erf = as_scaled_erf(body_, id); erf && erf->scale > 0.25 && erf->scale < 4)
+    return QuickForm{"quick_erf", {erf->x}, fmt::format(", {:a}f", static_cast<float>(erf->scale))};
   return std::nullopt;
 }
 

@@ -56,6 +56,7 @@ HopperGemm::HopperGemm(const Lowering& lowering) : TensorCoreGemm(lowering) {
     staged_ = view_.as_matrices(lowering.schedule.layout(lowering.result()), view_.columns(), result);
   }
   if (staged_ && view_.sums_of_result() == 1) find_residual();
+  if (norms_residual() && run_width() == 2) gains_ = find_gains();
 }
 
 std::optional<Halo> HopperGemm::find_halo() const {
@@ -117,8 +118,7 @@ ir::Index HopperGemm::output(const ir::Index& batch, const Expr& row, const Expr
   return halo_ ? halo_->output(row, column) : view_.output(batch, row, column);
 }
 
-int HopperGemm::gains() const {
-  if (!norms_residual() || run_width() != 2) return -1;
+int HopperGemm::find_gains() const {
   const ir::Body& body = *lowering_.node.body();
   const ir::Index column{ir::coords_of(lowering_.graph().shape(lowering_.result())).back()};
   for (int id = 0; id <= body.result(); ++id) {

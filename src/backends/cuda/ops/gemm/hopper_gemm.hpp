@@ -38,6 +38,7 @@ class HopperGemm : private TensorCoreGemm {
  private:
   explicit HopperGemm(const Lowering& lowering);
   void find_residual();
+  int find_gains() const;
   std::optional<Halo> find_halo() const;
   ir::Expr steps() const { return steps_per_tap() * (halo_ ? 1 : taps()); }
   // For each sum.
@@ -53,8 +54,6 @@ class HopperGemm : private TensorCoreGemm {
   ir::Expr columns() const { return heads_ ? heads_->columns() : view_.columns(); }
   ir::Expr weight_columns() const { return columns() * view_.sums_of_result(); }
   ir::Index output(const ir::Index& batch, const ir::Expr& row, const ir::Expr& column) const;
-  /// The epilogue's load of the gains of its residual's norm, or -1.
-  int gains() const;
   bool has_light_epilogue() const;
 
   /// Where a product lies in its kernel.
@@ -81,6 +80,7 @@ class HopperGemm : private TensorCoreGemm {
   std::optional<MatrixLayout> staged_;  ///< The result's, if it leaves through the TMA.
   int residual_ = -1;                   ///< The epilogue's load that the TMA serves.
   schedule::Layout residual_layout_;    ///< Of what that load reads, in the result's shape.
+  int gains_ = -1;                      ///< Its load of the gains of that residual's norm.
   bool stores_result_ = true;
   bool is_link_ = false;
   std::vector<HopperGemm> followers_;

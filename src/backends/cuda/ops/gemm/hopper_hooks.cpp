@@ -119,11 +119,11 @@ std::string HopperGemm::right_hooks(KernelWriter& writer, const GemmTactic& tact
 }
 
 std::string HopperGemm::column_hooks(KernelWriter& writer) const {
-  std::string hooks = flags({{"kHasGains", gains() >= 0}});
+  std::string hooks = flags({{"kHasGains", gains_ >= 0}});
   hooks += heads_ ? heads_->source_column_hook()
                   : member("int source_column(int first, int offset)", "return first + offset;");
-  if (gains() < 0) return hooks;
-  const ir::ValueId vector = lowering_.input((*lowering_.node.body())[gains()].operand);
+  if (gains_ < 0) return hooks;
+  const ir::ValueId vector = lowering_.input((*lowering_.node.body())[gains_].operand);
   return hooks + getter("const float*", "gains", writer.pointer(padded_vectors(writer, vector, false)));
 }
 
@@ -187,7 +187,7 @@ std::string HopperGemm::finish_hook(KernelWriter& writer, const GemmTactic& tact
   std::vector<Point> points;
   for (const Expr& column : run) {
     points.push_back({output(batch, row, column)});
-    if (gains() >= 0) points.back().values[gains()] = fmt::format("gains.at[{}]", points.size() - 1);
+    if (gains_ >= 0) points.back().values[gains_] = fmt::format("gains.at[{}]", points.size() - 1);
     if (residual_ >= 0) points.back().values[residual_] = fmt::format("r.at[{}]", points.size() - 1);
   }
   const std::vector<std::string> values = finish_run(code, points);
