@@ -19,11 +19,18 @@ void write_shared(u32 to, const T& x) {
 inline void read_words(u32 from, u32 (&x)[4]) { read_shared(from, x); }
 inline u32 read_word(u32 from) { return *reinterpret_cast<u32*>(simulator::shared_at(from, 4)); }
 inline void write_words(u32 to, const u32 (&x)[4]) { write_shared(to, x); }
+template <int kBytes>
+void store_if(bool wanted, void* to, const Word<kBytes>& x) {
+  if (wanted) *static_cast<Word<kBytes>*>(to) = x;
+}
 inline void load_matrices(u32 row, u32 (&x)[4]) { simulator::load_matrices(row, x, false); }
 inline void load_matrices_transposed(u32 row, u32 (&x)[4]) { simulator::load_matrices(row, x, true); }
 
 using simulator::commit_copies;
-using simulator::copy_async;
+template <int kSize = 16>
+void copy_async(u32 to, const void* from, int bytes) {
+  simulator::copy_async(to, from, bytes, kSize);
+}
 template <bool kThroughL1 = false>
 void copy_async_if(bool wanted, u32 to, const void* from, int bytes) {
   if (wanted) copy_async(to, from, bytes);

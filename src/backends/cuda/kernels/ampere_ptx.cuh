@@ -23,6 +23,18 @@ SMELT_DEVICE void write_words(u32 to, const u32 (&x)[4]) {
                : "memory");
 }
 
+/// To global memory. With a predicate, as a branch would take its address's arithmetic along.
+SMELT_DEVICE void store_if(bool wanted, void* to, const Word<8>& x) {
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %0, 0; @p st.global.v2.b32 [%1], {%2, %3}; }" ::"r"(int(wanted)),
+               "l"(to), "r"(x.at[0]), "r"(x.at[1])
+               : "memory");
+}
+SMELT_DEVICE void store_if(bool wanted, void* to, const Word<16>& x) {
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %0, 0; @p st.global.v4.b32 [%1], {%2, %3, %4, %5}; }" ::"r"(int(wanted)),
+               "l"(to), "r"(x.at[0]), "r"(x.at[1]), "r"(x.at[2]), "r"(x.at[3])
+               : "memory");
+}
+
 /// Four matrices of 8 rows of 16 bytes; lane i names row i % 8 of matrix i / 8.
 SMELT_DEVICE void load_matrices(u32 row, u32 (&x)[4]) {
   asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
@@ -39,9 +51,14 @@ SMELT_DEVICE void load_matrices_transposed(u32 row, u32 (&x)[4]) {
 
 // Asynchronous copies, which Turing lacks.
 
-/// Fills 16 bytes of shared memory with the first `bytes` at `from`, and then zeros.
+/// Fills 16 or 8 bytes of shared memory with the first `bytes` at `from`, and then zeros.
+template <int kSize = 16>
 SMELT_DEVICE void copy_async(u32 to, const void* from, int bytes) {
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes) : "memory");
+  if constexpr (kSize == 16) {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes) : "memory");
+  } else {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], 8, %2;" ::"r"(to), "l"(from), "r"(bytes) : "memory");
+  }
 }
 /// With a predicate, as a branch would keep it from lying between the products.
 template <bool kThroughL1 = false>

@@ -326,6 +326,8 @@ template <class T, class R, int kCount>
 SMELT_DEVICE auto pack_run(const Array<R, kCount>& run) {
   if constexpr (kCount == 2) return pack<T>(run.at[0], run.at[1]);
   if constexpr (kCount == 4) return pack<T>(run.at[0], run.at[1], run.at[2], run.at[3]);
+  if constexpr (kCount == 8)
+    return pack<T>(run.at[0], run.at[1], run.at[2], run.at[3], run.at[4], run.at[5], run.at[6], run.at[7]);
 }
 
 /// Zeros if `guard` is false. `from` must be aligned to the whole run. A read-only load may pass earlier stores.

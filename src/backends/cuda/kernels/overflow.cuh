@@ -7,6 +7,8 @@ namespace smelt {
 struct NoWatch {
   template <class Value>
   SMELT_DEVICE void see(Value) {}
+  template <class Run>
+  SMELT_DEVICE void see_if(bool, const Run&) {}
   template <class Runs, class See>
   SMELT_DEVICE void screen(const Runs&, See) {}
 };
@@ -27,6 +29,15 @@ class OverflowWatch {
   // x * 0 + x turns an infinity into a NaN, which fmaxf passes over.
   SMELT_DEVICE void see(float x) { peak = fmaxf(peak, fabsf(fmaf(x, 0, x))); }
   SMELT_DEVICE void see(Rectified x) { peak = fmaxf(peak, fmaf(x.value, 0, x.value)); }
+
+  /// A branch around each run would take a sixth of a product's time to compile.
+  template <class Value, int kCount>
+  SMELT_DEVICE void see_if(bool counts, const Array<Value, kCount>& run) {
+    const float before = peak;
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) see(run.at[i]);
+    peak = counts ? peak : before;
+  }
 
   /// Calls `see_all` with a watch, only if a value of these runs, once narrowed, is at the end of the range or past it.
   /// That takes a quarter of the instructions.

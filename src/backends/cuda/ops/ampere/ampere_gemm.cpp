@@ -11,6 +11,13 @@ namespace smelt::backends::cuda {
 
 using ir::Expr;
 
+AmpereGemm::AmpereGemm(const Lowering& lowering) : TensorCoreGemm(lowering) {
+  merge_taps();
+  if (!is_turing() && depth_.is_constant() && size_of(lowering.result_dtype()) <= 2 &&
+      ir::is_multiple(view_.columns(), 8))
+    residual_ = find_residual(lowering, view_);
+}
+
 // The pixels must lie under the results one for one, at even distances.
 bool AmpereGemm::suits_halo() const {
   constexpr std::int64_t kMostTaps = 7;
@@ -57,6 +64,8 @@ std::vector<AmpereGemm> AmpereGemm::splits_of(const AmpereTile& tile) const {
         lowering_.likely(steps()) * shifts_ * row_bytes_ < split_k * kLeastBytesOfSplit)
       break;
     ways.emplace_back(*this).split_k_ = split_k;
+    // No block knows beforehand whether it will be the one to finish the tile.
+    ways.back().residual_.reset();
   }
   return ways;
 }
@@ -74,6 +83,7 @@ int AmpereGemm::stages(const AmpereTile& tile) const {
   const int least = has_two || has_halo ? 2 : 3;
   int most = tile.area() > 4096 ? 4 : 6;
   if (has_two || has_halo) most = has_two ? 2 : 3;
+  if (residual_ && stages_with_residual(tile) <= 4) most = std::max(most, stages_with_residual(tile));
   int blocks = tile.resident();
   // Blocks that leave room take it for further stages, which also keeps them from crowding on one multiprocessor.
   if (!has_two && link.reserved_bytes == 0 && blocks_on_each(tile) < blocks) {
@@ -135,6 +145,25 @@ std::int64_t AmpereGemm::blocks_on_each(const AmpereTile& tile) const {
   return lowering_.likely(ir::ceil_div(tile_count(tile) * split_k_, target().multiprocessors));
 }
 
+int AmpereGemm::stages_with_residual(const AmpereTile& tile) const {
+  const int bytes = tile.area() * static_cast<int>(size_of(lowering_.result_dtype()));
+  return static_cast<int>(steps().constant()) + (bytes + stage_bytes(tile) - 1) / stage_bytes(tile);
+}
+
+// It pays only where the weights stay, and where a block's one tile more than its neighbour's is a small part of its
+// work.
+bool AmpereGemm::is_persistent(const AmpereTile& tile) const {
+  constexpr std::int64_t kLeastTilesOfBlock = 6;
+  const bool has_plain_stages = !is_turing() && left_map_ == nullptr && !packed_ && row_bytes_ > 32 && split_k_ == 1;
+  // The next tile would overwrite the moments.
+  if (!has_plain_stages || reads_moments() || gives_moments() || !right_is_constant_ || view_.batches() != 1 ||
+      refills_stages(tile))
+    return false;
+  const std::int64_t tiles_across = ir::ceil_div(view_.weight_columns(), tile.columns()).constant();
+  return blocks_on_each(tile) >= kLeastTilesOfBlock * resident(tile) &&
+         target().multiprocessors * resident(tile) % tiles_across == 0;
+}
+
 // Whose weights are fetched while the kernel before still runs. Blocks of later waves would only wait longer for their
 // first step, as would those that find no room beside that kernel's.
 int AmpereGemm::early_steps(const AmpereTile& tile) const {
@@ -154,7 +183,7 @@ bool AmpereGemm::right_stays_in_l1(const AmpereTile& tile) const {
 
 // Of each column's weights. The blocks that run together must leave room in the L2 cache.
 std::int64_t AmpereGemm::prefetched_bytes(const AmpereTile& tile) const {
-  if (!right_is_constant_ || is_turing() || steps().bounds().high <= stages(tile)) return 0;
+  if (!right_is_constant_ || is_turing() || !refills_stages(tile)) return 0;
   const double columns = std::min<double>(lowering_.likely(view_.batches() * view_.weight_columns()) * split_k_,
                                           target().multiprocessors * resident(tile) * tile.columns());
   return static_cast<std::int64_t>(
@@ -201,10 +230,14 @@ std::string AmpereGemm::detail(const AmpereTile& tile) const {
 Kernel AmpereGemm::kernel(const AmpereTile& tile) const {
   KernelWriter writer(lowering_, std::string(ir::name_of(lowering_.node.primitive)));
   define(writer, tile, "Problem");
-  return writer.finish("ampere_gemm.cuh", "ampere_gemm<Problem<I>, I>(a, block_in_order(a.backwards));\n",
-                       {tile_count(tile) * splits(tile), 32 * tile.warps(), shared_bytes(tile),
-                        is_turing() ? std::min(resident(tile), 8 / tile.warps()) : resident(tile)},
-                       detail(tile));
+  const Expr jobs = tile_count(tile) * splits(tile);
+  const bool persists = is_persistent(tile);
+  return writer.finish("ampere_gemm.cuh",
+                       persists ? "persistent_ampere_gemm<Problem<I>, I>(a);\n"
+                                : "ampere_gemm<Problem<I>, I>(a, block_in_order(a.backwards));\n",
+                       {persists ? min(jobs, target().multiprocessors * resident(tile)) : jobs, 32 * tile.warps(),
+                        shared_bytes(tile), is_turing() ? std::min(resident(tile), 8 / tile.warps()) : resident(tile)},
+                       detail(tile) + (persists ? ", persistent" : ""));
 }
 
 }  // namespace smelt::backends::cuda

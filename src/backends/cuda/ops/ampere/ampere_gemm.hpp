@@ -16,7 +16,7 @@ class AmpereGemm : private TensorCoreGemm {
   /// Of each row's depth, for each block that shares it.
   static constexpr std::int64_t kLeastBytesOfSplit = 384;
 
-  explicit AmpereGemm(const Lowering& lowering) : TensorCoreGemm(lowering) { merge_taps(); }
+  explicit AmpereGemm(const Lowering& lowering);
   AmpereGemm(const Lowering& lowering, PackedFactor packed) : TensorCoreGemm(lowering), packed_(std::move(packed)) {}
   AmpereGemm(const Lowering& lowering, const ir::Node& left_map) : TensorCoreGemm(lowering), left_map_(&left_map) {}
 
@@ -70,6 +70,10 @@ class AmpereGemm : private TensorCoreGemm {
   std::int64_t workspace_size() const;
   ir::Expr splits(const AmpereTile& tile) const;
   int epilogue_bytes() const;
+  /// For all the steps, and the residual after them.
+  int stages_with_residual(const AmpereTile& tile) const;
+  bool refills_stages(const AmpereTile& tile) const { return steps().bounds().high > stages(tile); }
+  bool is_persistent(const AmpereTile& tile) const;
   std::int64_t blocks_on_each(const AmpereTile& tile) const;
   int early_steps(const AmpereTile& tile) const;
   bool right_stays_in_l1(const AmpereTile& tile) const;
@@ -80,6 +84,10 @@ class AmpereGemm : private TensorCoreGemm {
   std::string left_hooks(KernelWriter& writer) const;
   std::string computing_hooks(KernelWriter& writer) const;
   std::string right_hooks(KernelWriter& writer) const;
+  std::string matrix_hooks(KernelWriter& writer, const std::string& name, const schedule::Layout& layout,
+                           const MatrixLayout& matrices) const;
+  std::string store_hooks(KernelWriter& writer) const;
+  std::string residual_hooks(KernelWriter& writer, const AmpereTile& tile) const;
   std::string finish_hooks(KernelWriter& writer, const AmpereTile& tile) const;
 
   std::optional<PackedFactor> packed_;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ampere_gemm_scheduler.cuh"
+#include "ampere_gemm_residual.cuh"
 #include "row_moments.cuh"
 #include "strip_moments.cuh"
 
@@ -92,7 +92,7 @@ SMELT_DEVICE void give_moments(const Args& a, const AmpereTile<P, Args>& tile,
 template <class P, class Args, class Run>
 SMELT_DEVICE void hand_on(const Args& a, const AmpereTile<P, Args>& tile, int row, u32 run, const Run& x) {
   constexpr u32 kRunsOfStep = P::kNextRowBytes / 16, kStepBytes = AmpereTile<P, Args>::kRows * P::kNextRowBytes;
-  Word<16> word = pack<typename P::Result>(x.at[0], x.at[1], x.at[2], x.at[3], x.at[4], x.at[5], x.at[6], x.at[7]);
+  Word<16> word = pack_run<typename P::Result>(x);
   if (!P::kWholeColumns && 8 * run >= P::columns(a)) word = {};
   if (!P::kWholeColumns && run / 4 * 32 >= P::columns(a)) return;
   write_words(tile.shared + P::kResultAt + run / kRunsOfStep * kStepBytes +
@@ -100,12 +100,13 @@ SMELT_DEVICE void hand_on(const Args& a, const AmpereTile<P, Args>& tile, int ro
               word.at);
 }
 
-/// A thread's way from its sums to memory. Several runs are computed before any is stored, since a store would hold up
-/// the loads of the next one.
+/// A thread's way from its sums to memory. Where the epilogue loads, several runs are computed before any is stored,
+/// since a store would hold up the loads of the next one.
 template <class P, class Args>
 SMELT_DEVICE void finish_tile(const Args& a, const AmpereTile<P, Args>& tile, typename AmpereTile<P, Args>::Sums& sums,
                               RowMoments (&moments)[2 * P::kBlocksDown]) {
-  constexpr int kBlocksAtOnce = P::kBlocksDown % 2 == 0 ? 2 : P::kBlocksDown;
+  using T = AmpereTile<P, Args>;
+  constexpr int kBlocksAtOnce = !P::kFinishLoads ? 1 : P::kBlocksDown % 2 == 0 ? 2 : P::kBlocksDown;
   constexpr int kRunsOfBlock = 2 * P::kRunsAcross, kRunsAtOnce = kBlocksAtOnce * kRunsOfBlock;
   auto watch = P::watch(a);
   const auto row_of = [&](int i) { return tile.row_of(i / P::kRunsAcross); };
@@ -115,7 +116,8 @@ SMELT_DEVICE void finish_tile(const Args& a, const AmpereTile<P, Args>& tile, ty
     Array<typename P::Sum, 8> run;
 #pragma unroll
     for (int j = 0; j < 8; ++j) run.at[j] = tile.sum_at(sums, half, first + j);
-    auto results = P::finish(a, tile.batch, min(row_of(i), P::rows(a) - 1), run_of(i), run, moments[half]);
+    auto results = P::finish(a, tile.batch, P::kWholeRows ? row_of(i) : min(row_of(i), P::rows(a) - 1), run_of(i), run,
+                             StagedResidual<P, Args>::read(i), moments[half]);
     if constexpr (P::kImageParts > 0) {
 #pragma unroll
       for (int j = 0; j < 8; ++j) tile.sum_at(sums, half, first + j) = moments[half].latest.at[j];
@@ -124,18 +126,29 @@ SMELT_DEVICE void finish_tile(const Args& a, const AmpereTile<P, Args>& tile, ty
   };
   const auto put_block = [&](int first, const auto& results) {
     constexpr int kWidth = sizeof(results[0].at) / sizeof(results[0].at[0]);
-    const auto is_inside = [&](int i, int column) {
-      return row_of(i) < P::rows(a) && (P::kWholeColumns || 8 * run_of(i) + column < P::columns(a));
-    };
     watch.screen(results, [&](auto& own) {
 #pragma unroll
-      for (int i = 0; i < kRunsOfBlock * kWidth; ++i) {
-        if (is_inside(first + i / kWidth, i % kWidth * 8 / kWidth)) own.see(results[i / kWidth].at[i % kWidth]);
+      for (int i = 0; i < kRunsOfBlock; ++i) {
+        if constexpr (P::kWholeRuns) {
+          own.see_if(tile.has_run(first + i), results[i]);
+        } else {
+#pragma unroll
+          for (int j = 0; j < kWidth; ++j) {
+            const bool has_column = 8 * run_of(first + i) + j * 8 / kWidth < P::columns(a);
+            own.see_if(tile.has_run(first + i) & has_column, array_of(results[i].at[j]));
+          }
+        }
       }
     });
 #pragma unroll
     for (int i = first; i < first + kRunsOfBlock; ++i) {
-      if (is_inside(i, 0)) P::put(a, {}, tile.batch, row_of(i), run_of(i), results[i - first]);
+      if constexpr (P::kResultIsMatrix) {
+        auto* const to = P::result(a, tile.batch, row_of(0), run_of(0) * kWidth) +
+                         (T::rows_to(i) * P::result_stride(a) + T::columns_to(i) / 8 * kWidth);
+        store_if(tile.has_run(i), to, pack_run<typename P::Result>(results[i - first]));
+      } else if (tile.has_run(i)) {
+        P::put(a, {}, tile.batch, row_of(i), run_of(i), results[i - first]);
+      }
       if constexpr (P::kNextRowBytes > 0) hand_on(a, tile, row_of(i), run_of(i), results[i - first]);
     }
   };

@@ -119,9 +119,11 @@ struct AmpereGemmLoader {
   // from lying between the products.
   template <int kRows, class Visit>
   SMELT_DEVICE void for_each_chunk(u32 start, Visit visit) const {
+    // So that the rest of each address stays a constant, which its instruction holds.
+    const u32 own = as_is(start + swizzled<P::kRowBytes>(16 * threadIdx.x));
 #pragma unroll
     for (int i = 0; i * kRowsAtOnce < kRows; ++i) {
-      visit(i, start + i * kRowsAtOnce * P::kRowBytes + swizzled<P::kRowBytes>(16 * threadIdx.x),
+      visit(i, own + i * kRowsAtOnce * P::kRowBytes,
             (i + 1) * kRowsAtOnce <= kRows || own_line + i * kRowsAtOnce < kRows);
     }
   }
@@ -138,10 +140,10 @@ struct AmpereGemmLoader {
     fetch_left(step, stage, wanted, share);
     fetch_right(step, stage, wanted, share);
   }
-  /// For a step that finds its stage unused, or with its weights on their way.
-  SMELT_DEVICE void fetch_first(int step) {
+  /// For a step that finds its stage unused, or with its weights there or on their way.
+  SMELT_DEVICE void fetch_first(int step, bool needs_weights) {
     fetch_left(step, step, true, {0, 1});
-    if (step >= P::kEarlySteps) fetch_right(step, step);
+    if (needs_weights) fetch_right(step, step);
   }
 
   SMELT_DEVICE int bytes_of_chunk(int step) const {

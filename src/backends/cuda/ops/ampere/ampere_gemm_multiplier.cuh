@@ -12,14 +12,25 @@ struct AmpereGemmMultiplier {
   using Right = typename P::Right;
   using Sum = typename P::Sum;
 
-  SMELT_DEVICE void start_from_bias(typename T::Sums& sums) const {
+  using Bias = Array<Array<float, 4>, 2 * P::kRunsAcross>;
+
+  SMELT_DEVICE Bias load_bias() const {
+    Bias bias{};
+    if constexpr (P::kHasBias && !P::kHasBiasOfNorm) {
+#pragma unroll
+      for (int i = 0; i < 2 * P::kRunsAcross; ++i)
+        bias.at[i] =
+            smelt::load<4>(P::bias(a, tile.batch, 0) + tile.own_column + i / 2 * 32 + i % 2 * 4, tile.rank == 0);
+    }
+    return bias;
+  }
+
+  static SMELT_DEVICE void start_from(const Bias& bias, typename T::Sums& sums) {
 #pragma unroll
     for (int i = 0; i < 2 * P::kRunsAcross; ++i) {
-      Array<float, 4> bias{};
-      if constexpr (P::kHasBias && !P::kHasBiasOfNorm)
-        bias = smelt::load<4>(P::bias(a, tile.batch, 0) + tile.own_column + i / 2 * 32 + i % 2 * 4, tile.rank == 0);
 #pragma unroll
-      for (int j = 0; j < 8 * P::kBlocksDown; ++j) sums[j / 8][8 * i + j % 8] = Sum(bias.at[j % 8 / 4 * 2 + j % 2]);
+      for (int j = 0; j < 8 * P::kBlocksDown; ++j)
+        sums[j / 8][8 * i + j % 8] = Sum(bias.at[i].at[j % 8 / 4 * 2 + j % 2]);
     }
   }
 

@@ -43,6 +43,16 @@ struct AmpereTile {
     return sums[half / 2][nth / 8 * 16 + SumFragment::in_row(half % 2, nth % 8)];
   }
 
+  /// Its runs are numbered through its rows. Each lies a constant way from the first.
+  static SMELT_DEVICE int rows_to(int run) {
+    return run / P::kRunsAcross / 2 * 16 + run / P::kRunsAcross % 2 * kLowerRow;
+  }
+  static SMELT_DEVICE int columns_to(int run) { return run % P::kRunsAcross * 32; }
+  SMELT_DEVICE bool has_run(int run) const {
+    return (P::kWholeRows || rows_to(run) < P::rows(a) - row_of(0)) &
+           (P::kWholeColumns || columns_to(run) < P::columns(a) - own_column);
+  }
+
   const Args& a;
   const u32 job;
   const u32 shared = shared_base();

@@ -50,8 +50,8 @@ void AmpereGemm::define(KernelWriter& writer, const AmpereTile& tile, const std:
                         {"kDilationDown", filter_.dilations[kDown]},
                         {"kDilationAcross", filter_.dilations[kAcross]}});
   problem += flags({{"kTuring", is_turing()},
-
                     {"kVolta", !target().has(kMmaSync)},
+                    {"kRefillsStages", refills_stages(tile)},
                     {"kSplitsK", split_k_ > 1},
                     {"kLeftIsOnChip", link.left_is_on_chip},
                     {"kLeftIsMatrix", left_.has_value()},
@@ -61,6 +61,7 @@ void AmpereGemm::define(KernelWriter& writer, const AmpereTile& tile, const std:
                     {"kRightIsConstant", right_is_constant_},
                     {"kWholeRows", ir::is_multiple(view_.rows(), tile.rows())},
                     {"kWholeColumns", ir::is_multiple(view_.weight_columns(), tile.columns())},
+                    {"kWholeRuns", ir::is_multiple(view_.weight_columns(), kRun)},
                     {"kWholeSteps", ir::is_multiple(depth_, step_elements())}});
   for (const auto& [hook, size] : {std::pair{"batches", view_.batches()},
                                    {"rows", view_.rows()},
@@ -81,7 +82,11 @@ void AmpereGemm::define(KernelWriter& writer, const AmpereTile& tile, const std:
   problem += bias_hook(writer, false);
   problem += exact_sum_hooks(writer, {view_.rows(), std::bind_front(&GemmView::output, &view_),
                                       [&] { return right_factor(writer, false).tensor; }});
-  problem += finish_hooks(writer, tile);
+  AmpereGemm fitted = *this;
+  if (residual_ && stages_with_residual(tile) > stages(tile)) fitted.residual_.reset();
+  problem += fitted.residual_hooks(writer, tile);
+  problem += fitted.finish_hooks(writer, tile);
+  problem += store_hooks(writer);
   writer.define(problem + "};\n");
 }
 
@@ -160,37 +165,66 @@ std::string AmpereGemm::right_hooks(KernelWriter& writer) const {
          getter("const Right*", "right", writer.pointer(right.tensor));
 }
 
+// `name` gives the address of an element, which may lie past the edge.
+std::string AmpereGemm::matrix_hooks(KernelWriter& writer, const std::string& name, const schedule::Layout& layout,
+                                     const MatrixLayout& matrices) const {
+  const std::string stride = writer.scalar(matrices.row_stride);
+  Code code(writer);
+  const std::string start = code.index(ir::dot(batch_index(code), matrices.batch_strides));
+  return getter("I", (name + "_stride").c_str(), stride) +
+         code.function(
+             fmt::format("auto {}(const Args& a, int batch, int row, int column)", name),
+             fmt::format("{} + ({} + I(row) * {} + column)", writer.pointer(writer.operand(layout)), start, stride));
+}
+
+std::string AmpereGemm::residual_hooks(KernelWriter& writer, const AmpereTile& tile) const {
+  const std::string flag = flags({{"kHasResidual", residual_.has_value()}});
+  if (!residual_) return flag + constants({{"kResidualAt", 0}}) + "using Residual = f16;\n";
+  return flag + fmt::format("using Residual = {};\n", element_name(lowering_.graph().dtype(residual_->source))) +
+         constants({{"kResidualAt", steps().constant() * stage_bytes(tile)}}) +
+         matrix_hooks(writer, "residual", residual_->layout, residual_->matrices);
+}
+
 std::string AmpereGemm::finish_hooks(KernelWriter& writer, const AmpereTile& tile) const {
   const int width = kRun / view_.sums_of_result();
-  std::vector<std::string> given;
-  given.reserve(kRun);
-  for (int i = 0; i < width; ++i) given.push_back(fmt::format("x.at[{}]", i));
-  const auto index_at = [&](Code& code) {
-    return [&, batch = batch_index(code), row = code.coordinate("row", view_.rows())](const Expr& column) {
-      return view_.output(batch, row, column);
-    };
-  };
   Code finish(writer);
   if (gives_moments()) finish.line("const bool is_inside = kWholeColumns || 8 * run < columns(a);");
-  const auto computed_at = index_at(finish);
+  const ir::Index batch = batch_index(finish);
+  const Expr row = finish.coordinate("row", view_.rows());
   std::vector<Point> points;
   for (const Expr& column : run_columns(finish, view_.columns(), width, tile.columns() / view_.sums_of_result()))
-    points.push_back({computed_at(column)});
+    points.push_back({view_.output(batch, row, column)});
   const std::vector<std::string> values = finish_run(finish, points);
-
-  Code put(writer);
-  const auto stored_at = index_at(put);
-  const Expr first = put.coordinate("run", ir::ceil_div(view_.columns(), width)) * width;
-  std::vector<ir::Index> indices;
-  indices.reserve(kRun);
-  for (int i = 0; i < width; ++i) indices.push_back(stored_at(first + i));
-  if (link.stores_result) store_run(put, view_.columns(), first, indices, given);
-  return fmt::format("using Result = {};\n", element_name(lowering_.result_dtype())) + writer.watch_hook() +
+  const auto loads = std::ranges::count(lowering_.node.body()->instructions, ir::Op::Load, &ir::Instruction::op);
+  return flags({{"kFinishLoads", loads > (residual_ ? 1 : 0)}}) +
+         fmt::format("using Result = {};\n", element_name(lowering_.result_dtype())) + writer.watch_hook() +
          finish.function(
-             "auto finish(const Args& a, int batch, int row, int run, const Array<Sum, 8>& x, RowMoments& moments)",
-             fmt::format("array_of({})", fmt::join(values, ", "))) +
-         "template <class Run>\n" +
-         put.function("void put(const Args& a, NoWatch watch, int batch, int row, int run, const Run& x)");
+             "auto finish(const Args& a, int batch, int row, int run, const Array<Sum, 8>& x, "
+             "Word<8 * sizeof(Residual)> residual, RowMoments& moments)",
+             fmt::format("array_of({})", fmt::join(values, ", ")));
+}
+
+std::string AmpereGemm::store_hooks(KernelWriter& writer) const {
+  const int width = kRun / view_.sums_of_result();
+  const schedule::Layout& layout = lowering_.schedule.layout(lowering_.result());
+  const std::size_t run_bytes = static_cast<std::size_t>(width) * size_of(lowering_.result_dtype());
+  if (link.stores_result && (run_bytes == 8 || run_bytes == 16) && ir::is_multiple(view_.columns(), width)) {
+    if (const auto matrices = view_.as_matrices(layout, view_.columns(), lowering_.result_dtype()))
+      return flags({{"kResultIsMatrix", true}}) + matrix_hooks(writer, "result", layout, *matrices);
+  }
+  Code code(writer);
+  const ir::Index batch = batch_index(code);
+  const Expr row = code.coordinate("row", view_.rows());
+  const Expr first = code.coordinate("run", ir::ceil_div(view_.columns(), width)) * width;
+  std::vector<ir::Index> indices;
+  std::vector<std::string> values;
+  for (int i = 0; i < width; ++i) {
+    indices.push_back(view_.output(batch, row, first + i));
+    values.push_back(fmt::format("x.at[{}]", i));
+  }
+  if (link.stores_result) store_run(code, view_.columns(), first, indices, values);
+  return flags({{"kResultIsMatrix", false}}) + "template <class Run>\n" +
+         code.function("void put(const Args& a, NoWatch watch, int batch, int row, int run, const Run& x)");
 }
 
 }  // namespace smelt::backends::cuda

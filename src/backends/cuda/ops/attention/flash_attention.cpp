@@ -17,10 +17,10 @@ using ir::Expr;
 
 constexpr int kPanel = 64;
 
-// The tile of keys, of at most `most`, that pads the sequence least.
-int choose_key_tile(const Expr& keys, int most) {
+// The tile of keys, of at most `most`, that pads the sequence least. Each tile costs `overhead` keys more.
+int choose_key_tile(const Expr& keys, int most, int overhead = 16) {
   if (!keys.is_constant()) return std::min(most, 64);
-  const auto cost = [&](int tile) { return (keys.constant() + tile - 1) / tile * (tile + 16); };
+  const auto cost = [&](int tile) { return (keys.constant() + tile - 1) / tile * (tile + overhead); };
   int best = std::min(most, 32);
   for (int tile = 48; tile <= most; tile += 16) best = cost(tile) <= cost(best) ? tile : best;
   return best;
@@ -147,6 +147,23 @@ bool suits_hopper(const Compilation& compilation, const Heads& heads) {
   return compilation.target.has(kWgmma) && heads.dtype != DType::F32 && ir::is_multiple(heads.value_size, 8);
 }
 
+bool fits_two_slabs(const Target& target, const Heads& heads) {
+  return target.has(kAsyncCopy) && size_of(heads.dtype) == 2 &&
+         std::max(heads.key_size.constant(), heads.value_size.constant()) <= 64;
+}
+
+// With plain scores and at most this many keys at a time, the registers hold three blocks of two slabs, not two.
+constexpr int kKeysOfThreeBlocks = 48;
+
+// The third block fills the others' waits, which pays only where each multiprocessor has one.
+bool wants_three_blocks(const Compilation& compilation, const ir::Graph& graph, const ir::Node& node) {
+  const std::optional<LinearScore> linear = as_linear(std::get<ir::Attention>(node.primitive).score);
+  const ir::Shape& queries = graph.shape(node.inputs[0]);
+  return linear && !linear->has_mask && fits_two_slabs(compilation.target, Heads(graph, node)) &&
+         graph.likely(queries[0] * queries[1] * ir::ceil_div(queries[2], 2 * kQueryTile)) >
+             2 * compilation.target.multiprocessors;
+}
+
 // How hopper_attention.cuh is instantiated.
 struct HopperPlan {
   int groups = 1;
@@ -228,9 +245,9 @@ Form ampere_form(KernelWriter& writer, const Heads& heads, int key_tile, int sla
   return {"ampere_attention.cuh",
           "AmpereAttention<Problem<I>, Args>(a).run();\n",
           (slabs * kQueryTile + key_tile) * heads.ampere_key_pitch() + key_tile * heads.ampere_value_pitch(),
-          heads.value_size.constant() > 64 || key_tile > 64 ? 1
-          : slabs > 1                                       ? 2
-                                                            : 3,
+          heads.value_size.constant() > 64 || key_tile > 64                                         ? 1
+          : slabs > 1 && !wants_three_blocks(lowering.compilation, lowering.graph(), lowering.node) ? 2
+                                                                                                    : 3,
           128,
           members};
 }
@@ -334,13 +351,11 @@ std::vector<Tactic> tactics_of(const Lowering& lowering, const ir::Bindings& sym
     tactics.push_back({name, [=] { return kernel_of(lowering, is_hoppers, slabs, name); }, std::move(cycles)});
   };
   const Target& target = lowering.compilation.target;
-  const bool fits_two_slabs = target.has(kAsyncCopy) && size_of(heads.dtype) == 2 && key_tile <= 64 &&
-                              std::max(heads.key_size.constant(), heads.value_size.constant()) <= 64;
   for (const int slabs : {1, 2, 3}) {
     const HopperPlan plan = hopper_plan(target, heads, key_tile, slabs);
     if (is_hoppers && plan.resident_blocks > 0) {
       add(slabs, [=](const ir::Bindings& at) { return predicted_cycles(lowering, plan, key_tile, at); });
-    } else if (!is_hoppers && slabs <= (fits_two_slabs ? 2 : 1)) {
+    } else if (!is_hoppers && slabs <= (fits_two_slabs(target, heads) ? 2 : 1)) {
       add(slabs, [=](const ir::Bindings& at) { return ampere_rounds(lowering, slabs, at); });
     }
   }
@@ -369,6 +384,7 @@ int key_tile_of(const Compilation& compilation, const ir::Graph& graph, const ir
   const bool is_wide = heads.value_size.constant() > 128;
   if (suits_hopper(compilation, heads))
     return choose_key_tile(heads.keys, heads.key_size.constant() > 256 ? 48 : is_wide ? 64 : 128);
+  if (wants_three_blocks(compilation, graph, attention)) return choose_key_tile(heads.keys, kKeysOfThreeBlocks, 4);
   const int room = compilation.target.shared_bytes - 1024 - kQueryTile * heads.ampere_key_pitch();
   const int fitting_keys = room / (heads.ampere_key_pitch() + heads.ampere_value_pitch());
   return choose_key_tile(heads.keys, std::min(fitting_keys / 16 * 16, is_wide ? 32 : 64));

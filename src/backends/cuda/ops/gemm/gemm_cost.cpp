@@ -84,6 +84,14 @@ double memory_cycles(const Target& target, double bytes) {
   return std::min(bytes / target.l2_bytes, 1.0) * bytes / target.memory_bytes_per_cycle;
 }
 
+double cycles_taken_from_next(const GemmTactic& tactic, const GemmWork& work, const Target& target) {
+  // From whole runs of networks at small batches. Their times change little between 2000 and 5000 cycles.
+  constexpr double kFreeShare = 0.35;
+  constexpr double kCyclesOfWholeChip = 3000;
+  return kCyclesOfWholeChip *
+         (std::clamp(real(tactic.jobs(work)) / target.multiprocessors, kFreeShare, 1.0) - kFreeShare);
+}
+
 double predicted_cycles(const GemmTactic& tactic, const GemmWork& work, const Target& target, const GemmCosts& c) {
   const double jobs = real(std::max<std::int64_t>(tactic.jobs(work), 1));
   const double slots = real(tactic.most_blocks(work, target)) / tactic.blocks_per_multiprocessor;

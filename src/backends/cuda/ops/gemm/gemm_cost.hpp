@@ -56,6 +56,9 @@ double memory_cycles(const Target& target, double bytes);
 /// The time of a product on Hopper's tensor cores. It is only good for comparing tactics.
 double predicted_cycles(const GemmTactic& tactic, const GemmWork& work, const Target& target,
                         const GemmCosts& costs = {});
+/// The next kernel starts early on the multiprocessors that this one leaves free, which a kernel's own time does not
+/// show.
+double cycles_taken_from_next(const GemmTactic& tactic, const GemmWork& work, const Target& target);
 
 inline constexpr auto kListFeatures = [](auto... numbers) {
   return fmt::format("{}", fmt::join({std::int64_t{numbers}...}, " "));

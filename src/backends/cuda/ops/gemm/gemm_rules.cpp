@@ -61,7 +61,7 @@ std::vector<Tactic> tactics_of(const Lowering& lowering, const ir::Bindings& sym
       const GemmWork work = gemm->work(symbols);
       for (const GemmTactic& tactic : possible_tactics(work, target)) {
         if (!gemm->has_parts_for(tactic.columns)) continue;
-        by_time.emplace(predicted_cycles(tactic, work, target),
+        by_time.emplace(predicted_cycles(tactic, work, target) + cycles_taken_from_next(tactic, work, target),
                         Tactic{gemm->name(tactic), [gemm, tactic] { return gemm->kernel(tactic); },
                                [gemm, tactic, &target](const ir::Bindings& other) {
                                  return predicted_cycles(tactic, gemm->work(other), target);

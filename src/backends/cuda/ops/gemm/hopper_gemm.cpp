@@ -55,8 +55,8 @@ HopperGemm::HopperGemm(const Lowering& lowering) : TensorCoreGemm(lowering) {
       tma_may_store(lowering, column_axis(), view_.columns())) {
     staged_ = view_.as_matrices(lowering.schedule.layout(lowering.result()), view_.columns(), result);
   }
-  if (staged_ && view_.sums_of_result() == 1) find_residual();
-  if (norms_residual() && run_width() == 2) gains_ = find_gains();
+  if (staged_) residual_ = find_residual(lowering, view_);
+  if (norms_residual() && run_width() == 2) gains_ = find_gains(lowering);
 }
 
 std::optional<Halo> HopperGemm::find_halo() const {
@@ -109,25 +109,13 @@ bool HopperGemm::lead(const Lowering& attention) {
   heads_ = HeadTiles::of(lowering_, *staged_, attention);
   attention_.emplace(attention);
   stores_result_ = false;
-  residual_ = -1;
+  residual_.reset();
   return heads_.has_value();
 }
 
 ir::Index HopperGemm::output(const ir::Index& batch, const Expr& row, const Expr& column) const {
   if (heads_) return view_.output(batch, heads_->source_row(row), heads_->source_column(column));
   return halo_ ? halo_->output(row, column) : view_.output(batch, row, column);
-}
-
-int HopperGemm::find_gains() const {
-  const ir::Body& body = *lowering_.node.body();
-  const ir::Index column{ir::coords_of(lowering_.graph().shape(lowering_.result())).back()};
-  for (int id = 0; id <= body.result(); ++id) {
-    const ir::Instruction& x = body[id];
-    if (x.op == ir::Op::Load && x.args.empty() && x.index == column && x.type == DType::F32 &&
-        lowering_.graph().constant(lowering_.input(x.operand)) != nullptr)
-      return id;
-  }
-  return -1;
 }
 
 Kernel HopperGemm::packed_kernel(const Lowering& lowering, const PackedFactor& packed, std::int64_t rows) {
@@ -151,25 +139,6 @@ Kernel HopperGemm::packed_kernel(const Lowering& lowering, const PackedFactor& p
 std::string HopperGemm::name(const GemmTactic& tactic) const {
   return fmt::format("{}{}{}", to_string(tactic), halo_ ? ", halo" : "",
                      row_bytes_ < 128 ? fmt::format(", {}-byte rows", row_bytes_) : "");
-}
-
-void HopperGemm::find_residual() {
-  const ir::Body& body = *lowering_.node.body();
-  const ir::Type& type = lowering_.graph().type(lowering_.result());
-  for (int id = 0; id <= body.result() && residual_ < 0; ++id) {
-    if (body[id].op != ir::Op::Load || !ir::dependencies_of(body[id]).empty()) continue;
-    const ir::ValueId source = lowering_.input(body[id].operand);
-    const auto view = schedule::view_of(lowering_.schedule.layout(source), body[id].index, type.shape);
-    const DType dtype = lowering_.graph().dtype(source);
-    if (!view || !is_factor_type(dtype) || size_of(dtype) != size_of(type.dtype) || lowering_.graph().constant(source))
-      continue;
-    bool repeats = false;
-    for (std::size_t axis = 0; axis < type.shape.size(); ++axis)
-      repeats |= view->strides[axis] == 0 && type.shape[axis] != 1;
-    if (repeats || !view_.as_matrices(*view, view_.columns(), type.dtype)) continue;
-    residual_ = id;
-    residual_layout_ = *view;
-  }
 }
 
 bool HopperGemm::has_light_epilogue() const {
@@ -202,7 +171,7 @@ GemmWork HopperGemm::work(const ir::Bindings& symbols) const {
           static_cast<int>(halo_ ? 1 : taps() * filter_.merged_taps),
           epilogue_cost(),
           staged_bytes(),
-          residual_ >= 0,
+          residual_.has_value(),
           right_is_constant_ && view_.batches() == 1 && steps().is_constant(),
           packed_ ? packed_->unpacking_cycles(dtype_) : 0,
           stores_result_,
@@ -240,7 +209,7 @@ void HopperGemm::define(KernelWriter& writer, const GemmTactic& tactic, const Pl
                     {"kMovesRegisters", tactic.moves_registers()},
                     {"kRightIsConstant", right_is_constant_},
                     {"kHasBias", lowering_.node.anchor()->has_bias},
-                    {"kHasResidual", residual_ >= 0},
+                    {"kHasResidual", residual_.has_value()},
                     {"kStoresResult", stores_result_},
                     {"kHandsOn", place.hands_on},
                     {"kMulticast", tactic.multicast}});
@@ -274,7 +243,7 @@ Kernel HopperGemm::kernel(const GemmTactic& tactic) const {
   for (const GemmWork& own : likely.followers) later_stores += tactic.for_follower(own).stores(own);
   const int all_stores = tactic.stores(likely) + later_stores;
   define(writer, tactic, {0, 0, !followers_.empty() || heads_, later_stores, later_stores});
-  const auto residual_of = [](const HopperGemm& gemm) { return gemm.residual_ >= 0 ? " with residual" : ""; };
+  const auto residual_of = [](const HopperGemm& gemm) { return gemm.residual_ ? " with residual" : ""; };
   std::string details = detail(fmt::format("{}{}, {}", packed_ ? fmt::format(" from {} bits", packed_->bits()) : "",
                                            residual_of(*this), name(tactic)));
   std::string problems = "Problem0<I>, Args";

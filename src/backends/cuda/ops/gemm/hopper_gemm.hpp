@@ -37,8 +37,6 @@ class HopperGemm : private TensorCoreGemm {
 
  private:
   explicit HopperGemm(const Lowering& lowering);
-  void find_residual();
-  int find_gains() const;
   std::optional<Halo> find_halo() const;
   ir::Expr steps() const { return steps_per_tap() * (halo_ ? 1 : taps()); }
   // For each sum.
@@ -78,9 +76,6 @@ class HopperGemm : private TensorCoreGemm {
   std::optional<Lowering> attention_;  ///< That follows, if the tiles are of heads.
   std::optional<PackedFactor> packed_;
   std::optional<MatrixLayout> staged_;  ///< The result's, if it leaves through the TMA.
-  int residual_ = -1;                   ///< The epilogue's load that the TMA serves.
-  schedule::Layout residual_layout_;    ///< Of what that load reads, in the result's shape.
-  int gains_ = -1;                      ///< Its load of the gains of that residual's norm.
   bool stores_result_ = true;
   bool is_link_ = false;
   std::vector<HopperGemm> followers_;

@@ -119,12 +119,8 @@ std::string HopperGemm::right_hooks(KernelWriter& writer, const GemmTactic& tact
 }
 
 std::string HopperGemm::column_hooks(KernelWriter& writer) const {
-  std::string hooks = flags({{"kHasGains", gains_ >= 0}});
-  hooks += heads_ ? heads_->source_column_hook()
-                  : member("int source_column(int first, int offset)", "return first + offset;");
-  if (gains_ < 0) return hooks;
-  const ir::ValueId vector = lowering_.input((*lowering_.node.body())[gains_].operand);
-  return hooks + getter("const float*", "gains", writer.pointer(padded_vectors(writer, vector, false)));
+  return gains_hooks(writer) + (heads_ ? heads_->source_column_hook()
+                                       : member("int source_column(int first, int offset)", "return first + offset;"));
 }
 
 std::string HopperGemm::staging_hooks(KernelWriter& writer, int chunk_columns) const {
@@ -142,11 +138,8 @@ std::string HopperGemm::staging_hooks(KernelWriter& writer, int chunk_columns) c
   const bool stores = staged_ && stores_result_;
   if (stores) note_tma_store(writer, column_axis(), view_.columns());
   const std::string store = stores ? call("tma_store(from", lowering_.schedule.layout(lowering_.result())) : "";
-  std::string load;
-  if (residual_ >= 0) {
-    const std::string function = tma_load_for(lowering_, lowering_.input((*lowering_.node.body())[residual_].operand));
-    load = call((function + "(to, ready").c_str(), residual_layout_);
-  }
+  const std::string load =
+      residual_ ? call((tma_load_for(lowering_, residual_->source) + "(to, ready").c_str(), residual_->layout) : "";
   return member("void store_chunk(const Args& a, u32 from, int batch, int row, int column)", store) +
          member("void load_residual(const Args& a, u32 to, u32 ready, int batch, int row, int column)", load);
 }
@@ -170,7 +163,6 @@ std::string HopperGemm::show_hook(KernelWriter& writer, const GemmTactic& tactic
 }
 
 std::string HopperGemm::finish_hook(KernelWriter& writer, const GemmTactic& tactic) const {
-  const ir::Graph& graph = lowering_.graph();
   Code code(writer);
   const ir::Index batch = ir::unflatten(code.coordinate("batch", view_.batches()), view_.batch_shape());
   if (gives_moments())
@@ -180,16 +172,9 @@ std::string HopperGemm::finish_hook(KernelWriter& writer, const GemmTactic& tact
   const Expr row = code.coordinate("row", rows());
   const std::vector<Expr> run =
       run_columns(code, columns(), run_width() / view_.sums_of_result(), tactic.columns / view_.sums_of_result());
-  if (residual_ >= 0) {
-    const ir::ValueId source = lowering_.input((*lowering_.node.body())[residual_].operand);
-    code.line(fmt::format("const auto r = unpack<{}>(residual);", element_name(graph.dtype(source))));
-  }
   std::vector<Point> points;
-  for (const Expr& column : run) {
-    points.push_back({output(batch, row, column)});
-    if (gains_ >= 0) points.back().values[gains_] = fmt::format("gains.at[{}]", points.size() - 1);
-    if (residual_ >= 0) points.back().values[residual_] = fmt::format("r.at[{}]", points.size() - 1);
-  }
+  points.reserve(run.size());
+  for (const Expr& column : run) points.push_back({output(batch, row, column)});
   const std::vector<std::string> values = finish_run(code, points);
   if (staged_) {
     code.line(fmt::format("return array_of({});", fmt::join(values, ", ")));

@@ -180,6 +180,12 @@ std::string TensorCoreGemm::bias_hook(KernelWriter& writer, bool interleaved) co
                             padded.strides.front().constant()));
 }
 
+std::string TensorCoreGemm::gains_hooks(KernelWriter& writer) const {
+  const std::string flag = flags({{"kHasGains", gains_.has_value()}});
+  if (!gains_) return flag;
+  return flag + getter("const float*", "gains", writer.pointer(padded_vectors(writer, gains_->source, false)));
+}
+
 bool TensorCoreGemm::reads_moments() const {
   const auto* matmul = lowering_.node.as<ir::MatMul>();
   return matmul != nullptr && matmul->reads_moments;
@@ -251,7 +257,9 @@ std::string TensorCoreGemm::moment_hooks(KernelWriter& writer, const std::string
 
 std::vector<std::string> TensorCoreGemm::finish_run(Code& code, std::vector<Point>& points) const {
   const ir::Body& body = *lowering_.node.body();
-
+  if (residual_)
+    code.line(
+        fmt::format("const auto r = unpack<{}>(residual);", element_name(lowering_.graph().dtype(residual_->source))));
   const auto sum = [&](std::size_t place) { return fmt::format("{}(x.at[{}])", register_name(dtype_), place); };
   std::vector<std::string> values;
   for (std::size_t i = 0; i < points.size(); ++i) {
@@ -259,6 +267,8 @@ std::vector<std::string> TensorCoreGemm::finish_run(Code& code, std::vector<Poin
     values.push_back(sum(own));
     give_accumulators(body, points[i], std::array<std::string, 5>{sum(own), sum(own ^ 1U), "moments.mean"});
     if (reads_moments()) points[i].values[norm_factor_in(body)] = "moments.factor";
+    if (gains_) points[i].values[gains_->instruction] = fmt::format("gains.at[{}]", i);
+    if (residual_) points[i].values[residual_->instruction] = fmt::format("r.at[{}]", i);
   }
   if (!body.empty()) values = BodyEmitter(code).result(points);
   const std::string stored =

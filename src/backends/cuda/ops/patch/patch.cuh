@@ -42,10 +42,12 @@ struct PatchPixel {
   }
 
   template <class Watch, class Values>
-  SMELT_DEVICE void show(Watch& watch, int channel, const Values& values) const {
+  SMELT_DEVICE void show(Watch& watch, int channel, const Values& values, bool counts = true) const {
+    if constexpr (L::kAllChannels % L::kRun == 0) {
+      watch.see_if(counts & has(channel), values);
+    } else {
 #pragma unroll
-    for (int i = 0; i < L::kRun; ++i) {
-      if (has(channel + (L::kAllChannels % L::kRun == 0 ? 0 : i))) watch.see(values.at[i]);
+      for (int i = 0; i < L::kRun; ++i) watch.see_if(counts & has(channel + i), array_of(values.at[i]));
     }
   }
 

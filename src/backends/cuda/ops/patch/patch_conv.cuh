@@ -153,9 +153,8 @@ struct PatchConv {
     const auto is_in_patch = [&](int i) { return kPixels % (16 * L::kBlocks) == 0 || upper + i / kRuns * 8 < kPixels; };
     watch.screen(results, [&](auto& own) {
 #pragma unroll
-      for (int i = 0; i < 2 * kRuns; ++i) {
-        if (is_in_patch(i)) pixels[i / kRuns].show(own, channel + i % kRuns * 4 * L::kRun, results[i]);
-      }
+      for (int i = 0; i < 2 * kRuns; ++i)
+        pixels[i / kRuns].show(own, channel + i % kRuns * 4 * L::kRun, results[i], is_in_patch(i));
     });
 #pragma unroll
     for (int i = 0; i < 2 * kRuns; ++i) {

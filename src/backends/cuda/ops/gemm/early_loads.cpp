@@ -1,0 +1,40 @@
+#include "backends/cuda/ops/gemm/early_loads.hpp"
+
+#include "backends/cuda/weight_table.hpp"
+
+namespace smelt::backends::cuda {
+
+std::optional<Residual> find_residual(const Lowering& lowering, const GemmView& view) {
+  if (view.sums_of_result() != 1) return std::nullopt;
+  const ir::Graph& graph = lowering.graph();
+  const ir::Body& body = *lowering.node.body();
+  const ir::Type& type = graph.type(lowering.result());
+  for (int id = 0; id <= body.result(); ++id) {
+    if (body[id].op != ir::Op::Load || !ir::dependencies_of(body[id]).empty()) continue;
+    const ir::ValueId source = lowering.input(body[id].operand);
+    const auto layout = schedule::view_of(lowering.schedule.layout(source), body[id].index, type.shape);
+    const DType dtype = graph.dtype(source);
+    if (!layout || !is_factor_type(dtype) || size_of(dtype) != size_of(type.dtype) || graph.constant(source)) continue;
+    bool repeats = false;
+    for (std::size_t axis = 0; axis < type.shape.size(); ++axis)
+      repeats |= layout->strides[axis] == 0 && type.shape[axis] != 1;
+    if (repeats) continue;
+    if (const auto matrices = view.as_matrices(*layout, view.columns(), type.dtype))
+      return Residual{id, source, *layout, *matrices};
+  }
+  return std::nullopt;
+}
+
+std::optional<Gains> find_gains(const Lowering& lowering) {
+  const ir::Body& body = *lowering.node.body();
+  const ir::Index column{ir::coords_of(lowering.graph().shape(lowering.result())).back()};
+  for (int id = 0; id <= body.result(); ++id) {
+    const ir::Instruction& x = body[id];
+    if (x.op == ir::Op::Load && x.args.empty() && x.index == column && x.type == DType::F32 &&
+        lowering.graph().constant(lowering.input(x.operand)) != nullptr)
+      return Gains{id, lowering.input(x.operand)};
+  }
+  return std::nullopt;
+}
+
+}  // namespace smelt::backends::cuda
