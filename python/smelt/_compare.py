@@ -24,7 +24,10 @@ def compare(model: Any, against: Any = None, inputs: Any = None, **options: Any)
     `model` and `against` are paths, engines, ONNX models or their bytes; `against` may also be the expected outputs by
     name, "onnxruntime" or "evaluator". `inputs` is a file or folder, NumPy arrays by name, or an iterable of those.
     `options` are the command's, such as `precision="fp16"`, `min_top1=0.99` or `locate=True`; a list repeats one.
+    `shapes` may be the dict that `build` takes.
     """
+    if isinstance(shapes := options.get("shapes"), Mapping):
+        options["shapes"] = [f"{name}:{'x'.join(map(str, shape))}" for name, shape in shapes.items()]
     if isinstance(model, Engine):
         options.setdefault("device", model.device)
     # A file does not say whether its engine was emulated, and one flag serves both sides.

@@ -336,6 +336,12 @@ def test_from_python(device):
         smelt.compare(model, inputs={"x": normal(2)})
 
 
+def test_shapes_as_build_takes_them():
+    model = save_model("(float[N, 2] x) => (float[N, 2] y) { y = Relu(x) }")
+    report = smelt.compare(model, shapes={"x": (7, 2)}, device="cpu", runs=1)
+    assert report["passed"] and report["outputs"][0]["shape"] == [7, 2]
+
+
 def test_lists_from_python():
     model = save_model("(float[N, 2] x) => (float[N, 2] y) { y = Relu(x) }")
     assert smelt.compare(model, {"y": [[1, 0]]}, {"x": [[1.0, -1.0]]}, device="cpu", runs=1)["passed"]

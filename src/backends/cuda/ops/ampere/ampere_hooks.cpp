@@ -171,7 +171,7 @@ std::string AmpereGemm::matrix_hooks(KernelWriter& writer, const std::string& na
   const std::string stride = writer.scalar(matrices.row_stride);
   Code code(writer);
   const std::string start = code.index(ir::dot(batch_index(code), matrices.batch_strides));
-  return getter("I", (name + "_stride").c_str(), stride) +
+  return getter("I", name + "_stride", stride) +
          code.function(
              fmt::format("auto {}(const Args& a, int batch, int row, int column)", name),
              fmt::format("{} + ({} + I(row) * {} + column)", writer.pointer(writer.operand(layout)), start, stride));
