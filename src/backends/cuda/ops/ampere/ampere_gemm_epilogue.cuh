@@ -100,12 +100,24 @@ SMELT_DEVICE void hand_on(const Args& a, const AmpereTile<P, Args>& tile, int ro
               word.at);
 }
 
+/// Stores a thread's `nth` run, if it lies inside the result.
+template <class P, class Args, class Value, int kWidth>
+SMELT_DEVICE void put_run(const Args& a, const AmpereTile<P, Args>& tile, int nth, const Array<Value, kWidth>& x) {
+  const int first_run = tile.own_column / 8, across = tile.columns_to(nth) / 8;
+  if constexpr (P::kResultIsMatrix) {
+    auto* const first = P::result(a, tile.batch, tile.row_of(0), first_run * kWidth);
+    store_if(tile.has_run(nth), first + (tile.rows_to(nth) * P::result_stride(a) + across * kWidth),
+             pack_run<typename P::Result>(x));
+  } else if (tile.has_run(nth)) {
+    P::put(a, {}, tile.batch, tile.row_of(nth / P::kRunsAcross), first_run + across, x);
+  }
+}
+
 /// A thread's way from its sums to memory. Where the epilogue loads, several runs are computed before any is stored,
 /// since a store would hold up the loads of the next one.
 template <class P, class Args>
 SMELT_DEVICE void finish_tile(const Args& a, const AmpereTile<P, Args>& tile, typename AmpereTile<P, Args>::Sums& sums,
                               RowMoments (&moments)[2 * P::kBlocksDown]) {
-  using T = AmpereTile<P, Args>;
   constexpr int kBlocksAtOnce = !P::kFinishLoads ? 1 : P::kBlocksDown % 2 == 0 ? 2 : P::kBlocksDown;
   constexpr int kRunsOfBlock = 2 * P::kRunsAcross, kRunsAtOnce = kBlocksAtOnce * kRunsOfBlock;
   auto watch = P::watch(a);
@@ -142,13 +154,7 @@ SMELT_DEVICE void finish_tile(const Args& a, const AmpereTile<P, Args>& tile, ty
     });
 #pragma unroll
     for (int i = first; i < first + kRunsOfBlock; ++i) {
-      if constexpr (P::kResultIsMatrix) {
-        auto* const to = P::result(a, tile.batch, row_of(0), run_of(0) * kWidth) +
-                         (T::rows_to(i) * P::result_stride(a) + T::columns_to(i) / 8 * kWidth);
-        store_if(tile.has_run(i), to, pack_run<typename P::Result>(results[i - first]));
-      } else if (tile.has_run(i)) {
-        P::put(a, {}, tile.batch, row_of(i), run_of(i), results[i - first]);
-      }
+      put_run(a, tile, i, results[i - first]);
       if constexpr (P::kNextRowBytes > 0) hand_on(a, tile, row_of(i), run_of(i), results[i - first]);
     }
   };
