@@ -30,7 +30,7 @@ class OverflowWatch {
   SMELT_DEVICE void see(float x) { peak = fmaxf(peak, fabsf(fmaf(x, 0, x))); }
   SMELT_DEVICE void see(Rectified x) { peak = fmaxf(peak, fmaf(x.value, 0, x.value)); }
 
-  /// A branch around each run would take a sixth of a product's time to compile.
+  /// Without a branch: one for each value would take a sixth of a large tile's time to compile.
   template <class Value, int kCount>
   SMELT_DEVICE void see_if(bool counts, const Array<Value, kCount>& run) {
     const float before = peak;
