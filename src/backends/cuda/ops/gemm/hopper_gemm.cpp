@@ -56,7 +56,7 @@ HopperGemm::HopperGemm(const Lowering& lowering) : TensorCoreGemm(lowering) {
     staged_ = view_.as_matrices(lowering.schedule.layout(lowering.result()), view_.columns(), result);
   }
   if (staged_) residual_ = find_residual(lowering, view_);
-  if (norms_residual() && run_width() == 2) gains_ = find_gains(lowering);
+  if (norms_residual() && run_width() == 2) gains_ = find_gains();
 }
 
 std::optional<Halo> HopperGemm::find_halo() const {
@@ -116,6 +116,18 @@ bool HopperGemm::lead(const Lowering& attention) {
 ir::Index HopperGemm::output(const ir::Index& batch, const Expr& row, const Expr& column) const {
   if (heads_) return view_.output(batch, heads_->source_row(row), heads_->source_column(column));
   return halo_ ? halo_->output(row, column) : view_.output(batch, row, column);
+}
+
+int HopperGemm::find_gains() const {
+  const ir::Body& body = *lowering_.node.body();
+  const ir::Index column{ir::coords_of(lowering_.graph().shape(lowering_.result())).back()};
+  for (int id = 0; id <= body.result(); ++id) {
+    const ir::Instruction& x = body[id];
+    if (x.op == ir::Op::Load && x.args.empty() && x.index == column && x.type == DType::F32 &&
+        lowering_.graph().constant(lowering_.input(x.operand)) != nullptr)
+      return id;
+  }
+  return -1;
 }
 
 Kernel HopperGemm::packed_kernel(const Lowering& lowering, const PackedFactor& packed, std::int64_t rows) {

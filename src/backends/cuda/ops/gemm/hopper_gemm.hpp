@@ -37,6 +37,7 @@ class HopperGemm : private TensorCoreGemm {
 
  private:
   explicit HopperGemm(const Lowering& lowering);
+  int find_gains() const;
   std::optional<Halo> find_halo() const;
   ir::Expr steps() const { return steps_per_tap() * (halo_ ? 1 : taps()); }
   // For each sum.
@@ -76,6 +77,7 @@ class HopperGemm : private TensorCoreGemm {
   std::optional<Lowering> attention_;  ///< That follows, if the tiles are of heads.
   std::optional<PackedFactor> packed_;
   std::optional<MatrixLayout> staged_;  ///< The result's, if it leaves through the TMA.
+  int gains_ = -1;                      ///< The epilogue's load of the gains of its residual's norm.
   bool stores_result_ = true;
   bool is_link_ = false;
   std::vector<HopperGemm> followers_;

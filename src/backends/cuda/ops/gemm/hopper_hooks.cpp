@@ -119,8 +119,13 @@ std::string HopperGemm::right_hooks(KernelWriter& writer, const GemmTactic& tact
 }
 
 std::string HopperGemm::column_hooks(KernelWriter& writer) const {
-  return gains_hooks(writer) + (heads_ ? heads_->source_column_hook()
-                                       : member("int source_column(int first, int offset)", "return first + offset;"));
+  std::string hooks = flags({{"kHasGains", gains_ >= 0}});
+  if (gains_ >= 0) {
+    const ir::ValueId vector = lowering_.input((*lowering_.node.body())[gains_].operand);
+    hooks += getter("const float*", "gains", writer.pointer(padded_vectors(writer, vector, false)));
+  }
+  return hooks + (heads_ ? heads_->source_column_hook()
+                         : member("int source_column(int first, int offset)", "return first + offset;"));
 }
 
 std::string HopperGemm::staging_hooks(KernelWriter& writer, int chunk_columns) const {
@@ -173,8 +178,10 @@ std::string HopperGemm::finish_hook(KernelWriter& writer, const GemmTactic& tact
   const std::vector<Expr> run =
       run_columns(code, columns(), run_width() / view_.sums_of_result(), tactic.columns / view_.sums_of_result());
   std::vector<Point> points;
-  points.reserve(run.size());
-  for (const Expr& column : run) points.push_back({output(batch, row, column)});
+  for (const Expr& column : run) {
+    points.push_back({output(batch, row, column)});
+    if (gains_ >= 0) points.back().values[gains_] = fmt::format("gains.at[{}]", points.size() - 1);
+  }
   const std::vector<std::string> values = finish_run(code, points);
   if (staged_) {
     code.line(fmt::format("return array_of({});", fmt::join(values, ", ")));

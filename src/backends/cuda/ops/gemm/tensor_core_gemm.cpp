@@ -180,12 +180,6 @@ std::string TensorCoreGemm::bias_hook(KernelWriter& writer, bool interleaved) co
                             padded.strides.front().constant()));
 }
 
-std::string TensorCoreGemm::gains_hooks(KernelWriter& writer) const {
-  const std::string flag = flags({{"kHasGains", gains_.has_value()}});
-  if (!gains_) return flag;
-  return flag + getter("const float*", "gains", writer.pointer(padded_vectors(writer, gains_->source, false)));
-}
-
 bool TensorCoreGemm::reads_moments() const {
   const auto* matmul = lowering_.node.as<ir::MatMul>();
   return matmul != nullptr && matmul->reads_moments;
@@ -267,7 +261,6 @@ std::vector<std::string> TensorCoreGemm::finish_run(Code& code, std::vector<Poin
     values.push_back(sum(own));
     give_accumulators(body, points[i], std::array<std::string, 5>{sum(own), sum(own ^ 1U), "moments.mean"});
     if (reads_moments()) points[i].values[norm_factor_in(body)] = "moments.factor";
-    if (gains_) points[i].values[gains_->instruction] = fmt::format("gains.at[{}]", i);
     if (residual_) points[i].values[residual_->instruction] = fmt::format("r.at[{}]", i);
   }
   if (!body.empty()) values = BodyEmitter(code).result(points);

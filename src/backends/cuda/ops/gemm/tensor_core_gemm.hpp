@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "backends/cuda/codegen/body_emitter.hpp"
-#include "backends/cuda/ops/gemm/early_loads.hpp"
 #include "backends/cuda/ops/gemm/gemm_view.hpp"
+#include "backends/cuda/ops/gemm/residual.hpp"
 #include "schedule/memory_plan.hpp"
 
 namespace smelt::backends::cuda {
@@ -60,14 +60,13 @@ class TensorCoreGemm {
   /// A constant along the columns, in F32 and with room for a tile past their end.
   Operand padded_vectors(KernelWriter& writer, ir::ValueId value, bool interleaved) const;
   std::string bias_hook(KernelWriter& writer, bool interleaved) const;
-  std::string gains_hooks(KernelWriter& writer) const;
   /// Whether the result's moments, if it gives any, have a part for each tile of this width.
   bool has_parts_for(int tile_columns) const;
   /// The members that row_moments.cuh and strip_moments.cuh ask for. `source_row` is the body of a function that finds
   /// the product's own row for the kernel's `row`.
   std::string moment_hooks(KernelWriter& writer, const std::string& source_row = "return row;") const;
   /// The epilogue at a run's `points`, of the sums `x` and the `RowMoments` `moments`, to which it adds the results if
-  /// `is_inside`. It takes the early loads from the word `residual` and the array `gains`.
+  /// `is_inside`. It takes `residual_` from the word `residual`.
   std::vector<std::string> finish_run(Code& code, std::vector<Point>& points) const;
   /// The epilogue's arithmetic for each sum.
   int epilogue_cost() const;
@@ -92,7 +91,6 @@ class TensorCoreGemm {
   bool right_is_constant_ = false;
   std::optional<MatrixLayout> left_;  ///< Unset if it is read in windows.
   std::optional<Residual> residual_;
-  std::optional<Gains> gains_;
 
  private:
   bool has_table() const { return lowering_.node.outputs.size() > (has_workspace() ? 2 : 1); }

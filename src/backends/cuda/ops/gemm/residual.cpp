@@ -1,4 +1,4 @@
-#include "backends/cuda/ops/gemm/early_loads.hpp"
+#include "backends/cuda/ops/gemm/residual.hpp"
 
 #include "backends/cuda/weight_table.hpp"
 
@@ -21,18 +21,6 @@ std::optional<Residual> find_residual(const Lowering& lowering, const GemmView& 
     if (repeats) continue;
     if (const auto matrices = view.as_matrices(*layout, view.columns(), type.dtype))
       return Residual{id, source, *layout, *matrices};
-  }
-  return std::nullopt;
-}
-
-std::optional<Gains> find_gains(const Lowering& lowering) {
-  const ir::Body& body = *lowering.node.body();
-  const ir::Index column{ir::coords_of(lowering.graph().shape(lowering.result())).back()};
-  for (int id = 0; id <= body.result(); ++id) {
-    const ir::Instruction& x = body[id];
-    if (x.op == ir::Op::Load && x.args.empty() && x.index == column && x.type == DType::F32 &&
-        lowering.graph().constant(lowering.input(x.operand)) != nullptr)
-      return Gains{id, lowering.input(x.operand)};
   }
   return std::nullopt;
 }
