@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import normal, run_onnxruntime
+from support import make_model, normal, run_onnxruntime
 from test_gpu_kernels import assert_close, graph
 
 import smelt
@@ -66,11 +66,28 @@ def test_persistent_blocks_round_to_eight_bits_as_the_cpu_does(gpu):
 
 @pytest.mark.parametrize("depth", [16, 24, 64, 104, 128, 200])
 @pytest.mark.parametrize(("batch", "rows", "columns"), [(1, 333, 136), (3, 45, 40)], ids=str)
-def test_a_residual_comes_through_the_stages(gpu, batch, rows, columns, depth):
+def test_a_float_residual_is_loaded_by_the_epilogue(gpu, batch, rows, columns, depth):
     body = "t = LogSoftmax(r)  m = MatMul(a, b)  s = Div(m, scale)  h = Add(s, t)  y = LogSoftmax(h)"
     shapes = {"a": (batch, rows, depth), "b": (batch, depth, columns), "r": (batch, rows, columns)}
     model = graph(shapes, 3, body, {"scale": np.float32(depth**0.5)})
     assert_close(smelt.build(model, device=gpu, precision="fp16", **SMALL_GPU), model, "fp16")
+
+
+@pytest.mark.parametrize("depth", [16, 24, 48, 64, 104, 2000])
+@pytest.mark.parametrize(("batch", "rows", "columns"), [(1, 333, 136), (3, 45, 40)], ids=str)
+def test_a_short_products_residual_comes_through_the_stages(gpu, batch, rows, columns, depth, tmp_path, monkeypatch):
+    monkeypatch.setenv("SMELT_DUMP_KERNELS", str(tmp_path))
+    shapes = {"a": (batch, rows, depth), "b": (batch, depth, columns), "r": (batch, rows, columns)}
+    ports = ", ".join(f"float16{list(shape)} {name}" for name, shape in shapes.items())
+    model = make_model(f"({ports}) => (float16[] y) {{ m = MatMul(a, b)  y = Add(m, r) }}")
+    engine = smelt.build(model, device=gpu, precision="fp16", cache=False, **SMALL_GPU)
+    is_staged = any("kHasResidual = true" in path.read_text() for path in tmp_path.glob("*.cu"))
+    # At the other depths, the tile decides whether the steps leave it room.
+    if depth in (16, 24, 64, 2000):
+        assert is_staged == (depth < 2000)
+    # Sums of small whole numbers are exact.
+    a, b, r = (np.sign(normal(*shape)).astype(np.float16) for shape in shapes.values())
+    np.testing.assert_array_equal(engine.run({"a": a, "b": b, "r": r})["y"], np.float32(a) @ np.float32(b) + r)
 
 
 @pytest.mark.parametrize(("queries", "keys", "size", "tile"), [(197, 197, 64, "128x32"), (250, 333, 40, "128x48")])
