@@ -74,3 +74,35 @@ def test_a_max_pool_of_16_bits_is_exact(gpu, element, shape):
     padded = np.pad(x, [(0, 0), (0, 0), (4, 4), (4, 4)], constant_values=-np.inf)
     expected = np.lib.stride_tricks.sliding_window_view(padded, (9, 9), (2, 3)).max((4, 5))
     np.testing.assert_array_equal(smelt.build(model, device=gpu).run({"x": x})["y"], expected)
+
+
+def boxes(anchors):
+    """Each side's distance is the mean of a distribution, and the corners become a centre and a size."""
+    weights = {"bins": np.arange(16, dtype="f").reshape(1, 16, 1, 1), "points": normal(1, 2, anchors)}
+    weights |= {"strides": normal(1, anchors), "two": np.float32(2), "sides": np.int64([1, 4, anchors])}
+    body = """p = Softmax <axis = 1> (x)  d = Conv(p, bins)  e = Reshape(d, sides)  near, far = Split <axis = 1> (e, halves)
+        low = Sub(points, near)  high = Add(points, far)  both = Add(low, high)  centre = Div(both, two)
+        size = Sub(high, low)  box = Concat <axis = 1> (centre, size)  y = Mul(box, strides)"""
+    return graph({"x": (1, 16, 4, anchors)}, 3, body, weights | {"halves": np.int64([2, 2])})
+
+
+def launches(engine):
+    return sum(kernel.name in ("map", "reduce") for kernel in engine.inspect().kernels)
+
+
+@pytest.mark.parametrize("anchors", [3, 525, 2100])
+def test_boxes_are_decoded_in_two_kernels(gpu, anchors):
+    model = boxes(anchors)
+    engine = smelt.build(model, device=gpu)
+    assert launches(engine) == 2
+    assert_close(engine, model, "tf32")
+
+
+@pytest.mark.parametrize("summed", [0, 1, 2])
+@pytest.mark.parametrize("normed", [0, 1, 2])
+def test_only_a_sum_along_its_own_rows_joins_a_softmax(gpu, normed, summed):
+    body = f"p = Softmax <axis = {normed}> (x)  q = Mul(p, w)  y = ReduceSum <keepdims = 0> (q, axes)"
+    model = graph({"x": (19, 19, 19)}, 2, body, {"w": normal(19, 19, 19), "axes": np.int64([summed])})
+    engine = smelt.build(model, device=gpu)
+    assert launches(engine) == (1 if normed == summed else 2)
+    assert_close(engine, model, "tf32")

@@ -30,8 +30,23 @@ constexpr int kCheapCost = 3;
 // A row of a reduction is one block's work on a GPU.
 constexpr double kLongestRow = 16384;
 constexpr double kFewestLongRows = 4;
+// Longer rows may have to be split, which a norm allows and a sum over it does not.
+constexpr double kLongestSummedRow = 1024;
+// Of a small Map. Each repeats its work.
+constexpr std::size_t kMostReaders = 3;
 
 bool has_check(const ir::Body& body) { return !body.messages.empty(); }
+
+bool is_cheap(const ir::Body& body) { return arithmetic_cost(body) <= kCheapCost && !has_check(body); }
+
+// Two kernels might make different multiply-adds of it, and then disagree about, say, its floor.
+bool may_contract(const ir::Body& body) {
+  const auto has = [&](ir::Op op) {
+    return std::ranges::any_of(body.instructions,
+                               [&](const ir::Instruction& x) { return x.op == op && is_float(x.type); });
+  };
+  return has(ir::Op::Mul) && (has(ir::Op::Add) || has(ir::Op::Sub));
+}
 
 // An index that repeats its coordinate, as a reflection does, multiplies with each one that it is composed with.
 std::size_t coordinate_count(const ir::Body& body) {
@@ -57,6 +72,19 @@ std::vector<int> loads_of(const Node& node, ValueId value) {
   return loads;
 }
 
+// The coordinates of `loop`, which count from `first`, that serve as those of `other`: a loop that differs from it in
+// axes of length 1 at most.
+std::optional<ir::Index> as_coords_of(const ir::Shape& other, const ir::Shape& loop, int first) {
+  ir::Index coords;
+  std::size_t axis = 0;
+  for (const ir::Expr& extent : other) {
+    while (extent != 1 && axis < loop.size() && loop[axis] == 1) ++axis;
+    if (extent != 1 && (axis == loop.size() || loop[axis] != extent)) return std::nullopt;
+    coords.push_back(extent == 1 ? ir::Expr(0) : ir::coords_of(loop, first)[axis++]);
+  }
+  return ir::product(other) == ir::product(loop) ? std::optional(coords) : std::nullopt;
+}
+
 class Inliner {
  public:
   Inliner(ir::Graph& graph, Inlining level) : graph_(graph), level_(level), uses_(graph) {
@@ -79,8 +107,10 @@ class Inliner {
     if (graph_.dtype(value) == DType::String) return;
     const std::set<int> readers = users(value);
     const bool sole = readers.size() == 1 && !uses_.is_output(value);
+    const bool saves_launch = level_ == Inlining::All && is_cheaper_than_its_launch(producer, readers);
     for (const int user : readers) {
-      if (node(user).as<Map>() != nullptr && pays(producer, node(user), sole)) move_into(producer, user);
+      if (node(user).as<Map>() != nullptr && (saves_launch || pays(producer, node(user), sole)))
+        move_into(producer, user);
     }
     if (!users(value).empty() || uses_.is_output(value)) return;
     for (const ValueId input : producer.inputs) users(input).erase(position);
@@ -97,15 +127,32 @@ class Inliner {
     return extents;
   }
 
-  // The number of distinct reductions that a Map computes.
-  double row_count(const Node& map) const {
+  // The axes on which a Map's reductions depend.
+  std::uint64_t row_axes(const Node& map) const {
     const ir::Body& body = *map.body();
     const auto masks = ir::coord_masks(body, graph_.type(map.outputs.front()).rank());
     std::uint64_t mask = 0;
     for (int id = 0; id <= body.result(); ++id) {
       if (ir::is_reduction(body[id].op)) mask |= masks[static_cast<std::size_t>(id)];
     }
-    return likely_count(graph_, graph_.shape(map.outputs.front()), mask);
+    return mask;
+  }
+
+  // The number of distinct reductions that a Map computes.
+  double row_count(const Node& map) const {
+    return likely_count(graph_, graph_.shape(map.outputs.front()), row_axes(map));
+  }
+
+  bool is_cheaper_than_its_launch(const Node& producer, const std::set<int>& readers) {
+    const auto is_small = [&](int position) {
+      const Node& reader = node(position);
+      return reader.as<Map>() != nullptr && !has_reduction(*reader.body()) && reader.inputs.size() <= kMostOperands &&
+             likely_count(graph_, graph_.shape(reader.outputs.front())) <= kSmallMap;
+    };
+    return is_cheap(*producer.body()) && !has_reduction(*producer.body()) && !ends_a_norm(producer) &&
+           !uses_.is_output(producer.outputs.front()) &&
+           readers.size() <= (may_contract(*producer.body()) ? 1 : kMostReaders) &&
+           std::ranges::all_of(readers, is_small);
   }
 
   // It belongs in that product's epilogue, whose result is then stored in a quarter of the bytes.
@@ -168,8 +215,8 @@ class Inliner {
     }
     if (has_reduction(*producer.body())) return sole && can_share_loop(producer, consumer, loads);
     if (shape != graph_.shape(value) && !has_reduction(body) && ends_a_norm(producer)) return false;
-    const bool cheap = arithmetic_cost(*producer.body()) <= kCheapCost && !has_check(*producer.body());
-    if (cheap && producer.inputs.size() <= 1 && (sole || arithmetic_cost(*producer.body()) == 0)) return true;
+    if (is_cheap(*producer.body()) && producer.inputs.size() <= 1 && (sole || arithmetic_cost(*producer.body()) == 0))
+      return true;
     if (!sole || (level_ == Inlining::Sparing && loads.size() > 1 && samples(*producer.body()))) return false;
     const bool reduces = has_reduction(body);
     const double reads = reduces ? std::max(row_count(consumer) * likely_count(graph_, consumer.as<Map>()->reduced),
@@ -181,11 +228,22 @@ class Inliner {
   bool can_share_loop(const Node& producer, const Node& consumer, const std::vector<int>& loads) const {
     const ir::Body& body = *consumer.body();
     const int rank = graph_.type(consumer.outputs.front()).rank();
-    if (loads.size() != 1 || ir::coord_masks(body, rank)[static_cast<std::size_t>(loads.front())] >> rank != 0) {
-      return false;
-    }
+    if (loads.size() != 1) return false;
     if (!has_reduction(body)) return true;
-    return consumer.as<Map>()->reduced == producer.as<Map>()->reduced && row_count(consumer) == row_count(producer);
+    const bool is_term = ir::coord_masks(body, rank)[static_cast<std::size_t>(loads.front())] >> rank != 0;
+    if (is_term && !runs_along_row(producer, body[loads.front()], rank)) return false;
+    return as_coords_of(producer.as<Map>()->reduced, consumer.as<Map>()->reduced, rank) &&
+           row_count(consumer) == row_count(producer);
+  }
+
+  // Whether all the terms that `load` gives one reduction share the producer's reductions, which can so come first.
+  bool runs_along_row(const Node& producer, const ir::Instruction& load, int rank) const {
+    const std::uint64_t rows = row_axes(producer);
+    for (std::size_t axis = 0; axis < load.index.size(); ++axis) {
+      if ((rows >> axis & 1U) != 0 && load.index[axis].coord_mask() >> rank != 0) return false;
+    }
+    return level_ == Inlining::All && ir::dependencies_of(load).empty() &&
+           likely_count(graph_, producer.as<Map>()->reduced) <= kLongestSummedRow;
   }
 
   bool keeps_rows(const Node& producer, const Node& fused) const {
@@ -204,8 +262,11 @@ class Inliner {
       if (!ir::can_compose(graph_, producer, (*consumer.body())[load].index, consumer)) return;
     }
     const bool brings_loop = has_reduction(*producer.body());
-    const ir::Shape& reduced = (brings_loop ? producer : consumer).as<Map>()->reduced;
-    const ir::Index reduced_coords = ir::coords_of(reduced, graph_.type(consumer.outputs.front()).rank());
+    const ir::Shape& reduced =
+        (brings_loop && !has_reduction(*consumer.body()) ? producer : consumer).as<Map>()->reduced;
+    const ir::Index reduced_coords = as_coords_of(brings_loop ? producer.as<Map>()->reduced : reduced, reduced,
+                                                  graph_.type(consumer.outputs.front()).rank())
+                                         .value();
     ir::BodyBuilder builder(graph_);
     const auto hook = [&](ValueId read, ir::Index index, std::optional<ir::Scalar> guard) -> std::optional<ir::Scalar> {
       if (read != value) return std::nullopt;

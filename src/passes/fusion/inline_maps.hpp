@@ -12,8 +12,13 @@ enum class Inlining : std::uint8_t {
   Movement,     ///< Those that only move elements.
   Elementwise,  ///< Those that a Map with no reduction reads in place.
   Sparing,      ///< Those whose work is not repeated much, reductions among them.
-  All,          ///< Also a sampling that a norm reads several times.
+  /// Also a sampling that a norm reads several times, a short row's softmax or norm that is then summed, and cheap
+  /// arithmetic whose readers are all small.
+  All,
 };
+
+/// A kernel for no more elements than this costs its launch, and hardly its arithmetic.
+inline constexpr double kSmallMap = 1 << 16;
 
 /// Returns whether anything changed.
 bool inline_maps(ir::Graph& graph, Inlining level);
