@@ -272,6 +272,36 @@ def test_a_pool_on_chip_serves_any_size_and_keeps_images_apart(gpu):
         np.testing.assert_allclose(engine.run(feeds)["y"], run_onnxruntime(model, feeds)["y"], atol=3e-2)
 
 
+def squeeze(x, channels, taps, stride):
+    weights = filters(a=(channels, x[1], 1, 1), b=(channels, 1, taps, taps), c=(16, channels, 1, 1))
+    window = f"group = {channels}, pads = {[taps // 2] * 4}, strides = {[stride] * 2}"
+    body = f"""t = Neg(x)  p = Conv(t, a)  q = Tanh(p)  r = Conv <{window}> (q, b)  s = Softplus(r)
+        m = GlobalAveragePool(s)  g = Conv(m, c)  k = Flatten(g)  y = Identity(k)"""
+    return graph({"x": x}, 2, body, weights)
+
+
+build_bands = partial(build_chained, r", 1, 1, \d+\] pool, patches of")
+
+
+@pytest.mark.parametrize("precision", ["fp16", "bf16"])
+@pytest.mark.parametrize(
+    ("x", "channels", "taps", "stride"),
+    [((1, 16, 59, 45), 72, 3, 2), ((3, 16, 30, 37), 48, 3, 1), ((8, 16, 45, 27), 88, 5, 1)],
+)
+def test_large_images_are_pooled_on_chip_by_bands(gpu, x, channels, taps, stride, precision):
+    model = squeeze(x, channels, taps, stride)
+    assert_close(build_bands(BOARD, model, gpu, precision=precision), model, precision)
+
+
+def test_bands_serve_any_batch_and_keep_images_apart(gpu):
+    model = squeeze(("n", 16, 28, 27), 48, 3, 1)
+    engine = build_bands(BOARD, model, gpu, shapes={"x": (4, 16, 28, 27)})
+    for batch in (1, 4, 19):
+        feeds = {"x": normal(batch, 16, 28, 27) + np.linspace(-2, 2, batch * 28, dtype="f").reshape(batch, 1, 28, 1)}
+        feeds["x"][batch // 2 : batch - 1, 0, 27, 26] = np.nan
+        np.testing.assert_allclose(engine.run(feeds)["y"], run_onnxruntime(model, feeds)["y"], atol=3e-3)
+
+
 def test_a_pool_finds_its_patch_far_down_an_image(gpu):
     body = "p = Conv <group = 16> (x, a)  q = Tanh(p)  y = MaxPool <kernel_shape = [1, 4], strides = [4, 4]> (q)"
     model = graph({"x": (1, 16, "h", "w")}, 4, body, filters(a=(16, 1, 1, 2)))

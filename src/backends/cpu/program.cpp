@@ -42,6 +42,20 @@ using schedule::Buffer;
 // So many workers that a norm's parts are short enough to be summed in floats.
 constexpr passes::NormSplitting kSplitting{.workers = 1 << 16, .splits_small_norms = true, .by_channel = true};
 
+// A thread then pools what it has written, where a share of the channels would fetch most of that from the caches of
+// other cores.
+std::optional<std::int64_t> lines_of_band(const ir::Graph& graph, const ir::Node& conv) {
+  constexpr std::int64_t kFewestPixels = 96;
+  constexpr std::int64_t kFewestElements = 1 << 15;
+  const ir::Shape& images = graph.shape(conv.outputs.front());
+  if (graph.likely(images[0]) > 1 || graph.likely(ir::product(images)) < kFewestElements) return std::nullopt;
+  const std::int64_t height = images[2].constant();
+  for (std::int64_t lines = 1; 2 * lines <= height; ++lines) {
+    if (lines * images[3].constant() >= kFewestPixels && height % (2 * lines) == 0) return lines;
+  }
+  return std::nullopt;
+}
+
 std::optional<schedule::Demand> demand_of_map_or_scan(const ir::Graph& graph, const ir::Node& node, int slot) {
   if (node.as<ir::Map>() != nullptr) {
     std::optional<schedule::Demand> demand = demand_of_softmax(graph, node, slot);
@@ -88,7 +102,7 @@ schedule::Schedule schedule_of(ir::Graph graph, const Settings& settings, LowBit
           {"sum-bytes-before-scaling", sum_bytes_before_scaling, !is_fused},
           {"total-windows-in-floats", total_windows_in_floats},
           {"separate-pools", separate_pools, !is_fused},
-          {"split-pools", passes::split_pools_into_bands, !is_fused},
+          {"split-pools", [](ir::Graph& g) { passes::split_pools_into_bands(g, lines_of_band); }, !is_fused},
           // Convolutions and samplings leave the channels innermost, where a norm's rows are scattered.
           {"split-norms", [](ir::Graph& g) { passes::split_norms(g, kSplitting); },
            !is_fused && std::ranges::any_of(graph.nodes, leaves_channels_last)},

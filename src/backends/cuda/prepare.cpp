@@ -9,6 +9,7 @@
 #include "backends/cuda/ops/depthwise/depthwise.hpp"
 #include "backends/cuda/ops/gemm/gemm_view.hpp"
 #include "backends/cuda/ops/generator.hpp"
+#include "backends/cuda/ops/patch/patch_plan.hpp"
 #include "every_pass.hpp"
 #include "passes/analysis/contraction.hpp"
 #include "passes/manager.hpp"
@@ -156,7 +157,10 @@ void plan_arithmetic(Compilation& compilation, ir::Graph& graph) {
           // Again, for quantised products, which have only now gained their scales.
           {"merge-projections", merge_projections},
           {"merge-sibling-convs", [&](Graph& g) { merge_sibling_convs(g, is_for_tensor_cores); }},
-
+          {"dissolve-small-concats", dissolve_small_concats},
+          {"split-pools",
+           [&](Graph& g) { split_pools_into_bands(g, std::bind_front(lines_of_band, std::cref(compilation.target))); },
+           narrow.has_value() || is_half_model},
           {"split-reductions", [&](Graph& g) { split_reductions(g, compilation.target.multiprocessors); }},
           {"inline-all", [](Graph& g) { inline_maps(g, Inlining::All); }},
           {"sum-by-pieces", sum_by_pieces},

@@ -124,33 +124,23 @@ void split_reductions(ir::Graph& graph, std::int64_t workers) {
   });
 }
 
-void split_pools_into_bands(ir::Graph& graph) {
-  constexpr std::int64_t kFewestPixels = 96;
-  constexpr std::int64_t kFewestElements = 1 << 15;
+void split_pools_into_bands(ir::Graph& graph, const BandRule& lines_of_band) {
   const ir::UseIndex uses(graph);
   rewrite(
       graph,
       [&](ir::Builder& builder, const std::vector<ir::Node>& nodes, const ir::Node& node) -> std::optional<ValueId> {
         const auto* map = node.as<ir::Map>();
-        if (map == nullptr || map->reduced.size() != 2 || node.inputs.size() != 1 ||
-            uses.producer(node.inputs[0]) < 0 ||
-            nodes[static_cast<std::size_t>(uses.producer(node.inputs[0]))].as<ir::Conv>() == nullptr) {
+        if (map == nullptr || map->reduced.size() != 2 || node.inputs.size() != 1 || uses.producer(node.inputs[0]) < 0)
           return std::nullopt;
-        }
-        const ir::Shape images = graph.shape(node.inputs[0]);
-        const std::optional<Dims> sides = ir::static_dims(map->reduced);
+        const ir::Node& conv = nodes[static_cast<std::size_t>(uses.producer(node.inputs[0]))];
+        const ir::Shape& images = graph.shape(node.inputs[0]);
+        const ir::Shape result = graph.shape(node.outputs.front());
         Splitter splitter(builder, node);
-        const std::optional<ir::Shape> rows = splitter.rows();
-        if (!sides || map->reduced != ir::Shape(images.begin() + 2, images.end()) ||
-            rows != graph.shape(node.outputs.front()) || graph.likely(images[0]) > 1 ||
-            graph.likely(ir::product(images)) < kFewestElements) {
+        if (conv.as<ir::Conv>() == nullptr || !ir::static_dims(map->reduced) ||
+            map->reduced != ir::Shape(images.begin() + 2, images.end()) || splitter.rows() != result)
           return std::nullopt;
-        }
-        for (std::int64_t lines = 1; 2 * lines <= sides->front(); ++lines) {
-          if (lines * sides->back() >= kFewestPixels && sides->front() % (2 * lines) == 0)
-            return splitter.split(ir::Shape(graph.shape(node.outputs.front())), 0, lines);
-        }
-        return std::nullopt;
+        const std::optional<std::int64_t> lines = lines_of_band(graph, conv);
+        return lines ? std::optional(splitter.split(result, 0, *lines)) : std::nullopt;
       });
 }
 

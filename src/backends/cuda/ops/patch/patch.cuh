@@ -9,7 +9,8 @@ namespace smelt {
 /// Which patches a block is at. They are numbered alike in all the links.
 struct Patch {
   int image, down, across, slab;
-  bool opens_image, closes_image;
+  int band;  ///< Of its image, for a pool.
+  bool opens_band, closes_band;
 };
 
 template <class L>

@@ -159,11 +159,12 @@ std::string pool_members(KernelWriter& writer, const PatchLink& link, const Patc
   Code code(writer);
   Point point{{code.coordinate("image", link.shape()[0]), code.coordinate("channel", link.channels)}};
   point.coords.resize(lowering.graph().shape(lowering.result()).size());
+  if (link.bands > 1) point.coords.back() = code.coordinate("band", link.bands);
   const auto sum = std::ranges::find(body.instructions, ir::Op::ReduceSum, &ir::Instruction::op);
   point.values[static_cast<int>(sum - body.instructions.begin())] = "sum";
   emit_stores(code, lowering.result(), {&point.coords, 1}, BodyEmitter(code).result({&point, 1}));
-  return constants({{"kTeams", step.rows}, {"kSumsAt", step.weights_at}}) + writer.watch_hook() +
-         code.function("void finish(const Args& a, Watch& watch, int image, int channel, float sum)");
+  return constants({{"kTeams", step.teams}, {"kSumsAt", step.sums_at}}) + writer.watch_hook() +
+         code.function("void finish(const Args& a, Watch& watch, int image, int band, int channel, float sum)");
 }
 
 std::string link_members(KernelWriter& writer, const PatchLink& link, const PatchStep& step) {
@@ -216,14 +217,14 @@ Kernel kernel_of(std::span<const PatchLink> links, const PatchPlan& plan) {
   const bool pools = links.back().kind == Kind::Pool;
   const int slots = std::max(writer.lowering().compilation.target.multiprocessors * plan.resident / plan.slabs, 1);
   writer.note_range(patches + slots * series_length(links.back(), plan));
-  std::string problem = constants({{"kSlabs", plan.slabs}}) +
+  std::string problem = constants({{"kSlabs", plan.slabs}, {"kBands", links.back().bands}}) +
                         flags({{"kLoadsInput", links.front().input.has_value()}, {"kPools", pools}});
   for (const auto& [name, count] : {std::pair{"down", down}, {"across", across}, {"patches", patches}})
     problem += getter("I", name, writer.scalar(count));
   define("Problem", problem);
   return writer.finish("patch_chain.cuh", fmt::format("patch_chain<Problem<I>, I{}>(a);\n", steps),
-                       {min(pools ? links.back().shape()[0] : patches, slots) * plan.slabs, plan.threads,
-                        plan.shared_bytes, plan.resident},
+                       {min(pools ? links.back().shape()[0] * links.back().bands : patches, slots) * plan.slabs,
+                        plan.threads, plan.shared_bytes, plan.resident},
                        fmt::format("{}, patches of {}x{}x{}, {} threads", fmt::join(details, ", chained into "),
                                    last.height, last.width, last.channels, plan.threads));
 }

@@ -81,8 +81,8 @@ SMELT_DEVICE const typename L::Element* origin_of(const Args& a, const Patch& pa
 /// and takes one patch after another.
 template <class P, class I, class First, class... Rest, class Args>
 SMELT_DEVICE void patch_chain(const Args& a) {
-  // A pool needs all of an image's patches in one block.
-  const I series = P::kPools ? P::down(a) * P::across(a) : 1;
+  // A pool needs all of a band's patches in one block.
+  const I series = P::kPools ? P::down(a) / P::kBands * P::across(a) : 1;
   const auto place_of = [&](I number) { return number - plain_div(number, series) * series; };
   const auto patch_of = [&](I number) {
     const I place = place_of(number);
@@ -92,6 +92,7 @@ SMELT_DEVICE void patch_chain(const Args& a) {
                  int(line - image * P::down(a)),
                  int(number - line * P::across(a)),
                  int(blockIdx.x % P::kSlabs),
+                 P::kBands > 1 ? int(plain_div(number, series) % P::kBands) : 0,
                  place == 0,
                  place == series - 1};
   };

@@ -76,18 +76,21 @@ bool describe_map(PatchLink& own) {
   return !own.input || (channels_of(own.link.lowering.graph(), *own.input) == own.channels && find_windows(own));
 }
 
-// Whether all that a Map does with the images is to add each up.
+// Whether all that a Map does with the images is to add each up, or each of the bands that its last axis counts.
 bool is_pool_of(const Lowering& lowering, ir::ValueId images) {
   const auto* map = lowering.node.as<ir::Map>();
   const ir::Shape& input = lowering.graph().shape(images);
   const ir::Shape& result = lowering.graph().shape(lowering.result());
-  if (map == nullptr || lowering.node.inputs.size() != 1 || !map->body.messages.empty() ||
-      map->reduced != ir::Shape{input[2], input[3]} || result.size() < 2 || result[0] != input[0] ||
-      result[1] != input[1] || ir::product({result.begin() + 2, result.end()}) != 1)
+  if (map == nullptr || lowering.node.inputs.size() != 1 || !map->body.messages.empty() || map->reduced.size() != 2 ||
+      result.size() < 2 || result[0] != input[0] || result[1] != input[1])
     return false;
-  ir::Index at = ir::coords_of(result);
-  at.resize(2);
-  std::ranges::copy(ir::coords_of(map->reduced, static_cast<int>(result.size())), std::back_inserter(at));
+  const Expr bands = result.size() > 2 ? result.back() : 1;
+  if (!bands.is_constant() || ir::product({result.begin() + 2, result.end()}) != bands ||
+      map->reduced[0] * bands != input[2] || map->reduced[1] != input[3] || (bands != 1 && !input[2].is_constant()))
+    return false;
+  const ir::Index row = ir::coords_of(result);
+  const ir::Index within = ir::coords_of(map->reduced, static_cast<int>(result.size()));
+  const ir::Index at{row[0], row[1], (bands == 1 ? 0 : row.back()) * map->reduced[0] + within[0], within[1]};
   const ir::Body& body = map->body;
   const auto is_sum = [&](const ir::Instruction& x) {
     return x.op == ir::Op::ReduceSum && body[x.args[0]].op == ir::Op::Load && body[x.args[0]].args.empty() &&
@@ -112,7 +115,9 @@ std::optional<PatchLink> describe(const ChainLink& link, std::optional<ir::Value
   if (!std::ranges::all_of(lowering.node.outputs, is_result_or_workspace)) return std::nullopt;
   if (earlier && is_half_float(graph.dtype(*earlier)) && is_pool_of(lowering, *earlier)) {
     const int channels = channels_of(graph, *earlier);
-    return PatchLink{link, Kind::Pool, earlier, {}, channels, channels};
+    const ir::Shape& sums = graph.shape(lowering.result());
+    const auto bands = static_cast<int>(ir::product({sums.begin() + 2, sums.end()}).constant());
+    return PatchLink{link, Kind::Pool, earlier, {}, channels, channels, bands};
   }
   PatchLink own{.link = link, .input = earlier, .channels = channels_of(graph, lowering.result())};
   if (own.channels == 0 || !is_factor_type(lowering.result_dtype())) return std::nullopt;

@@ -26,8 +26,9 @@ struct PatchLink {
   std::array<Window, 2> windows{};
   int input_channels = 0;
   int channels = 0;
+  int bands = 1;  ///< Of equal height, which a pool adds up apart.
 
-  /// What its patches cover: its result, or the input of a pool over whole images.
+  /// What its patches cover: its result, or the input of a pool over whole images or their bands.
   ir::ValueId covered() const { return kind == Kind::Pool ? input.value_or(-1) : link.lowering.result(); }
   const ir::Shape& shape() const { return link.lowering.graph().shape(covered()); }
   int taps() const { return static_cast<int>(windows[0].taps * windows[1].taps); }

@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <cmath>
+#include <set>
 #include <utility>
 
+#include "backends/cuda/ops/depthwise/depthwise.hpp"
 #include "backends/cuda/ops/gemm/gemm_cost.hpp"
 #include "passes/analysis/estimate.hpp"
 
@@ -13,6 +15,7 @@ namespace {
 using Kind = PatchLink::Kind;
 
 constexpr std::array<int, 8> kSides{1, 4, 7, 8, 10, 14, 16, 32};
+constexpr std::int64_t kWidestPatch = 64;  // of a band
 constexpr std::array<int, 6> kSlabWidths{16, 32, 48, 64, 80, 96};
 // With 128 registers each.
 constexpr int kMostThreads = 512;
@@ -89,10 +92,10 @@ Time plan_step(const PatchLink& link, PatchStep& step, int threads, const Arithm
   const int channels = step.result.channels;
   if (link.kind == Kind::Pool) {
     constexpr int kMostTeams = 32;
-    step.rows = std::min({4 * threads / channels, kMostTeams, step.result.pixels()});
-    if (step.rows == 0) return {HUGE_VAL};
-    return threads_time(step.rows * channels / 4, threads,
-                        30 + step.rows + 10.0 * pieces(step.result.pixels(), step.rows));
+    step.teams = std::min({4 * threads / channels, kMostTeams, step.result.pixels()});
+    if (step.teams == 0) return {HUGE_VAL};
+    return threads_time(step.teams * channels / 4, threads,
+                        30 + step.teams + 10.0 * pieces(step.result.pixels(), step.teams));
   }
   if (link.kind == Kind::Map) {
     // A rewritten stem's indices only fold where a thread has a whole pixel.
@@ -141,7 +144,7 @@ PatchPlan lay_out(std::span<const PatchLink> links, PatchShape patch) {
     if (!link.input) break;
     patch.height = link.windows[0].input_size(patch.height);
     patch.width = link.windows[1].input_size(patch.width);
-    if (link.kind == Kind::Pool) step.weights_at = reserve(16 * kMostThreads);
+    if (link.kind == Kind::Pool) step.sums_at = reserve(16 * kMostThreads);
     if (link.kind == Kind::Conv) {
       patch.channels = padded(link.input_channels), patch.is_slab = false;
       const std::int64_t bytes = step.result.channels * (std::int64_t{2} * link.taps() * patch.channels + 16);
@@ -199,7 +202,47 @@ double rounds_cycles(const PatchPlan& plan, const Target& target, double patches
          std::ceil(patches / series / slots) * series * on_each / together * round;
 }
 
+// No patch reaches across two bands.
+std::vector<std::array<int, 2>> sides_of_patches(const PatchLink& last, const Dims& size) {
+  std::set<int> heights(kSides.begin(), kSides.end());
+  std::set<int> widths = heights;
+  if (last.bands > 1) {
+    const auto lines = static_cast<int>(size[2] / last.bands);
+    heights.insert(lines);
+    std::erase_if(heights, [&](int height) { return lines % height != 0; });
+    for (const int parts : {1, 2}) {
+      if (size[3] <= kWidestPatch * parts) widths.insert(pieces(static_cast<int>(size[3]), parts));
+    }
+  }
+  std::vector<std::array<int, 2>> sides;
+  for (const int height : heights) {
+    for (const int width : widths) {
+      if (height <= width && height < 2 * size[2] + 4 && (height > 1 || size[2] <= 1)) sides.push_back({height, width});
+    }
+  }
+  return sides;
+}
+
 }  // namespace
+
+std::optional<std::int64_t> lines_of_band(const Target& target, const ir::Graph& graph, const ir::Node& conv) {
+  // A block takes a smaller image whole.
+  constexpr std::int64_t kFewestPixels = 512;
+  // Low bands give more blocks work, and high ones compute fewer rims.
+  constexpr std::int64_t kElementsForLine = 1500;
+  constexpr std::int64_t kLowest = 4;
+  constexpr std::int64_t kHighEnough = 14;
+  const ir::Shape& images = graph.shape(conv.outputs.front());
+  const std::int64_t height = images[2].constant();
+  if (!target.has(kAsyncCopy) || !suits_depthwise(graph, conv) || height * images[3].constant() < kFewestPixels)
+    return std::nullopt;
+  const std::int64_t least =
+      std::clamp(graph.likely(ir::product(images)) / target.multiprocessors / kElementsForLine, kLowest, kHighEnough);
+  for (std::int64_t lines = least; lines <= 2 * least && 2 * lines <= height; ++lines) {
+    if (height % lines == 0) return lines;
+  }
+  return std::nullopt;
+}
 
 std::array<ir::Expr, 2> patch_counts(const PatchLink& last, const PatchPlan& plan) {
   const PatchShape& patch = plan.steps.back().result;
@@ -212,7 +255,7 @@ std::array<ir::Expr, 2> patch_counts(const PatchLink& last, const PatchPlan& pla
 
 ir::Expr series_length(const PatchLink& last, const PatchPlan& plan) {
   const auto [down, across] = patch_counts(last, plan);
-  return last.kind == Kind::Pool ? down * across : 1;
+  return last.kind == Kind::Pool ? down / last.bands * across : 1;
 }
 
 std::optional<PatchPlan> plan_patches(std::span<const PatchLink> links) {
@@ -227,22 +270,19 @@ std::optional<PatchPlan> plan_patches(std::span<const PatchLink> links) {
   std::optional<PatchPlan> best;
   double least = HUGE_VAL;
   for (const int channels : widths) {
-    for (const int height : kSides) {
-      for (const int width : kSides) {
-        if (height > width || height >= 2 * size[2] + 4 || (height == 1 && size[2] > 1)) continue;
-        const PatchPlan laid = lay_out(links, {height, width, channels, channels != widths.front()});
-        if (laid.steps.empty() || repeats_a_store(links, laid)) continue;
-        const double of_image = real_count((size[2] + height - 1) / height * ((size[3] + width - 1) / width));
-        for (const int threads : {128, 256, 512}) {
-          PatchPlan plan = laid;
-          plan.threads = threads;
-          plan.resident = std::min(kMostThreads / threads, target.shared_bytes / (plan.shared_bytes + 1024));
-          if (2 * plan.resident * threads < kMostThreads) continue;
-          share_out(links, arithmetic, plan);
-          const double cycles = rounds_cycles(plan, target, real_count(size[0]) * of_image,
-                                              links.back().kind == Kind::Pool ? of_image : 1);
-          if (cycles < least) least = cycles, best = std::move(plan);
-        }
+    for (const auto [height, width] : sides_of_patches(links.back(), size)) {
+      const PatchPlan laid = lay_out(links, {height, width, channels, channels != widths.front()});
+      if (laid.steps.empty() || repeats_a_store(links, laid)) continue;
+      const double of_image = real_count((size[2] + height - 1) / height * ((size[3] + width - 1) / width));
+      for (const int threads : {128, 256, 512}) {
+        PatchPlan plan = laid;
+        plan.threads = threads;
+        plan.resident = std::min(kMostThreads / threads, target.shared_bytes / (plan.shared_bytes + 1024));
+        if (2 * plan.resident * threads < kMostThreads) continue;
+        share_out(links, arithmetic, plan);
+        const double cycles = rounds_cycles(plan, target, real_count(size[0]) * of_image,
+                                            links.back().kind == Kind::Pool ? of_image / links.back().bands : 1);
+        if (cycles < least) least = cycles, best = std::move(plan);
       }
     }
   }

@@ -20,12 +20,14 @@ struct PatchShape {
 struct PatchStep {
   PatchShape input;
   PatchShape result;
-  /// A warp's blocks of 16 pixels and its channels in a convolution, and a thread's pixels in a depthwise one. A pool's
-  /// `rows` are its teams.
+  /// A warp's blocks of 16 pixels and its channels in a convolution, and a thread's pixels in a depthwise one.
   int rows = 1;
   int columns = 1;
-  int run = 8;         ///< The channels that a thread finishes at once.
-  int weights_at = 0;  ///< Or a pool's sums.
+  int run = 8;  ///< The channels that a thread finishes at once.
+  int weights_at = 0;
+  // Of a pool: the threads that share a channel, and where they keep its sums.
+  int teams = 0;
+  int sums_at = 0;
 };
 
 struct PatchPlan {
@@ -40,6 +42,9 @@ struct PatchPlan {
   double lone_cycles = 0;  ///< What it takes with a multiprocessor to itself.
   double moved_bytes = 0;
 };
+
+/// The height of the bands in which a pool over this convolution's images is best summed, if it may join its chain.
+std::optional<std::int64_t> lines_of_band(const Target& target, const ir::Graph& graph, const ir::Node& conv);
 
 /// The patches and the shares of them that are likely to be fastest. Nothing if none fit.
 std::optional<PatchPlan> plan_patches(std::span<const PatchLink> links);
