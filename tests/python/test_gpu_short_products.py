@@ -51,14 +51,16 @@ def test_persistent_blocks_serve_any_number_of_tiles(gpu, channels, columns, tap
         np.testing.assert_allclose(engine.run(feeds)["y"], expected, atol=limit)
 
 
-def test_persistent_blocks_round_to_eight_bits_as_the_cpu_does(gpu):
-    weights = {name: normal(128, 128, 1, 1, scale=0.1) for name in "uvw"}
+@pytest.mark.parametrize("channels", [128, 120, 56])
+def test_a_staged_residual_rounds_to_eight_bits_as_on_the_cpu(gpu, channels):
+    weights = {name: normal(channels, channels, 1, 1, scale=channels**-0.5) for name in "uvw"}
     body = "a = Conv(x, u)  t = Relu(a)  c = Conv(t, v)  s = Add(c, t)  h = Relu(s)  y = Conv(h, w)"
-    model = graph({"x": ("N", 128, 45, 47)}, 4, body, weights)
-    feeds = {"x": normal(2, 128, 45, 47)}
-    options = {"precision": "int8", "calibration": [feeds], "shapes": {"x": (99, 128, 45, 47)}}
+    model = graph({"x": ("N", channels, 45, 47)}, 4, body, weights)
+    feeds = {"x": normal(2, channels, 45, 47)}
+    options = {"precision": "int8", "calibration": [feeds], "shapes": {"x": (99, channels, 45, 47)}}
     engine = smelt.build(model, device=gpu, **SMALL_GPU, **options)
-    assert any("persistent" in kernel.detail and kernel.precision == "int8" for kernel in engine.inspect().kernels)
+    staged = [kernel for kernel in engine.inspect().kernels if "staged residual" in kernel.detail]
+    assert any(kernel.detail.endswith("persistent") and kernel.precision == "int8" for kernel in staged)
     expected = smelt.load(engine.serialize(), device="cpu", emulate=True).run(feeds)["y"]
     cost_of_eight_bits = np.linalg.norm(expected - run_onnxruntime(model, feeds)["y"])
     assert np.linalg.norm(engine.run(feeds)["y"] - expected) < 0.5 * cost_of_eight_bits
@@ -74,17 +76,15 @@ def test_a_float_residual_is_loaded_by_the_epilogue(gpu, batch, rows, columns, d
 
 
 @pytest.mark.parametrize("depth", [16, 24, 48, 64, 104, 2000])
-@pytest.mark.parametrize(("batch", "rows", "columns"), [(1, 333, 136), (3, 45, 40)], ids=str)
-def test_a_short_products_residual_comes_through_the_stages(gpu, batch, rows, columns, depth, tmp_path, monkeypatch):
-    monkeypatch.setenv("SMELT_DUMP_KERNELS", str(tmp_path))
+@pytest.mark.parametrize(("batch", "rows", "columns"), [(1, 333, 136), (9, 45, 40), (1, 1001, 88)], ids=str)
+def test_a_short_products_residual_comes_through_the_stages(gpu, batch, rows, columns, depth):
     shapes = {"a": (batch, rows, depth), "b": (batch, depth, columns), "r": (batch, rows, columns)}
     ports = ", ".join(f"float16{list(shape)} {name}" for name, shape in shapes.items())
     model = make_model(f"({ports}) => (float16[] y) {{ m = MatMul(a, b)  y = Add(m, r) }}")
-    engine = smelt.build(model, device=gpu, precision="fp16", cache=False, **SMALL_GPU)
-    is_staged = any("kHasResidual = true" in path.read_text() for path in tmp_path.glob("*.cu"))
+    engine = smelt.build(model, device=gpu, precision="fp16", **SMALL_GPU)
     # At the other depths, the tile decides whether the steps leave it room.
     if depth in (16, 24, 64, 2000):
-        assert is_staged == (depth < 2000)
+        assert ("staged residual" in details(engine)) == (depth < 2000)
     # Sums of small whole numbers are exact.
     a, b, r = (np.sign(normal(*shape)).astype(np.float16) for shape in shapes.values())
     np.testing.assert_array_equal(engine.run({"a": a, "b": b, "r": r})["y"], np.float32(a) @ np.float32(b) + r)

@@ -72,6 +72,7 @@ std::vector<AmpereGemm> AmpereGemm::splits_of(const AmpereTile& tile) const {
 
 // As many as fit beside the blocks that the registers allow, or beside fewer if that leaves too few.
 int AmpereGemm::stages(const AmpereTile& tile) const {
+  constexpr int kMostStages = 6;
   // Longer rows would not leave Turing or a hook the registers in which they wait.
   if (is_turing() && stage_bytes(tile) > 2048 * 2 * tile.warps()) return 0;
   if (left_map_ != nullptr && tile.rows() * row_bytes_ > 2048 * tile.warps()) return 0;
@@ -81,17 +82,16 @@ int AmpereGemm::stages(const AmpereTile& tile) const {
   const bool has_two = is_turing() || left_map_ != nullptr || steps().bounds().high <= 2;
   // A halo's steps are long, so that one ahead is enough.
   const int least = has_two || has_halo ? 2 : 3;
-  int most = tile.area() > 4096 ? 4 : 6;
+  int most = tile.area() > 4096 ? 4 : kMostStages;
   if (has_two || has_halo) most = has_two ? 2 : 3;
-  if (residual_ && stages_with_residual(tile) <= 4) most = std::max(most, stages_with_residual(tile));
   int blocks = tile.resident();
   // Blocks that leave room take it for further stages, which also keeps them from crowding on one multiprocessor.
   if (!has_two && link.reserved_bytes == 0 && blocks_on_each(tile) < blocks) {
-    constexpr int kMostStages = 6;
     blocks = static_cast<int>(std::max<std::int64_t>(blocks_on_each(tile), 1));
     most = static_cast<int>(
         std::clamp<std::int64_t>(lowering_.likely(ir::ceil_div(steps(), split_k_)), least, kMostStages));
   }
+  if (residual_ && stages_with_residual(tile) <= kMostStages) most = std::max(most, stages_with_residual(tile));
   for (; blocks > 0; --blocks) {
     const int fit = (target().shared_bytes / blocks - 1024 - bytes_beside_stages(tile)) / stage_bytes(tile);
     if (fit >= least) return std::min(fit, most);
@@ -224,7 +224,7 @@ std::string AmpereGemm::detail(const AmpereTile& tile) const {
   return TensorCoreGemm::detail((packed_                ? fmt::format(" from {} bits, ", packed_->bits())
                                  : left_map_ != nullptr ? " with a load hook, "
                                                         : ", ") +
-                                name(tile));
+                                name(tile) + (stages_residual(tile) ? ", staged residual" : ""));
 }
 
 Kernel AmpereGemm::kernel(const AmpereTile& tile) const {

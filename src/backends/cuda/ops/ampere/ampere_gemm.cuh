@@ -110,6 +110,7 @@ SMELT_DEVICE void ampere_gemm(const Args& a, u32 job) {
   if constexpr (P::kShifts > 1) multiplier.find_edges();
   multiplier.start_from(multiplier.load_bias(), sums);
   if constexpr (P::kPrefetchedBytes > 0) loader.prefetch_weights();
+  if constexpr (P::kHasBiasOfNorm) fetch_bias_of_norm(a, tile);
   if constexpr (!P::kLeftIsOnChip) {
     if constexpr (P::kEarlySteps > 0) {
 #pragma unroll 1
@@ -117,8 +118,15 @@ SMELT_DEVICE void ampere_gemm(const Args& a, u32 job) {
     }
     take_turn();
   }
+  const auto given = [&] {
+    if constexpr (P::kGivenParts > 0) {
+      return GivenMoments<P, Args>{a, tile};
+    } else {
+      return nullptr;
+    }
+  }();
   const auto meanwhile = [&] {
-    if constexpr (P::kGivenParts > 0) work_out_norms(a, tile);
+    if constexpr (P::kGivenParts > 0) given.work_out_norms();
     if constexpr (P::kHasResidual) StagedResidual<P, Args>::fetch(a, tile);
   };
   if constexpr (P::kTuring || P::kHasLeftHook || P::kRowBytes == 32) {
@@ -128,7 +136,7 @@ SMELT_DEVICE void ampere_gemm(const Args& a, u32 job) {
     meanwhile();
     multiply_by_slices<P>(loader, multiplier, sums, tile.steps);
   }
-  if constexpr (P::kHasResidual) await_copies<0>();
+  if constexpr (P::kHasResidual) Transfer<false>::await<0>();
   if constexpr (P::kSplitsK) {
     if (!join_partial_sums(a, tile, sums)) return;
   }
@@ -161,9 +169,13 @@ SMELT_DEVICE void persistent_ampere_gemm(const Args& a) {
     if (turn >= jobs) return;
     if constexpr (P::kShifts > 1) multiplier.find_edges();
     multiplier.start_from(bias, sums);
-    if constexpr (P::kHasResidual) StagedResidual<P, Args>::fetch(a, tile);
+    if constexpr (P::kHasResidual) {
+      // The last tile's must have been read.
+      __syncthreads();
+      StagedResidual<P, Args>::fetch(a, tile);
+    }
     multiply_by_slices<P>(loader, multiplier, sums, tile.steps);
-    if constexpr (P::kHasResidual) await_copies<0>();
+    if constexpr (P::kHasResidual) Transfer<false>::await<0>();
   }
 }
 

@@ -72,6 +72,7 @@ class AmpereGemm : private TensorCoreGemm {
   int epilogue_bytes() const;
   /// For all the steps, and the residual after them.
   int stages_with_residual(const AmpereTile& tile) const;
+  bool stages_residual(const AmpereTile& tile) const { return residual_ && stages_with_residual(tile) <= stages(tile); }
   bool refills_stages(const AmpereTile& tile) const { return steps().bounds().high > stages(tile); }
   bool is_persistent(const AmpereTile& tile) const;
   std::int64_t blocks_on_each(const AmpereTile& tile) const;

@@ -1,92 +1,10 @@
 #pragma once
 
+#include "ampere_gemm_norms.cuh"
 #include "ampere_gemm_residual.cuh"
-#include "row_moments.cuh"
 #include "strip_moments.cuh"
 
 namespace smelt {
-
-/// What a folded norm makes of each of the tile's rows. It lies after the stages.
-struct alignas(16) RowNorm {
-  float mean, factor, inverse;
-};
-
-template <class P>
-SMELT_DEVICE RowNorm* row_norms() {
-  return reinterpret_cast<RowNorm*>(reinterpret_cast<u8*>(shared_memory()) + P::kStages * P::kStageBytes);
-}
-
-/// Its bias and then its sums of weights, for the tile's columns. They lie after those.
-template <class P, class Args>
-SMELT_DEVICE float* bias_of_norm(int row) {
-  using T = AmpereTile<P, Args>;
-  return reinterpret_cast<float*>(row_norms<P>() + T::kRows) + row * T::kColumns;
-}
-
-/// A thread takes a row, while the first stages are on their way. The barrier of the first step publishes them.
-template <class P, class Args>
-SMELT_DEVICE void work_out_norms(const Args& a, const AmpereTile<P, Args>& tile) {
-  constexpr int kThreads = 32 * P::kWarpsDown * P::kWarpsAcross, kColumns = AmpereTile<P, Args>::kColumns;
-  if constexpr (P::kHasBiasOfNorm) {
-    for (int i = 4 * threadIdx.x; i < 2 * kColumns; i += 4 * kThreads) {
-      *reinterpret_cast<Word<16>*>(bias_of_norm<P, Args>(0) + i) =
-          *reinterpret_cast<const Word<16>*>(P::bias(a, tile.batch, i / kColumns) + tile.first_column + i % kColumns);
-    }
-  }
-  for (int row = threadIdx.x; row < AmpereTile<P, Args>::kRows; row += kThreads) {
-    Moments given;
-#pragma unroll
-    for (int share = 0; share < 4; ++share) given.add(read_moments<P>(a, tile.first_row + row, share));
-    RowMoments own;
-    own.template take<P>(given);
-    row_norms<P>()[row] = {own.mean, own.factor, own.inverse};
-  }
-}
-
-template <class P, class Args>
-SMELT_DEVICE void take_norms(const AmpereTile<P, Args>& tile, RowMoments (&moments)[2 * P::kBlocksDown]) {
-#pragma unroll
-  for (int half = 0; half < 2 * P::kBlocksDown; ++half) {
-    const RowNorm norm = row_norms<P>()[tile.row_of(half) - tile.first_row];
-    moments[half].mean = norm.mean, moments[half].factor = norm.factor, moments[half].inverse = norm.inverse;
-  }
-}
-
-/// What Hopper's sums start from. Here that would hold up the first loads.
-template <class P, class Args>
-SMELT_DEVICE void add_bias_of_norm(const AmpereTile<P, Args>& tile, typename AmpereTile<P, Args>::Sums& sums,
-                                   const RowMoments (&moments)[2 * P::kBlocksDown]) {
-#pragma unroll
-  for (int first = 0; first < 8 * P::kRunsAcross; first += 4) {
-    const int column = tile.column_of(first) - tile.first_column;
-    const Array<float, 4> bias = load<4>(bias_of_norm<P, Args>(0) + column);
-    const Array<float, 4> weight_sums = load<4>(bias_of_norm<P, Args>(1) + column);
-#pragma unroll
-    for (int i = 0; i < 8 * P::kBlocksDown; ++i)
-      tile.sum_at(sums, i / 4, first + i % 4) += moments[i / 4].start(bias.at[i % 4], weight_sums.at[i % 4]);
-  }
-}
-
-/// The warps of a row add up their moments in the stages' memory.
-template <class P, class Args>
-SMELT_DEVICE void give_moments(const Args& a, const AmpereTile<P, Args>& tile,
-                               RowMoments (&moments)[2 * P::kBlocksDown]) {
-  using T = AmpereTile<P, Args>;
-  auto* const parts = reinterpret_cast<Moments(*)[T::kRows]>(shared_memory());
-  __syncthreads();
-#pragma unroll
-  for (int half = 0; half < 2 * P::kBlocksDown; ++half) {
-    moments[half].made.template join_lanes<T::kLowRunBit, T::kHighRunBit>();
-    if (tile.own_run == 0) parts[tile.warp % P::kWarpsAcross][tile.row_of(half) - tile.first_row] = moments[half].made;
-  }
-  __syncthreads();
-  for (int row = threadIdx.x; row < T::kRows; row += 32 * P::kWarpsDown * P::kWarpsAcross) {
-    Moments total;
-#pragma unroll
-    for (int warp = 0; warp < P::kWarpsAcross; ++warp) total.add(parts[warp][row]);
-    write_moments<P>(a, tile.first_row + row, total, tile.first_column / T::kColumns, tile.tiles_across, 0, 1);
-  }
-}
 
 /// Leaves a run where the next link of a chain reads its left factor, with zeros up to a multiple of 32 columns.
 template <class P, class Args, class Run>
@@ -129,7 +47,7 @@ SMELT_DEVICE void finish_tile(const Args& a, const AmpereTile<P, Args>& tile, ty
 #pragma unroll
     for (int j = 0; j < 8; ++j) run.at[j] = tile.sum_at(sums, half, first + j);
     auto results = P::finish(a, tile.batch, P::kWholeRows ? row_of(i) : min(row_of(i), P::rows(a) - 1), run_of(i), run,
-                             StagedResidual<P, Args>::read(i), moments[half]);
+                             StagedResidual<P, Args>::read(tile, i), moments[half]);
     if constexpr (P::kImageParts > 0) {
 #pragma unroll
       for (int j = 0; j < 8; ++j) tile.sum_at(sums, half, first + j) = moments[half].latest.at[j];

@@ -82,10 +82,8 @@ void AmpereGemm::define(KernelWriter& writer, const AmpereTile& tile, const std:
   problem += bias_hook(writer, false);
   problem += exact_sum_hooks(writer, {view_.rows(), std::bind_front(&GemmView::output, &view_),
                                       [&] { return right_factor(writer, false).tensor; }});
-  AmpereGemm fitted = *this;
-  if (residual_ && stages_with_residual(tile) > stages(tile)) fitted.residual_.reset();
-  problem += fitted.residual_hooks(writer, tile);
-  problem += fitted.finish_hooks(writer, tile);
+  problem += residual_hooks(writer, tile);
+  problem += finish_hooks(writer, tile);
   problem += store_hooks(writer);
   writer.define(problem + "};\n");
 }
@@ -178,8 +176,8 @@ std::string AmpereGemm::matrix_hooks(KernelWriter& writer, const std::string& na
 }
 
 std::string AmpereGemm::residual_hooks(KernelWriter& writer, const AmpereTile& tile) const {
-  const std::string flag = flags({{"kHasResidual", residual_.has_value()}});
-  if (!residual_) return flag + constants({{"kResidualAt", 0}}) + "using Residual = f16;\n";
+  const std::string flag = flags({{"kHasResidual", stages_residual(tile)}});
+  if (!residual_ || !stages_residual(tile)) return flag + constants({{"kResidualAt", 0}}) + "using Residual = f16;\n";
   return flag + fmt::format("using Residual = {};\n", element_name(lowering_.graph().dtype(residual_->source))) +
          constants({{"kResidualAt", steps().constant() * stage_bytes(tile)}}) +
          matrix_hooks(writer, "residual", residual_->layout, residual_->matrices);
@@ -194,9 +192,9 @@ std::string AmpereGemm::finish_hooks(KernelWriter& writer, const AmpereTile& til
   std::vector<Point> points;
   for (const Expr& column : run_columns(finish, view_.columns(), width, tile.columns() / view_.sums_of_result()))
     points.push_back({view_.output(batch, row, column)});
-  const std::vector<std::string> values = finish_run(finish, points);
+  const std::vector<std::string> values = finish_run(finish, points, stages_residual(tile));
   const auto loads = std::ranges::count(lowering_.node.body()->instructions, ir::Op::Load, &ir::Instruction::op);
-  return flags({{"kFinishLoads", loads > (residual_ ? 1 : 0)}}) +
+  return flags({{"kFinishLoads", loads > (stages_residual(tile) ? 1 : 0)}}) +
          fmt::format("using Result = {};\n", element_name(lowering_.result_dtype())) + writer.watch_hook() +
          finish.function(
              "auto finish(const Args& a, int batch, int row, int run, const Array<Sum, 8>& x, "

@@ -182,7 +182,7 @@ std::string HopperGemm::finish_hook(KernelWriter& writer, const GemmTactic& tact
     points.push_back({output(batch, row, column)});
     if (gains_ >= 0) points.back().values[gains_] = fmt::format("gains.at[{}]", points.size() - 1);
   }
-  const std::vector<std::string> values = finish_run(code, points);
+  const std::vector<std::string> values = finish_run(code, points, residual_.has_value());
   if (staged_) {
     code.line(fmt::format("return array_of({});", fmt::join(values, ", ")));
   } else {

@@ -17,6 +17,7 @@ struct Moments {
     }
   }
   SMELT_DEVICE void add(const Moments& other) { sum += other.sum, squares += other.squares; }
+  SMELT_DEVICE void add_pair(const Array<float, 4>& two) { add({two.at[0] + two.at[2], two.at[1] + two.at[3]}); }
 
   /// Over the four lanes that share a row, whose numbers differ in these two bits.
   template <int kLowBit = 1, int kHighBit = 2>
@@ -47,16 +48,18 @@ struct RowMoments {
   SMELT_DEVICE float start(float bias, float weight_sum) const { return bias * inverse - mean * weight_sum; }
 };
 
+template <class P, class Args>
+SMELT_DEVICE const float* given_parts(const Args& a, int row) {
+  return P::given_moments(a) + P::source_row(a, min(row, P::rows(a) - 1)) * (2 * P::kGivenParts);
+}
+
 /// One of four lanes' shares of a row's parts.
 template <class P, class Args>
 SMELT_DEVICE Moments read_moments(const Args& a, int row, int share) {
-  const float* const parts = P::given_moments(a) + P::source_row(a, min(row, P::rows(a) - 1)) * (2 * P::kGivenParts);
+  const float* const parts = given_parts<P>(a, row);
   Moments total;
 #pragma unroll
-  for (int first = 0; first < 2 * P::kGivenParts; first += 16) {
-    const Array<float, 4> two = load<4>(parts + first + 4 * share);
-    total.add({two.at[0] + two.at[2], two.at[1] + two.at[3]});
-  }
+  for (int first = 0; first < 2 * P::kGivenParts; first += 16) total.add_pair(load<4>(parts + first + 4 * share));
   return total;
 }
 

@@ -249,9 +249,10 @@ std::string TensorCoreGemm::moment_hooks(KernelWriter& writer, const std::string
   return hooks + member("i64 source_row(const Args& a, int row)", source_row) + factor_hook(writer);
 }
 
-std::vector<std::string> TensorCoreGemm::finish_run(Code& code, std::vector<Point>& points) const {
+std::vector<std::string> TensorCoreGemm::finish_run(Code& code, std::vector<Point>& points,
+                                                    bool stages_residual) const {
   const ir::Body& body = *lowering_.node.body();
-  if (residual_)
+  if (stages_residual)
     code.line(
         fmt::format("const auto r = unpack<{}>(residual);", element_name(lowering_.graph().dtype(residual_->source))));
   const auto sum = [&](std::size_t place) { return fmt::format("{}(x.at[{}])", register_name(dtype_), place); };
@@ -261,7 +262,7 @@ std::vector<std::string> TensorCoreGemm::finish_run(Code& code, std::vector<Poin
     values.push_back(sum(own));
     give_accumulators(body, points[i], std::array<std::string, 5>{sum(own), sum(own ^ 1U), "moments.mean"});
     if (reads_moments()) points[i].values[norm_factor_in(body)] = "moments.factor";
-    if (residual_) points[i].values[residual_->instruction] = fmt::format("r.at[{}]", i);
+    if (stages_residual) points[i].values[residual_->instruction] = fmt::format("r.at[{}]", i);
   }
   if (!body.empty()) values = BodyEmitter(code).result(points);
   const std::string stored =

@@ -66,8 +66,8 @@ class TensorCoreGemm {
   /// the product's own row for the kernel's `row`.
   std::string moment_hooks(KernelWriter& writer, const std::string& source_row = "return row;") const;
   /// The epilogue at a run's `points`, of the sums `x` and the `RowMoments` `moments`, to which it adds the results if
-  /// `is_inside`. It takes `residual_` from the word `residual`.
-  std::vector<std::string> finish_run(Code& code, std::vector<Point>& points) const;
+  /// `is_inside`. If it is staged, it takes `residual_` from the word `residual`.
+  std::vector<std::string> finish_run(Code& code, std::vector<Point>& points, bool stages_residual) const;
   /// The epilogue's arithmetic for each sum.
   int epilogue_cost() const;
   /// Whether it does nothing that a link of a chain cannot, and whether it can then be a later one.
