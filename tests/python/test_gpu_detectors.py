@@ -80,7 +80,8 @@ def boxes(anchors):
     """Each side's distance is the mean of a distribution, and the corners become a centre and a size."""
     weights = {"bins": np.arange(16, dtype="f").reshape(1, 16, 1, 1), "points": normal(1, 2, anchors)}
     weights |= {"strides": normal(1, anchors), "two": np.float32(2), "sides": np.int64([1, 4, anchors])}
-    body = """p = Softmax <axis = 1> (x)  d = Conv(p, bins)  e = Reshape(d, sides)  near, far = Split <axis = 1> (e, halves)
+    body = """p = Softmax <axis = 1> (x)  d = Conv(p, bins)  e = Reshape(d, sides)
+        near, far = Split <axis = 1> (e, halves)
         low = Sub(points, near)  high = Add(points, far)  both = Add(low, high)  centre = Div(both, two)
         size = Sub(high, low)  box = Concat <axis = 1> (centre, size)  y = Mul(box, strides)"""
     return graph({"x": (1, 16, 4, anchors)}, 3, body, weights | {"halves": np.int64([2, 2])})
