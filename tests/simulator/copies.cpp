@@ -84,12 +84,12 @@ void load_box(std::uint32_t to, std::uint32_t barrier_address, const TensorMap& 
 
 }  // namespace
 
-void copy_async(uint32_t to, const void* from, int bytes, uint32_t size) {
-  if (bytes > 0 && reinterpret_cast<std::uintptr_t>(from) % size != 0) fault("a copy's source is not aligned");
-  std::uint8_t* place_in_shared = shared_at(to, size);
-  std::memset(place_in_shared, kPoison, size);
+void copy_async(uint32_t to, const void* from, int bytes) {
+  if (bytes > 0 && reinterpret_cast<std::uintptr_t>(from) % 16 != 0) fault("a copy's source is not aligned");
+  std::uint8_t* place_in_shared = shared_at(to, 16);
+  std::memset(place_in_shared, kPoison, 16);
   pending().copies.add([=] {
-    std::memset(place_in_shared, 0, size);
+    std::memset(place_in_shared, 0, 16);
     std::memcpy(place_in_shared, from, static_cast<std::size_t>(bytes));
   });
 }

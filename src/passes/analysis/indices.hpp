@@ -1,5 +1,6 @@
 #pragma once
 
+#include "ir/body.hpp"
 #include "ir/shape.hpp"
 
 namespace smelt::passes {
@@ -17,6 +18,16 @@ inline bool has_strides(const ir::Index& index, const ir::Shape& source, const i
     if (!ir::stride_of(position, axis)) return false;
   }
   return true;
+}
+
+/// The output's coordinates that any of a body's reductions depends on, one bit each.
+inline std::uint64_t row_mask(const ir::Body& body, int rank) {
+  const std::vector<std::uint64_t> masks = ir::coord_masks(body, rank);
+  std::uint64_t mask = 0;
+  for (std::size_t id = 0; id < masks.size(); ++id) {
+    if (ir::is_reduction(body.instructions[id].op)) mask |= masks[id];
+  }
+  return mask;
 }
 
 }  // namespace smelt::passes

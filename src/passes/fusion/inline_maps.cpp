@@ -127,15 +127,8 @@ class Inliner {
     return extents;
   }
 
-  // The axes on which a Map's reductions depend.
   std::uint64_t row_axes(const Node& map) const {
-    const ir::Body& body = *map.body();
-    const auto masks = ir::coord_masks(body, graph_.type(map.outputs.front()).rank());
-    std::uint64_t mask = 0;
-    for (int id = 0; id <= body.result(); ++id) {
-      if (ir::is_reduction(body[id].op)) mask |= masks[static_cast<std::size_t>(id)];
-    }
-    return mask;
+    return row_mask(*map.body(), graph_.type(map.outputs.front()).rank());
   }
 
   // The number of distinct reductions that a Map computes.

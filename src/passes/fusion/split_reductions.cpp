@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "ir/analysis.hpp"
+#include "passes/analysis/indices.hpp"
 #include "passes/fusion/split_norms.hpp"
 #include "passes/rewrite.hpp"
 
@@ -35,13 +36,9 @@ class Splitter {
 
   // The output's shape, with 1 on the axes that no reduction depends on. Nothing unless all are over floats.
   std::optional<ir::Shape> rows() const {
-    const std::vector<std::uint64_t> masks = ir::coord_masks(body_, type_.rank());
-    std::uint64_t mask = 0;
-    for (int id = 0; id <= body_.result(); ++id) {
-      if (!ir::is_reduction(body_[id].op)) continue;
-      if (!is_float(body_[id].type)) return std::nullopt;
-      mask |= masks[static_cast<std::size_t>(id)];
-    }
+    const auto reduces_integers = [](const ir::Instruction& x) { return ir::is_reduction(x.op) && !is_float(x.type); };
+    if (std::ranges::any_of(body_.instructions, reduces_integers)) return std::nullopt;
+    const std::uint64_t mask = row_mask(body_, type_.rank());
     ir::Shape shape = type_.shape;
     for (std::size_t axis = 0; axis < shape.size(); ++axis) {
       if ((mask >> axis & 1U) == 0) shape[axis] = 1;

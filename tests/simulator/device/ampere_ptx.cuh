@@ -27,10 +27,7 @@ inline void load_matrices(u32 row, u32 (&x)[4]) { simulator::load_matrices(row, 
 inline void load_matrices_transposed(u32 row, u32 (&x)[4]) { simulator::load_matrices(row, x, true); }
 
 using simulator::commit_copies;
-template <int kSize = 16>
-void copy_async(u32 to, const void* from, int bytes) {
-  simulator::copy_async(to, from, bytes, kSize);
-}
+using simulator::copy_async;
 template <bool kThroughL1 = false>
 void copy_async_if(bool wanted, u32 to, const void* from, int bytes) {
   if (wanted) copy_async(to, from, bytes);

@@ -31,7 +31,7 @@ void meet(int barrier, int count, bool waits);
 /// Gives every lane the `bytes`, at most 32, that each has given.
 void share_in_warp(const void* own, int bytes, void* all);
 
-void copy_async(uint32_t to, const void* from, int bytes, uint32_t size);
+void copy_async(uint32_t to, const void* from, int bytes);
 void commit_copies();
 void await_copies(int pending);
 

@@ -51,14 +51,9 @@ SMELT_DEVICE void load_matrices_transposed(u32 row, u32 (&x)[4]) {
 
 // Asynchronous copies, which Turing lacks.
 
-/// Fills 16 or 8 bytes of shared memory with the first `bytes` at `from`, and then zeros.
-template <int kSize = 16>
+/// Fills 16 bytes of shared memory with the first `bytes` at `from`, and then zeros.
 SMELT_DEVICE void copy_async(u32 to, const void* from, int bytes) {
-  if constexpr (kSize == 16) {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes) : "memory");
-  } else {
-    asm volatile("cp.async.ca.shared.global [%0], [%1], 8, %2;" ::"r"(to), "l"(from), "r"(bytes) : "memory");
-  }
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes) : "memory");
 }
 /// With a predicate, as a branch would keep it from lying between the products.
 template <bool kThroughL1 = false>

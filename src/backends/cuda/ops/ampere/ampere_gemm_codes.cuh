@@ -12,7 +12,7 @@ struct PackedStage {
   using T = AmpereTile<P, Args>;
   using Element = typename P::Right;
   using Scale = typename P::Scale;
-  static constexpr int kThreads = 32 * P::kWarpsDown * P::kWarpsAcross;
+  static constexpr int kThreads = AmpereTile<P, Args>::kThreads;
   static constexpr int kSliceBytes = 32 / sizeof(Element) * P::kBits / 8;
   static constexpr int kLineBytes = P::kRowBytes / 32 * kSliceBytes;
   static constexpr int kCodeBytes = T::kColumns * kLineBytes;

@@ -18,7 +18,7 @@ struct AmpereGemmLoader {
   using T = AmpereTile<P, Args>;
   using Left = typename P::Left;
   static constexpr int kChunks = P::kRowBytes / 16, kChunkElements = 16 / sizeof(Left);
-  static constexpr int kRowsAtOnce = 32 * P::kWarpsDown * P::kWarpsAcross / kChunks;
+  static constexpr int kRowsAtOnce = T::kThreads / kChunks;
   static constexpr int kLeftCopies = P::kLeftIsOnChip ? 1 : (T::kLeftLines + kRowsAtOnce - 1) / kRowsAtOnce;
   static constexpr int kRightCopies = P::kIsPacked ? 1 : (T::kColumns + kRowsAtOnce - 1) / kRowsAtOnce;
 

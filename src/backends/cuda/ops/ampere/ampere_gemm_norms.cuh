@@ -26,14 +26,13 @@ SMELT_DEVICE float* bias_of_norm(int row) {
 /// It comes with the first stage.
 template <class P, class Args>
 SMELT_DEVICE void fetch_bias_of_norm(const Args& a, const AmpereTile<P, Args>& tile) {
-  constexpr int kThreads = 32 * P::kWarpsDown * P::kWarpsAcross, kColumns = AmpereTile<P, Args>::kColumns;
-  for (int i = 4 * threadIdx.x; i < 2 * kColumns; i += 4 * kThreads) {
-    const float* const from = P::bias(a, tile.batch, i / kColumns) + tile.first_column + i % kColumns;
+  using T = AmpereTile<P, Args>;
+  for (int i = 4 * threadIdx.x; i < 2 * T::kColumns; i += 4 * T::kThreads) {
+    const float* const from = P::bias(a, tile.batch, i / T::kColumns) + tile.first_column + i % T::kColumns;
     if constexpr (P::kTuring) {
       *reinterpret_cast<Word<16>*>(bias_of_norm<P, Args>(0) + i) = *reinterpret_cast<const Word<16>*>(from);
     } else {
-      copy_async(tile.shared + P::kStages * P::kStageBytes + AmpereTile<P, Args>::kRows * sizeof(RowNorm) + 4 * i, from,
-                 16);
+      copy_async(tile.shared + P::kStages * P::kStageBytes + T::kRows * sizeof(RowNorm) + 4 * i, from, 16);
     }
   }
 }
@@ -41,7 +40,7 @@ SMELT_DEVICE void fetch_bias_of_norm(const Args& a, const AmpereTile<P, Args>& t
 /// A thread's share of the moments that were given for a tile's rows. Up to four threads share a row.
 template <class P, class Args>
 struct GivenMoments {
-  static constexpr int kThreads = 32 * P::kWarpsDown * P::kWarpsAcross, kRows = AmpereTile<P, Args>::kRows;
+  static constexpr int kThreads = AmpereTile<P, Args>::kThreads, kRows = AmpereTile<P, Args>::kRows;
   static constexpr int kLanes = kThreads >= 4 * kRows ? 4 : kThreads >= 2 * kRows ? 2 : 1;
   static constexpr int kTurns = (kRows * kLanes + kThreads - 1) / kThreads, kPairs = P::kGivenParts / 2 / kLanes;
 
@@ -115,7 +114,7 @@ SMELT_DEVICE void give_moments(const Args& a, const AmpereTile<P, Args>& tile,
     if (tile.own_run == 0) parts[tile.warp % P::kWarpsAcross][tile.row_of(half) - tile.first_row] = moments[half].made;
   }
   __syncthreads();
-  for (int row = threadIdx.x; row < T::kRows; row += 32 * P::kWarpsDown * P::kWarpsAcross) {
+  for (int row = threadIdx.x; row < T::kRows; row += T::kThreads) {
     Moments total;
 #pragma unroll
     for (int warp = 0; warp < P::kWarpsAcross; ++warp) total.add(parts[warp][row]);

@@ -14,7 +14,7 @@ struct StagedResidual {
   using Run = Word<8 * kElementBytes>;
 
   static SMELT_DEVICE void fetch(const Args& a, const T& tile) {
-    constexpr int kRowsAtOnce = 32 * P::kWarpsDown * P::kWarpsAcross / kLanes;
+    constexpr int kRowsAtOnce = T::kThreads / kLanes;
     // Or a persistent block would keep these addresses in registers.
     const u32 thread = as_is(threadIdx.x);
     const int row = thread / kLanes, own_column = thread % kLanes * kChunkElements;

@@ -7,6 +7,7 @@ namespace smelt {
 /// Which tile a block takes, and how it divides that among its warps and its shared memory among stages.
 template <class P, class Args>
 struct AmpereTile {
+  static constexpr int kThreads = 32 * P::kWarpsDown * P::kWarpsAcross;
   static constexpr int kRows = P::kWarpsDown * P::kBlocksDown * 16;
   static constexpr int kColumns = P::kWarpsAcross * P::kRunsAcross * 32;
   /// With a halo, a stage serves `kShifts` taps along the width. Its left factor then has the pixels that they reach on

@@ -10,7 +10,7 @@ template <class P, class Args>
 SMELT_DEVICE bool join_partial_sums(const Args& a, const AmpereTile<P, Args>& tile,
                                     typename AmpereTile<P, Args>::Sums& sums) {
   using Sum = typename P::Sum;
-  constexpr int kThreads = 32 * P::kWarpsDown * P::kWarpsAcross, kWords = 4 * P::kBlocksDown * P::kRunsAcross;
+  constexpr int kThreads = AmpereTile<P, Args>::kThreads, kWords = 4 * P::kBlocksDown * P::kRunsAcross;
   const u32 splits = P::splits(a);
   if (splits == 1) return true;
   const auto sum_at = [&](int word, int i) -> Sum& {

@@ -9,6 +9,7 @@
 #include "backends/cuda/ops/map/map_strategy.hpp"
 #include "backends/cuda/ops/map/paired_max.hpp"
 #include "base/fail.hpp"
+#include "passes/analysis/indices.hpp"
 
 namespace smelt::backends::cuda {
 namespace {
@@ -308,11 +309,7 @@ bool suits_row_hook(const ir::Graph& graph, const ir::Node& map) {
   constexpr int kMostInstructions = 48;
   const ir::Body& body = *map.body();
   const ir::Shape& shape = graph.shape(map.outputs.front());
-  const std::vector<std::uint64_t> masks = ir::coord_masks(body, static_cast<int>(shape.size()));
-  for (int id = 0; id <= body.result(); ++id) {
-    if (ir::is_reduction(body[id].op) && (masks[static_cast<std::size_t>(id)] >> (shape.size() - 1) & 1U) != 0)
-      return false;
-  }
+  if ((passes::row_mask(body, static_cast<int>(shape.size())) >> (shape.size() - 1) & 1U) != 0) return false;
   return body.result() < kMostInstructions && body.messages.empty() &&
          ir::provably_non_negative(shape.back() - ir::product(map.as<ir::Map>()->reduced));
 }

@@ -6,6 +6,7 @@
 
 #include "base/fail.hpp"
 #include "passes/analysis/estimate.hpp"
+#include "passes/analysis/indices.hpp"
 
 namespace smelt::backends::cuda {
 namespace {
@@ -124,12 +125,8 @@ class Chooser {
   }
 
   void sort_axes() {
-    std::uint64_t row_mask = 0;
-    for (int id = 0; id <= map_.body.result(); ++id) {
-      if (!ir::is_reduction(map_.body[id].op)) continue;
-      reduces_ = true;
-      row_mask |= masks_[static_cast<std::size_t>(id)];
-    }
+    const std::uint64_t row_mask = passes::row_mask(map_.body, rank_);
+    reduces_ = std::ranges::any_of(map_.body.instructions, ir::is_reduction, &ir::Instruction::op);
     find_main_load();
     for (const int axis : schedule::order_of(lowering_.schedule.layout(lowering_.result()), shape_)) {
       const Expr& extent = shape_[static_cast<std::size_t>(axis)];

@@ -267,10 +267,11 @@ std::optional<PatchPlan> plan_patches(std::span<const PatchLink> links) {
   std::vector<int> widths{padded(links.back().channels)};
   std::ranges::copy_if(kSlabWidths, std::back_inserter(widths),
                        [all = widths.front()](int width) { return width < all; });
+  const std::vector<std::array<int, 2>> sides = sides_of_patches(links.back(), size);
   std::optional<PatchPlan> best;
   double least = HUGE_VAL;
   for (const int channels : widths) {
-    for (const auto [height, width] : sides_of_patches(links.back(), size)) {
+    for (const auto [height, width] : sides) {
       const PatchPlan laid = lay_out(links, {height, width, channels, channels != widths.front()});
       if (laid.steps.empty() || repeats_a_store(links, laid)) continue;
       const double of_image = real_count((size[2] + height - 1) / height * ((size[3] + width - 1) / width));
