@@ -117,6 +117,9 @@ struct BuildOptions : LoadOptions {
   std::filesystem::path timing_cache;
   /// A folder to write the graph to after each pass, one file each. The build then takes no engine from the cache.
   std::filesystem::path dump_ir;
+  /// Compiles each layer for its own sizes even for a Jetson, where layers otherwise share kernels so that the build is
+  /// short. Tuning does so too.
+  bool own_kernels = false;
 };
 
 }  // namespace smelt

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from cli_support import COMMAND, call, refusal, report, save_model
+from shared_layers import Layers, feeds_of
 from support import make_model, normal, run_onnxruntime
 
 SIMULATOR = Path(COMMAND).parent / "tests" / "simulator"
@@ -68,6 +69,23 @@ def test_a_cooperative_kernel_keeps_to_its_share(simulated):
 def test_a_board_runs_with_what_its_driver_has(simulated, monkeypatch, variable, value):
     monkeypatch.setenv(variable, value)
     check_mixed_model()
+
+
+def test_a_boards_layers_share_kernels_unless_each_is_to_have_its_own(simulated, monkeypatch):
+    model, shape = Layers(image=(21, 17), pad=2, channels=(24, 32, 56, 64), count=10).stack(1)
+    Path("model.onnx").write_bytes(model.SerializeToString())
+    feeds = feeds_of(*shape)
+    np.save("x.npy", feeds["x"])
+    compiled = []
+    for flags in [(), ("--own-kernels",)]:
+        dump = Path(f"kernels{len(flags)}")
+        dump.mkdir()
+        monkeypatch.setenv("SMELT_DUMP_KERNELS", str(dump))
+        call("build", "model.onnx", "--precision", "fp16", *flags, "-o", "m.smelt")
+        compiled.append(len(list(dump.glob("*.cu"))))
+        call("run", "m.smelt", "--no-recompile", "--device", "cuda", "-i", "x.npy", "-o", "y.npz")
+        np.testing.assert_array_equal(np.load("y.npz")["y"], run_onnxruntime(model, feeds)["y"])
+    assert compiled[0] <= compiled[1] - 3
 
 
 def test_shares_that_cannot_be_had_are_refused(simulated, monkeypatch):

@@ -4,7 +4,9 @@
 
 #include "backends/cuda/ops/ampere/ampere_chain.hpp"
 #include "backends/cuda/ops/gemm/hopper_chain.hpp"
+#include "backends/cuda/ops/gemm/tensor_core_gemm.hpp"
 #include "backends/cuda/ops/patch/patch_chain.hpp"
+#include "passes/analysis/estimate.hpp"
 
 namespace smelt::backends::cuda {
 namespace {
@@ -73,7 +75,8 @@ class Savings {
 
 }  // namespace
 
-Chains::Chains(Compilation& compilation, const schedule::Schedule& schedule, Shortcuts& shortcuts)
+Chains::Chains(Compilation& compilation, const schedule::Schedule& schedule, Shortcuts& shortcuts,
+               double price_of_kernel)
     : is_stored_(find_stored(schedule)) {
   const std::vector<ir::Node>& nodes = schedule.graph.nodes;
   const auto count = static_cast<int>(nodes.size());
@@ -104,9 +107,31 @@ Chains::Chains(Compilation& compilation, const schedule::Schedule& schedule, Sho
     }
   }
   for (int first = 0; first < count; first = best[first].last + 1) {
-    const ChainPlan& plan = best[first].plan;
-    if (plan.kernel) chains_.push_back({first, best[first].last, plan.kernel(), plan.applies});
+    const auto& [saved_cycles, last, plan] = best[first];
+    if (plan.kernel)
+      chains_.push_back({first, last, plan.kernel(), plan.applies, saved_cycles - best[last + 1].saved_cycles});
   }
+  if (price_of_kernel > 0) drop_unless_worth(price_of_kernel, compilation, schedule.graph);
+}
+
+void Chains::drop_unless_worth(double price, const Compilation& compilation, const ir::Graph& graph) {
+  std::map<std::string, double> worth_of_source;
+  for (const Chain& chain : chains_) {
+    // The models expect the L2 cache to keep a small result, but a board's then gives up something else.
+    double spared_bytes = 0;
+    for (int link = chain.first; link < chain.last; ++link) {
+      const ir::Type& result = graph.type(graph.nodes[link].outputs.front());
+      const int trips = is_stored_[link] ? 1 : 2;
+      spared_bytes += trips * passes::likely_count(graph, result.shape) * static_cast<double>(size_of(result.dtype));
+    }
+    worth_of_source[chain.kernel.source] +=
+        chain.saved_cycles + spared_bytes / compilation.target.memory_bytes_per_cycle;
+  }
+  const auto is_product = [&](const ir::Node& node) { return runs_on_tensor_cores(compilation, graph, node); };
+  std::erase_if(chains_, [&](const Chain& chain) {
+    return worth_of_source.at(chain.kernel.source) < price &&
+           std::all_of(graph.nodes.begin() + chain.first, graph.nodes.begin() + chain.last + 1, is_product);
+  });
 }
 
 ir::Expr Chains::holds(int node) const {

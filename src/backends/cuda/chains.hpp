@@ -10,8 +10,9 @@ namespace smelt::backends::cuda {
 /// that of the last node, and the others are idle.
 class Chains {
  public:
-  /// Nodes that have shortcuts are left to them.
-  Chains(Compilation& compilation, const schedule::Schedule& schedule, Shortcuts& shortcuts);
+  /// Nodes that have shortcuts are left to them. Products can share other layers' kernels instead, so a chain of them
+  /// must save `price_of_kernel` cycles, with all its repeats.
+  Chains(Compilation& compilation, const schedule::Schedule& schedule, Shortcuts& shortcuts, double price_of_kernel);
 
   /// 1 at the shapes at which a chain does the node's work, else 0.
   ir::Expr holds(int node) const;
@@ -27,7 +28,10 @@ class Chains {
     int last = 0;
     Kernel kernel;
     ir::Expr applies;
+    double saved_cycles = 0;
   };
+
+  void drop_unless_worth(double price, const Compilation& compilation, const ir::Graph& graph);
 
   std::vector<Chain> chains_;
   std::vector<bool> is_stored_;  ///< By node, whether anything but the next node needs its result.

@@ -22,6 +22,8 @@ namespace smelt::backends {
 namespace cuda {
 namespace {
 
+constexpr const char* kOwnKernelsArtifact = "own kernels";
+
 std::string tactics_artifact(std::size_t program) { return fmt::format("tactics/{}", program); }
 
 // A line for each tuned step: its node, and the name of its tactic.
@@ -71,12 +73,22 @@ std::vector<ir::Bindings> spread_hints(const Target& target, const Settings& set
   return hints;
 }
 
+// A Jetson's cores are slow to compile, but one who tunes has time. A saved engine keeps to the plan that it has code
+// for.
+bool spares_kernels(const Target& target, const Settings& settings) {
+  const bool wants_own = settings.artifacts.empty()
+                             ? settings.options.own_kernels || settings.options.tuning_seconds > 0
+                             : settings.artifacts.contains(kOwnKernelsArtifact);
+  return is_jetson(target) && !wants_own;
+}
+
 Compilation compilation_for(const Target& target, const Settings& settings) {
   return {.target = target,
           .precision = settings.options.precision,
           .hints = spread_hints(target, settings),
           .pins = passes::Pins(settings.options.fp32_nodes, settings.exact_products),
-          .widened = settings.widened};
+          .widened = settings.widened,
+          .spares_kernels = spares_kernels(target, settings)};
 }
 
 // A Jetson seldom has room for a tensor that needs the entry with 64-bit indices, so there the kernel keeps its source
@@ -124,6 +136,7 @@ class CudaBackend final : public Backend {
   Artifacts artifacts() const override {
     Artifacts saved;
     cubins_.record(saved);
+    if (is_jetson(compilation_.target) && !compilation_.spares_kernels) saved[kOwnKernelsArtifact] = "1";
     const auto save = [&](const std::string& key) {
       saved.emplace(CubinStore::artifact_name(key), cubins_.cubin(key));
     };

@@ -3,8 +3,11 @@
 #include <algorithm>
 #include <set>
 
+#include "backends/cuda/chain_link.hpp"
 #include "backends/cuda/chains.hpp"
+#include "backends/cuda/ops/ampere/ampere_sharing.hpp"
 #include "backends/cuda/ops/control_flow/control_flow.hpp"
+#include "backends/cuda/ops/gemm/tensor_core_gemm.hpp"
 #include "backends/cuda/prepare.hpp"
 #include "backends/cuda/shortcuts.hpp"
 #include "ir/analysis.hpp"
@@ -16,6 +19,15 @@ namespace {
 // Another variant must be predicted to win by this much at some hint to be worth compiling.
 constexpr double kWorthwhileGain = 1.15;
 
+// The cycles that a kernel must save in each run, to be worth the time that slow cores take to compile it.
+double price_of_kernel(std::span<const Lowering> products) {
+  constexpr double kMostShareOfProducts = 0.01;
+  constexpr double kMostCycles = 10000;  // 10 microseconds on an Orin
+  double cycles = 0;
+  for (const Lowering& product : products) cycles += cycles_alone(product, product.compilation.hints.front());
+  return std::min(kMostShareOfProducts * cycles, kMostCycles);
+}
+
 }  // namespace
 
 CudaProgram::CudaProgram(Compilation& compilation, ir::Graph segment, const std::map<int, std::string>& tuned,
@@ -26,14 +38,18 @@ CudaProgram::CudaProgram(Compilation& compilation, ir::Graph segment, const std:
   symbols_.assign(used.begin(), used.end());
   schedule_ = prepare(compilation, std::move(segment));
   Shortcuts shortcuts(compilation, schedule_);
-  const Chains chains(compilation, schedule_, shortcuts);
+  const double price = price_of_kernel(products_that_may_share([&](int node) { return shortcuts.is_needed(node); }));
+  const Chains chains(compilation, schedule_, shortcuts, price);
+  const auto runs_alone = [&](int node) { return shortcuts.is_needed(node) - chains.holds(node); };
+  const std::map<const ir::Node*, Kernel> shared = shared_product_kernels(products_that_may_share(runs_alone), price);
   for (int node = 0; node < std::ssize(schedule_.graph.nodes); ++node) {
     const std::size_t first = steps_.size();
-    const ir::Expr is_needed = shortcuts.is_needed(node) - chains.holds(node);
+    const ir::Expr is_needed = runs_alone(node);
     if (!lowering(node).node.regions().empty()) {
       lower_regions(node, compile_region);
     } else if (is_needed != 0) {
-      lower(node, tuned.contains(node) ? tuned.at(node) : "");
+      const auto found = shared.find(&lowering(node).node);
+      lower(node, tuned.contains(node) ? tuned.at(node) : "", found != shared.end() ? &found->second : nullptr);
     }
     for (Step& step : std::span(steps_).subspan(first)) step.runs = is_needed;
     if (const Kernel* chain = chains.kernel_at(node))
@@ -51,6 +67,16 @@ CudaProgram::CudaProgram(Compilation& compilation, ir::Graph segment, const std:
 
 Lowering CudaProgram::lowering(int node) const {
   return {compilation_, schedule_, schedule_.graph.nodes[static_cast<std::size_t>(node)]};
+}
+
+std::vector<Lowering> CudaProgram::products_that_may_share(const std::function<ir::Expr(int)>& runs) const {
+  std::vector<Lowering> products;
+  for (int node = 0; compilation_.spares_kernels && node < std::ssize(schedule_.graph.nodes); ++node) {
+    const Lowering work = lowering(node);
+    const bool is_product = generator_for(compilation_, work.graph(), work.node).accepts == runs_on_tensor_cores;
+    if (is_product && runs(node) != 0 && ir::product(work.graph().shape(work.result())) != 0) products.push_back(work);
+  }
+  return products;
 }
 
 std::vector<Tactic> CudaProgram::tactics(int node, const ir::Bindings& symbols) const {
@@ -77,11 +103,15 @@ void CudaProgram::adopt(Step& step, const Tactic& tactic, bool is_tuned) const {
   }
 }
 
-void CudaProgram::lower(int node, const std::string& tuned) {
+void CudaProgram::lower(int node, const std::string& tuned, const Kernel* shared) {
   const Lowering work = lowering(node);
   if (ir::product(work.graph().shape(work.result())) == 0) return;
   if (const auto launches = generator_for(compilation_, work.graph(), work.node).launches) {
     for (Kernel& kernel : launches(work)) steps_.push_back({node, {std::move(kernel)}});
+    return;
+  }
+  if (shared != nullptr && tuned.empty()) {
+    steps_.push_back({node, {*shared}});
     return;
   }
   const std::vector<Tactic> choices = tactics(node, compilation_.hints.front());

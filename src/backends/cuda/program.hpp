@@ -40,7 +40,9 @@ class CudaProgram final : public Program {
 
  private:
   Lowering lowering(int node) const;
-  void lower(int node, const std::string& tuned);
+  std::vector<Lowering> products_that_may_share(const std::function<ir::Expr(int)>& runs) const;
+  /// `shared` is null unless the node has a kernel in common with others.
+  void lower(int node, const std::string& tuned, const Kernel* shared);
   void lower_regions(int node, const RegionCompiler& compile_region);
   void choose_directions();
 

@@ -91,6 +91,8 @@ OptionTable table_of(BuildOptions& to) {
              "Compute only the last position of this output, such as logits"});
   table.add({"arch", Option::CommaList{&to.arch}, "ARCH",
              "GPUs to build for, such as sm_90 or orin-nano; they need not be present"});
+  table.add(
+      {"own_kernels", &to.own_kernels, "", "For a Jetson, compile each layer apart: a longer build, a faster run"});
   table.add({"tune", Number{&to.tuning_seconds, 0, 1e6, "a number of seconds"}, "NUMBER",
              "Seconds that may go to timing kernels on the GPU (default 0)", kInKeyByItsEffect});
   table.add({"timing_cache", &to.timing_cache, "FILE",

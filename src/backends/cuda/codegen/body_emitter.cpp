@@ -57,7 +57,7 @@ void for_each_run(Code& code, const Operand& tensor, const Cluster& accesses, Vi
     while (!is_whole(width)) width /= 2;
     // The base is the address less this, and must fit the index type too.
     code.writer().note_range(first);
-    visit(fmt::format("{} + {}", start, first), first, width);
+    visit(fmt::format("{} + {}", start, code.writer().scalar(first)), first, width);
     std::advance(it, width);
   }
 }

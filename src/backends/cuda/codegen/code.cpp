@@ -14,6 +14,11 @@ using ir::Expr;
 
 bool is_uniform(const Expr& expr) { return expr.coord_mask() == 0 && !expr.has_refs(); }
 
+std::int64_t divisor_in(const ir::Term& term) {
+  const ir::Atom& last = *term.factors.back();
+  return last.kind == ir::AtomKind::Div ? last.b.constant() : 0;
+}
+
 int position_in(std::vector<std::string>& names, const std::string& name) {
   const auto position = std::ranges::find(names, name) - names.begin();
   if (position == std::ssize(names)) names.push_back(name);
@@ -60,15 +65,15 @@ std::string Code::atom(const ir::Atom& atom, bool wide) {
   if (atom.kind == ir::AtomKind::Ref) return references_[id];
   if (atom.kind == ir::AtomKind::Coord) return fmt::format("{}({})", wide ? "i64" : "I", coordinates_[id]);
   const char* function = atom.kind == ir::AtomKind::Min ? "min_of" : "max_of";
-  if (atom.kind == ir::AtomKind::Div) {
-    function = atom.bounds.low >= 0 && atom.b.bounds().low >= 0 ? "plain_div" : "floor_div";
-  }
+  const bool is_plain_div = atom.kind == ir::AtomKind::Div && atom.bounds.low >= 0 && atom.b.bounds().low >= 0;
+  if (atom.kind == ir::AtomKind::Div) function = is_plain_div ? "plain_div" : "floor_div";
   if (!wide) writer_.note_range(atom.a);
   if (!wide) writer_.note_range(atom.b);
   const std::string a = index(atom.a, wide);
-  const std::string b = index(atom.b, wide);
   const char* type = wide ? "i64" : "I";
-  return let(type, fmt::format("{0}({1}({2}), {1}({3}))", function, type, a, b));
+  const std::string b = is_plain_div && atom.b.is_constant() ? writer_.divisor(atom.b, type)
+                                                             : fmt::format("{}({})", type, index(atom.b, wide));
+  return let(type, fmt::format("{}({}({}), {})", function, type, a, b));
 }
 
 std::string Code::index(const Expr& expr, bool wide) {
@@ -81,7 +86,10 @@ std::string Code::index(const Expr& expr, bool wide) {
   // Terms that differ only in their uniform factors share one multiplication.
   std::vector<std::pair<std::string, Expr>> products;
   Expr rest = expr.constant();
-  for (const ir::Term& term : expr.terms()) {
+  // Their own order goes by a hash of the sizes, which would keep open kernels apart.
+  std::vector<ir::Term> terms(expr.terms().begin(), expr.terms().end());
+  if (writer_.is_open()) std::ranges::stable_sort(terms, {}, divisor_in);
+  for (const ir::Term& term : terms) {
     std::string varying;
     Expr factor = term.coefficient;
     for (const ir::AtomPtr& part : term.factors) {

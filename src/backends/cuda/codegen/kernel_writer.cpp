@@ -67,7 +67,8 @@ std::string getter(std::string_view type, std::string_view name, std::string_vie
   return member(fmt::format("{} {}(const Args& a)", type, name), fmt::format("return {};", value));
 }
 
-KernelWriter::KernelWriter(const Lowering& lowering, std::string name) : lowering_(&lowering) {
+KernelWriter::KernelWriter(const Lowering& lowering, std::string name, bool is_open)
+    : lowering_(&lowering), is_open_(is_open) {
   kernel_.info = {std::move(name), "cuda", "", lowering.node.origins,
                   passes::precision_name(lowering.graph(), lowering.node)};
   find_watched();
@@ -134,7 +135,18 @@ std::string KernelWriter::add_scalar(const ir::Expr& value) {
 
 std::string KernelWriter::scalar(const ir::Expr& value) {
   if (!value.is_constant()) return add_scalar(value);
-  return value.constant() == INT64_MIN ? "i64(1ull << 63)" : std::to_string(value.constant());
+  if (value.constant() == INT64_MIN) return "i64(1ull << 63)";
+  return is_open_ ? marked(OpenAs::Size, value.constant()) : std::to_string(value.constant());
+}
+
+std::string KernelWriter::divisor(const ir::Expr& value, std::string_view type) {
+  const bool has_reciprocal = is_open_ && value.is_constant() && value.constant() > 0 && value.constant() <= INT32_MAX;
+  return has_reciprocal ? marked(OpenAs::Divisor, value.constant()) : fmt::format("{}({})", type, scalar(value));
+}
+
+std::string KernelWriter::at_most(const char* name, std::int64_t value) const {
+  return fmt::format("static constexpr int {} = {};\n", name,
+                     is_open_ ? marked(OpenAs::Least, value) : std::to_string(value));
 }
 
 std::string KernelWriter::real(float value) {
@@ -209,9 +221,9 @@ Kernel KernelWriter::finish(std::string_view header, const std::string& body, co
   source = fmt::format("#include \"overflow.cuh\"\n#include \"{}\"\nusing namespace smelt;\nstruct Args {{\n", header);
   for (std::size_t i = 0; i < kernel_.maps.size(); ++i) source += fmt::format("TensorMap m{};\n", i);
   for (std::size_t i = 0; i < pointer_types_.size(); ++i) source += fmt::format("{}* p{};\n", pointer_types_[i], i);
-  for (std::size_t i = 0; i < kernel_.scalars.size(); ++i) source += fmt::format("i64 n{};\n", i);
   source += "i64 backwards;\nu64 condition;\nconst Args* newer;\n" + watch + "};\nusing Watch = Args::Watch;\n" +
             definitions_ + "template <class I>\nSMELT_DEVICE void run(const Args& a) {\n" + body + "}\n";
+  declare_further_scalars(source, 0, kernel_.scalars.size());
 
   const auto add_entry = [&](const char* name, const char* index_type) {
     source += fmt::format(
@@ -233,6 +245,12 @@ Kernel KernelWriter::finish(std::string_view header, const std::string& body, co
   kernel_.shared_bytes = launch.shared_bytes;
   kernel_.info.detail = std::move(detail);
   return std::move(kernel_);
+}
+
+void declare_further_scalars(std::string& source, std::size_t first, std::size_t count) {
+  std::string members;
+  for (std::size_t i = first; i < first + count; ++i) members += fmt::format("i64 n{};\n", i);
+  source.insert(source.find("i64 backwards;"), members);
 }
 
 }  // namespace smelt::backends::cuda

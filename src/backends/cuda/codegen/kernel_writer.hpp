@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "backends/cuda/codegen/lowering.hpp"
+#include "backends/cuda/codegen/open_sizes.hpp"
 
 namespace smelt::backends::cuda {
 
@@ -34,9 +35,11 @@ std::string getter(std::string_view type, std::string_view name, std::string_vie
 /// of indices. A kernel that stores floats makes a `Watch` with `a.watch()`, which reports their overflow as it ends.
 class KernelWriter {
  public:
-  KernelWriter(const Lowering& lowering, std::string name);
+  /// One that is `open` marks its sizes, for `share_source`.
+  KernelWriter(const Lowering& lowering, std::string name, bool is_open = false);
 
   const Lowering& lowering() const { return *lowering_; }
+  bool is_open() const { return is_open_; }
   /// Makes the kernel that of a further node too, whose hooks are written from now on.
   void go_on_to(const Lowering& next);
   Operand operand(const schedule::Layout& layout) const;
@@ -50,6 +53,10 @@ class KernelWriter {
   std::string tensor_map(TensorMapSpec spec);
   /// An i64, or a literal if it is constant.
   std::string scalar(const ir::Expr& value);
+  /// Likewise for what `plain_div` divides by, as a `type`.
+  std::string divisor(const ir::Expr& value, std::string_view type);
+  /// The definition of a constant for which any smaller one would be right too, or of a flag that may be false.
+  std::string at_most(const char* name, std::int64_t value) const;
   /// A float that is never a literal.
   std::string real(float value);
   /// A statement that fails the run with `message`.
@@ -97,7 +104,11 @@ class KernelWriter {
   std::string definitions_;
   ir::ValueId watched_ = -1;
   bool always_wide_ = false;
+  bool is_open_;
 };
+
+/// Adds `count` to the arguments in a finished source, which has `first` so far.
+void declare_further_scalars(std::string& source, std::size_t first, std::size_t count);
 
 /// Such as "float16[1, 64, s0]".
 std::string describe(const ir::Graph& graph, ir::ValueId value);

@@ -26,7 +26,8 @@ struct Compilation {
   passes::Pins pins{};
   std::map<std::string, int> widened{};  ///< As `Settings` has them.
 
-  bool decodes = false;  ///< Whether the model keeps a cache, and so is likely to run on one token at a time.
+  bool decodes = false;         ///< Whether the model keeps a cache, and so is likely to run on one token at a time.
+  bool spares_kernels = false;  ///< Whether a kernel must earn the time that it takes to compile.
 
   /// Whether transcendental functions need be no better than 16-bit floats.
   bool allows_quick_math() const { return precision != Precision::Fp32 && precision != Precision::Tf32; }

@@ -16,6 +16,20 @@ SMELT_DEVICE T floor_div(T a, T b) {
 // For operands that are not negative.
 SMELT_DEVICE i32 plain_div(i32 a, i32 b) { return b == 0 ? 0 : i32(u32(a) / u32(b)); }
 SMELT_DEVICE i64 plain_div(i64 a, i64 b) { return b == 0 ? 0 : i64(u64(a) / u64(b)); }
+SMELT_DEVICE i64 plain_div(i64 a, i32 b) { return plain_div(a, i64(b)); }
+
+/// One that only the launch knows, and that still takes a product in place of a division.
+struct Divisor {
+  SMELT_DEVICE operator int() const { return int(value); }
+
+  i64 value;
+  u64 reciprocal;  ///< (2^(63 + shift) - 1) / value
+  int shift;       ///< The least for which 2^shift is not under the value.
+};
+SMELT_DEVICE i32 plain_div(i32 a, Divisor b) {
+  return i32(__umulhi(2 * u32(a), u32(b.reciprocal >> 32) + 1) >> b.shift);
+}
+SMELT_DEVICE i64 plain_div(i64 a, Divisor b) { return i64(__umul64hi(2 * u64(a), b.reciprocal + 1) >> b.shift); }
 
 template <class T>
 SMELT_DEVICE T max_of(T a, T b) {

@@ -67,7 +67,10 @@ std::vector<Problem> find_problems(const CudaProgram& program, const Compilation
     if (!is_factor_type(dtype) || step.is_shortcut || !step.runs_at(symbols) || graph.likely(kernel.blocks) <= 0) {
       continue;
     }
-    const std::string key = key_of(kernel, symbols, compilation.target, cubins);
+    // A shared kernel depends on the rest of its model.
+    const std::vector<Tactic> own =
+        compilation.spares_kernels ? program.tactics(step.node, symbols) : std::vector<Tactic>{};
+    const std::string key = key_of(own.empty() ? kernel : own.front().kernel(), symbols, compilation.target, cubins);
     auto found = std::ranges::find(problems, key, &Problem::key);
     if (found == problems.end()) found = problems.insert(found, {key, {}, program.tactics(step.node, symbols)});
     found->steps.push_back(i);

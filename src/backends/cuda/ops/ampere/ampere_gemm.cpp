@@ -70,9 +70,22 @@ std::vector<AmpereGemm> AmpereGemm::splits_of(const AmpereTile& tile) const {
   return ways;
 }
 
+std::vector<AmpereGemm> AmpereGemm::with_any_stages(const AmpereTile& tile) const {
+  const int fit = (target().shared_bytes - 1024 - bytes_beside_stages(tile)) / stage_bytes(tile);
+  std::vector<AmpereGemm> ways;
+  for (int stages = least_stages(); stages <= std::min(fit, is_turing() ? 2 : kMostStages); ++stages)
+    ways.emplace_back(*this).stages_ = stages;
+  return ways;
+}
+
+// A halo's steps are long, so that one ahead is enough.
+int AmpereGemm::least_stages() const {
+  return is_turing() || left_map_ != nullptr || steps().bounds().high <= 2 || shifts_ > 1 ? 2 : 3;
+}
+
 // As many as fit beside the blocks that the registers allow, or beside fewer if that leaves too few.
 int AmpereGemm::stages(const AmpereTile& tile) const {
-  constexpr int kMostStages = 6;
+  if (stages_ > 0) return stages_;
   // Longer rows would not leave Turing or a hook the registers in which they wait.
   if (is_turing() && stage_bytes(tile) > 2048 * 2 * tile.warps()) return 0;
   if (left_map_ != nullptr && tile.rows() * row_bytes_ > 2048 * tile.warps()) return 0;
@@ -80,8 +93,7 @@ int AmpereGemm::stages(const AmpereTile& tile) const {
   const bool has_halo = shifts_ > 1;
   if (has_halo && (tile.blocks_down > 5 || (row_bytes_ == 128 && tile.blocks_down * tile.runs_across > 4))) return 0;
   const bool has_two = is_turing() || left_map_ != nullptr || steps().bounds().high <= 2;
-  // A halo's steps are long, so that one ahead is enough.
-  const int least = has_two || has_halo ? 2 : 3;
+  const int least = least_stages();
   int most = tile.area() > 4096 ? 4 : kMostStages;
   if (has_two || has_halo) most = has_two ? 2 : 3;
   int blocks = tile.resident();
@@ -220,6 +232,11 @@ std::string AmpereGemm::name(const AmpereTile& tile) const {
                      shifts_ > 1 ? ", halo" : "");
 }
 
+std::string AmpereGemm::whole_tactic(const AmpereTile& tile) const {
+  return fmt::format("{} of {} warps by {}{}{}", name(tile), tile.warps_down, tile.warps_across,
+                     stages_residual(tile) ? ", staged residual" : "", is_persistent(tile) ? ", persistent" : "");
+}
+
 std::string AmpereGemm::detail(const AmpereTile& tile) const {
   return TensorCoreGemm::detail((packed_                ? fmt::format(" from {} bits, ", packed_->bits())
                                  : left_map_ != nullptr ? " with a load hook, "
@@ -227,8 +244,17 @@ std::string AmpereGemm::detail(const AmpereTile& tile) const {
                                 name(tile) + (stages_residual(tile) ? ", staged residual" : ""));
 }
 
-Kernel AmpereGemm::kernel(const AmpereTile& tile) const {
-  KernelWriter writer(lowering_, std::string(ir::name_of(lowering_.node.primitive)));
+Kernel AmpereGemm::outline() const {
+  AmpereGemm plain = *this;
+  plain.stages_ = 2;
+  plain.residual_.reset();
+  KernelWriter writer(lowering_, "", true);
+  plain.define(writer, {}, "Problem");
+  return writer.finish("", "", {.blocks = 0, .shared_bytes = 1}, "");
+}
+
+Kernel AmpereGemm::kernel(const AmpereTile& tile, bool is_open) const {
+  KernelWriter writer(lowering_, std::string(ir::name_of(lowering_.node.primitive)), is_open);
   define(writer, tile, "Problem");
   const Expr jobs = tile_count(tile) * splits(tile);
   const bool persists = is_persistent(tile);
@@ -237,7 +263,7 @@ Kernel AmpereGemm::kernel(const AmpereTile& tile) const {
                                 : "ampere_gemm<Problem<I>, I>(a, block_in_order(a.backwards));\n",
                        {persists ? min(jobs, target().multiprocessors * resident(tile)) : jobs, 32 * tile.warps(),
                         shared_bytes(tile), is_turing() ? std::min(resident(tile), 8 / tile.warps()) : resident(tile)},
-                       detail(tile) + (persists ? ", persistent" : ""));
+                       detail(tile) + (persists ? ", persistent" : "") + (is_open ? ", shared" : ""));
 }
 
 }  // namespace smelt::backends::cuda

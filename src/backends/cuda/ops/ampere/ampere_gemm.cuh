@@ -69,7 +69,7 @@ SMELT_DEVICE void multiply_by_slices(Loader& loader, Multiplier& multiplier, Sum
         stage = stage == kAhead ? 0 : stage + 1;
       }
       fragments[(slice + 1) % 2] = multiplier.load(step + (slice + 1) / kSlices, stage, (slice + 1) % kSlices);
-      if (P::kRefillsStages && slice < kFetchingSlices)
+      if (!P::kStagesHoldAll && slice < kFetchingSlices)
         loader.fetch(step + kAhead, free_stage, step > 0 && step + kAhead < steps, {slice, kFetchingSlices});
       multiplier.multiply(sums, fragments[slice % 2]);
     }
@@ -109,7 +109,7 @@ SMELT_DEVICE void ampere_gemm(const Args& a, u32 job) {
   loader.locate_rows();
   if constexpr (P::kShifts > 1) multiplier.find_edges();
   multiplier.start_from(multiplier.load_bias(), sums);
-  if constexpr (P::kPrefetchedBytes > 0) loader.prefetch_weights();
+  if constexpr (P::kRightIsConstant && !P::kTuring && !P::kStagesHoldAll) loader.prefetch_weights();
   if constexpr (P::kHasBiasOfNorm) fetch_bias_of_norm(a, tile);
   if constexpr (!P::kLeftIsOnChip) {
     if constexpr (P::kEarlySteps > 0) {
@@ -182,7 +182,7 @@ SMELT_DEVICE void persistent_ampere_gemm(const Args& a) {
 /// One link of a chain. A block makes all the tiles of its rows, so that the next link finds them in shared memory.
 template <class P, class I, class Args>
 SMELT_DEVICE void ampere_link(const Args& a) {
-  const u32 tiles = (P::columns(a) + AmpereTile<P, Args>::kColumns - 1) / AmpereTile<P, Args>::kColumns;
+  const u32 tiles = P::tiles_across(a);
 #pragma unroll 1
   for (u32 tile = 0; tile < tiles; ++tile) {
     // The last tile's stages must have been read before they are filled again.

@@ -15,6 +15,7 @@ class AmpereGemm : private TensorCoreGemm {
  public:
   /// Of each row's depth, for each block that shares it.
   static constexpr std::int64_t kLeastBytesOfSplit = 384;
+  static constexpr int kMostStages = 6;
 
   explicit AmpereGemm(const Lowering& lowering);
   AmpereGemm(const Lowering& lowering, PackedFactor packed) : TensorCoreGemm(lowering), packed_(std::move(packed)) {}
@@ -24,6 +25,8 @@ class AmpereGemm : private TensorCoreGemm {
   std::vector<AmpereGemm> forms() const;
   /// The same with the depth shared among blocks, in each way that could pay.
   std::vector<AmpereGemm> splits_of(const AmpereTile& tile) const;
+  /// The same with each count of stages that it can run with.
+  std::vector<AmpereGemm> with_any_stages(const AmpereTile& tile) const;
 
   /// Its place in a chain, whose links hand their results on through shared memory.
   struct Link {
@@ -48,15 +51,23 @@ class AmpereGemm : private TensorCoreGemm {
   double cycles(const AmpereTile& tile, const ir::Bindings& symbols) const;
 
   std::string name(const AmpereTile& tile) const;
+  /// With the words for what follows from the tactic and the sizes.
+  std::string whole_tactic(const AmpereTile& tile) const;
   std::string detail(const AmpereTile& tile) const;
   /// Defines the template `name`, which tells ampere_gemm.cuh all about it.
   void define(KernelWriter& writer, const AmpereTile& tile, const std::string& name) const;
-  Kernel kernel(const AmpereTile& tile) const;
+  Kernel kernel(const AmpereTile& tile) const { return kernel(tile, false); }
+  /// Likewise with its sizes marked, for `share_source`.
+  Kernel open_kernel(const AmpereTile& tile) const { return kernel(tile, true); }
+  /// An open kernel that no tactic bears on. It is only good for comparing products.
+  Kernel outline() const;
 
  private:
   const Target& target() const { return lowering_.compilation.target; }
   bool is_turing() const { return !target().has(kAsyncCopy); }
+  Kernel kernel(const AmpereTile& tile, bool is_open) const;
   bool suits_halo() const;
+  int least_stages() const;
   ir::Expr steps() const { return steps_per_tap() * (taps() / shifts_); }
   int stage_bytes(const AmpereTile& tile) const;
   int bytes_beside_stages(const AmpereTile& tile) const {
@@ -82,6 +93,7 @@ class AmpereGemm : private TensorCoreGemm {
 
   ir::Index batch_index(Code& code) const;
   ir::Index left_index(const ir::Index& batch, const ir::Expr& row, const Tap& tap, const ir::Expr& place) const;
+  std::string step_hooks(KernelWriter& writer) const;
   std::string left_hooks(KernelWriter& writer) const;
   std::string computing_hooks(KernelWriter& writer) const;
   std::string right_hooks(KernelWriter& writer) const;
@@ -93,6 +105,7 @@ class AmpereGemm : private TensorCoreGemm {
 
   std::optional<PackedFactor> packed_;
   const ir::Node* left_map_ = nullptr;
+  int stages_ = 0;  ///< 0 to choose them for each tile.
   int split_k_ = 1;
   int shifts_ = 1;  ///< Taps along the width that one stage serves.
   int halo_lines_ = 0;

@@ -23,7 +23,7 @@ struct AmpereGemmLoader {
   static constexpr int kRightCopies = P::kIsPacked ? 1 : (T::kColumns + kRowsAtOnce - 1) / kRowsAtOnce;
 
   static constexpr int kTapLines = P::kTapsDeep + P::kTapsDown + P::kTapsAcross;
-  static constexpr bool kHasMasks = kTapLines > 3 && kTapLines <= 32;
+  static constexpr bool kHasMasks = !P::kLeftIsMatrix && kTapLines <= 32;
 
   // A bit for each row of the filter, then one for each column and each plane, that lies inside the image.
   SMELT_DEVICE u32 mask_of(const Place<I>& start) const {
@@ -107,7 +107,7 @@ struct AmpereGemmLoader {
     constexpr int kStepBytes = P::kShifts * P::kRowBytes;
     const u8* const start = reinterpret_cast<const u8*>(P::right(a) + right_start) + tile.first_step * kStepBytes;
 #pragma unroll 1
-    for (int at = threadIdx.x % kChunks * 128; at < min(tile.steps * kStepBytes, P::kPrefetchedBytes);
+    for (int at = threadIdx.x % kChunks * 128; at < min(tile.steps * kStepBytes, P::prefetched_bytes(a));
          at += kChunks * 128) {
       for_each_chunk<T::kColumns>(0, [&](int i, u32, bool exists) {
         if (exists && has_column(i)) prefetch_to_cache(start + column_offset(i) * I(sizeof(Left)) + at);
@@ -146,14 +146,16 @@ struct AmpereGemmLoader {
     if (needs_weights) fetch_right(step, step);
   }
 
-  SMELT_DEVICE int bytes_of_chunk(int step) const {
-    return P::kWholeSteps ? 16 : min(max(P::depth_from(a, step) - first, 0), kChunkElements) * int(sizeof(Left));
+  // A copy of all or nothing takes a predicate, and any other five instructions.
+  SMELT_DEVICE int bytes_of_chunk(int step, bool exists) const {
+    const int elements = P::kWholeSteps ? kChunkElements : P::depth_from(a, step) - first;
+    if constexpr (P::kWholeChunks) return exists & (elements > 0) ? 16 : 0;
+    return exists ? min(max(elements, 0), kChunkElements) * int(sizeof(Left)) : 0;
   }
 
   SMELT_DEVICE void fetch_left(int step, int stage, bool wanted, Share share) {
     step += tile.first_step;
     const Place<I> tap = P::locate_step(a, step);
-    const int bytes = bytes_of_chunk(step);
     // Rows at even distances share one address, with a constant offset for each.
     constexpr bool kIsLeftEven = P::kShifts > 1 || P::kLeftIsMatrix;
     const Left* const left = as_is(P::left(a) + (tap.offset + first + (kIsLeftEven ? left_rows[0].offset : 0)));
@@ -163,19 +165,19 @@ struct AmpereGemmLoader {
         left_copies[i].word = P::compute_left(a, watch, tile.batch, row, step, threadIdx.x % kChunks);
       } else if (share.has(i)) {
         const I offset = kIsLeftEven ? i * kRowsAtOnce * P::row_stride(a) : left_rows[i].offset;
-        left_copies[i].fetch(to, left + offset, is_inside(i, tap) ? bytes : 0, wanted & exists);
+        left_copies[i].fetch(to, left + offset, bytes_of_chunk(step, is_inside(i, tap)), wanted & exists);
       }
     });
   }
 
   SMELT_DEVICE void fetch_right(int step, int stage, bool wanted = true, Share share = {0, 1}) {
     step += tile.first_step;
-    const int bytes = bytes_of_chunk(step);
+    const int bytes = bytes_of_chunk(step, true);
     if constexpr (P::kIsPacked) {
       if (share.has(kLeftCopies)) PackedStage<P, Args>::fetch(a, tile, step, stage, wanted);
     } else {
       // Weights are padded with zeros to whole steps.
-      if constexpr (P::kShifts > 1) step += u32(step) / P::kStepsOfTap * P::kStepsOfTap * (P::kShifts - 1);
+      if constexpr (P::kShifts > 1) step += plain_div(step, P::steps_of_tap(a)) * P::steps_of_tap(a) * (P::kShifts - 1);
       constexpr int kStepElements = kChunks * kChunkElements;
       const auto* const right = as_is(P::right(a) + (I(step) * kStepElements + first + right_start));
 #pragma unroll
@@ -184,7 +186,7 @@ struct AmpereGemmLoader {
                                     [&](int i, u32 to, bool exists) {
                                       if (!share.has(kLeftCopies + shift * kRightCopies + i)) return;
                                       right_copies[i].template fetch<P::kRightStaysInL1>(
-                                          to, right + column_offset(i) + shift * P::kStepsOfTap * kStepElements,
+                                          to, right + column_offset(i) + shift * P::steps_of_tap(a) * kStepElements,
                                           !has_column(i)        ? 0
                                           : P::kRightIsConstant ? 16
                                                                 : bytes,

@@ -39,7 +39,7 @@ struct AmpereGemmMultiplier {
 #pragma unroll
     for (int i = 0; i < P::kBlocksDown; ++i) {
       const int row = tile.first_row + (tile.warp / P::kWarpsAcross * P::kBlocksDown + i) * 16 + tile.lane % 16;
-      const int x = u32(row) % u32(P::width(a)) - P::kPadAcross;
+      const int x = row - plain_div(row, P::width(a)) * P::width(a) - P::kPadAcross;
 #pragma unroll
       for (int shift = 0; shift < P::kShifts; ++shift)
         stays_inside[shift] |= u32(u32(x + shift * P::kDilationAcross) < u32(P::width(a))) << i;

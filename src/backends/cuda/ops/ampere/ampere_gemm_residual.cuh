@@ -22,13 +22,15 @@ struct StagedResidual {
 #pragma unroll
     for (int across = 0; across < T::kColumns; across += kLanes * kChunkElements) {
       const int columns_left = P::columns(a) - (tile.first_column + own_column + across);
-      const int bytes = P::kWholeColumns ? 16 : min(max(columns_left, 0), kChunkElements) * kElementBytes;
-      const u32 to = tile.shared + offset_of(row, own_column + across);
+      // The columns are a multiple of 8.
+      const int bytes = kElementBytes == 1 && !P::kWholeColumns && columns_left == 8 ? 8 : 16;
+      const bool has_column = P::kWholeColumns || columns_left > 0;
+      const u32 to = tile.shared + offset_of(tile, row, own_column + across);
 #pragma unroll
       for (int down = 0; down < T::kRows; down += kRowsAtOnce) {
         copy_async_if(down + kRowsAtOnce <= T::kRows || row + down < T::kRows, to + down * kPanelRowBytes,
                       first + (down * P::residual_stride(a) + across),
-                      P::kWholeRows || down < P::rows(a) - tile.first_row - row ? bytes : 0);
+                      has_column & (P::kWholeRows || down < P::rows(a) - tile.first_row - row) ? bytes : 0);
       }
     }
   }
@@ -36,7 +38,7 @@ struct StagedResidual {
   static SMELT_DEVICE Run read(const T& tile, int nth) {
     if constexpr (P::kHasResidual) {
       const u32 at =
-          offset_of(tile.row_of(0) - tile.first_row, tile.own_column - tile.first_column + T::columns_to(nth));
+          offset_of(tile, tile.row_of(0) - tile.first_row, tile.own_column - tile.first_column + T::columns_to(nth));
       return *reinterpret_cast<const Run*>(shared_memory() + at + T::rows_to(nth) * kPanelRowBytes);
     }
     return {};
@@ -48,10 +50,10 @@ struct StagedResidual {
   static constexpr u32 kPanelRowBytes = 16 * kLanes;
 
   // Neighbouring rows exchange their runs of 32 columns, so that a warp's reads meet in no bank.
-  static SMELT_DEVICE u32 offset_of(u32 row, u32 column) {
+  static SMELT_DEVICE u32 offset_of(const T& tile, u32 row, u32 column) {
     const u32 panel = column * kElementBytes / kPanelRowBytes;
     const u32 exchange = row * kPanelRowBytes / 128 * 32 * kElementBytes;
-    return P::kResidualAt + (panel * T::kRows + row) * kPanelRowBytes +
+    return P::steps(tile.a) * P::kStageBytes + (panel * T::kRows + row) * kPanelRowBytes +
            (column * kElementBytes ^ exchange) % kPanelRowBytes;
   }
 };

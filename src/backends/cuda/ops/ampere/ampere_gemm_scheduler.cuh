@@ -64,11 +64,12 @@ struct AmpereTile {
   const int rank = job % u32(P::splits(a));
   const int first_step = P::steps(a) * rank / P::splits(a);
   const int steps = P::steps(a) * (rank + 1) / P::splits(a) - first_step;
-  const u32 tiles_across = (P::columns(a) + kColumns - 1) / kColumns;
+  const u32 tiles_across = P::tiles_across(a);
   const u32 tiles_down = (P::rows(a) + kRows - 1) / kRows;
-  const int batch = P::batches(a) == 1 ? 0 : index / tiles_across / tiles_down;
-  const int first_row = index / tiles_across % tiles_down * kRows;
-  const int first_column = index % tiles_across * kColumns;
+  const u32 row_of_tiles = plain_div(i32(index), P::tiles_across(a));
+  const int batch = P::batches(a) == 1 ? 0 : row_of_tiles / tiles_down;
+  const int first_row = (row_of_tiles - batch * tiles_down) * kRows;
+  const int first_column = (index - row_of_tiles * tiles_across) * kColumns;
   /// In each block of 16 rows and each run of 32 columns, a lane's sums are 8 neighbours in two rows.
   static constexpr int kLowerRow = P::kVolta ? 2 : 8;
   const int upper_row = P::kVolta ? lane / 16 * 8 + lane / 4 % 2 * 4 + lane % 2 : lane / 4;

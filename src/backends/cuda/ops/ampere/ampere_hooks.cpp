@@ -20,6 +20,10 @@ std::string place_hook(Code& code, const char* signature, const ir::Index& place
                        fmt::format("{{I({}), int({}), int({}), int({})}}", texts[0], texts[1], texts[2], texts[3]));
 }
 
+std::string divisor_hook(KernelWriter& writer, const char* name, const Expr& size) {
+  return getter("auto", name, writer.divisor(size, "int"));
+}
+
 }  // namespace
 
 void AmpereGemm::define(KernelWriter& writer, const AmpereTile& tile, const std::string& name) const {
@@ -32,17 +36,14 @@ void AmpereGemm::define(KernelWriter& writer, const AmpereTile& tile, const std:
                         {"kBlocksDown", tile.blocks_down},
                         {"kRunsAcross", tile.runs_across},
                         {"kStages", stages(tile)},
-                        {"kEarlySteps", early_steps(tile)},
                         {"kRowBytes", row_bytes_},
                         {"kStageBytes", stage_bytes(tile)},
-                        {"kPrefetchedBytes", prefetched_bytes(tile)},
                         {"kTapsDeep", filter_.taps[kDeep]},
                         {"kTapsDown", filter_.taps[kDown]},
                         {"kTapsAcross", filter_.taps[kAcross] / shifts_},
                         {"kShifts", shifts_},
                         {"kHaloLines", halo_lines_},
                         {"kPadAcross", shifts_ > 1 ? filter_.pads[kAcross].constant() : 0},
-                        {"kStepsOfTap", shifts_ > 1 ? steps_per_tap().constant() : 0},
                         {"kLeftAt", link.left_at},
                         {"kResultAt", link.result_at},
                         {"kNextRowBytes", link.next_row_bytes},
@@ -51,30 +52,38 @@ void AmpereGemm::define(KernelWriter& writer, const AmpereTile& tile, const std:
                         {"kDilationAcross", filter_.dilations[kAcross]}});
   problem += flags({{"kTuring", is_turing()},
                     {"kVolta", !target().has(kMmaSync)},
-                    {"kRefillsStages", refills_stages(tile)},
                     {"kSplitsK", split_k_ > 1},
                     {"kLeftIsOnChip", link.left_is_on_chip},
                     {"kLeftIsMatrix", left_.has_value()},
-                    {"kRightStaysInL1", right_stays_in_l1(tile)},
                     {"kHasBias", lowering_.node.anchor()->has_bias},
                     {"kHasLeftHook", left_map_ != nullptr},
                     {"kRightIsConstant", right_is_constant_},
-                    {"kWholeRows", ir::is_multiple(view_.rows(), tile.rows())},
-                    {"kWholeColumns", ir::is_multiple(view_.weight_columns(), tile.columns())},
-                    {"kWholeRuns", ir::is_multiple(view_.weight_columns(), kRun)},
-                    {"kWholeSteps", ir::is_multiple(depth_, step_elements())}});
+                    {"kWholeRuns", ir::is_multiple(view_.weight_columns(), kRun)}});
+  problem += writer.at_most("kEarlySteps", early_steps(tile));
+  for (const auto& [flag, holds] :
+       {std::pair{"kStagesHoldAll", !refills_stages(tile)},
+        {"kRightStaysInL1", right_stays_in_l1(tile)},
+        {"kWholeRows", ir::is_multiple(view_.rows(), tile.rows())},
+        {"kWholeColumns", ir::is_multiple(view_.weight_columns(), tile.columns())},
+        {"kWholeChunks", ir::is_multiple(depth_ * static_cast<std::int64_t>(size_of(dtype_)), 16)},
+        {"kWholeSteps", ir::is_multiple(depth_, step_elements())}}) {
+    problem += writer.at_most(flag, holds ? 1 : 0);
+  }
   for (const auto& [hook, size] : {std::pair{"batches", view_.batches()},
                                    {"rows", view_.rows()},
                                    {"columns", view_.weight_columns()},
                                    {"steps", steps()},
-                                   {"splits", splits(tile)}}) {
+                                   {"splits", splits(tile)},
+                                   {"prefetched_bytes", prefetched_bytes(tile)}}) {
     problem += size_hook(writer, hook, size);
   }
+  problem += divisor_hook(writer, "tiles_across", ir::ceil_div(view_.weight_columns(), tile.columns()));
   if (split_k_ > 1) {
     problem += getter("void*", "partial_sums", writer.pointer(writer.operand(lowering_.node.outputs.back())));
     problem += getter("u32*", "tickets", writer.tickets());
   }
-  if (shifts_ > 1) problem += size_hook(writer, "width", lowering_.graph().shape(lowering_.result()).back());
+  if (shifts_ > 1) problem += divisor_hook(writer, "width", lowering_.graph().shape(lowering_.result()).back());
+  problem += step_hooks(writer);
   problem += left_hooks(writer);
   problem += computing_hooks(writer);
   problem += moment_hooks(writer);
@@ -92,17 +101,32 @@ ir::Index AmpereGemm::batch_index(Code& code) const {
   return ir::unflatten(code.coordinate("batch", view_.batches()), view_.batch_shape());
 }
 
+// The text is the same for any count of steps in a tap, so that layers of any depth can share it.
+std::string AmpereGemm::step_hooks(KernelWriter& writer) const {
+  Code code(writer);
+  code.line(taps() > shifts_ ? "const int tap = plain_div(step, steps_of_tap(a));" : "const int tap = 0;");
+  code.line("const int channel = (step - tap * steps_of_tap(a)) * int(kRowBytes / sizeof(Left));");
+  const std::string hooks =
+      divisor_hook(writer, "steps_of_tap", steps_per_tap()) +
+      code.function("int depth_from(const Args& a, int step)", writer.scalar(depth_) + " - channel");
+  // A halo's stage holds the pixels that lie under its results, for the first of its taps.
+  const ir::Shape counts{filter_.taps[kDeep], filter_.taps[kDown], filter_.taps[kAcross] / shifts_};
+  const ir::Index tap = ir::unflatten(code.coordinate("tap", taps() / shifts_), counts);
+  const ir::Shape strides =
+      left_ ? ir::Shape(2 + kAxes, 0) : in_three_dimensions(writer.operand(lowering_.input(0)).strides, 0);
+  ir::Index shift{code.coordinate("channel", ir::round_up(depth_, step_elements()))};
+  for (std::size_t axis = 0; axis < kAxes; ++axis) {
+    shift.push_back(tap[axis] * filter_.dilations[axis]);
+    shift[0] += shift.back() * strides[2 + axis];
+  }
+  return hooks + place_hook(code, "Place<I> locate_step(const Args& a, int step)", shift);
+}
+
 std::string AmpereGemm::left_hooks(KernelWriter& writer) const {
   const Operand input = writer.operand(lowering_.input(0));
   Code of_row(writer);
-  Code of_step(writer);
   const Expr row = of_row.coordinate("row", view_.rows());
-  const Expr step = of_step.coordinate("step", steps());
-  // A halo's stage holds the pixels that lie under its results, for the first of its taps.
-  Tap tap = tap_of(shifts_ == 1 ? step : step + step / steps_per_tap() * steps_per_tap() * (shifts_ - 1));
-  if (shifts_ > 1) tap.shift[kAcross] = 0;
   ir::Index start{0, 0, 0, 0};
-  ir::Index shift{tap.channel, tap.shift[kDeep], tap.shift[kDown], tap.shift[kAcross]};
   std::string inside = "true";
   if (left_) {
     start[0] = ir::dot(batch_index(of_row), left_->batch_strides) + row * left_->row_stride;
@@ -115,13 +139,10 @@ std::string AmpereGemm::left_hooks(KernelWriter& writer) const {
     for (std::size_t axis = 0; axis < kAxes; ++axis) {
       start[1 + axis] = window.corner[axis];
       start[0] += window.corner[axis] * strides[2 + axis];
-      shift[0] += tap.shift[axis] * strides[2 + axis];
       inside += fmt::format(" && u32({}) < u32({})", "zyx"[axis], writer.scalar(shape[2 + axis]));
     }
   }
   std::string hooks = place_hook(of_row, "Place<I> locate_row(const Args& a, int batch, int row)", start);
-  hooks += place_hook(of_step, "Place<I> locate_step(const Args& a, int step)", shift);
-  hooks += of_step.function("int depth_from(const Args& a, int step)", of_step.index(depth_ - tap.channel));
   hooks += getter("I", "row_stride", writer.scalar(left_ ? left_->row_stride : input.strides.back()));
   hooks += member("bool inside(const Args& a, int z, int y, int x)", "return " + inside + ";");
   return hooks + getter("const Left*", "left", left_map_ != nullptr ? "nullptr" : writer.pointer(input));
@@ -177,9 +198,8 @@ std::string AmpereGemm::matrix_hooks(KernelWriter& writer, const std::string& na
 
 std::string AmpereGemm::residual_hooks(KernelWriter& writer, const AmpereTile& tile) const {
   const std::string flag = flags({{"kHasResidual", stages_residual(tile)}});
-  if (!residual_ || !stages_residual(tile)) return flag + constants({{"kResidualAt", 0}}) + "using Residual = f16;\n";
+  if (!residual_ || !stages_residual(tile)) return flag + "using Residual = f16;\n";
   return flag + fmt::format("using Residual = {};\n", element_name(lowering_.graph().dtype(residual_->source))) +
-         constants({{"kResidualAt", steps().constant() * stage_bytes(tile)}}) +
          matrix_hooks(writer, "residual", residual_->layout, residual_->matrices);
 }
 
@@ -187,10 +207,12 @@ std::string AmpereGemm::finish_hooks(KernelWriter& writer, const AmpereTile& til
   const int width = kRun / view_.sums_of_result();
   Code finish(writer);
   if (gives_moments()) finish.line("const bool is_inside = kWholeColumns || 8 * run < columns(a);");
+  finish.line(fmt::format("if (!kWholeColumns) run = min(run, int({}));",
+                          writer.scalar(ir::ceil_div(view_.columns(), width) - 1)));
   const ir::Index batch = batch_index(finish);
   const Expr row = finish.coordinate("row", view_.rows());
   std::vector<Point> points;
-  for (const Expr& column : run_columns(finish, view_.columns(), width, tile.columns() / view_.sums_of_result()))
+  for (const Expr& column : run_columns(finish, view_.columns(), width, 1))
     points.push_back({view_.output(batch, row, column)});
   const std::vector<std::string> values = finish_run(finish, points, stages_residual(tile));
   const auto loads = std::ranges::count(lowering_.node.body()->instructions, ir::Op::Load, &ir::Instruction::op);

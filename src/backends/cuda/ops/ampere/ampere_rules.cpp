@@ -3,10 +3,8 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <memory>
 
 #include "backends/cuda/codegen/load_hook.hpp"
-#include "backends/cuda/ops/ampere/ampere_gemm.hpp"
 #include "backends/cuda/ops/gemm/exact_sums.hpp"
 #include "backends/cuda/ops/gemm/gemm_cost.hpp"
 #include "backends/cuda/ops/gemv/gemv.hpp"
@@ -30,23 +28,29 @@ constexpr std::array<Tile, 4> kPackedTiles{{{1, 8, 8, 1}, {1, 4, 8, 1}, {1, 4, 4
 
 }  // namespace
 
-std::vector<Tactic> ampere_gemm_tactics(const Lowering& lowering) {
-  std::vector<Tactic> tactics;
-  const auto add = [&](const std::shared_ptr<const AmpereGemm>& gemm, const Tile& tile) {
-    tactics.push_back({gemm->name(tile), [=] { return gemm->kernel(tile); },
-                       [=](const ir::Bindings& symbols) { return gemm->cycles(tile, symbols); },
-                       [=, &hints = lowering.graph().hints] {
-                         const AmpereWork work = gemm->work(tile, hints);
-                         return with_features(work, kListFeatures);
-                       }});
-  };
+std::vector<AmpereChoice> ampere_choices(const Lowering& lowering) {
+  std::vector<AmpereChoice> choices;
   for (AmpereGemm& form : AmpereGemm(lowering).forms()) {
     const auto gemm = std::make_shared<const AmpereGemm>(std::move(form));
     for (const Tile& tile : kTiles) {
       if (gemm->stages(tile) == 0 || !gemm->has_parts_for(tile.columns())) continue;
-      add(gemm, tile);
-      for (AmpereGemm& split : gemm->splits_of(tile)) add(std::make_shared<const AmpereGemm>(std::move(split)), tile);
+      choices.push_back({gemm, tile});
+      for (AmpereGemm& split : gemm->splits_of(tile))
+        choices.push_back({std::make_shared<const AmpereGemm>(std::move(split)), tile});
     }
+  }
+  return choices;
+}
+
+std::vector<Tactic> ampere_gemm_tactics(const Lowering& lowering) {
+  std::vector<Tactic> tactics;
+  for (const AmpereChoice& way : ampere_choices(lowering)) {
+    tactics.push_back({way.gemm->name(way.tile), [way] { return way.gemm->kernel(way.tile); },
+                       [way](const ir::Bindings& symbols) { return way.gemm->cycles(way.tile, symbols); },
+                       [way, &hints = lowering.graph().hints] {
+                         const AmpereWork work = way.gemm->work(way.tile, hints);
+                         return with_features(work, kListFeatures);
+                       }});
   }
   return tactics;
 }
