@@ -16,6 +16,8 @@ foreach(header cudaTypedefs nvrtc)
   target_include_directories(${layer}_headers SYSTEM INTERFACE ${SMELT_${header}_DIR})
 endforeach()
 smelt_layer_links(${CMAKE_DL_LIBS})
+# A board plans a saved engine again. Were its cost models to round otherwise, it could want kernels that the file lacks.
+target_compile_options(${layer} PRIVATE -ffp-contract=off)
 
 # The device headers travel inside the library, as text for NVRTC.
 file(GLOB_RECURSE device_headers CONFIGURE_DEPENDS *.cuh)
