@@ -114,10 +114,13 @@ build_smelt() {
   use_build
 }
 
-# Lets the built command and package find each other and the environment's NVRTC.
+# Lets the built command and package find each other and the environment's NVRTCs. Xavier's kernels need the older one.
 use_build() {
   export PYTHONPATH=$root/build/python${PYTHONPATH:+:$PYTHONPATH}
-  local nvrtc
-  nvrtc=$("$python" -c 'import sysconfig; print(sysconfig.get_path("platlib"))')/nvidia/cu13/lib/libnvrtc.so.13
-  if [[ -z ${SMELT_NVRTC:-} && -e $nvrtc ]]; then export SMELT_NVRTC=$nvrtc; fi
+  [[ -z ${SMELT_NVRTC:-} ]] || return 0
+  local packages nvrtc
+  packages=$("$python" -c 'import sysconfig; print(sysconfig.get_path("platlib"))')/nvidia
+  for nvrtc in "$packages"/{cu13/lib/libnvrtc.so.13,cuda_nvrtc/lib/libnvrtc.so.12}; do
+    if [[ -e $nvrtc ]]; then export SMELT_NVRTC=${SMELT_NVRTC:+$SMELT_NVRTC:}$nvrtc; fi
+  done
 }
