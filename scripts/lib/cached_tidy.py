@@ -1,5 +1,7 @@
 """Runs clang-tidy on the sources that are, or include, the files named, and remembers by content which passed.
 
+Those that plan a saved engine's kernels must also have no match of .clang-query.
+
 python scripts/lib/cached_tidy.py CACHE_FOLDER FILE...
 """
 
@@ -17,6 +19,8 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = ROOT / "build"
 TIDY = ("clang-tidy-19", "--quiet", "--extra-arg=-w", "-p", str(BUILD / "tidy"))
+QUERY = ("clang-query-19", "-f", str(ROOT / ".clang-query"), *TIDY[2:])
+PLANNERS = {ROOT / "src" / folder for folder in ("backends/cuda", "ir", "passes", "schedule")}
 # Clang takes GCC's other flags with a warning, and refuses this one.
 GCC_ONLY = " -fsched-pressure"
 
@@ -51,6 +55,9 @@ def check(source: Path, mark: Path) -> bool:
     if done.returncode != 0:
         print(done.stdout or done.stderr, flush=True)
         return False
+    if not PLANNERS.isdisjoint(source.parents) and (found := output_of(*QUERY, str(source))).strip() != "0 matches.":
+        print(f"{found}The order of these arguments differs between x86 and Arm: see .clang-query", flush=True)
+        return False
     mark.touch()
     return True
 
@@ -65,7 +72,7 @@ def main(cache: Path, named: set[Path]) -> int:
     reads = files_read()
     # The version's other lines name the host's processor.
     version = [line for line in output_of(TIDY[0], "--version").splitlines() if "version" in line]
-    tool = [*TIDY, *version, digest(ROOT / ".clang-tidy")]
+    tool = [*TIDY, *version, digest(ROOT / ".clang-tidy"), digest(ROOT / ".clang-query")]
 
     marks = {}
     for source, command in commands.items():

@@ -15,6 +15,25 @@ int position_in(std::vector<T>& list, const T& item) {
   return static_cast<int>(position);
 }
 
+// What `root` needs, and then itself. A body may be too deep for recursion.
+std::vector<int> in_post_order(const Body& body, int root) {
+  std::vector<int> order;
+  std::vector<bool> is_listed(body.instructions.size());
+  for (std::vector<int> path{root}; !path.empty();) {
+    const auto sources = dependencies_of(body[path.back()]);
+    const auto next =
+        std::ranges::find(sources, false, [&](int id) -> bool { return is_listed[static_cast<std::size_t>(id)]; });
+    if (next != sources.end()) {
+      path.push_back(*next);
+      continue;
+    }
+    is_listed[static_cast<std::size_t>(path.back())] = true;
+    order.push_back(path.back());
+    path.pop_back();
+  }
+  return order;
+}
+
 }  // namespace
 
 DType Scalar::type() const { return (*builder)[*this].type; }
@@ -203,22 +222,15 @@ Scalar BodyBuilder::splice(const Body& body, std::span<const ValueId> operands, 
 }
 
 BodyBuilder::Finished BodyBuilder::finish(Scalar result) const {
-  std::vector<bool> needed(static_cast<std::size_t>(result.id) + 1);
-  needed.back() = true;
-  for (std::size_t id = needed.size(); id-- > 0;) {
-    if (!needed[id]) continue;
-    for (const int source : dependencies_of(body_.instructions[id])) needed[static_cast<std::size_t>(source)] = true;
-  }
   Finished finished;
   const auto leading = static_cast<int>(leading_count_);
-  std::vector<int> new_ids(needed.size());
+  std::vector<int> new_ids(body_.instructions.size());
   const auto renumber = [&](const Atom& atom) -> std::optional<Expr> {
     if (atom.kind != AtomKind::Ref) return std::nullopt;
     return Expr::ref(new_ids[static_cast<std::size_t>(atom.id)]);
   };
-  for (std::size_t id = 0; id < needed.size(); ++id) {
-    if (!needed[id]) continue;
-    Instruction instruction = body_.instructions[id];
+  for (const int id : in_post_order(body_, result.id)) {
+    Instruction instruction = body_[id];
     for (int& arg : instruction.args) arg = new_ids[static_cast<std::size_t>(arg)];
     for (Expr& position : instruction.index) {
       if (position.has_refs()) position = substitute(position, renumber);
@@ -227,7 +239,7 @@ BodyBuilder::Finished BodyBuilder::finish(Scalar result) const {
     if (instruction.op == Op::Load) instruction.operand = leading + position_in(finished.operands, operands_[operand]);
     if (instruction.op == Op::Check) instruction.operand = position_in(finished.body.messages, body_.messages[operand]);
     finished.body.instructions.push_back(std::move(instruction));
-    new_ids[id] = finished.body.result();
+    new_ids[static_cast<std::size_t>(id)] = finished.body.result();
   }
   finished.operands.insert(finished.operands.begin(), operands_.begin(), operands_.begin() + leading);
   return finished;

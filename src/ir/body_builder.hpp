@@ -63,7 +63,8 @@ class BodyBuilder {
     Body body;
     std::vector<ValueId> operands;
   };
-  /// Keeps what `result` needs.
+  /// Keeps what `result` needs, in an order of its own. That in which `a * b + c * d` was added differs between x86 and
+  /// Arm.
   Finished finish(Scalar result) const;
 
   const Instruction& operator[](Scalar value) const { return body_[value.id]; }

@@ -28,8 +28,8 @@ std::optional<PackedWeights> packed_weights_of(const Graph& graph, const Node& n
       !std::ranges::all_of(node.inputs, is_constant)) {
     return std::nullopt;
   }
-  PackedWeights weights{node.inputs[0], node.inputs[1]};
-  if (node.inputs.size() == 3) weights.zero_points = node.inputs[2];
+  PackedWeights weights{node.inputs.front(), node.inputs.back()};
+  if (node.inputs.size() == 3) weights.zero_points = node.inputs[1];
   const Shape& codes = graph.shape(weights.codes);
   const Shape& shape = graph.shape(node.outputs[0]);
   if (codes.size() != 3 || product(codes) == 0 || graph.dtype(weights.codes) != DType::U8 || shape.size() != 2 ||

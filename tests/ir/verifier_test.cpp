@@ -43,7 +43,7 @@ TEST(Verifier, NamesEachKindOfDamage) {
       {"no known operation", [&](Graph& g) { last(g).op = Op{200}; }},
       {"come before", [&](Graph& g) { last(g).args[0] = 50; }},
       {"wrong types", [&](Graph& g) { last(g).type = DType::I64; }},
-      {"reduced coordinate", [&](Graph& g) { last(g).args[0] = 0; }},
+      {"reduced coordinate", [&](Graph& g) { last(g).args[0] = 1; }},
       {"no operand", [&](Graph& g) { first(g).operand = 1; }},
       {"tensor's rank", [&](Graph& g) { first(g).index.pop_back(); }},
       {"no axis", [&](Graph& g) { first(g).index[0] = Expr::coord(9, 4); }},
@@ -60,9 +60,24 @@ TEST(Printer, ShowsTypesAttributesOriginsAndBodies) {
   const std::string text = to_string(valid_model().graph);
   for (const char* part : {"graph(v0: float32[s0, 2, 5]) defines s0\n", "v1: float32[4, 2, 3] = constant\n",
                            "= conv(v0, v1) strides [1] dilations [1] pads [0] groups 1  # Conv 'stem'\n",
-                           "%0 = load in0[i0, i1, i3] : float32\n", "return v3\n"}) {
+                           "%1 = load in0[i0, i1, i3] : float32\n", "return v3\n"}) {
     EXPECT_NE(text.find(part), std::string::npos) << part << " is not in\n" << text;
   }
+}
+
+TEST(Printer, ShowsOneBodyInWhicheverOrderItWasBuilt) {
+  const auto difference = [](bool from_the_left) {
+    Graph graph;
+    Builder builder(graph);
+    const std::array terms{builder.input({DType::F32, {4}}), builder.input({DType::F32, {4}})};
+    graph.outputs = {builder.map(DType::F32, {4}, [&](BodyBuilder& b, const Index& at) {
+      const Scalar earlier = b.load(terms[from_the_left ? 0 : 1], at);
+      const Scalar later = b.load(terms[from_the_left ? 1 : 0], at);
+      return from_the_left ? earlier - later : later - earlier;
+    })};
+    return to_string(graph);
+  };
+  EXPECT_EQ(difference(true), difference(false));
 }
 
 }  // namespace

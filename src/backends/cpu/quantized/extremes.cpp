@@ -130,11 +130,13 @@ void join_extremes(ir::Graph& graph) {
 std::unique_ptr<Kernel> make_extremes_kernel(const Site& site, const ir::Node& node) {
   const ir::Graph& graph = site.schedule.graph;
   const ir::Map& map = *node.as<ir::Map>();
-  const ir::Instruction& load = map.body[0];
-  if (graph.type(node.outputs[0]) != ir::Type{DType::F32, {2}} || load.op != Op::Load || node.inputs.size() != 1 ||
+  if (graph.type(node.outputs[0]) != ir::Type{DType::F32, {2}} || node.inputs.size() != 1 ||
       graph.dtype(node.inputs[0]) != DType::F32) {
     return nullptr;
   }
+  const auto found = std::ranges::find(map.body.instructions, Op::Load, &ir::Instruction::op);
+  if (found == map.body.instructions.end() || !ir::dependencies_of(*found).empty()) return nullptr;
+  const ir::Instruction& load = *found;
   ir::BodyBuilder b(graph);
   if (b.finish(least_then_greatest(b.load(node.inputs[0], load.index), ir::Expr::coord(0, 2))).body != map.body)
     return nullptr;

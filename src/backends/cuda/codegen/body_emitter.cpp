@@ -47,7 +47,8 @@ void for_each_run(Code& code, const Operand& tensor, const Cluster& accesses, Vi
          !(ir::is_multiple(accesses.base, widest) && ir::is_multiple(tensor.base.byte_offset, widest * size))) {
     widest /= 2;
   }
-  const std::string start = code.let("auto", code.writer().pointer(tensor) + " + " + code.index(accesses.base));
+  const std::string base = code.index(accesses.base);
+  const std::string start = code.let("auto", code.writer().pointer(tensor) + " + " + base);
   for (auto it = accesses.points_at.begin(); it != accesses.points_at.end();) {
     const std::int64_t first = it->first;
     const auto is_whole = [&](std::int64_t width) {

@@ -55,8 +55,10 @@ class Arguments {
     const auto [low, high] = std::ranges::minmax(values);
     if (low == high || kind == OpenAs::Least) return std::to_string(low);
     const std::string value = add(values, std::identity{});
-    if (kind == OpenAs::Divisor)
-      return fmt::format("Divisor{{{}, u64({}), int({})}}", value, add(values, reciprocal_of), add(values, shift_of));
+    if (kind == OpenAs::Divisor) {
+      const std::string shift = add(values, shift_of);
+      return fmt::format("Divisor{{{}, u64({}), int({})}}", value, add(values, reciprocal_of), shift);
+    }
     return std::in_range<int>(low) && std::in_range<int>(high) ? "int(" + value + ")" : value;
   }
 

@@ -106,9 +106,9 @@ std::string AmpereGemm::step_hooks(KernelWriter& writer) const {
   Code code(writer);
   code.line(taps() > shifts_ ? "const int tap = plain_div(step, steps_of_tap(a));" : "const int tap = 0;");
   code.line("const int channel = (step - tap * steps_of_tap(a)) * int(kRowBytes / sizeof(Left));");
-  const std::string hooks =
-      divisor_hook(writer, "steps_of_tap", steps_per_tap()) +
+  const std::string depth_from =
       code.function("int depth_from(const Args& a, int step)", writer.scalar(depth_) + " - channel");
+  const std::string hooks = divisor_hook(writer, "steps_of_tap", steps_per_tap()) + depth_from;
   // A halo's stage holds the pixels that lie under its results, for the first of its taps.
   const ir::Shape counts{filter_.taps[kDeep], filter_.taps[kDown], filter_.taps[kAcross] / shifts_};
   const ir::Index tap = ir::unflatten(code.coordinate("tap", taps() / shifts_), counts);
@@ -163,9 +163,10 @@ std::string AmpereGemm::computing_hooks(KernelWriter& writer) const {
   std::string hooks = getter("auto", "left_watch", watch.empty() ? "NoWatch{}" : watch);
   if (left_map_ == nullptr) return hooks;
   Code code(writer);
-  const ir::Index first =
-      left_index(batch_index(code), code.coordinate("row", view_.rows()), tap_of(code.coordinate("step", steps())),
-                 code.coordinate("chunk", row_bytes_ / 16) * kRun);
+  const Expr place = code.coordinate("chunk", row_bytes_ / 16) * kRun;
+  const Tap tap = tap_of(code.coordinate("step", steps()));
+  const Expr row = code.coordinate("row", view_.rows());
+  const ir::Index first = left_index(batch_index(code), row, tap, place);
   const std::size_t axis = lowering_.node.as<ir::Conv>() != nullptr ? 1 : first.size() - 1;
   const std::string chunk = compute_chunk(code, *left_map_, first, axis, !watch.empty());
   return hooks + "template <class Watch>\n" +

@@ -65,8 +65,8 @@ std::string move_hook(KernelWriter& writer, const char* name, ir::ValueId value,
 // The keys of a thread's pair of scores number `pair` in a tile. Where the tiles are whole, they stay expressions of
 // the tile, so that what does not change along it is loaded once.
 ir::Index keys_of_pair(Code& code, const Expr& keys, int key_tile, int pair) {
-  const Expr run =
-      code.coordinate("tile", ir::ceil_div(keys, key_tile)) * (key_tile / 2) + code.coordinate("quad", 4) + 4 * pair;
+  const Expr quad = code.coordinate("quad", 4);
+  const Expr run = code.coordinate("tile", ir::ceil_div(keys, key_tile)) * (key_tile / 2) + quad + 4 * pair;
   if (ir::is_multiple(keys, key_tile)) return {2 * run, 2 * run + 1};
   const Expr runs = ir::ceil_div(keys, 2);
   const Expr first = 2 * code.coordinate(code.index(min(run, runs - 1)), runs);

@@ -190,8 +190,9 @@ std::string HopperGemm::finish_hook(KernelWriter& writer, const GemmTactic& tact
     std::ranges::transform(points, std::back_inserter(indices), &Point::coords);
     store_run(code, view_.columns(), run[0], indices, values);
   }
-  return fmt::format("using Result = {};\n", element_name(lowering_.result_dtype())) + writer.watch_hook() +
-         show_hook(writer, tactic) + "template <class Watch>\n" +
+  const std::string show = show_hook(writer, tactic);
+  return fmt::format("using Result = {};\n", element_name(lowering_.result_dtype())) + writer.watch_hook() + show +
+         "template <class Watch>\n" +
          member(
              "auto finish(const Args& a, Watch& watch, int batch, int row, int run, const Array<Sum, kRun>& x, "
              "Word<kRun * kResultBytes> residual, const Array<float, 2>& gains, RowMoments& moments)",

@@ -212,8 +212,8 @@ class Gemv {
 
   std::string finish_hook(KernelWriter& writer) const {
     Code code(writer);
-    const std::vector<ir::Index> at{
-        view_.output({}, code.coordinate("row", view_.rows()), code.coordinate("column", view_.columns()))};
+    const Expr column = code.coordinate("column", view_.columns());
+    const std::vector<ir::Index> at{view_.output({}, code.coordinate("row", view_.rows()), column)};
     std::vector<std::string> sums;
     for (int i = 0; i < view_.sums_of_result(); ++i) {
       sums.push_back(fmt::format("sums[{}]", i));
