@@ -11,6 +11,7 @@ from __future__ import annotations
 import functools
 import hashlib
 import json
+import math
 import os
 import re
 import shlex
@@ -120,11 +121,11 @@ def main(cache: Path, named: set[Path]) -> int:
     print(f"{sum(map(len, due.values()))} of {len(marks)} sources to check", flush=True)
     jobs = int(os.environ.get("CMAKE_BUILD_PARALLEL_LEVEL") or len(os.sched_getaffinity(0)))
     with ThreadPoolExecutor(jobs) as pool:
-        batches = [
-            pool.submit(check, sources[first : first + BATCH_SIZE], flags, marks)
-            for flags, sources in due.items()
-            for first in range(0, len(sources), BATCH_SIZE)
-        ]
+        batches = []
+        for flags, sources in due.items():
+            count = math.ceil(len(sources) / BATCH_SIZE)
+            # Dealt out in turn, as the sources of one folder are the likeliest to clash.
+            batches += [pool.submit(check, sources[first::count], flags, marks) for first in range(count)]
     return sum(not batch.result() for batch in batches)
 
 
